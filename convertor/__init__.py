@@ -1,0 +1,49 @@
+"""Convert CNTK models to ONNX and other formats, without CNTK.
+
+The public API is what `__all__` lists here, in `convertor.ir` and in `convertor.cntk`.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from convertor.errors import ConvertorError
+from convertor.formats import Format, Source, Target
+from convertor.hooks import hookimpl
+from convertor.reading import load
+from convertor.report import Report
+from convertor.version import __version__
+
+if TYPE_CHECKING:
+    from convertor.passes.upgrade import upgrade
+    from convertor.pipeline import convert, save
+    from convertor.validation import validate
+
+__all__ = [
+    "ConvertorError",
+    "Format",
+    "Report",
+    "Source",
+    "Target",
+    "__version__",
+    "convert",
+    "hookimpl",
+    "load",
+    "save",
+    "upgrade",
+    "validate",
+]
+
+# These need NumPy, which `convertor --help` and a plugin's registration should not wait for.
+_LAZY = {
+    "convert": "convertor.pipeline",
+    "save": "convertor.pipeline",
+    "upgrade": "convertor.passes.upgrade",
+    "validate": "convertor.validation",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _LAZY:
+            raise AttributeError(f"module 'convertor' has no attribute {name!r}")
+        return getattr(import_module(_LAZY[name]), name)

@@ -1,0 +1,1 @@
+"""The vocabularies that a node's operator can belong to."""

@@ -1,0 +1,34 @@
+"""The one exception that bad input raises."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class ConvertorError(Exception):
+    """A refusal: `message` says where and what, `hint` what to do next."""
+
+    def __init__(self, message: str, hint: str | None = None) -> None:
+        super().__init__(message)
+        self.message = message
+        self.hint = hint
+
+    def __str__(self) -> str:
+        return f"{self.message}\nhint: {self.hint}" if self.hint else self.message
+
+
+def listing(items: Iterable[str], limit: int = 8) -> str:
+    """Join the first few items, and count the rest."""
+    items = list(items)
+    rest = f" and {len(items) - limit} more" if len(items) > limit else ""
+    return ", ".join(items[:limit]) + rest
+
+
+def suggestion(typed: str, known: Iterable[str]) -> str | None:
+    """A hint that offers the known names nearest to a mistyped one."""
+    spellings: dict[str, list[str]] = {}
+    for name in dict.fromkeys(known):
+        spellings.setdefault(name.casefold(), []).append(name)
+    near = [name for match in get_close_matches(typed.casefold(), spellings) for name in spellings[match]]
+    return f"did you mean {' or '.join(map(repr, near))}?" if near else None

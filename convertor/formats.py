@@ -1,0 +1,66 @@
+"""What a format plugin declares, and what its reader and writer are handed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO
+
+from convertor.report import Report
+
+if TYPE_CHECKING:
+    from convertor.ir import Model
+
+
+@dataclass(frozen=True, kw_only=True)
+class Source:
+    """A file to read. `data` is its whole content, mapped into memory; tensors may stay views of it.
+
+    `map(path)` maps a companion file, such as external weights, in the same way.
+    """
+
+    path: Path
+    data: memoryview
+    report: Report
+    map: Callable[[Path], memoryview]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Target:
+    """A file to write. `file` is a temporary one, which becomes `path` once the writer has returned.
+
+    `companion(name)` opens a further file in the same folder; all of them are complete before any is renamed.
+    `external_data` says that the user wants the weights in such a file.
+    """
+
+    path: Path
+    file: BinaryIO
+    report: Report
+    companion: Callable[[str], BinaryIO]
+    external_data: bool = False
+
+
+@dataclass(frozen=True)
+class Format:
+    """A file format.
+
+    `sniff(data)` says whether a file's content is of this format; `suffixes` choose it for an output. `reader` and
+    `writer` are functions, or "module:function" so that nothing heavy is imported before it is needed.
+
+    The writer gets a valid model that it may change. It is in `dialect` (None: whichever the source has), and its
+    floating-point types are among `dtypes` (None: any). With `whole_graph` it keeps the nodes that the outputs do not
+    need. With `literal`, a CNTK v1 model that nothing has changed comes as it was read, old operators included.
+    """
+
+    name: str
+    _: KW_ONLY
+    description: str = ""
+    suffixes: tuple[str, ...] = ()
+    sniff: Callable[[memoryview], bool] | None = None
+    reader: Callable[[Source], Model] | str | None = None
+    writer: Callable[[Model, Target], None] | str | None = None
+    dialect: str | None = None
+    dtypes: tuple[str, ...] | None = None
+    whole_graph: bool = False
+    literal: bool = False

@@ -1,0 +1,42 @@
+"""The hooks that a plugin may implement. It names its module in the `convertor` entry-point group."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Protocol
+
+import pluggy
+
+from convertor.formats import Format
+from convertor.report import Report
+
+if TYPE_CHECKING:
+    from convertor.ir import Model
+
+PROJECT = "convertor"
+hookimpl = pluggy.HookimplMarker(PROJECT)
+hookspec = pluggy.HookspecMarker(PROJECT)
+
+
+class Pass(Protocol):
+    """A rewrite: a dataclass whose fields are its options. It leaves a valid graph, and never prints."""
+
+    def run(self, model: Model, report: Report) -> None: ...
+
+
+@hookspec
+def register_formats(register: Callable[[Format], None]) -> None:
+    """Call `register(Format(...))` for each format."""
+
+
+@hookspec
+def register_passes(register: Callable[[str, type[Pass] | str], None]) -> None:
+    """Call `register(name, cls)` for each pass that `--pass name` should run. `cls` may be "module:class"."""
+
+
+@hookspec
+def register_operators(register: Callable[..., Any]) -> None:
+    """Call `register(cls, lowering=rule)` for each `convertor.cntk.Operator`; `rule` builds its ONNX nodes.
+
+    This hook is called only when a model has an operator that is not built in, so it may import NumPy.
+    """

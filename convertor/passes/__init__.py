@@ -1,0 +1,1 @@
+"""Rewrites of a model, one to a module."""

@@ -1,0 +1,45 @@
+"""File → Model."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from convertor.errors import ConvertorError
+from convertor.files import map_file
+from convertor.formats import Source
+from convertor.registry import imported, installed
+from convertor.report import Report
+
+if TYPE_CHECKING:
+    from convertor.ir import Model
+
+
+def load(path: str | os.PathLike[str], *, format: str | None = None, report: Report | None = None) -> Model:
+    """Read a model. Its format comes from the file's content, unless `format` names one.
+
+    The weights stay views of the file, so do not change the file while the model is in use.
+    """
+    return read_model(Path(path), format, report or Report(), map_file)
+
+
+def read_model(path: Path, format_name: str | None, report: Report, mapper: Callable[[Path], memoryview]) -> Model:
+    registry = installed()
+    data = mapper(path)
+    format = registry.format_named(format_name) if format_name else registry.format_of_content(data)
+    for warning in registry.warnings:
+        report.warn(warning)
+    if format is None:
+        raise ConvertorError(f"{path}: unknown format", "`convertor formats` lists the formats that can be read")
+    if format.reader is None:
+        raise ConvertorError(f"{path}: the format {format.name} can only be written")
+    try:
+        model: Model = imported(format.reader)(Source(path=path, data=data, report=report, map=mapper))
+    except ConvertorError as error:
+        error.message = f"{path}: {error.message}"
+        raise
+    model.format = report.source_format = format.name
+    report.source_version = model.format_version
+    return model

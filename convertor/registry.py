@@ -1,0 +1,120 @@
+"""Finds the installed plugins and collects what they register."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cache, cached_property
+from importlib.metadata import entry_points
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import pluggy
+
+from convertor import hooks
+from convertor.errors import ConvertorError, suggestion
+from convertor.formats import Format
+
+if TYPE_CHECKING:
+    from convertor.dialects.cntk.operator import Operator
+
+_OWN_DISTRIBUTION = "model-convertor"
+_OWN_PASSES = {"fold": "convertor.passes.fold:Fold"}
+
+
+class PluginOperator(NamedTuple):
+    declaration: type[Operator]
+    lowering: Callable[..., Any] | None
+
+
+class Registry:
+    """The formats, passes and operators of a set of plugins. A broken plugin becomes one of the `warnings`."""
+
+    def __init__(self) -> None:
+        self.warnings: list[str] = []
+        self._manager = pluggy.PluginManager(hooks.PROJECT)
+        self._manager.add_hookspecs(hooks)
+
+    def add(self, name: str, load: Callable[[], object]) -> None:
+        try:
+            self._manager.register(load(), name)
+        except (Exception, SystemExit) as error:
+            self._broken(name, error)
+
+    @cached_property
+    def formats(self) -> dict[str, Format]:
+        return self._collect("register_formats", {}, lambda format: (format.name, format))
+
+    @cached_property
+    def passes(self) -> dict[str, type[hooks.Pass] | str]:
+        return self._collect("register_passes", dict(_OWN_PASSES), lambda name, cls: (name, cls))
+
+    @cached_property
+    def operators(self) -> dict[str, PluginOperator]:
+        return self._collect(
+            "register_operators", {}, lambda cls, lowering=None: (cls.op, PluginOperator(cls, lowering))
+        )
+
+    def format_named(self, name: str) -> Format:
+        for format in self.formats.values():
+            if format.name.casefold() == name.casefold():
+                return format
+        hint = suggestion(name, self.formats) or f"the formats are {', '.join(self.formats)}"
+        raise ConvertorError(f"there is no format {name!r}", hint)
+
+    def format_of_content(self, data: memoryview) -> Format | None:
+        for format in self.formats.values():
+            try:
+                if format.sniff and format.sniff(data):
+                    return format
+            except Exception as error:
+                self._broken(format.name, error)
+        return None
+
+    def format_of_ending(self, path: Path) -> Format:
+        writable = [format for format in self.formats.values() if format.writer]
+        for format in writable:
+            if path.name.lower().endswith(tuple(suffix.lower() for suffix in format.suffixes)):
+                return format
+        endings = ", ".join(suffix for format in writable for suffix in format.suffixes)
+        raise ConvertorError(f"{path}: its ending names no format to write", f"use one of {endings}, or -t FORMAT")
+
+    def _collect(self, hook: str, found: dict[str, Any], entry: Callable[..., tuple[str, Any]]) -> dict[str, Any]:
+        """Call the hook plugin by plugin, as pluggy's own call would stop at the first failure."""
+        for implementation in getattr(self._manager.hook, hook).get_hookimpls():
+            plugin = implementation.plugin_name
+
+            def register(*args: Any, plugin: str = plugin, **keywords: Any) -> None:
+                name, item = entry(*args, **keywords)
+                if found.setdefault(name, item) is not item:
+                    self.warnings.append(f"plugin {plugin!r} registers {name!r}, which is taken; it is ignored")
+
+            try:
+                implementation.function(*[register for _ in implementation.argnames])
+            except Exception as error:
+                self._broken(plugin, error)
+        return found
+
+    def _broken(self, plugin: str, error: BaseException) -> None:
+        self.warnings.append(f"plugin {plugin!r} is broken and was skipped: {type(error).__name__}: {error}")
+
+
+@cache
+def installed() -> Registry:
+    registry = Registry()
+    # Our own come first, so that another plugin cannot take over their names or files by accident.
+    points = entry_points(group=hooks.PROJECT)
+    for point in sorted(points, key=lambda each: (not each.dist or each.dist.name != _OWN_DISTRIBUTION, each.name)):
+        registry.add(point.name, point.load)
+    return registry
+
+
+def imported(reference: Any) -> Any:
+    """The object itself, or the one that a plugin named as "module:attribute"."""
+    if not isinstance(reference, str):
+        return reference
+    try:
+        return resolve_name(reference)
+    except Exception as error:
+        message = f"the plugin code {reference!r} failed to import: {type(error).__name__}: {error}"
+        raise ConvertorError(message, "reinstall the plugin, with its dependencies") from error
