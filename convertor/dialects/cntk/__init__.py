@@ -1,0 +1,1 @@
+"""The canonical dialect: what each of CNTK's computation nodes means."""

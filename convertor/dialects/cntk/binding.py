@@ -1,0 +1,93 @@
+"""From a node to its operator, with the arity and the attributes checked against the declaration."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+import math
+from functools import cache
+from types import NoneType, UnionType
+from typing import Any, Literal, NamedTuple, Union, get_args, get_origin, get_type_hints
+
+from convertor.dialects.cntk import operators  # noqa: F401 - Fills the table.
+from convertor.dialects.cntk.operator import BUILT_IN, Operator
+from convertor.errors import ConvertorError
+from convertor.ir import Node
+from convertor.registry import installed
+
+USER_DOMAIN = "user"
+"""The domain of a user-defined function, which no built-in operator of the same name may stand in for."""
+
+
+class _Signature(NamedTuple):
+    fewest: int
+    most: float
+    attributes: dict[str, Any]
+    required: frozenset[str]
+
+
+def declaration_of(node: Node) -> type[Operator] | None:
+    """The class that declares the node's operator; None if the node is opaque."""
+    if not node.domain and node.op in BUILT_IN:
+        return BUILT_IN[node.op]
+    registered = installed().operators.get(node.op)
+    return registered.declaration if registered else None
+
+
+def operator_of(node: Node) -> Operator:
+    declaration = declaration_of(node)
+    if declaration is None:
+        kind = "a user-defined function" if node.domain == USER_DOMAIN else "an unknown operator"
+        raise ConvertorError(f"it is {kind}", "a plugin can declare the operator and its ONNX form")
+    signature = _signature(declaration)
+    if None in node.inputs or not signature.fewest <= len(node.inputs) <= signature.most:
+        raise ConvertorError(f"it takes {_arity(signature)}, but has {len(node.operands)}")
+    if missing := signature.required - node.attributes.keys():
+        hint = "a v1 file does not store the settings of every operator; convert the model's v2 file if there is one"
+        raise ConvertorError(f"it lacks the attribute {min(missing)!r}", hint)
+    for name, value in node.attributes.items():
+        if name not in signature.attributes:
+            raise ConvertorError(f"it has no attribute {name!r}")
+        if not _conforms(value, signature.attributes[name]):
+            raise ConvertorError(f"its attribute {name!r} cannot be {value!r}")
+    operator = declaration(**node.attributes)
+    operator.node = node
+    return operator
+
+
+@cache
+def _signature(declaration: type[Operator]) -> _Signature:
+    inputs = list(inspect.signature(declaration.infer).parameters.values())[1:]
+    named = [each for each in inputs if each.kind is each.POSITIONAL_OR_KEYWORD]
+    fields = dataclasses.fields(declaration) if dataclasses.is_dataclass(declaration) else ()
+    hints = get_type_hints(declaration) if fields else {}
+    return _Signature(
+        fewest=sum(each.default is each.empty for each in named),
+        most=len(named) if len(named) == len(inputs) else math.inf,
+        attributes={field.name: hints[field.name] for field in fields},
+        required=frozenset(each.name for each in fields if each.default is each.default_factory),  # Both MISSING.
+    )
+
+
+def _arity(signature: _Signature) -> str:
+    fewest, most = signature.fewest, signature.most
+    count = f"{fewest}" if fewest == most else f"{fewest} or more" if most == math.inf else f"{fewest} to {most}"
+    return f"{count} input{'s' * (most != 1)}"
+
+
+def _conforms(value: object, hint: Any) -> bool:
+    if hint is float:
+        return isinstance(value, int | float)
+    if hint in (int, bool, str, NoneType):
+        return isinstance(value, hint)
+    origin, arguments = get_origin(hint), get_args(hint)
+    if origin is Literal:
+        return value in arguments
+    if origin in (Union, UnionType):
+        return any(_conforms(value, option) for option in arguments)
+    if origin is tuple:
+        if not isinstance(value, tuple):
+            return False
+        items = arguments[:1] * len(value) if arguments[-1] is Ellipsis else arguments
+        return len(items) == len(value) and all(map(_conforms, value, items))
+    return True

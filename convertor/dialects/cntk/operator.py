@@ -1,0 +1,81 @@
+"""The declaration of an operator: attributes, type rule and NumPy kernel in one class."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from inspect import get_annotations
+from typing import Any, ClassVar, TypeVar, dataclass_transform
+
+from convertor.errors import ConvertorError
+from convertor.ir import Node, TensorType
+
+
+class Operator:
+    """What a node of the `cntk` dialect means. A subclass is a dataclass whose fields are the node's attributes.
+
+    `infer` and `evaluate` take one argument per input, which also gives the operator its arity. Axes in attributes
+    are NumPy axes of the sample, so -1 is the fastest. `infer`, and `__post_init__` for attribute ranges, refuse
+    with a `ConvertorError`.
+    """
+
+    op: ClassVar[str]
+    """The operator's name in a node; by default that of the class."""
+    layout_inputs: ClassVar[tuple[int, ...]] = ()
+    """The positions of inputs that give only a shape or dynamic axes."""
+    index_inputs: ClassVar[tuple[int, ...]] = ()
+    """The positions of inputs whose floats are really indices, coordinates or lengths."""
+    own_dtype_inputs: ClassVar[tuple[int, ...]] = ()
+    """The positions of other inputs that keep their element type. All the rest are brought to a common one."""
+    temporal: ClassVar[bool] = False
+    """Whether a step of a sequence can see another step, or the sequence's length."""
+    deterministic: ClassVar[bool] = True
+    refusal: ClassVar[str | None] = None
+    """Why the operator cannot be converted or evaluated, if it cannot."""
+
+    node: Node
+
+    def __init_subclass__(cls) -> None:
+        if "op" not in vars(cls):
+            cls.op = cls.__name__
+
+    def infer(self, *inputs: Any, **_: Any) -> TensorType | tuple[TensorType, ...]:
+        """The type of each output, from the `TensorType` of each input."""
+        raise NotImplementedError
+
+    def evaluate(self, *inputs: Any, **_: Any) -> Any:
+        """The array of each output, from that of each input.
+
+        Every array is `(rows, *sample)`: a row for each sample or time step, or one row if it has no dynamic axes.
+        """
+        raise NotImplementedError
+
+    @property
+    def input_types(self) -> list[TensorType]:
+        return [value.tensor_type for value in self.node.operands]
+
+    @property
+    def output_type(self) -> TensorType:
+        return self.node.output.tensor_type
+
+    def shares_dtype(self, position: int) -> bool:
+        return not (
+            position in self.layout_inputs or position in self.index_inputs or position in self.own_dtype_inputs
+        )
+
+
+BUILT_IN: dict[str, type[Operator]] = {}
+_Declared = TypeVar("_Declared", bound=type[Operator])
+
+
+@dataclass_transform(kw_only_default=True)
+def built_in(cls: _Declared) -> _Declared:
+    """Enter an operator in the dialect's table."""
+    if get_annotations(cls):  # Making a dataclass is slow, and most operators have no attributes.
+        dataclass(kw_only=True, eq=False, repr=False)(cls)
+    BUILT_IN[cls.op] = cls
+    return cls
+
+
+def require(condition: object, message: str, hint: str | None = None) -> None:
+    if not condition:
+        raise ConvertorError(message, hint)

@@ -1,0 +1,324 @@
+"""Operators that work element by element. Samples broadcast against each other, as in NumPy."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import ClassVar, Literal
+
+import numpy as np
+
+from convertor.dialects.cntk.operator import Operator, built_in
+from convertor.dialects.cntk.shapes import aligned, broadcast_type, result_type
+from convertor.ir import Array, DType, TensorType
+
+LOG_THRESHOLD = 1e-37
+LOG_OF_NOTHING = -85.1
+
+
+class Elementwise(Operator):
+    """Each element of the result depends only on the elements at its own position."""
+
+
+class Unary(Elementwise):
+    function: ClassVar[Callable[[Array], Array]]
+
+    def infer(self, x: TensorType) -> TensorType:
+        return result_type(x.dims, x)
+
+    def evaluate(self, x: Array) -> Array:
+        return type(self).function(x)
+
+
+class Binary(Elementwise):
+    function: ClassVar[Callable[[Array, Array], Array]]
+
+    def infer(self, a: TensorType, b: TensorType) -> TensorType:
+        return broadcast_type(a, b)
+
+    def evaluate(self, a: Array, b: Array) -> Array:
+        return type(self).function(*aligned(a, b)).astype(a.dtype, copy=False)
+
+
+class Identity(Unary):
+    """Changes nothing outside training."""
+
+    def infer(self, x: TensorType) -> TensorType:
+        return x
+
+    def evaluate(self, x: Array) -> Array:
+        return x
+
+
+def clipped_log(x: Array) -> Array:
+    return np.where((x < LOG_THRESHOLD) | (x == 0), LOG_OF_NOTHING, np.log(x))
+
+
+@built_in
+class Abs(Unary):
+    function = np.abs
+
+
+@built_in
+class Negate(Unary):
+    function = np.negative
+
+
+@built_in
+class Floor(Unary):
+    function = np.floor
+
+
+@built_in
+class Exp(Unary):
+    function = np.exp
+
+
+@built_in
+class Tanh(Unary):
+    function = np.tanh
+
+
+@built_in
+class Sin(Unary):
+    function = np.sin
+
+
+@built_in
+class Cosine(Unary):
+    function = np.cos
+
+
+@built_in
+class Tan(Unary):
+    function = np.tan
+
+
+@built_in
+class Asin(Unary):
+    function = np.arcsin
+
+
+@built_in
+class Acos(Unary):
+    function = np.arccos
+
+
+@built_in
+class Atan(Unary):
+    function = np.arctan
+
+
+@built_in
+class Sinh(Unary):
+    function = np.sinh
+
+
+@built_in
+class Cosh(Unary):
+    function = np.cosh
+
+
+@built_in
+class Asinh(Unary):
+    function = np.arcsinh
+
+
+@built_in
+class Atanh(Unary):
+    function = np.arctanh
+
+
+@built_in
+class Plus(Binary):
+    function = np.add
+
+
+@built_in
+class Minus(Binary):
+    function = np.subtract
+
+
+@built_in
+class ElementTimes(Binary):
+    function = np.multiply
+
+
+@built_in
+class LogPlus(Binary):
+    function = np.logaddexp
+
+
+@built_in
+class Equal(Binary):
+    function = np.equal
+
+
+@built_in
+class NotEqual(Binary):
+    function = np.not_equal
+
+
+@built_in
+class Less(Binary):
+    function = np.less
+
+
+@built_in
+class LessEqual(Binary):
+    function = np.less_equal
+
+
+@built_in
+class Greater(Binary):
+    function = np.greater
+
+
+@built_in
+class GreaterEqual(Binary):
+    function = np.greater_equal
+
+
+@built_in
+class Sigmoid(Unary):
+    def evaluate(self, x: Array) -> Array:
+        small = np.exp(-np.abs(x))
+        result: Array = np.where(x < 0, small, 1) / (1 + small)
+        return result
+
+
+@built_in
+class StableSigmoid(Sigmoid):
+    pass
+
+
+@built_in
+class RectifiedLinear(Unary):
+    def evaluate(self, x: Array) -> Array:
+        return np.where(x < 0, 0, x)
+
+
+@built_in
+class ExponentialLinearUnit(Unary):
+    def evaluate(self, x: Array) -> Array:
+        return np.where(x < 0, np.expm1(x), x)
+
+
+@built_in
+class Log(Unary):
+    """-85.1 for anything below 1e-37, negative numbers too."""
+
+    function = clipped_log
+
+
+@built_in
+class Sqrt(Unary):
+    """0 for negative numbers."""
+
+    def evaluate(self, x: Array) -> Array:
+        return np.where(x < 0, 0, np.sqrt(x))
+
+
+@built_in
+class Reciprocal(Unary):
+    """0 for 0, so a division by zero gives 0."""
+
+    def evaluate(self, x: Array) -> Array:
+        return np.where(x == 0, 0, 1 / x)
+
+
+@built_in
+class StraightThrough(Unary):
+    """1 for positive numbers, otherwise -1."""
+
+    def evaluate(self, x: Array) -> Array:
+        return np.where(x > 0, 1, -1).astype(x.dtype)
+
+
+@built_in
+class Pow(Binary):
+    """0 to any power but 0 is 0, negative powers too."""
+
+    def evaluate(self, a: Array, b: Array) -> Array:
+        a, b = aligned(a, b)
+        return np.where((a == 0) & (b != 0), 0, np.power(a, b))
+
+
+@built_in
+class If(Elementwise):
+    """Any condition but 0 is true."""
+
+    own_dtype_inputs = (0,)
+
+    def infer(self, condition: TensorType, a: TensorType, b: TensorType) -> TensorType:
+        return broadcast_type(a, b, condition)
+
+    def evaluate(self, condition: Array, a: Array, b: Array) -> Array:
+        condition, a, b = aligned(condition, a, b)
+        return np.where(condition != 0, a, b)
+
+
+@built_in
+class Clip(Elementwise):
+    """The bounds are tensors, and the lower one is tried first."""
+
+    def infer(self, low: TensorType, high: TensorType, x: TensorType) -> TensorType:
+        return broadcast_type(x, low, high)
+
+    def evaluate(self, low: Array, high: Array, x: Array) -> Array:
+        low, high, x = aligned(low, high, x)
+        return np.where(x < low, low, np.where(x > high, high, x))
+
+
+@built_in
+class Pass(Identity):
+    pass
+
+
+@built_in
+class StopGradient(Identity):
+    pass
+
+
+@built_in
+class LabelsToGraph(Identity):
+    pass
+
+
+@built_in
+class Dropout(Identity):
+    """Passes its input on, unscaled."""
+
+
+@built_in
+class Cast(Operator):
+    dtype: Literal["float64", "float32", "float16"]
+    own_dtype_inputs = (0,)
+
+    def infer(self, x: TensorType) -> TensorType:
+        return replace(x, dtype=DType(self.dtype))
+
+    def evaluate(self, x: Array) -> Array:
+        return x.astype(self.dtype, copy=False)
+
+
+@built_in
+class ConstantOp(Operator):
+    """`value` in the shape and on the dynamic axes of its input."""
+
+    value: float
+    layout_inputs = (0,)
+
+    def infer(self, like: TensorType) -> TensorType:
+        return result_type(like.dims, like)
+
+    def evaluate(self, like: Array) -> Array:
+        return np.full_like(like, self.value)
+
+
+@built_in
+class Assign(Operator):
+    refusal = "it overwrites a parameter at each run, and a converted model keeps no state"
+
+    def infer(self, target: TensorType, value: TensorType) -> TensorType:
+        return value

@@ -1,0 +1,150 @@
+"""Operators that work along time. Equal names of sequence axes mean equal lengths."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from convertor.dialects.cntk.operator import Operator, built_in, require
+from convertor.dialects.cntk.shapes import broadcast_shapes, may_equal, result_type, size_of, text
+from convertor.ir import TensorType
+
+
+class Temporal(Operator):
+    temporal = True
+
+
+def _on_axes_of(layout: TensorType, x: TensorType) -> TensorType:
+    return replace(x, batch=layout.batch, sequence=layout.sequence)
+
+
+@dataclass(kw_only=True)
+class Delay(Temporal):
+    """Shifts a sequence by `steps`. Beyond its ends stands the second input, or else `initial_value`.
+
+    `shape` is the sample shape if the file gives it, which helps to type a loop.
+    """
+
+    steps: int = 1
+    initial_value: float = 0.0
+    shape: tuple[int, ...] | None = None
+
+    def __post_init__(self) -> None:
+        require(self.steps > 0, f"it delays by {self.steps} steps")
+
+    def infer(self, x: TensorType, state: TensorType | None = None) -> TensorType:
+        if state is not None:
+            fits = may_equal(size_of(broadcast_shapes(x.dims, state.dims)), size_of(x.dims))
+            require(fits, f"its initial state, {text(state.dims)}, is larger than its input, {text(x.dims)}")
+        return result_type(x.dims, x)
+
+
+@built_in
+class PastValue(Delay):
+    pass
+
+
+@built_in
+class FutureValue(Delay):
+    pass
+
+
+@built_in
+class Where(Temporal):
+    """The time indices, each as often as the condition says, on the new `axis`. None: one index for each sequence."""
+
+    axis: str | None
+    index_inputs = (0,)
+
+    def infer(self, condition: TensorType) -> TensorType:
+        require(condition.batch and size_of(condition.dims) == 1, "its condition is not a sequence of single numbers")
+        return TensorType(condition.dtype, (), batch=True, sequence=self.axis)
+
+
+@built_in
+class PackedIndex(Temporal):
+    """Time indices into the sequences of the first input."""
+
+    layout_inputs = (0,)
+    index_inputs = (1,)
+
+    def infer(self, layout: TensorType, indices: TensorType) -> TensorType:
+        return indices
+
+
+@built_in
+class GatherPacked(Temporal):
+    index_inputs = (0,)
+
+    def infer(self, indices: TensorType, x: TensorType) -> TensorType:
+        return _on_axes_of(indices, x)
+
+
+@built_in
+class ScatterPacked(Temporal):
+    """Zeros on the axes of the first input, with each step of `x` added at its index."""
+
+    layout_inputs = (0,)
+    index_inputs = (1,)
+
+    def infer(self, layout: TensorType, indices: TensorType, x: TensorType) -> TensorType:
+        return _on_axes_of(layout, x)
+
+
+@built_in
+class ReconcileDynamicAxis(Operator):
+    """`x` on the dynamic axes of `layout`. What has no time axis, or one step, is repeated."""
+
+    layout_inputs = (1,)
+
+    def infer(self, x: TensorType, layout: TensorType) -> TensorType:
+        require(layout.batch, "its second input has no dynamic axes")
+        return _on_axes_of(layout, x)
+
+
+@built_in
+class UnpackSequence(Temporal):
+    """Time becomes the first axis of the sample, filled up with `padding`. A second output marks the real steps."""
+
+    padding: float = 0.0
+
+    def infer(self, x: TensorType) -> tuple[TensorType, TensorType]:
+        require(x.sequence, "its input is no sequence")
+        return TensorType(x.dtype, (x.sequence, *x.dims), batch=True), TensorType(x.dtype, (x.sequence,), batch=True)
+
+
+@built_in
+class ToSequence(Temporal):
+    """The first axis of the sample becomes the sequence `axis`, cut to the given lengths."""
+
+    axis: str
+    index_inputs = (1,)
+
+    def infer(self, x: TensorType, lengths: TensorType | None = None) -> TensorType:
+        require(x.dims and x.batch, "its input needs a batch axis and a static axis")
+        return TensorType(x.dtype, x.dims[1:], batch=True, sequence=self.axis)
+
+
+@built_in
+class ToSequenceLike(Temporal):
+    layout_inputs = (1,)
+
+    def infer(self, x: TensorType, layout: TensorType) -> TensorType:
+        require(x.dims and x.batch, "its input needs a batch axis and a static axis")
+        return _on_axes_of(layout, replace(x, shape=x.dims[1:]))
+
+
+@built_in
+class OptimizedRNNStack(Temporal):
+    """cuDNN's stack of recurrent layers. It runs over time, or with `over_time` false along the sample's first axis."""
+
+    cell: Literal["lstm", "gru", "rnnTanh", "rnnReLU"]
+    hidden_size: int
+    layers: int = 1
+    bidirectional: bool = False
+    over_time: bool = True
+
+    def infer(self, weights: TensorType, x: TensorType) -> TensorType:
+        require(self.hidden_size > 0 and self.layers > 0, "it has no layers or no units")
+        steps = () if self.over_time else x.dims[:1]
+        return result_type((*steps, self.hidden_size * (1 + self.bidirectional)), x)

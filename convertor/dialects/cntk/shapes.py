@@ -1,0 +1,90 @@
+"""Arithmetic on sample shapes and dynamic axes, shared by the type rules."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from convertor.errors import ConvertorError
+from convertor.ir import Array, Dim, Shape, TensorType
+
+BATCH = "batch"
+"""The symbolic size of the batch axis."""
+
+
+def text(shape: Shape) -> str:
+    return f"[{', '.join('?' if size is None else str(size) for size in shape)}]"
+
+
+def size_of(shape: Iterable[Dim]) -> Dim:
+    """The number of elements: a symbol if only one size other than 1 is there, and None if it is not known."""
+    sizes = [size for size in shape if size != 1]
+    if len(sizes) == 1:
+        return sizes[0]
+    count = 1
+    for size in sizes:
+        if not isinstance(size, int):
+            return None
+        count *= size
+    return count
+
+
+def may_equal(a: Dim, b: Dim) -> bool:
+    return a == b or not (isinstance(a, int) and isinstance(b, int))
+
+
+def padded(shape: Shape, rank: int) -> Shape:
+    """The shape with leading 1s up to `rank`."""
+    return (1,) * (rank - len(shape)) + shape
+
+
+def trimmed(shape: Shape) -> Shape:
+    """The shape without its leading 1s."""
+    return shape[next((index for index, size in enumerate(shape) if size != 1), len(shape)) :]
+
+
+def axis_index(axis: int, rank: int) -> int:
+    if not -rank <= axis < rank:
+        raise ConvertorError(f"axis {axis} is out of range for a sample of rank {rank}")
+    return axis % rank
+
+
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    rank = max(map(len, shapes))
+    result: list[Dim] = []
+    for sizes in zip(*(padded(shape, rank) for shape in shapes), strict=True):
+        others = [size for size in sizes if size != 1]
+        fixed = {size for size in others if isinstance(size, int)}
+        if len(fixed) > 1:
+            raise ConvertorError(f"the shapes {' and '.join(map(text, shapes))} do not broadcast")
+        result.append(fixed.pop() if fixed else next((size for size in others if size), None) if others else 1)
+    return tuple(result)
+
+
+def result_type(shape: Shape, first: TensorType, *others: TensorType) -> TensorType:
+    """A dense type with the element type of `first`, on the dynamic axes that the operands have between them.
+
+    Of two sequence axes the first counts: CNTK too only demands, at run time, that their lengths agree.
+    """
+    batch, sequence = first.batch, first.sequence
+    for other in others:
+        batch, sequence = batch or other.batch, sequence or other.sequence
+    return TensorType(first.dtype, shape, batch=batch, sequence=sequence)
+
+
+def broadcast_type(*operands: TensorType) -> TensorType:
+    return result_type(broadcast_shapes(*(operand.dims for operand in operands)), *operands)
+
+
+def with_rank(rows: Array, rank: int) -> Array:
+    """A kernel's array with its sample padded to `rank`."""
+    return rows.reshape(len(rows), *(1,) * (rank + 1 - rows.ndim), *rows.shape[1:])
+
+
+def aligned(*arrays: Array) -> list[Array]:
+    """A kernel's arrays at one rank, so that NumPy broadcasts samples against samples."""
+    rank = max(array.ndim for array in arrays) - 1
+    return [with_rank(array, rank) for array in arrays]
+
+
+def flat(rows: Array) -> Array:
+    return rows.reshape(len(rows), -1)
