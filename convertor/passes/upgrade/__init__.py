@@ -1,0 +1,14 @@
+"""Turns the nodes of a CNTK v1 file into today's, so that no other code knows of old versions."""
+
+from __future__ import annotations
+
+from convertor.ir import Model
+from convertor.report import Report
+
+__all__ = ["upgrade"]
+
+
+def upgrade(model: Model, report: Report | None = None) -> None:
+    """Bring a model that was read from a CNTK v1 file up to date, in place. Any other model stays as it is."""
+    if model.dialect == "cntk":
+        model.opsets.pop("", None)
