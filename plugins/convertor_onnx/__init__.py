@@ -1,0 +1,21 @@
+"""The ONNX format."""
+
+from collections.abc import Callable
+
+import convertor
+from convertor_onnx.sniffing import looks_like_onnx
+
+
+@convertor.hookimpl
+def register_formats(register: Callable[[convertor.Format], None]) -> None:
+    register(
+        convertor.Format(
+            "onnx",
+            description="ONNX model",
+            suffixes=(".onnx",),
+            sniff=looks_like_onnx,
+            reader="convertor_onnx.reader:read",
+            writer="convertor_onnx.writer:write",
+            dialect="onnx",
+        )
+    )

@@ -1,0 +1,1 @@
+"""The `onnx` dialect: building, typing and checking its graphs, and their form as protobuf messages."""

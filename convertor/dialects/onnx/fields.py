@@ -1,0 +1,59 @@
+"""The small fields that many ONNX messages share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeVar
+
+from google.protobuf.message import Message
+from onnx import OperatorSetIdProto, StringStringEntryProto
+
+from convertor.errors import ConvertorError
+
+PRIVATE = "onnx"
+"""The key in `private` for what a message has and the IR has no place for."""
+
+AnyMessage = TypeVar("AnyMessage", bound=Message)
+
+
+def text(field: str | bytes) -> str:
+    """A string field. Protobuf hands over bytes where it is not UTF-8."""
+    if isinstance(field, bytes):
+        raise ConvertorError(f"the text {field[:60]!r} is not UTF-8; is the file damaged?")
+    return field
+
+
+def domain_of(field: str) -> str:
+    return "" if field == "ai.onnx" else text(field)
+
+
+def part_of(message: AnyMessage, *names: str) -> AnyMessage:
+    """A copy with only the named fields."""
+    return type(message)(**{field.name: value for field, value in message.ListFields() if field.name in names})
+
+
+def read_entries(entries: Iterable[StringStringEntryProto]) -> dict[str, str]:
+    return {text(entry.key): text(entry.value) for entry in entries}
+
+
+def read_opsets(opsets: Iterable[OperatorSetIdProto]) -> dict[str, int]:
+    return {domain_of(opset.domain): opset.version for opset in opsets}
+
+
+def write_opsets(opsets: Mapping[str, int], message: Any) -> None:
+    for domain, version in opsets.items():
+        message.opset_import.add(domain=domain, version=version)
+
+
+def read_notes(message: Any, owner: Any) -> None:
+    """Give a part of the IR the doc string and the metadata of its message."""
+    owner.doc = text(message.doc_string)
+    if message.metadata_props:
+        owner.metadata = read_entries(message.metadata_props)
+
+
+def write_notes(owner: Any, message: Any) -> None:
+    if owner.doc:
+        message.doc_string = owner.doc
+    for key, value in owner.metadata.items():
+        message.metadata_props.add(key=key, value=value)

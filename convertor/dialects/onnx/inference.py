@@ -1,0 +1,140 @@
+"""What ONNX's own checker and shape inference say of a model. Neither is shown the data of large weights."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+import numpy as np
+from google.protobuf.message import Error as ProtobufError
+from onnx import GraphProto, ModelProto, ValueInfoProto, checker, shape_inference
+
+from convertor.dialects.onnx.model_encoding import encode
+from convertor.dialects.onnx.naming import check_interface_names
+from convertor.dialects.onnx.types import read_type
+from convertor.errors import ConvertorError
+from convertor.ir import Array, Graph, Model, OptionalType, SequenceType, SparseTensor, Tensor, TensorType, Type, Value
+from convertor.report import Report
+
+_CONSTANT_TYPES = {"value_float": np.float32, "value_int": np.int64, "value_string": np.object_}
+_LONGEST_MESSAGE = 600
+
+
+def infer_types(model: Model) -> None:
+    """Fill in the type of each value that ONNX can find, in subgraphs too.
+
+    A type that is there already counts as true, and is only made more exact: set those that a change made stale to
+    None first.
+    """
+    encoded = encode(model, Report(), for_inference=True)
+    with _refusals():
+        inferred = shape_inference.infer_shapes(encoded.message, data_prop=True)
+    values = {name: value for value, name in encoded.names.items()}
+    symbols = {size for value in values.values() for size in _shape_within(value.type) if isinstance(size, str)}
+    for info in _descriptions(inferred.graph):
+        value = values.get(info.name)
+        if value is not None and value.tensor is None:
+            value.type = _without_new_symbols(read_type(info.type), symbols) or value.type
+    for value in values.values():
+        if value.type is None and value.tensor is not None:
+            value.type = value.tensor.type
+
+
+def check(model: Model) -> None:
+    """Raise a ConvertorError unless the model passes ONNX's checker and strict shape inference."""
+    to_message(model if _outputs_are_typed(model.graph) else model.copy(), Report())
+
+
+def to_message(model: Model, report: Report) -> tuple[ModelProto, dict[str, Tensor]]:
+    """The message of a model in the `onnx` dialect, once it has passed ONNX's checker and strict shape inference.
+
+    The message declares each large tensor as external data, at a location that starts with "#"; the dictionary gives
+    the tensor for each location. If an output has no type, the model's types are inferred first.
+    """
+    check_interface_names(model.graph)
+    if not _outputs_are_typed(model.graph):
+        infer_types(model)
+    encoded = encode(model, report)
+    with _refusals():
+        checker.check_model(encoded.message, full_check=True)
+    return encoded.message, encoded.left_out
+
+
+def constant_of(value: Value, graph: Graph) -> Tensor | None:
+    """The data of a parameter or of a Constant node; None for any other value.
+
+    `graph` is the model's main graph: a parameter among its inputs is only a default, and so no constant.
+    """
+    node = value.producer
+    if node is None:
+        return None if value.tensor is None or value in graph.inputs else _dense(value.tensor)
+    if (node.op, node.domain, len(node.attributes)) != ("Constant", "", 1):
+        return None
+    ((name, content),) = node.attributes.items()
+    if isinstance(content, Tensor | SparseTensor):
+        return _dense(content)
+    dtype = _CONSTANT_TYPES.get(name.removesuffix("s"))
+    if dtype is None or not isinstance(content, int | float | str | bytes | tuple):
+        return None
+    array: Array = np.array(content, dtype)
+    if dtype is np.object_:
+        array.flat[:] = [each.encode() if isinstance(each, str) else each for each in array.flat]
+    return Tensor(array)
+
+
+def _dense(tensor: Tensor | SparseTensor) -> Tensor:
+    return tensor if isinstance(tensor, Tensor) else Tensor.lazy(tensor.dtype, tensor.shape, tensor.numpy)
+
+
+@contextmanager
+def _refusals() -> Iterator[None]:
+    try:
+        yield
+    # ONNX's C++ code also reports through the standard exceptions, which arrive as the last four.
+    except (
+        checker.ValidationError,
+        shape_inference.InferenceError,
+        ProtobufError,
+        ValueError,
+        RuntimeError,
+        IndexError,
+        MemoryError,
+    ) as error:
+        reason = " ".join(str(error).split())
+        shortened = reason if len(reason) <= _LONGEST_MESSAGE else f"{reason[:_LONGEST_MESSAGE]}..."
+        raise ConvertorError(f"the model is not valid ONNX: {shortened}") from error
+
+
+def _outputs_are_typed(graph: Graph) -> bool:
+    return not any(
+        value.type is None or (isinstance(value.type, TensorType) and None in (value.type.dtype, value.type.shape))
+        for value in graph.outputs
+    )
+
+
+def _descriptions(root: GraphProto) -> Iterator[ValueInfoProto]:
+    pending = [root]
+    while pending:
+        graph = pending.pop()
+        for infos in (graph.value_info, graph.output, graph.input):
+            yield from infos
+        for node in graph.node:
+            for attribute in node.attribute:
+                pending += [attribute.g] if attribute.HasField("g") else attribute.graphs
+
+
+def _shape_within(type: Type | None) -> tuple[int | str | None, ...]:
+    while isinstance(type, SequenceType | OptionalType):
+        type = type.element
+    return type.shape or () if isinstance(type, TensorType) else ()
+
+
+def _without_new_symbols(type: Type | None, symbols: set[str]) -> Type | None:
+    """Inference makes up a name for each size that it does not know; those stay unknown here."""
+    if isinstance(type, SequenceType | OptionalType):
+        return replace(type, element=_without_new_symbols(type.element, symbols))
+    if not isinstance(type, TensorType) or not type.shape:
+        return type
+    shape = tuple(None if isinstance(size, str) and size not in symbols else size for size in type.shape)
+    return type if shape == type.shape else replace(type, shape=shape)

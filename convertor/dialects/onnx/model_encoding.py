@@ -1,0 +1,81 @@
+"""Model → ModelProto."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from onnx import GraphProto, ModelProto, ValueInfoProto, helper
+
+from convertor.dialects.onnx.encoding import Encoder
+from convertor.dialects.onnx.fields import PRIVATE, write_notes, write_opsets
+from convertor.dialects.onnx.groups import groups_entry
+from convertor.dialects.onnx.origin import Origin
+from convertor.errors import ConvertorError, listing
+from convertor.ir import Graph, Model, Tensor, Value
+from convertor.report import Report
+from convertor.version import __version__
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """A model's message, the large tensors that it leaves out, by location, and the name of each value in it."""
+
+    message: ModelProto
+    left_out: dict[str, Tensor]
+    names: dict[Value, str]
+
+
+def encode(model: Model, report: Report, *, for_inference: bool = False) -> Encoded:
+    """`for_inference` states every known type, and lets no two values share a name."""
+    origin: Origin | None = model.private.get(PRIVATE)
+    share = origin is not None and not for_inference
+    left_out: dict[str, Tensor] = {}
+    message = ModelProto()
+    try:
+        encoder = Encoder(model.graph, model.opsets, left_out, report, siblings_share=share, all_types=for_inference)
+        encoder.graph(model.graph, message.graph)
+        needed = encoder.ir_version
+        for function in model.functions:
+            inner = Encoder(function.body, function.opsets or model.opsets, left_out, report, siblings_share=share)
+            inner.function(function, message.functions.add())
+            needed = max(needed, inner.ir_version)
+        write_opsets(model.opsets, message)
+        write_notes(replace(model, metadata=model.metadata | groups_entry(model.graph, encoder.names)), message)
+    except UnicodeEncodeError as error:
+        raise ConvertorError(f"ONNX cannot hold the text {error.object[:60]!r}: it is not valid Unicode") from error
+
+    if origin is None:
+        message.producer_name, message.producer_version = "convertor", __version__
+        message.ir_version = 4  # Before that, weights had to be inputs.
+    else:
+        _restore(origin, encoder, message, report)
+    known = origin.opsets if origin else {}
+    opsets = [each for each in message.opset_import if known.get(each.domain) != each.version]
+    message.ir_version = max(message.ir_version, needed, helper.find_min_ir_version_for(opsets, ignore_unknown=True))
+    if origin and message.ir_version < 4:
+        _list_weights_as_inputs(model.graph, origin, encoder, message)
+    return Encoded(message, left_out, encoder.names)
+
+
+def _restore(origin: Origin, encoder: Encoder, message: ModelProto, report: Report) -> None:
+    message.MergeFrom(origin.rest)
+    if gone := sorted(repr(name) for name in origin.trained if name not in encoder.taken):
+        message.ClearField("training_info")
+        report.warn(f"left out the training info: it uses {listing(gone)}, which the graph no longer has")
+
+
+def _list_weights_as_inputs(graph: Graph, origin: Origin, encoder: Encoder, message: ModelProto) -> None:
+    """IR version 3 demands it. A model with weights that its file did not list moves on to version 4 instead."""
+    positions = {name: position for position, name in enumerate(origin.input_names)}
+    if not set(graph.inputs).isdisjoint(graph.parameters) or any(
+        encoder.names[value] not in positions for value in graph.parameters
+    ):
+        message.ir_version = 4
+        return
+    inputs = list(message.graph.input)
+    for value in sorted(graph.parameters, key=lambda value: positions[encoder.names[value]]):
+        encoder.declare(value, info := ValueInfoProto(), "input")
+        inputs.insert(positions[info.name], info)
+    listed = GraphProto(input=inputs)
+    message.graph.ClearField("input")
+    message.graph.MergeFrom(listed)
