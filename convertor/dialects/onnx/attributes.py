@@ -71,7 +71,7 @@ def _kind_of_class(cls: Any) -> int:
 def schema_kinds(op: str, domain: str, version: int) -> dict[str, int]:
     """The type of each attribute of a standard operator."""
     try:
-        schema = defs.get_schema(op, version, domain)
+        schema: Any = defs.get_schema(op, version, domain)
     except (defs.SchemaError, TypeError):  # TypeError: a version beyond 32 bits
         return {}
     return {name: attribute.type.value for name, attribute in schema.attributes.items()}

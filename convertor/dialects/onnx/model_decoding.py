@@ -1,0 +1,94 @@
+"""ModelProto → Model."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import onnx
+from google.protobuf.message import Message
+from onnx import ModelProto, TensorProto, TrainingInfoProto
+
+from convertor.dialects.onnx.decoding import Decoder, Scope
+from convertor.dialects.onnx.fields import PRIVATE, part_of, read_notes, read_opsets
+from convertor.dialects.onnx.groups import restore_groups
+from convertor.dialects.onnx.origin import Origin
+from convertor.dialects.onnx.tensors import ExternalData, read_tensor, write_tensor
+from convertor.errors import ConvertorError
+from convertor.ir import Model
+from convertor.report import Report
+
+_KEPT_FIELDS = (
+    "ir_version",
+    "producer_name",
+    "producer_version",
+    "domain",
+    "model_version",
+    "training_info",
+    "configuration",
+)
+
+
+def from_message(message: ModelProto, external: ExternalData, report: Report) -> Model:
+    """The model that a message holds, in the `onnx` dialect. `to_message` gives back all of it.
+
+    `external(entries, size)` returns the `size` bytes of a tensor whose `external_data` has these entries.
+    """
+    _check_header(message)
+    decoder = Decoder(external)
+    # Before IR version 4, every weight had to be listed as an input.
+    graph = decoder.graph(message.graph, Scope(), inputs_have_defaults=message.ir_version >= 4)
+    opsets = read_opsets(message.opset_import)
+    model = Model(graph, "onnx", opsets=opsets, functions=list(map(decoder.function, message.functions)))
+    model.format_version = f"opset {opsets['']}" if "" in opsets else f"IR {message.ir_version}"
+    read_notes(message, model)
+    restore_groups(model, report)
+
+    rest = part_of(message, *_KEPT_FIELDS)
+    trained: set[str] = set()
+    for info in rest.training_info:
+        _embed_data(info, external)
+        trained.update(_names_in(info))
+    trained &= {value.name for value in graph.values()}
+    input_names = tuple(info.name for info in message.graph.input)
+    model.private[PRIVATE] = Origin(rest, dict(opsets), input_names, frozenset(trained))
+    return model
+
+
+def _check_header(message: ModelProto) -> None:
+    if not message.HasField("graph") or message.ir_version < 1:
+        raise ConvertorError("this is no ONNX model: it has no graph or no IR version")
+    if message.ir_version > onnx.IR_VERSION:
+        raise ConvertorError(
+            f"IR version {message.ir_version} is newer than the {onnx.IR_VERSION} that onnx {onnx.__version__} knows",
+            "pip install --upgrade onnx",
+        )
+    if message.ir_version < 3:
+        raise ConvertorError(f"IR version {message.ir_version} is from before ONNX 1.0, and is not supported")
+    if not message.opset_import:
+        raise ConvertorError("the model names no opset; is the file truncated?")
+
+
+def _messages_in(root: Message) -> Iterator[Message]:
+    pending = [root]
+    while pending:
+        yield (message := pending.pop())
+        for field, content in message.ListFields():
+            if field.message_type is not None:
+                pending += [content] if isinstance(content, Message) else content
+
+
+def _embed_data(info: TrainingInfoProto, external: ExternalData) -> None:
+    """Training info stays a message, which must not depend on the files around its source."""
+    for message in _messages_in(info):
+        if isinstance(message, TensorProto) and message.data_location == TensorProto.EXTERNAL:
+            tensor = read_tensor(message, external)
+            message.Clear()
+            write_tensor(tensor, message)
+
+
+def _names_in(info: TrainingInfoProto) -> Iterator[str]:
+    for binding in (*info.initialization_binding, *info.update_binding):
+        yield from (binding.key, binding.value)
+    for message in _messages_in(info):
+        if isinstance(message, onnx.NodeProto):
+            yield from message.input
