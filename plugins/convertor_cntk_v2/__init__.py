@@ -1,0 +1,26 @@
+"""The CNTK v2 format: one protobuf dictionary, as written from the 2.0 betas to 2.7."""
+
+import re
+from collections.abc import Callable
+
+import convertor
+
+# A version, then an entry that opens with its key. ONNX starts alike, but has its producer's name there.
+_START = re.compile(rb"ktnc|\x08[\x01\x02]\x12[\x80-\xff]{0,9}[\x01-\x7f]\x0a[\x01-\x7f][A-Za-z_]")
+
+
+def looks_like_v2(data: memoryview) -> bool:
+    """Judge by the first bytes alone, so that a truncated file reaches the reader and gets a precise error."""
+    return _START.match(data) is not None
+
+
+@convertor.hookimpl
+def register_formats(register: Callable[[convertor.Format], None]) -> None:
+    register(
+        convertor.Format(
+            "cntk-v2",
+            description="CNTK v2 model or checkpoint (Python, C# and C++ API)",
+            sniff=looks_like_v2,
+            reader="convertor_cntk_v2.reader:read",
+        )
+    )

@@ -1,0 +1,126 @@
+"""A file's functions and variables → a graph without blocks."""
+
+from __future__ import annotations
+
+import math
+
+from convertor.ir import DEFAULT_SEQUENCE_AXIS, DType, Graph, Node, TensorType, UniqueNames, Value, upstream
+from convertor_cntk_v2.naming import name_values
+from convertor_cntk_v2.primitives import translate
+from convertor_cntk_v2.records import FREE_SIZE, UNKNOWN_AXES, UNKNOWN_SHAPE, Record, is_sequence_axis
+from convertor_cntk_v2.roots import find_roots
+from convertor_cntk_v2.tensors import ELEMENT_TYPES, TensorSource
+from convertor_cntk_v2.user_functions import user_node
+from convertor_cntk_v2.wire import Axis, StoredArray
+from convertor_cntk_v2.wiring import CONSTANT, PARAMETER, Function, Wiring
+
+_DEFAULT_AXIS = "defaultDynamicAxis"
+_UNKNOWN_TYPE = 0
+
+
+class GraphBuilder:
+    def __init__(self, wiring: Wiring, tensors: TensorSource) -> None:
+        self.wiring = wiring
+        self.tensors = tensors
+        self.graph = Graph()
+        self.roots = find_roots(wiring)
+        self.values, self.copies = name_values(wiring, [*wiring.outputs, *self.roots.outputs])
+        # Equal symbols promise equal sizes, so sequence axes and free sizes draw on one stock of names.
+        self.symbols = UniqueNames([DEFAULT_SEQUENCE_AXIS, "batch"])
+        self.sequence_axes: dict[tuple[str | Value, ...], str] = {(_DEFAULT_AXIS,): DEFAULT_SEQUENCE_AXIS}
+        self.declared_shapes: dict[Value, tuple[int, ...]] = {}
+
+    def build(self) -> Graph:
+        for uid, variable in self.wiring.variables.items():
+            self.add_variable(uid, variable)
+        self.tensors.finish()
+        output_counts: dict[Function, int] = {}
+        for link in self.wiring.links.values():
+            if link.function and link.function.computes:
+                output_counts[link.function] = max(output_counts.get(link.function, 0), link.output + 1)
+        for function in self.wiring.functions.values():
+            if function.computes:
+                self.graph.add(self.node(function, output_counts[function]))
+        for uid, copy in self.copies.items():
+            self.graph.add(Node("Pass", [self.value(uid)], [copy], name=copy.name))
+        self.add_groups()
+        return self.graph
+
+    def value(self, uid: str) -> Value:
+        return self.values[self.wiring.links[uid].source]
+
+    def add_variable(self, uid: str, variable: Record) -> None:
+        link, value, shape = self.wiring.links[uid], self.value(uid), variable.get("shape", tuple)
+        has_tensor = variable.get("kind", int) in (PARAMETER, CONSTANT)
+        if link.function or link.target is not None:
+            if has_tensor:
+                raise variable.error("its uid also stands for another value")
+            if link.function and min(shape, default=1) > 0:  # A forward reference.
+                self.declared_shapes[value] = shape
+        elif has_tensor:
+            tensor = self.tensors.take(variable.get("value", StoredArray), variable.owner)
+            if tensor.shape != shape:
+                if min(shape, default=1) <= 0 or math.prod(shape) != tensor.size:
+                    raise variable.error(f"its shape is {list(shape)}, but its tensor's is {list(tensor.shape)}")
+                tensor = tensor.reshape(shape)
+            value.tensor, value.type = tensor, tensor.type
+            self.graph.parameters.append(value)
+        else:
+            value.type = self.input_type(variable, value.label, shape)
+            self.graph.inputs.append(value)
+
+    def input_type(self, variable: Record, label: str, shape: tuple[int, ...]) -> TensorType:
+        code = variable.get("data_type", int)
+        if code != _UNKNOWN_TYPE and code not in ELEMENT_TYPES:
+            raise variable.error(f"its element type, {code}, is unknown")
+        if min(shape, default=0) < FREE_SIZE:
+            raise variable.error(f"it cannot have the shape {list(shape)}")
+        axes = variable.each("dynamic_axis", Axis)
+        sequences = [axis.name for axis in axes if is_sequence_axis(axis)]
+        if len(sequences) > 1:
+            raise variable.error("it has more than one sequence axis")
+        if any(axis.index == UNKNOWN_AXES for axis in axes):
+            sequences = [_DEFAULT_AXIS]
+        sizes = (size if size >= 0 else self.symbols.claim(f"{label}_dim{axis}") for axis, size in enumerate(shape))
+        return TensorType(
+            ELEMENT_TYPES.get(code, DType.FLOAT32),
+            None if shape == UNKNOWN_SHAPE else tuple(sizes),
+            batch=bool(axes),
+            sequence=self.sequence_axis(sequences[0]) if sequences else None,
+            sparse=variable.get("is_sparse", bool, False),
+        )
+
+    def sequence_axis(self, declared: str, *origin: str | Value) -> str:
+        """CNTK's names for the axes that it derives do not pin down their lengths, so each origin gets its own."""
+        key = (declared, *origin)
+        if key not in self.sequence_axes:
+            self.sequence_axes[key] = self.symbols.claim(declared or "sequence")
+        return self.sequence_axes[key]
+
+    def node(self, function: Function, output_count: int) -> Node:
+        uids = [function.output_uid(index) for index in range(output_count)]
+        outputs = [self.values.get(uid) or Value(function.name, uid=uid) for uid in uids]
+        if function.code is None:
+            return user_node(function.record, [self.value(uid) for uid in function.inputs], outputs)
+        op, attributes, operands = translate(function.code, function.attributes, function.inputs)
+        inputs = [self.value(uid) for uid in operands]
+        if op in ("Where", "ToSequence") and attributes["axis"] is not None:
+            attributes["axis"] = self.sequence_axis(attributes["axis"], op, *inputs)
+        elif op in ("PastValue", "FutureValue"):
+            for value in (*outputs, *inputs[:1]):
+                if value in self.declared_shapes:
+                    attributes["shape"] = self.declared_shapes[value]
+        return Node(op, inputs, outputs, attributes, name=outputs[0].name)
+
+    def add_groups(self) -> None:
+        graph = self.graph
+        outputs, criteria, evaluation = ([self.copies.get(uid) or self.value(uid) for uid in g] for g in self.roots)
+        needed = upstream(outputs, lambda node: node.operands)
+        graph.outputs = outputs
+        graph.groups = {
+            "features": [value for value in graph.inputs if value in needed],
+            "labels": [value for value in graph.inputs if value not in needed],
+            "criteria": criteria,
+            "evaluation": evaluation,
+            "outputs": list(outputs),
+        }
