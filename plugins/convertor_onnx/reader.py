@@ -15,7 +15,7 @@ from convertor_onnx.wire import DELIMITED, VARINT, exchange_tensors, fields, rea
 
 _SMALLEST_VIEW = 4096
 # Packed floats and doubles lie in the file as raw data does.
-_PACKED_FIELDS = {
+_PACKED_FIELDS: dict[int, int] = {
     TensorProto.FLOAT: TensorProto.FLOAT_DATA_FIELD_NUMBER,
     TensorProto.DOUBLE: TensorProto.DOUBLE_DATA_FIELD_NUMBER,
 }

@@ -28,8 +28,9 @@ def domain_of(field: str) -> str:
 
 
 def part_of(message: AnyMessage, *names: str) -> AnyMessage:
-    """A copy with only the named fields."""
-    return type(message)(**{field.name: value for field, value in message.ListFields() if field.name in names})
+    """A copy with only the named fields, none of which holds bytes."""
+    kept = {field.name: content for field, content in message.ListFields() if field.name in names}
+    return type(message)(**{name: text(each) if isinstance(each, bytes) else each for name, each in kept.items()})
 
 
 def read_entries(entries: Iterable[StringStringEntryProto]) -> dict[str, str]:
