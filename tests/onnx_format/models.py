@@ -4,27 +4,9 @@ import numpy as np
 import onnx
 from onnx import AttributeProto, TensorProto, helper, numpy_helper
 
-import convertor
-from convertor.files import staged_files
 from convertor.ir import DType, Graph, Model, Node, Tensor, TensorType, Value
 
 FLOAT = TensorProto.FLOAT
-
-
-def save(model, path, *, external_data=False, report=None):
-    from convertor_onnx.writer import write
-
-    report = report or convertor.Report()
-    with staged_files(path) as stage:
-        target = convertor.Target(
-            path=path,
-            file=stage(path),
-            report=report,
-            companion=lambda name: stage(path.with_name(name)),
-            external_data=external_data,
-        )
-        write(model, target)
-    return report
 
 
 def ramp(*shape):
@@ -63,7 +45,7 @@ def _sparse(name):
 def _branch(op):
     nodes = [helper.make_node(op, ["h", "inner"], ["result"], name="same")]
     weights = [numpy_helper.from_array(ramp(3, 40), "inner")]
-    return helper.make_graph(nodes, op, [], [_info("result")], weights)
+    return helper.make_graph(nodes, op, [], [_info("result")], weights, value_info=[_info("h")])
 
 
 def _function():

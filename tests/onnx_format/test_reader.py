@@ -12,14 +12,14 @@ from onnx import TensorProto, helper
 import convertor
 from convertor import ConvertorError
 from convertor_onnx.sniffing import looks_like_onnx
-from onnx_format.models import everything, linear, ramp, save
+from onnx_format.models import everything, linear, ramp
 
 
 @pytest.fixture
 def external(tmp_path):
     """A model in a folder of its own, with its weights in m.onnx.data."""
     (tmp_path / "model").mkdir()
-    save(linear(), tmp_path / "model/m.onnx", external_data=True)
+    convertor.save(linear(), tmp_path / "model/m.onnx", external_data=True)
     return tmp_path / "model/m.onnx"
 
 
@@ -37,7 +37,7 @@ def assert_weights_are_mapped(path):
 
 
 def test_raw_data_and_packed_floats_stay_views(tmp_path):
-    save(linear(), tmp_path / "raw.onnx")
+    convertor.save(linear(), tmp_path / "raw.onnx")
     assert_weights_are_mapped(tmp_path / "raw.onnx")
     message = onnx.load(tmp_path / "raw.onnx")
     message.graph.initializer[0].CopyFrom(helper.make_tensor("W", TensorProto.FLOAT, (30, 40), ramp(30, 40)))
@@ -115,6 +115,6 @@ def test_damage_ends_in_a_model_or_a_refusal(tmp_path):
         data[chance.choice(structure)] = chance.randrange(256)
         (path := tmp_path / f"{attempt}.onnx").write_bytes(data if attempt % 5 else whole[: chance.choice(structure)])
         with contextlib.suppress(ConvertorError):
-            save(convertor.load(path, format="onnx"), tmp_path / "out.onnx")
+            convertor.save(convertor.load(path, format="onnx"), tmp_path / "out.onnx")
             written += 1
     assert 0 < written < 300

@@ -10,7 +10,7 @@ import convertor
 from convertor.dialects.onnx.types import code_of
 from convertor.ir import DType, Tensor
 from onnx_format.messages import normalized
-from onnx_format.models import everything, linear, ramp, save
+from onnx_format.models import everything, linear, ramp
 
 
 def load(message, folder, report=None):
@@ -19,7 +19,7 @@ def load(message, folder, report=None):
 
 
 def assert_survives(message, folder, **options):
-    save(load(message, folder), folder / "out.onnx", **options)
+    convertor.save(load(message, folder), folder / "out.onnx", **options)
     assert normalized(onnx.load(folder / "out.onnx")) == normalized(message), message.graph.name
 
 
@@ -36,8 +36,8 @@ def test_every_part_of_a_model_survives(tmp_path, external_data):
 
 def test_a_copy_writes_the_same_bytes(tmp_path):
     model = load(everything(), tmp_path)
-    save(model.copy(), tmp_path / "a.onnx")
-    save(model, tmp_path / "b.onnx")
+    convertor.save(model.copy(), tmp_path / "a.onnx")
+    convertor.save(model, tmp_path / "b.onnx")
     assert (tmp_path / "a.onnx").read_bytes() == (tmp_path / "b.onnx").read_bytes()
 
 
@@ -90,7 +90,7 @@ def test_the_weights_of_ir_version_3_are_no_inputs(tmp_path):
 def test_a_new_weight_moves_ir_version_3_on(tmp_path):
     model = load(old_model(), tmp_path)
     next(iter(model.graph.nodes)).set_input(1, model.graph.add_parameter("new", Tensor(ramp(2))))
-    save(model, tmp_path / "out.onnx")
+    convertor.save(model, tmp_path / "out.onnx")
     written = onnx.load(tmp_path / "out.onnx")
     assert (written.ir_version, [each.name for each in written.graph.input]) == (4, ["x"])
 
@@ -99,7 +99,7 @@ def test_what_refers_to_a_lost_name_is_left_out_with_a_warning(tmp_path):
     model = load(everything(), tmp_path)
     for value in model.graph.parameters:
         value.name = value.name.swapcase()
-    report = save(model, tmp_path / "out.onnx")
+    report = convertor.save(model, tmp_path / "out.onnx")
     written = onnx.load(tmp_path / "out.onnx")
     assert not written.training_info and not written.graph.quantization_annotation
     assert ["quantization" in report.warnings[0], "training info" in report.warnings[1]] == [True, True]
@@ -108,7 +108,7 @@ def test_what_refers_to_a_lost_name_is_left_out_with_a_warning(tmp_path):
 def test_root_groups_travel_in_the_metadata(tmp_path):
     model = linear()
     model.graph.groups = {"features": model.graph.inputs[:], "labels": [], "outputs": model.graph.outputs[:]}
-    save(model, tmp_path / "m.onnx")
+    convertor.save(model, tmp_path / "m.onnx")
     (entry,) = onnx.load(tmp_path / "m.onnx").metadata_props
     assert json.loads(entry.value) == {"version": 1, "groups": {"features": ["x"], "outputs": ["y"]}}
     loaded = convertor.load(tmp_path / "m.onnx")

@@ -7,7 +7,7 @@ from onnx import AttributeProto
 import convertor
 from convertor.ir import DType, Graph, Model, Node, Tensor, TensorType, Value
 from convertor_onnx import writer
-from onnx_format.models import floats, linear, ramp, save
+from onnx_format.models import floats, linear, ramp
 
 
 def run(path, **inputs):
@@ -15,7 +15,7 @@ def run(path, **inputs):
 
 
 def test_a_new_model_runs_and_says_who_made_it(tmp_path):
-    report = save(linear(), tmp_path / "m.onnx")
+    report = convertor.save(linear(), tmp_path / "m.onnx")
     np.testing.assert_array_equal(run(tmp_path / "m.onnx", x=ramp(2, 30)), ramp(2, 30) @ ramp(30, 40))
     message = onnx.load(tmp_path / "m.onnx")
     assert (message.producer_name, message.producer_version) == ("convertor", convertor.__version__)
@@ -31,7 +31,7 @@ def test_the_ir_version_is_the_lowest_possible(tmp_path, opset, dtype, ir_versio
     model = linear()
     model.opsets[""] = opset
     model.graph.outputs.append(model.graph.add_parameter("extra", Tensor(np.zeros(2, dtype.numpy))))
-    save(model, tmp_path / "m.onnx")
+    convertor.save(model, tmp_path / "m.onnx")
     assert onnx.load(tmp_path / "m.onnx").ir_version == ir_version
 
 
@@ -43,7 +43,7 @@ def test_nodes_are_sorted_and_names_made_distinct(tmp_path):
     graph.outputs = [value]
     for node in reversed(nodes):
         graph.add(node)
-    save(Model(graph, "onnx", opsets={"": 18}), tmp_path / "m.onnx")
+    convertor.save(Model(graph, "onnx", opsets={"": 18}), tmp_path / "m.onnx")
     written = onnx.load(tmp_path / "m.onnx").graph
     assert [node.output[0] for node in written.node] == ["y_3", "same", "x_2", "Neg", "y_2", "y"]
     np.testing.assert_array_equal(run(tmp_path / "m.onnx", x=ramp(2)), ramp(2))
@@ -53,7 +53,7 @@ def test_inputs_and_outputs_are_never_renamed(tmp_path):
     model = linear()
     model.graph.outputs[0].name = "x"
     with pytest.raises(convertor.ConvertorError, match="'x'"):
-        save(model, tmp_path / "m.onnx")
+        convertor.save(model, tmp_path / "m.onnx")
 
 
 @pytest.mark.parametrize("external_data", [False, True])
@@ -68,7 +68,7 @@ def test_subgraphs_capture_outer_values_and_hold_large_weights(tmp_path, externa
     branches = {"then_branch": then, "else_branch": Graph(outputs=[negated.output])}
     graph.outputs = graph.add(Node("If", [flag], attributes=branches, name="y")).results
     graph.add(negated)
-    save(Model(graph, "onnx", opsets={"": 18}), tmp_path / "m.onnx", external_data=external_data)
+    convertor.save(Model(graph, "onnx", opsets={"": 18}), tmp_path / "m.onnx", external_data=external_data)
     for taken, factor in [(True, 5), (False, -1)]:
         np.testing.assert_array_equal(run(tmp_path / "m.onnx", x=ramp(400), flag=np.array(taken)), ramp(400) * factor)
 
@@ -78,7 +78,7 @@ def test_the_schema_settles_attribute_types(tmp_path):
     product = graph.add(Node("Gemm", graph.inputs * 2, attributes={"alpha": 2, "transB": True}))
     lists = [graph.add(Node("Constant", attributes={"value_floats": numbers})) for numbers in [(1, 2), (1, 2.5)]]
     graph.outputs = [node.output for node in (product, *lists)]
-    save(Model(graph, "onnx", opsets={"": 18}), tmp_path / "m.onnx")
+    convertor.save(Model(graph, "onnx", opsets={"": 18}), tmp_path / "m.onnx")
     kinds = [each.type for node in onnx.load(tmp_path / "m.onnx").graph.node for each in node.attribute]
     assert kinds == [AttributeProto.FLOAT, AttributeProto.INT, AttributeProto.FLOATS, AttributeProto.FLOATS]
 
@@ -87,14 +87,16 @@ def test_a_wrong_shape_is_refused_and_nothing_written(tmp_path):
     model = linear()
     model.graph.inputs[0].type = TensorType(DType.FLOAT32, ("batch", 31))
     with pytest.raises(convertor.ConvertorError, match=r"not valid ONNX.*product"):
-        save(model, tmp_path / "m.onnx")
+        convertor.save(model, tmp_path / "m.onnx")
     assert not list(tmp_path.iterdir())
 
 
 def test_a_lazy_weight_is_loaded_once_with_progress(tmp_path):
     loads, steps = [], []
     weights = Tensor.lazy(DType.FLOAT32, (30, 40), lambda: loads.append(1) or ramp(40, 30).T)
-    save(linear(weights), tmp_path / "m.onnx", report=convertor.Report(on_progress=lambda *step: steps.append(step)))
+    convertor.save(
+        linear(weights), tmp_path / "m.onnx", report=convertor.Report(on_progress=lambda *step: steps.append(step))
+    )
     assert loads == [1]
     assert steps[-1] == ("writing weights", 4800, 4800)
     np.testing.assert_array_equal(run(tmp_path / "m.onnx", x=ramp(1, 30)), ramp(1, 30) @ ramp(40, 30).T)
@@ -104,7 +106,7 @@ def test_a_model_beyond_the_limit_gets_aligned_external_data(tmp_path, monkeypat
     monkeypatch.setattr(writer, "PROTOBUF_LIMIT", 6000)
     model = linear()
     model.graph.outputs.append(model.graph.add_parameter("more", Tensor(ramp(500))))
-    report = save(model, tmp_path / "é m.onnx")
+    report = convertor.save(model, tmp_path / "é m.onnx")
     tensors = onnx.load(tmp_path / "é m.onnx", load_external_data=False).graph.initializer
     assert [[entry.value for entry in each.external_data] for each in tensors] == [
         ["é m.onnx.data", "0", "4800"],

@@ -12,7 +12,7 @@ from convertor.dialects.onnx.attributes import FIELDS, ITEM_KINDS, kind_of, sche
 from convertor.dialects.onnx.fields import PRIVATE, write_notes, write_opsets
 from convertor.dialects.onnx.naming import node_names, value_names
 from convertor.dialects.onnx.tensors import write_sparse_tensor, write_tensor
-from convertor.dialects.onnx.types import ir_version_of, write_type
+from convertor.dialects.onnx.types import ir_version_of, read_type, write_type
 from convertor.errors import ConvertorError
 from convertor.ir import AttributeRef, Function, Graph, Node, SparseTensor, Tensor, UniqueNames, Value, sorted_nodes
 from convertor.report import Report
@@ -65,6 +65,7 @@ class Encoder:
                 message.node.add(op_type="Identity", input=[self.names[value]], output=[output.name])
         self._inner_types(graph, message, {*graph.inputs, *graph.outputs})
         if PRIVATE in graph.private:
+            self._unattached_types(graph, message)
             self._annotations(graph.private[PRIVATE], message)
 
     def function(self, function: Function, message: FunctionProto) -> None:
@@ -123,8 +124,17 @@ class Encoder:
             return True
         return bool(value.doc or value.metadata) and PRIVATE not in value.private
 
+    def _unattached_types(self, graph: Graph, message: GraphProto) -> None:
+        """What the file said of values that are not the graph's own, unless a change has made it untrue."""
+        own = set(graph.values())
+        captured = {self.names[value]: value for node in graph.nodes for value in node.operands if value not in own}
+        for info in graph.private[PRIVATE].value_info:
+            value = captured.get(info.name)
+            still_true = value is not None and value.type in (None, read_type(info.type))
+            if info.name not in self.taken or (still_true and not self._all_types):
+                message.value_info.append(info)
+
     def _annotations(self, rest: GraphProto, message: GraphProto) -> None:
-        message.value_info.extend(info for info in rest.value_info if info.name not in self.taken)
         for annotation in rest.quantization_annotation:
             names = [annotation.tensor_name, *(entry.value for entry in annotation.quant_parameter_tensor_names)]
             if all(name in self.taken for name in names):
