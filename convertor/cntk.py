@@ -2,5 +2,7 @@
 
 from convertor.dialects.cntk.binding import USER_DOMAIN
 from convertor.dialects.cntk.operator import Operator
+from convertor.translate.to_onnx.lowering import Lowering
+from convertor.translate.to_onnx.operand import Operand
 
-__all__ = ["USER_DOMAIN", "Operator"]
+__all__ = ["USER_DOMAIN", "Lowering", "Operand", "Operator"]

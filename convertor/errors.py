@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -16,6 +17,16 @@ class ConvertorError(Exception):
 
     def __str__(self) -> str:
         return f"{self.message}\nhint: {self.hint}" if self.hint else self.message
+
+
+@contextmanager
+def about(subject: object) -> Iterator[None]:
+    """Put the subject, such as a file, in front of any refusal."""
+    try:
+        yield
+    except ConvertorError as error:
+        error.message = f"{subject}: {error.message}"
+        raise
 
 
 def listing(items: Iterable[str], limit: int = 8) -> str:

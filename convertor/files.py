@@ -22,6 +22,16 @@ def map_file(path: Path) -> memoryview:
         raise ConvertorError(f"cannot read {path}: {error.strerror}") from error
 
 
+def mapper_for(target: Path) -> Callable[[Path], memoryview]:
+    """Like `map_file`, but reads what may be overwritten along with `target`: Windows cannot replace a mapped file."""
+
+    def map_or_read(path: Path) -> memoryview:
+        data = map_file(path)
+        return memoryview(data.tobytes()) if os.path.realpath(path).startswith(os.path.realpath(target)) else data
+
+    return map_or_read
+
+
 @contextmanager
 def staged_files(path: Path) -> Iterator[Callable[[Path], BinaryIO]]:
     """Yield a function that opens a temporary stand-in for `path`, or for a file that goes with it.

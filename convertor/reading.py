@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from convertor.errors import ConvertorError
+from convertor.errors import ConvertorError, about
 from convertor.files import map_file
 from convertor.formats import Source
 from convertor.registry import imported, installed
@@ -35,11 +35,8 @@ def read_model(path: Path, format_name: str | None, report: Report, mapper: Call
         raise ConvertorError(f"{path}: unknown format", "`convertor formats` lists the formats that can be read")
     if format.reader is None:
         raise ConvertorError(f"{path}: the format {format.name} can only be written")
-    try:
+    with about(path):
         model: Model = imported(format.reader)(Source(path=path, data=data, report=report, map=mapper))
-    except ConvertorError as error:
-        error.message = f"{path}: {error.message}"
-        raise
     model.format = report.source_format = format.name
     report.source_version = model.format_version
     return model

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from convertor.dialects.cntk.operator import Operator
 
 _OWN_DISTRIBUTION = "model-convertor"
-_OWN_PASSES = {"fold": "convertor.passes.fold:Fold"}
+_OWN_PASSES = {"fold": "convertor.passes.fold:Fold", "softmax": "convertor.passes.softmax:Softmax"}
 
 
 class PluginOperator(NamedTuple):

@@ -5,9 +5,10 @@ from __future__ import annotations
 import dataclasses
 import inspect
 import math
+from collections.abc import Hashable
 from functools import cache
 from types import NoneType, UnionType
-from typing import Any, Literal, NamedTuple, Union, get_args, get_origin, get_type_hints
+from typing import Any, Literal, NamedTuple, Union, cast, get_args, get_origin, get_type_hints
 
 from convertor.dialects.cntk import operators  # noqa: F401 - Fills the table.
 from convertor.dialects.cntk.operator import BUILT_IN, Operator
@@ -39,7 +40,7 @@ def operator_of(node: Node) -> Operator:
     if declaration is None:
         kind = "a user-defined function" if node.domain == USER_DOMAIN else "an unknown operator"
         raise ConvertorError(f"it is {kind}", "a plugin can declare the operator and its ONNX form")
-    signature = _signature(declaration)
+    signature = _signature(cast(Hashable, declaration))
     if None in node.inputs or not signature.fewest <= len(node.inputs) <= signature.most:
         raise ConvertorError(f"it takes {_arity(signature)}, but has {len(node.operands)}")
     if missing := signature.required - node.attributes.keys():
@@ -56,7 +57,7 @@ def operator_of(node: Node) -> Operator:
 
 
 @cache
-def _signature(declaration: type[Operator]) -> _Signature:
+def _signature(declaration: Any) -> _Signature:
     inputs = list(inspect.signature(declaration.infer).parameters.values())[1:]
     named = [each for each in inputs if each.kind is each.POSITIONAL_OR_KEYWORD]
     fields = dataclasses.fields(declaration) if dataclasses.is_dataclass(declaration) else ()

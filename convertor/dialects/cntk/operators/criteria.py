@@ -42,8 +42,7 @@ class MatrixL1Reg(Total):
 @built_in
 class MatrixL2Reg(Total):
     def evaluate(self, x: Array) -> Array:
-        result: Array = np.sqrt(_total(x * x))
-        return result
+        return np.sqrt(_total(x * x))
 
 
 @built_in

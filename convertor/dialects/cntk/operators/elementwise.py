@@ -21,7 +21,7 @@ class Elementwise(Operator):
 
 
 class Unary(Elementwise):
-    function: ClassVar[Callable[[Array], Array]]
+    function: ClassVar[Callable[..., Array]]
 
     def infer(self, x: TensorType) -> TensorType:
         return result_type(x.dims, x)
@@ -31,7 +31,7 @@ class Unary(Elementwise):
 
 
 class Binary(Elementwise):
-    function: ClassVar[Callable[[Array, Array], Array]]
+    function: ClassVar[Callable[..., Array]]
 
     def infer(self, a: TensorType, b: TensorType) -> TensorType:
         return broadcast_type(a, b)
@@ -183,8 +183,7 @@ class GreaterEqual(Binary):
 class Sigmoid(Unary):
     def evaluate(self, x: Array) -> Array:
         small = np.exp(-np.abs(x))
-        result: Array = np.where(x < 0, small, 1) / (1 + small)
-        return result
+        return np.where(x < 0, small, 1) / (1 + small)
 
 
 @built_in

@@ -21,8 +21,7 @@ class Gather(Operator):
 
     def evaluate(self, indices: Array, table: Array) -> Array:
         require(np.all((indices > -1) & (indices < table.shape[1])), f"an index lies outside 0 to {table.shape[1] - 1}")
-        result: Array = table[0][indices.astype(np.int64)]
-        return result
+        return table[0][indices.astype(np.int64)]
 
 
 @built_in

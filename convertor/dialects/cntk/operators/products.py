@@ -125,8 +125,7 @@ class DiagTimes(Operator):
         return result_type(x.dims, x, diagonal)
 
     def evaluate(self, diagonal: Array, x: Array) -> Array:
-        result: Array = diagonal.reshape(-1, *x.shape[1:]) * x
-        return result
+        return diagonal.reshape(-1, *x.shape[1:]) * x
 
 
 def _fixed(shape: Shape) -> list[int]:
@@ -136,7 +135,6 @@ def _fixed(shape: Shape) -> list[int]:
 def _product(x: Array, matrices: Array) -> Array:
     depth = matrices.shape[1]
     if len(matrices) == 1:  # One large product is far faster than one for each row.
-        result: Array = x.reshape(-1, depth) @ matrices[0]
+        result = x.reshape(-1, depth) @ matrices[0]
         return result.reshape(len(x), -1, matrices.shape[2])
-    result = np.matmul(x.reshape(len(x), -1, depth), matrices)
-    return result
+    return np.matmul(x.reshape(len(x), -1, depth), matrices)

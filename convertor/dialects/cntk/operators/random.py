@@ -38,8 +38,8 @@ class RandomDistribution(Operator):
         like = np.empty((1, *self.shape), self.dtype) if like is None else like
         generator = np.random.default_rng()
         if self.distribution == "bernoulli":
-            return (generator.random(like.shape) < self.arguments[0]).astype(like.dtype)
-        draws: Array = getattr(generator, self.distribution)(*self.arguments, like.shape)
+            return np.asarray(generator.random(like.shape) < self.arguments[0], like.dtype)
+        draws = getattr(generator, self.distribution)(*self.arguments, like.shape)
         return draws.astype(like.dtype)
 
 

@@ -54,7 +54,7 @@ class Reshape(Operator):
         return result_type(self.reshaped(x.dims), x)
 
     def evaluate(self, x: Array) -> Array:
-        return x.reshape(len(x), *self.reshaped(x.shape[1:]))  # type: ignore[call-overload,no-any-return]
+        return x.reshape(len(x), *self.reshaped(x.shape[1:]))
 
 
 @built_in

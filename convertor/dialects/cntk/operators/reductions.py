@@ -15,7 +15,7 @@ from convertor.ir import Array, TensorType
 def log_sum_exp(x: Array, axis: int | tuple[int, ...], keepdims: bool = True) -> Array:
     peak = x.max(axis, keepdims=True)
     peak = np.where(np.isfinite(peak), peak, 0)
-    result: Array = np.log(np.exp(x - peak).sum(axis, keepdims=True)) + peak
+    result = np.log(np.exp(x - peak).sum(axis, keepdims=True)) + peak
     return result if keepdims else result.squeeze(axis)
 
 
@@ -37,16 +37,14 @@ class SoftmaxFamily(Operator):
 class Softmax(SoftmaxFamily):
     def along_last_axis(self, x: Array) -> Array:
         weights = np.exp(x - x.max(-1, keepdims=True))
-        result: Array = weights / weights.sum(-1, keepdims=True)
-        return result
+        return weights / weights.sum(-1, keepdims=True)
 
 
 @built_in
 class LogSoftmax(SoftmaxFamily):
     def along_last_axis(self, x: Array) -> Array:
         shifted = x - x.max(-1, keepdims=True)
-        result: Array = shifted - log_sum_exp(shifted, -1)
-        return result
+        return shifted - log_sum_exp(shifted, -1)
 
 
 @built_in
@@ -54,7 +52,7 @@ class Hardmax(SoftmaxFamily):
     """1 at the first maximum of the whole sample."""
 
     def along_last_axis(self, x: Array) -> Array:
-        result: Array = np.arange(x.shape[-1]) == x.argmax(-1, keepdims=True)
+        result = np.arange(x.shape[-1]) == x.argmax(-1, keepdims=True)
         return result.astype(x.dtype)
 
 
@@ -107,7 +105,7 @@ class ReduceElements(Operator):
         axes = [axis + 1 for axis in self.sample_axes(x.ndim - 1)] + ([] if self.over == "sample" else [0])
         kept = [axis for axis in range(x.ndim) if axis not in axes]
         gathered = x.transpose(*kept, *axes).reshape(*(x.shape[axis] for axis in kept), -1)
-        result: Array = np.asarray(_REDUCERS[self.reduction](gathered, -1, keepdims=True), x.dtype)
+        result = np.asarray(_REDUCERS[self.reduction](gathered, -1, keepdims=True), x.dtype)
         return result.reshape(
             [
                 1 if axis in axes else n
@@ -125,8 +123,7 @@ class SumColumnElements(Operator):
         return result_type((1,), x)
 
     def evaluate(self, x: Array) -> Array:
-        result: Array = flat(x).sum(1, keepdims=True)
-        return result
+        return flat(x).sum(1, keepdims=True)
 
 
 @built_in

@@ -1,0 +1,3 @@
+from convertor.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,46 @@
+"""The `convertor` command. Exit status: 0 done, 1 refused or different, 2 wrong usage."""
+
+from __future__ import annotations
+
+import gc
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from convertor.cli.console import Console
+from convertor.errors import ConvertorError
+
+_SUBCOMMANDS = ("inspect", "formats")
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    command = import_module(f"convertor.cli.{words.pop(0) if words and words[0] in _SUBCOMMANDS else 'convert'}")
+    parser = command.parser()
+    if not words and parser.prog == "convertor":
+        parser.print_help(sys.stderr)
+        return 2
+    options = parser.parse_intermixed_args(words)
+    console = Console(quiet=getattr(options, "quiet", False))
+    if arguments is None:
+        gc.set_threshold(200_000, 50, 100)  # A graph is many long-lived objects, which the collector scans in vain.
+    try:
+        status: int = command.run(options, console)
+        sys.stdout.flush()
+        return status
+    except ConvertorError as error:
+        console.error(error)
+    except KeyboardInterrupt:
+        console.error(ConvertorError("interrupted"))
+        return 130
+    except MemoryError:
+        console.error(ConvertorError("there is not enough memory for this model"))
+    except BrokenPipeError:  # The reader, such as `head`, has seen enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except Exception as error:
+        if getattr(options, "verbose", False):
+            raise
+        hint = "this is a bug in convertor or in a plugin; -v shows where"
+        console.error(ConvertorError(f"{type(error).__name__}: {error}", hint))
+    return 1

@@ -1,0 +1,111 @@
+"""`convertor IN OUT`."""
+
+from __future__ import annotations
+
+import dataclasses
+from argparse import ArgumentParser, Namespace
+from typing import Any
+
+import convertor
+from convertor.cli.arguments import add_reporting, add_source_format, fixed_size, new_parser, renaming
+from convertor.cli.console import Console, shape_text
+from convertor.cli.progress import progress_bar
+from convertor.options import Options
+from convertor.report import Report
+
+_OTHER_COMMANDS = """other commands, each with its own --help:
+  convertor inspect MODEL   what a model holds
+  convertor formats         the formats and passes that are installed"""
+
+
+def parser() -> ArgumentParser:
+    description = "Convert a model, for example from CNTK to ONNX: convertor in.model out.onnx"
+    parser = new_parser("", description, usage="convertor IN OUT [options]", epilog=_OTHER_COMMANDS)
+    parser.add_argument("source", metavar="IN", help="the model to read")
+    parser.add_argument("target", metavar="OUT", help="the file to write")
+    parser.add_argument("--version", action="version", version=f"convertor {convertor.__version__}")
+    add_source_format(parser)
+    parser.add_argument(
+        "-t", "--to", dest="target_format", metavar="FORMAT", help="the output's format (default: by ending)"
+    )
+    add_reporting(parser)
+
+    add = parser.add_argument_group("inputs and outputs").add_argument
+    add(
+        "--outputs", action="append", metavar="A,B", help="export these nodes, by name or uid (default: the prediction)"
+    )
+    add("--rename", action="append", type=renaming, metavar="OLD=NEW", help="rename an input or output; repeatable")
+    add(
+        "--dim",
+        action="append",
+        dest="dims",
+        type=fixed_size,
+        metavar="NAME=SIZE",
+        help="fix a symbolic size: batch=1; repeatable",
+    )
+    add("--softmax", action="store_true", help="turn the outputs' scores into probabilities")
+    add("--ragged", action="store_true", help="take padded sequences of unequal length, with their lengths")
+    add("--stateful", action="store_true", help="take a stream chunk by chunk, with the state as inputs and outputs")
+    add(
+        "--sparse-as-ids",
+        nargs="?",
+        const=True,
+        metavar="A,B",
+        help="take int64 ids for one-hot inputs (default: the sparse ones)",
+    )
+
+    add = parser.add_argument_group("content").add_argument
+    add(
+        "--pass",
+        action="append",
+        dest="passes",
+        metavar="NAME[:KEY=VALUE,...]",
+        help="run a registered pass; repeatable",
+    )
+
+    add = parser.add_argument_group("ONNX").add_argument
+    add("--opset", type=int, metavar="N", help="the opset to write, 18 (default) or later")
+    add("--external-data", action="store_true", help="put the weights in OUT.data (automatic over 2 GB)")
+    return parser
+
+
+def conversion_options(arguments: Namespace) -> dict[str, Any]:
+    """The keywords for `convertor.convert`."""
+    given = {field.name: getattr(arguments, field.name) for field in dataclasses.fields(Options)}
+    given |= {name: dict(given[name] or ()) for name in ("rename", "dims")}
+    formats = {"source_format": arguments.source_format, "target_format": arguments.target_format}
+    return {name: value for name, value in given.items() if value is not None} | formats
+
+
+def run(arguments: Namespace, console: Console) -> int:
+    report = Report()
+    try:
+        with progress_bar(quiet=arguments.quiet) as report.on_progress:
+            convertor.convert(arguments.source, arguments.target, report=report, **conversion_options(arguments))
+    finally:
+        console.warnings(report.warnings)
+    if arguments.json:
+        console.json({"source": arguments.source, "target": arguments.target} | as_data(report))
+    else:
+        _show(arguments, report, console)
+    return 0
+
+
+def as_data(report: Report) -> dict[str, Any]:
+    data = dataclasses.asdict(dataclasses.replace(report, on_progress=None))
+    del data["on_progress"]
+    return data
+
+
+def format_text(name: str, version: str) -> str:
+    return f"{name}, {'version ' * version[0].isdigit()}{version}" if version else name
+
+
+def _show(arguments: Namespace, report: Report, console: Console) -> None:
+    source = format_text(report.source_format, report.source_version)
+    target = format_text(report.target_format, report.target_version)
+    console.line(f"{arguments.source} ({source}) -> {arguments.target} ({target})")
+    sides = [("input", port) for port in report.inputs] + [("output", port) for port in report.outputs]
+    console.table(((side, port.name, f"{port.dtype} {shape_text(port.shape)}") for side, port in sides), "  ")
+    for note in report.notes:
+        console.line(f"note: {note}")

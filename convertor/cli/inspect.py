@@ -1,0 +1,75 @@
+"""`convertor inspect MODEL`."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+from typing import Any
+
+from convertor.cli.arguments import add_reporting, add_source_format, new_parser
+from convertor.cli.console import Console, shape_text, size_text
+from convertor.cli.convert import format_text
+from convertor.errors import about, listing
+from convertor.reading import load
+from convertor.report import Report
+
+
+def parser() -> ArgumentParser:
+    parser = new_parser("inspect", "Show a model's root groups, inputs, outputs, operators and parameters.")
+    parser.add_argument("model", metavar="MODEL")
+    parser.add_argument("--nodes", action="store_true", help="list every node and parameter")
+    add_source_format(parser)
+    add_reporting(parser)
+    return parser
+
+
+def run(arguments: Namespace, console: Console) -> int:
+    from convertor.summary import describe
+
+    report = Report()
+    try:
+        model = load(arguments.model, format=arguments.source_format, report=report)
+    finally:
+        console.warnings(report.warnings)
+    with about(arguments.model):
+        description = describe(model, nodes=arguments.nodes)
+    if arguments.json:
+        console.json(description)
+        return 0
+    console.line(f"{arguments.model} ({format_text(model.format, model.format_version)})")
+    for heading, rows in _sections(description, arguments.nodes).items():
+        if rows:
+            console.line(heading)
+            console.table(rows, "  ")
+    return 0
+
+
+def _sections(description: dict[str, Any], nodes: bool) -> dict[str, list[tuple[object, ...]]]:
+    parameters = description["parameters"]
+    total = f"{description['parameter_count']:,} values, {size_text(description['parameter_bytes'])}"
+    shown = parameters if nodes else sorted(parameters, key=lambda each: -each["bytes"])[:5]
+    rest = [(f"and {len(parameters) - len(shown)} smaller ones", "", "")] * (len(shown) < len(parameters))
+    return {
+        "root groups": [(group, listing(names)) for group, names in description["groups"].items() if names],
+        "inputs": [(port["name"], _type(port)) for port in description["inputs"]],
+        "outputs": [(port["name"], _type(port)) for port in description["outputs"]],
+        "operators": list(description["operators"].items()),
+        f"parameters: {len(parameters)}, with {total}": [
+            *((each["name"], _type(each), size_text(each["bytes"])) for each in shown),
+            *rest,
+        ],
+        "nodes": [
+            (_identity(output), output["type"], f"{node['op']}({', '.join(name or '' for name in node['inputs'])})")
+            for node in description.get("nodes", ())
+            for output in node["outputs"]
+        ],
+    }
+
+
+def _type(item: dict[str, Any]) -> str:
+    return f"{item['dtype']} {shape_text(item['shape'])}"
+
+
+def _identity(output: dict[str, Any]) -> str:
+    return (
+        f"{output['name']} ({output['uid']})" if output["name"] and output["uid"] else output["name"] or output["uid"]
+    )

@@ -1,0 +1,33 @@
+"""How a model's inputs and outputs are laid out as arrays, in the ONNX export and in the evaluator alike."""
+
+from __future__ import annotations
+
+from convertor.dialects.cntk.binding import declaration_of
+from convertor.ir import Graph, Node, Shape, TensorType, Value
+
+
+def depends_on_time(graph: Graph) -> bool:
+    """Whether sequences need a time axis. If not, each step is a sample of its own."""
+    return any(map(_is_temporal, graph.nodes))
+
+
+def _is_temporal(node: Node) -> bool:
+    declaration = declaration_of(node)
+    if declaration is not None and declaration.temporal:
+        return True
+    read = {value.type.sequence for value in node.operands if isinstance(value.type, TensorType)} - {None}
+    made = [{value.type.sequence} - {None} for value in node.results if isinstance(value.type, TensorType)]
+    return len(read) > 1 or any(axes != read for axes in made)
+
+
+def exported_shape(graph: Graph, output: Value) -> Shape:
+    """The sample shape of an output.
+
+    Models from `cntk.exe`, whose values have no uid, often store a bias as a matrix of one column. That gives the
+    sum a stray axis of size 1, which is left out.
+    """
+    shape = output.tensor_type.dims
+    is_column = len(shape) == 2 and shape[0] == 1 and output.tensor_type.batch and not output.uid
+    if is_column and any(value.tensor is not None and value.tensor.shape == shape for value in graph.parameters):
+        return shape[1:]
+    return shape

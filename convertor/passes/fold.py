@@ -1,0 +1,95 @@
+"""Computes ahead what depends on parameters alone, unless that would make the model larger."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from convertor.dialects.cntk.binding import operator_of
+from convertor.dialects.cntk.inference import add_node, infer_node, infer_types, operand_types
+from convertor.dialects.cntk.operator import Operator, require
+from convertor.dialects.cntk.shapes import size_of
+from convertor.errors import ConvertorError
+from convertor.ir import Graph, Model, Node, Tensor, TensorType, Value, sorted_nodes
+from convertor.report import Report
+
+# A result this small may be made from a parameter that has other uses too.
+_SMALL = 64
+
+
+@dataclass(frozen=True)
+class Fold:
+    """Compute ahead what depends on parameters alone. A conversion from CNTK to ONNX always does."""
+
+    def run(self, model: Model, report: Report) -> None:
+        require(model.dialect == "cntk", "the pass 'fold' works on CNTK models only")
+        infer_types(model.graph)
+        fold_constants(model.graph)
+
+
+def fold_constants(graph: Graph) -> None:
+    """Fold a typed graph."""
+    roots = {value for values in (graph.outputs, *graph.groups.values()) for value in values}
+    for node in sorted_nodes(graph.nodes):
+        if node not in graph.nodes or node.output.type is None:
+            continue
+        if all(isinstance(value.tensor, Tensor) for value in node.operands):
+            _fold(graph, node, roots)
+        elif node.op == "Times" and not node.domain:
+            _apply_factors_in_turn(graph, node, roots)
+    graph.parameters[:] = [value for value in graph.parameters if value.uses or value in roots]
+
+
+def _size(value: Value) -> float:
+    size = size_of(value.tensor_type.dims)
+    return size if isinstance(size, int) else float("inf")
+
+
+def _fold(graph: Graph, node: Node, roots: set[Value]) -> None:
+    operator = operator_of(node)
+    computable = operator.deterministic and not operator.refusal and type(operator).evaluate is not Operator.evaluate
+    if not computable or operator.temporal or any(value.tensor_type.batch for value in node.results):
+        return
+    sources = set(node.operands)
+    freed = sum(_size(value) for value in sources if value not in roots and all(use.node is node for use in value.uses))
+    if sum(map(_size, node.results)) > max(freed, min(_SMALL, max(map(_size, sources), default=0))):
+        return
+    arrays = [
+        value.tensor.numpy().astype(type.dtype.numpy, copy=False)[None]
+        for value, type in zip(node.operands, operand_types(operator), strict=True)
+        if value.tensor is not None and type.dtype is not None
+    ]
+    try:
+        with np.errstate(all="ignore"):
+            computed = operator.evaluate(*arrays)
+    except ConvertorError as error:
+        raise ConvertorError(f"node {node.label!r}: {error.message}", error.hint) from error
+    outputs = node.outputs
+    graph.remove(node)
+    for value, rows in zip(outputs, computed if isinstance(computed, tuple) else (computed,), strict=False):
+        if value is not None:
+            value.tensor = Tensor(rows.reshape(value.tensor_type.dims))
+            graph.parameters.append(value)
+
+
+def _apply_factors_in_turn(graph: Graph, node: Node, roots: set[Value]) -> None:
+    """Turn (U·V)·x, as CNTK's SVD leaves it, into U·(V·x)."""
+    weights, x = node.operands
+    product = weights.producer
+    if product is None or product.op != "Times" or weights.tensor_type.batch:
+        return
+    matrices = all(isinstance(value.type, TensorType) and len(value.type.dims) == 2 for value in product.operands)
+    if not matrices or product.attributes.get("output_rank", 1) != 1 or node.attributes.get("output_rank", 1) != 1:
+        return
+    u, v = product.operands
+    if u.tensor_type.dims[0] != v.tensor_type.dims[1]:
+        return
+    inner = add_node(graph, "Times", v, x, name=f"{v.label}*{x.label}")
+    node.inputs = [u, inner]
+    infer_node(node)
+    if not weights.uses and weights not in roots:
+        graph.remove(product)
+    for each in (inner.producer, node):  # A matrix that was factored twice.
+        if each is not None:
+            _apply_factors_in_turn(graph, each, roots)

@@ -1,0 +1,86 @@
+"""Describes a model in plain data."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from dataclasses import asdict
+from typing import Any
+
+from convertor.dialects.cntk.interface import depends_on_time, exported_shape
+from convertor.dialects.cntk.shapes import BATCH
+from convertor.dialects.typing import infer_types
+from convertor.ir import Graph, Model, Node, TensorType, Value, prune, sorted_nodes
+from convertor.passes.interface import name_interface
+from convertor.passes.upgrade import upgrade
+from convertor.report import Port
+
+
+def ports(graph: Graph) -> tuple[list[Port], list[Port]]:
+    """The inputs and the outputs, with the shapes that their arrays have."""
+    timed = any(isinstance(value.type, TensorType) and value.type.batch for value in graph.inputs) and depends_on_time(
+        graph
+    )
+    inputs = [_port(value, timed) for value in graph.inputs if value.tensor is None]
+    return inputs, [_port(value, timed, graph) for value in graph.outputs]
+
+
+def _port(value: Value, timed: bool, output_of: Graph | None = None) -> Port:
+    type = value.type
+    if not isinstance(type, TensorType):
+        return Port(value.label, str(type or "unknown"), None)
+    if type.shape is None:
+        return Port(value.label, str(type.dtype or "unknown"), None)
+    dynamic = (BATCH, type.sequence)[: type.batch + (timed and type.sequence is not None)]
+    sample = exported_shape(output_of, value) if output_of else type.shape
+    return Port(value.label, str(type.dtype or "unknown"), dynamic + sample)
+
+
+def describe(model: Model, *, nodes: bool) -> dict[str, Any]:
+    """The inputs and outputs of the default export, and all else as the file has it."""
+    graph, typed = model.graph, model.copy()
+    twins = dict(zip(graph.values(), typed.graph.values(), strict=True))
+    upgrade(typed)
+    infer_types(typed)
+    prediction = typed.copy()
+    if model.dialect == "cntk" and graph.outputs:
+        prune(prediction.graph)
+        name_interface(prediction)
+    inputs, outputs = ports(prediction.graph)
+    parameters: list[dict[str, Any]] = [
+        {"name": value.label, "dtype": str(tensor.dtype), "shape": tensor.shape, "bytes": tensor.nbytes}
+        for each in graph.all_graphs()
+        for value in each.parameters
+        if (tensor := value.tensor) is not None
+    ]
+    description = {
+        "format": model.format,
+        "version": model.format_version,
+        "groups": {group: [value.label for value in values] for group, values in graph.groups.items()},
+        "inputs": [asdict(port) for port in inputs],
+        "outputs": [asdict(port) for port in outputs],
+        "operators": dict(Counter(node.op for node in graph.all_nodes()).most_common()),
+        "parameter_count": sum(math.prod(each["shape"]) for each in parameters),
+        "parameter_bytes": sum(each["bytes"] for each in parameters),
+        "parameters": parameters,
+    }
+    if nodes:
+        description["nodes"] = [_node(node, twins) for node in sorted_nodes(graph.nodes)]
+    return description
+
+
+def _node(node: Node, twins: dict[Value, Value]) -> dict[str, Any]:
+    return {
+        "name": node.label,
+        "op": node.op,
+        "inputs": [value and value.label for value in node.inputs],
+        "outputs": [
+            {
+                "name": value.name,
+                "uid": value.uid,
+                "aliases": list(dict.fromkeys(key for alias in value.aliases for key in alias if key)),
+                "type": str(twins[value].type or "unknown"),
+            }
+            for value in node.results
+        ],
+    }

@@ -1,0 +1,128 @@
+"""What a lowering rule builds with: an ONNX builder that knows of samples and dynamic axes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from convertor.dialects.cntk.operator import Operator
+from convertor.dialects.cntk.shapes import broadcast_shapes, padded, result_type, trimmed
+from convertor.dialects.onnx.builder import Builder, dtype_of
+from convertor.ir import Graph, Shape, TensorType, Value
+from convertor.report import Report
+from convertor.translate.to_onnx.operand import Operand
+from convertor.translate.to_onnx.reshaping import reshape_sample
+
+Rule = Callable[..., Any]
+"""`rule(b, op, *operands)` gives each output as an `Operand`, or as an ONNX value in the output's own shape."""
+RULES: dict[type[Operator], Rule] = {}
+_Rule = TypeVar("_Rule", bound=Rule)
+
+
+def lowers(*operators: type[Operator]) -> Callable[[_Rule], _Rule]:
+    def register(rule: _Rule) -> _Rule:
+        RULES.update(dict.fromkeys(operators, rule))
+        return rule
+
+    return register
+
+
+class Lowering(Builder):
+    """An operand passed to an ONNX operator arrives as `[*dynamic axes, *sample]`."""
+
+    def __init__(self, graph: Graph, report: Report, *, timed: bool) -> None:
+        super().__init__(graph)
+        self.report = report
+        self.timed = timed
+        """Whether sequences have a time axis here."""
+        self._reshaped: dict[tuple[Graph, Value, Shape], Value] = {}
+
+    def _unwrap(self, item: Any) -> Any:
+        return self.shaped(item, item.shape) if isinstance(item, Operand) else item
+
+    def lead_of(self, type: TensorType) -> int:
+        return type.batch + (self.timed and type.sequence is not None)
+
+    def operand(self, value: Value, stored: Shape, *like: Operand) -> Operand:
+        """Describe a value of shape `[*dynamic axes, *stored]`, on the dynamic axes that `like` have between them."""
+        type = result_type(stored, TensorType(dtype_of(value), ()), *(each.type for each in like))
+        return Operand(value, type, max((each.lead for each in like), default=0), stored)
+
+    def viewed(self, x: Operand, shape: Shape) -> Operand:
+        """`x` with another sample shape, at no cost yet."""
+        return Operand(x.value, result_type(shape, x.type), x.lead, x.stored)
+
+    def shaped(self, x: Operand, shape: Shape, lead: int = 0) -> Value:
+        """The value of `x` with its sample in `shape`, and a 1 for each of `lead` dynamic axes that it lacks."""
+        shape = (1,) * (lead - x.lead) + shape
+        if shape == x.stored:
+            return x.value
+        key = (self.graph, x.value, shape)
+        if key not in self._reshaped:
+            self._reshaped[key] = reshape_sample(self, x.value, x.lead, x.stored, shape)
+        return self._reshaped[key]
+
+    def broadcast(self, *operands: Operand) -> list[Value]:
+        """The values in shapes on which ONNX's broadcasting does what CNTK's does, giving the full sample shape."""
+        return self._aligned(operands, len(broadcast_shapes(*(each.shape for each in operands))))
+
+    def elementwise(self, formula: Callable[..., Value], *operands: Operand) -> Operand:
+        """Apply a formula to the broadcast values, in whatever shapes need the fewest nodes."""
+        shape = broadcast_shapes(*(each.shape for each in operands))
+        core, lead = trimmed(shape), max(each.lead for each in operands)
+        main = max(operands, key=lambda each: (each.lead, each.value.tensor is None, trimmed(each.shape) == core))
+        if trimmed(main.shape) == core and all(trimmed(each.shape) in (core, ()) for each in operands):
+            stored = main.stored
+            shapes = [stored if trimmed(each.shape) == core else (1,) * len(stored) for each in operands]
+            values = [self._for_broadcast(each, own, lead) for each, own in zip(operands, shapes, strict=True)]
+        else:
+            in_place = trimmed(main.stored) == trimmed(main.shape) and len(main.stored) >= len(core)
+            stored = padded(core, len(main.stored) if in_place else len(shape))
+            values = self._aligned(operands, len(stored))
+        return self.viewed(self.operand(formula(*values), stored, *operands), shape)
+
+    def _aligned(self, operands: tuple[Operand, ...], rank: int) -> list[Value]:
+        lead = max(each.lead for each in operands)
+        return [self._for_broadcast(each, padded(trimmed(each.shape), rank), lead) for each in operands]
+
+    def _for_broadcast(self, x: Operand, shape: Shape, lead: int) -> Value:
+        if x.lead:
+            return self.shaped(x, shape, lead)
+        return self.shaped(x, trimmed(shape) if lead else shape)
+
+    def rows(self, x: Operand, shape: Shape) -> Value:
+        """`x` as `[rows, *shape]`: one leading axis however many dynamic ones it has, as Conv and its kin want."""
+        if x.lead < 2:
+            return self.shaped(x, shape, 1)
+        fixed = [size for size in shape if isinstance(size, int)]
+        if len(fixed) == len(shape):
+            return self.Reshape(x.value, [-1, *fixed])
+        value = self.shaped(x, shape)
+        return self.Reshape(value, self.sizes([-1], self.Shape(value, start=2)))
+
+    def from_rows(self, value: Value, stored: Shape, like: Operand) -> Operand:
+        """Undo `rows` for a result of shape `[rows, *stored]`."""
+        if like.lead == 2:
+            fixed = [size for size in stored if isinstance(size, int)]
+            sample = fixed if len(fixed) == len(stored) else self.Shape(value, start=1)
+            value = self.Reshape(value, self.sizes(self.dynamic_sizes(like), sample))
+        return self.viewed(self.operand(value, stored if like.lead else (1, *stored), like), stored)
+
+    def dynamic_sizes(self, x: Operand) -> Value | list[int]:
+        """The sizes of the dynamic axes, as a part for `sizes`."""
+        return self.Shape(x.value, end=x.lead) if x.lead else []
+
+    def sample_size(self, x: Operand, axis: int) -> Value | list[int]:
+        """The size of an axis of the sample, as a part for `sizes`."""
+        size, index = x.shape[axis], x.lead + axis % len(x.shape)
+        return [size] if isinstance(size, int) else self.Shape(x, start=index, end=index + 1)
+
+    def full_shape(self, x: Operand) -> Value:
+        return self.sizes(self.dynamic_sizes(x), *(self.sample_size(x, axis) for axis in range(len(x.shape))))
+
+    def converted(self, x: Operand, like: TensorType) -> Operand:
+        """`x` in the element type of `like`."""
+        if like.dtype is None or like.dtype is x.dtype:
+            return x
+        return replace(x, value=self.cast(x.value, like.dtype), type=replace(x.type, dtype=like.dtype))

@@ -1,0 +1,66 @@
+"""Lowers one node at a time, and gathers the refusals."""
+
+from __future__ import annotations
+
+from collections.abc import MutableMapping
+from dataclasses import replace
+
+from convertor.dialects.cntk.binding import declaration_of, operator_of
+from convertor.dialects.cntk.inference import operand_types
+from convertor.dialects.cntk.problems import Problem
+from convertor.errors import ConvertorError
+from convertor.ir import Node, Value
+from convertor.registry import installed
+from convertor.translate.to_onnx import rules  # noqa: F401 - Fills the table.
+from convertor.translate.to_onnx.lowering import RULES, Lowering, Rule
+from convertor.translate.to_onnx.operand import Operand
+
+Operands = MutableMapping[Value, Operand]
+
+
+def rule_for(node: Node) -> Rule:
+    declaration = declaration_of(node) or type(operator_of(node))
+    if declaration.refusal:
+        raise ConvertorError(declaration.refusal)
+    rule = RULES.get(declaration) or getattr(installed().operators.get(node.op), "lowering", None)
+    if rule is None:
+        raise ConvertorError("it has no ONNX form")
+    return rule
+
+
+def lower_node(b: Lowering, node: Node, operands: Operands) -> list[Problem]:
+    """Enter the node's outputs in `operands`. A node that is refused leaves stand-ins, so that later ones are tried."""
+    try:
+        rule = rule_for(node)
+        if node.output.type is not None and all(value in operands for value in node.operands):
+            _apply(b, rule, node, operands)
+    except ConvertorError as error:
+        for value in node.results:
+            if value.type is not None:
+                type = value.tensor_type
+                operands[value] = Operand(Value(value.label, type), type, b.lead_of(type), type.dims)
+        return [Problem(node, error)]
+    return []
+
+
+def _apply(b: Lowering, rule: Rule, node: Node, operands: Operands) -> None:
+    operator, b.scope = operator_of(node), node.label
+    inputs = map(b.converted, (operands[value] for value in node.operands), operand_types(operator))
+    built = rule(b, operator, *inputs)
+    for value, result in zip(node.outputs, built if isinstance(built, tuple | list) else [built], strict=False):
+        if value is not None:
+            operands[value] = bind(b, value, result)
+
+
+def bind(b: Lowering, value: Value, result: Operand | Value) -> Operand:
+    """Make what a rule built stand for a CNTK value, and give it that value's name unless it has an earlier one's."""
+    type = value.tensor_type
+    operand = (
+        replace(result, type=type) if isinstance(result, Operand) else Operand(result, type, b.lead_of(type), type.dims)
+    )
+    producer = operand.value.producer
+    if producer is not None and value.label and operand.value.name == f"{b.scope}/{producer.op}":
+        operand.value.name = value.label
+        if operand.value is producer.output:
+            producer.name = value.label
+    return operand

@@ -1,0 +1,50 @@
+"""The plainest nodes that give a sample another shape."""
+
+from __future__ import annotations
+
+from convertor.dialects.cntk.shapes import text
+from convertor.dialects.onnx.builder import Builder
+from convertor.errors import ConvertorError
+from convertor.ir import Shape, Tensor, Value
+
+
+def free_count(shape: Shape) -> int:
+    return sum(not isinstance(size, int) for size in shape)
+
+
+def differ_in_ones(a: Shape, b: Shape) -> bool:
+    return [size for size in a if size != 1] == [size for size in b if size != 1]
+
+
+def reshape_sample(b: Builder, value: Value, lead: int, old: Shape, new: Shape) -> Value:
+    """Turn `[*lead axes, *old]` into `[*lead axes, *new]`. Of the free sizes in `new`, only the last may change."""
+    if isinstance(value.tensor, Tensor):
+        sizes = tuple(size for size in new if isinstance(size, int))
+        return b.graph.add_parameter(value.name, value.tensor.reshape(sizes))
+    if lead == 1 and len(new) == 1 and old:
+        return b.Flatten(value)
+    if differ_in_ones(old, new):
+        dropped, added = _unmatched_ones(old, new)
+        if not (dropped and added) or free_count(new) > 1:
+            value = b.Squeeze(value, [lead + axis for axis in dropped]) if dropped else value
+            return b.Unsqueeze(value, [lead + axis for axis in added]) if added else value
+    free = [axis for axis, size in enumerate(new) if not isinstance(size, int)]
+    if len(free) > 1 and old[: free[-2] + 1] != new[: free[-2] + 1]:
+        raise ConvertorError(f"it needs {text(old)} as {text(new)}, with several free sizes", "fix them with --dim")
+    target = [size if isinstance(size, int) else -1 if axis == free[-1] else 0 for axis, size in enumerate(new)]
+    return b.Reshape(value, [0] * lead + target)
+
+
+def _unmatched_ones(old: Shape, new: Shape) -> tuple[list[int], list[int]]:
+    dropped, added = [], []
+    i = j = 0
+    while i < len(old) or j < len(new):
+        if i < len(old) and j < len(new) and old[i] == new[j]:
+            i, j = i + 1, j + 1
+        elif i < len(old) and old[i] == 1:
+            dropped.append(i)
+            i += 1
+        else:
+            added.append(j)
+            j += 1
+    return dropped, added

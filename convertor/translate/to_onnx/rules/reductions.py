@@ -1,0 +1,86 @@
+"""Softmax and its kin, and reductions."""
+
+from __future__ import annotations
+
+from convertor.dialects.cntk.operator import Operator
+from convertor.dialects.cntk.operators import reductions as cntk
+from convertor.dialects.cntk.shapes import padded, size_of
+from convertor.ir import DType, Value
+from convertor.translate.to_onnx.lowering import Lowering, lowers
+from convertor.translate.to_onnx.operand import Operand
+from convertor.translate.to_onnx.reshaping import free_count
+
+_REDUCERS = {
+    "Sum": "ReduceSum",
+    "Mean": "ReduceMean",
+    "Max": "ReduceMax",
+    "Min": "ReduceMin",
+    "Prod": "ReduceProd",
+    "LogSum": "ReduceLogSumExp",
+    "Argmax": "ArgMax",
+    "Argmin": "ArgMin",
+}
+
+
+def flattened(b: Lowering, x: Operand, lead: int = 0) -> Value:
+    return b.shaped(x, (size_of(x.shape),), lead if x.lead else 0)
+
+
+@lowers(cntk.Softmax, cntk.LogSoftmax, cntk.Hardmax)
+def softmax(b: Lowering, op: Operator, x: Operand) -> Operand | Value:
+    shape = (size_of(x.shape),) if x.type.batch else padded(x.shape, 1)
+    scores = b.shaped(x, shape)
+    if isinstance(op, cntk.Hardmax) and x.dtype is DType.FLOAT64:  # Rounding to float32 could move the maximum.
+        positions = b.Range(0, b.Gather(b.Shape(scores), -1), 1)
+        result = b.cast(b.Equal(b.ArgMax(scores, axis=-1), positions), x.dtype)
+    else:
+        result = b.node(op.op, scores, axis=-1)[0]
+    if free_count(x.shape) > free_count(shape):
+        return b.Reshape(result, b.Shape(x))
+    return b.operand(result, shape, x)
+
+
+@lowers(cntk.ReduceElements)
+def reduce(b: Lowering, op: cntk.ReduceElements, x: Operand) -> Operand:
+    axes = op.sample_axes(len(x.shape))
+    if op.finds_index:
+        return _find_index(b, op, x, axes)
+    dynamic = {"sample": [], "time": [1], "batch": [0], "all": [0, 1]}[op.over][: x.lead]
+    if not axes and not dynamic:
+        return x
+    keep = op.keep_dims and not dynamic
+    result = b.node(_REDUCERS[op.reduction], x, dynamic + [x.lead + axis for axis in axes], keepdims=int(keep))[0]
+    stored = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape) if keep or axis not in axes)
+    return Operand(result, op.output_type, x.lead - len(dynamic), stored)
+
+
+def _find_index(b: Lowering, op: cntk.ReduceElements, x: Operand, axes: tuple[int, ...]) -> Operand:
+    kept = tuple(size for axis, size in enumerate(x.shape) if axis not in axes)
+    if len(axes) == 1:
+        index = b.node(_REDUCERS[op.reduction], x, axis=x.lead + axes[0], keepdims=int(op.keep_dims))[0]
+        return b.operand(b.cast(index, x.dtype), op.output_type.dims, x)
+    if kept:
+        order = [*(axis for axis in range(len(x.shape)) if axis not in axes), *axes]
+        moved = b.transpose(x, [*range(x.lead), *(x.lead + axis for axis in order)])
+        x = b.operand(moved, tuple(x.shape[axis] for axis in order), x)
+    candidates = b.shaped(x, (*kept, size_of(x.shape[len(kept) :])))
+    return b.operand(b.cast(b.node(_REDUCERS[op.reduction], candidates, axis=-1, keepdims=0)[0], x.dtype), kept, x)
+
+
+@lowers(cntk.SumColumnElements)
+def sum_of_sample(b: Lowering, op: Operator, x: Operand) -> Value:
+    return b.ReduceSum(flattened(b, x), [-1])
+
+
+@lowers(cntk.CosDistance)
+def cosine(b: Lowering, op: Operator, left: Operand, right: Operand) -> Value:
+    lead = max(left.lead, right.lead)
+    x, y = flattened(b, left, lead), flattened(b, right, lead)
+    norms = b.Mul(b.ReduceL2(x, [-1], keepdims=0), b.ReduceL2(y, [-1], keepdims=0))
+    return b.Where(b.Equal(norms, 0), 0, b.Div(b.ReduceSum(b.Mul(x, y), [-1], keepdims=0), norms))
+
+
+@lowers(cntk.TopK)
+def top_k(b: Lowering, op: cntk.TopK, x: Operand) -> tuple[Value, Value]:
+    values, indices = b.node("TopK", x, [op.count], outputs=2)
+    return values, b.cast(indices, x.dtype)
