@@ -23,6 +23,7 @@ _BYTES_1, _BYTES_2, _BYTES_3 = (number << 3 | _DELIMITED for number in (1, 2, 3)
 _NONE, _BOOL, _INT, _SIZE, _FLOAT, _DOUBLE, _STRING, _SHAPE, _AXIS, _VECTOR, _DICTIONARY, _ARRAY = range(12)
 _WIRE_TYPES = {_FLOAT: _FIXED32, _DOUBLE: _FIXED64} | dict.fromkeys((_BOOL, _INT, _SIZE), _VARINT)
 _VALUE_TAGS = {kind: (kind + 2) << 3 | _WIRE_TYPES.get(kind, _DELIMITED) for kind in range(_BOOL, _ARRAY + 1)}
+_REALS = {_FLOAT: struct.Struct("<f"), _DOUBLE: struct.Struct("<d")}
 _ELEMENT_TAGS = {number << 3 | _DELIMITED for number in range(4, 8)}
 
 
@@ -60,12 +61,20 @@ def _damaged(position: int, what: str) -> ConvertorError:
     return ConvertorError(f"byte {position}: {what}; the file is damaged")
 
 
+def _expect_end(position: int, end: int) -> None:
+    if position != end:
+        raise _damaged(min(position, end), "a message does not end where its length says")
+
+
 def _signed(number: int) -> int:
     return number - (1 << 64) if number >> 63 else number
 
 
 class _Decoder:
-    """Each method takes the range of bytes that holds one message."""
+    """Each method takes the range of bytes that holds one message, whose fields come in the order of their numbers.
+
+    The inline tests for one-byte lengths are shortcuts that pay; the general case always follows them.
+    """
 
     def __init__(self, data: memoryview) -> None:
         self.data = data
@@ -78,6 +87,8 @@ class _Decoder:
         return ConvertorError(f"byte {position}: {what}; is the file truncated?")
 
     def varint(self, start: int, end: int) -> tuple[int, int]:
+        if start < end and (number := self.data[start]) < 0x80:
+            return number, start + 1
         number = shift = 0
         for position in range(start, min(end, start + 10)):
             byte = self.data[position]
@@ -87,136 +98,133 @@ class _Decoder:
             shift += 7
         raise self.overrun(start, "a number does not end", end)
 
-    def fields(self, position: int, end: int) -> list[tuple[int, int, int]]:
-        """For each field its tag, its number or else where its bytes start, and where it ends."""
-        data, found = self.data, []
-        while position < end:
-            tag = data[position]
-            wire_type = tag & 7
-            position += 1
-            if tag < 8 or tag >= 0x80:  # No message of CNTK's has a field beyond 15.
-                raise _damaged(position - 1, f"no field starts with {tag:#04x}")
-            if wire_type in (_DELIMITED, _VARINT):
-                if position < end and (number := data[position]) < 0x80:
-                    position += 1
-                else:
-                    number, position = self.varint(position, end)
-                if wire_type == _VARINT:
-                    found.append((tag, number, position))
-                    continue
-            elif wire_type in (_FIXED32, _FIXED64):
-                number = 4 if wire_type == _FIXED32 else 8
+    def number(self, tag: int, position: int, end: int) -> tuple[int, int]:
+        """The varint field at `position`, which is left out if it is 0, and the position after it."""
+        if position < end and self.data[position] == tag:
+            return self.varint(position + 1, end)
+        return 0, position
+
+    def span(self, tag: int, position: int, end: int) -> tuple[int, int]:
+        """The range of the bytes of the delimited field at `position`."""
+        data, first = self.data, position + 2
+        if first > end:
+            raise self.overrun(position, "a field is cut off", end)
+        if data[position] != tag:
+            raise _damaged(position, f"field {tag >> 3} should start here")
+        size = data[position + 1]
+        if size >= 0x80:
+            if first < end and data[first] < 0x80:
+                size, first = size & 0x7F | data[first] << 7, first + 1
             else:
-                raise _damaged(position - 1, f"no field starts with {tag:#04x}")
-            if number > end - position:
-                raise self.overrun(position, f"a field needs {number} bytes, but {end - position} remain", end)
-            found.append((tag, position, position + number))
-            position += number
-        return found
+                size, first = self.varint(position + 1, end)
+        if size > end - first:
+            raise self.overrun(position, f"a field needs {size} bytes, but {end - first} remain", end)
+        return first, first + size
+
+    def last_span(self, tag: int, position: int, end: int) -> int:
+        """Where the bytes start of the delimited field that ends a message."""
+        if 1 < end - position < 0x82 and self.data[position + 1] == end - position - 2 and self.data[position] == tag:
+            return position + 2
+        first, last = self.span(tag, position, end)
+        _expect_end(last, end)
+        return first
 
     def dictionary(self, start: int, end: int, depth: int) -> dict[str, Any]:
         data, entries, result = self.data, self.entries, {}
-        for tag, first, last in self.fields(start, end):
-            if tag != _BYTES_2:
-                if tag != _NUMBER_1:
-                    raise _damaged(start, f"a dictionary has no field {tag >> 3} of wire type {tag & 7}")
-                continue
-            if last - first > _MEMO_BYTES:
-                entry = self.entry(first, last, depth)
-            elif (known := entries.get(content := data[first:last].tobytes())) is not None:
+        _, position = self.number(_NUMBER_1, start, end)
+        while position < end:
+            first = position + 2
+            if first < end and data[position] == _BYTES_2 and (size := data[first - 1]) < 0x80 and first + size <= end:
+                position = first + size
+            else:
+                first, position = self.span(_BYTES_2, position, end)
+            if position - first > _MEMO_BYTES:
+                entry = self.entry(first, position, depth)
+            elif (known := entries.get(content := data[first:position].tobytes())) is not None:
                 entry = known
             else:
-                entry = entries[content] = self.entry(first, last, depth)
+                entry = entries[content] = self.entry(first, position, depth)
             result[entry[0]] = entry[1]
         return result
 
     def entry(self, start: int, end: int, depth: int) -> tuple[str, Any]:
-        key, value = "", None
-        for tag, first, last in self.fields(start, end):
-            if tag == _BYTES_1:
-                key = self.string(first, last)
-            elif tag == _BYTES_2:
-                value = self.value(first, last, depth)
-            else:
-                raise _damaged(start, "an entry holds more than a key and a value")
-        return key, value
+        first, last = self.span(_BYTES_1, start, end)
+        return self.string(first, last), self.value(self.last_span(_BYTES_2, last, end), end, depth)
 
     def value(self, start: int, end: int, depth: int) -> Any:
-        kind, found, first, last = _NONE, None, 0, 0
-        for field in self.fields(start, end):
-            if field[0] == _NUMBER_2:
-                kind = field[1]
-            elif field[0] != _NUMBER_1:
-                found, first, last = field
-        if found != _VALUE_TAGS.get(kind) or kind > _ARRAY:
-            raise _damaged(start, f"a value does not hold what its type, {kind}, says")
+        data = self.data
+        if end - start > 4 and data[start] == _NUMBER_1 and data[start + 2] == _NUMBER_2:
+            kind, position = data[start + 3], start + 4
+        else:
+            kind, position = self.number(_NUMBER_2, self.number(_NUMBER_1, start, end)[1], end)
+        if not _STRING <= kind <= _ARRAY:
+            return self.scalar(kind, position, end)
+        first = self.last_span(_VALUE_TAGS[kind], position, end)
         if kind == _STRING:
-            return self.string(first, last)
+            return self.string(first, end)
         if kind in (_DICTIONARY, _VECTOR):
             if depth >= MAX_DEPTH:
                 raise _damaged(start, f"values are nested more than {MAX_DEPTH} deep")
-            return (self.dictionary if kind == _DICTIONARY else self.vector)(first, last, depth + 1)
-        if kind in (_INT, _SIZE):  # The first betas keep negative indices in sizes.
-            return _signed(first)
-        if kind in (_FLOAT, _DOUBLE):
-            return struct.unpack_from("<f" if kind == _FLOAT else "<d", self.data, first)[0]
-        if kind in (_NONE, _BOOL):
-            return None if kind == _NONE else bool(first)
-        return (self.shape if kind == _SHAPE else self.axis if kind == _AXIS else self.array)(first, last)
+            return (self.dictionary if kind == _DICTIONARY else self.vector)(first, end, depth + 1)
+        return (self.shape if kind == _SHAPE else self.axis if kind == _AXIS else self.array)(first, end)
 
-    def repeated(self, start: int, end: int) -> list[tuple[int, int, int]]:
-        """The fields of a message that has nothing but a delimited field 1."""
-        fields = self.fields(start, end)
-        for tag, _, _ in fields:
-            if tag != _BYTES_1:
-                raise _damaged(start, "a list holds something other than its items")
-        return fields
+    def scalar(self, kind: int, position: int, end: int) -> bool | int | float | None:
+        if kind == _NONE and position == end:
+            return None
+        if position == end or self.data[position] != _VALUE_TAGS.get(kind):
+            raise _damaged(position, f"a value does not hold what its type, {kind}, says")
+        if kind in _REALS:
+            _expect_end(position + 1 + _REALS[kind].size, end)
+            return float(_REALS[kind].unpack_from(self.data, position + 1)[0])
+        number, position = self.varint(position + 1, end)
+        _expect_end(position, end)
+        return bool(number) if kind == _BOOL else _signed(number)  # The first betas keep negative indices in sizes.
 
-    def vector(self, start: int, end: int, depth: int) -> list[Any]:
-        return [self.value(first, last, depth) for _, first, last in self.repeated(start, end)]
+    def vector(self, position: int, end: int, depth: int) -> list[Any]:
+        items = []
+        while position < end:
+            first, position = self.span(_BYTES_1, position, end)
+            items.append(self.value(first, position, depth))
+        return items
 
     def string(self, start: int, end: int) -> str:
         try:
-            return str(self.data[start:end], "utf-8")
+            return self.data[start:end].tobytes().decode()
         except UnicodeDecodeError:
             raise _damaged(start, "a string is not UTF-8") from None
 
+    def packed(self, start: int, end: int) -> int:
+        """Where the items start of a message that is one packed list."""
+        return self.last_span(_BYTES_1, start, end) if start < end else end
+
     def shape(self, start: int, end: int) -> tuple[int, ...]:
         sizes: list[int] = []
-        for _, position, last in self.repeated(start, end):
-            while position < last:
-                if len(sizes) == MAX_RANK:
-                    raise _damaged(start, f"a shape has more than {MAX_RANK} axes")
-                size, position = self.varint(position, last)
-                sizes.append(_signed(size))
+        position = self.packed(start, end)
+        while position < end:
+            if len(sizes) == MAX_RANK:
+                raise _damaged(start, f"a shape has more than {MAX_RANK} axes")
+            size, position = self.varint(position, end)
+            sizes.append(_signed(size))
         return tuple(reversed(sizes))
 
     def axis(self, start: int, end: int) -> Axis:
-        index, name, ordered = 0, "", False
-        for tag, first, last in self.fields(start, end):
-            if tag == _NUMBER_1:
-                index = _signed(first)
-            elif tag == _BYTES_2:
-                name = self.string(first, last)
-            elif tag == _NUMBER_3:
-                ordered = bool(first)
-            else:
-                raise _damaged(start, "an axis has an unknown field")
-        return Axis(index, name, ordered)
+        index, first = self.number(_NUMBER_1, start, end)
+        position = first
+        if first < end and self.data[first] == _BYTES_2:
+            first, position = self.span(_BYTES_2, first, end)
+        ordered, last = self.number(_NUMBER_3, position, end)
+        _expect_end(last, end)
+        return Axis(_signed(index), self.string(first, position), bool(ordered))
 
     def array(self, start: int, end: int) -> StoredArray:
-        element_type, storage, elements = 0, 0, self.data[:0]
+        element_type, position = self.number(_NUMBER_1, start, end)
+        storage, position = self.number(_NUMBER_2, position, end)
         shape: tuple[int, ...] = ()
-        for tag, first, last in self.fields(start, end):
-            if tag == _NUMBER_1:
-                element_type = first
-            elif tag == _NUMBER_2:
-                storage = first
-            elif tag == _BYTES_3:
-                shape = self.shape(first, last)
-            elif tag in _ELEMENT_TAGS:
-                for _, begin, stop in self.repeated(first, last):
-                    elements = self.data[begin:stop]
-            else:
-                raise _damaged(start, "a tensor has an unknown field")
-        return StoredArray(element_type, storage, shape, elements)
+        if position < end and self.data[position] == _BYTES_3:
+            first, position = self.span(_BYTES_3, position, end)
+            shape = self.shape(first, position)
+        if position < end:
+            if self.data[position] not in _ELEMENT_TAGS:
+                raise _damaged(position, "a tensor's elements should start here")
+            position = self.packed(self.last_span(self.data[position], position, end), end)
+        return StoredArray(element_type, storage, shape, self.data[position:end])
