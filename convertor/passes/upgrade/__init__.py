@@ -9,6 +9,11 @@ __all__ = ["upgrade"]
 
 
 def upgrade(model: Model, report: Report | None = None) -> None:
-    """Bring a model that was read from a CNTK v1 file up to date, in place. Any other model stays as it is."""
-    if model.dialect == "cntk":
-        model.opsets.pop("", None)
+    """Bring a model that was read from a CNTK v1 file up to date, in place. Any other model stays as it is.
+
+    A node that cannot be brought up to date becomes one that is refused if an output needs it.
+    """
+    if model.dialect == "cntk" and "" in model.opsets:
+        from convertor.passes.upgrade.driver import upgrade_graph
+
+        upgrade_graph(model.graph, model.opsets.pop(""), report or Report())

@@ -12,6 +12,7 @@ from convertor.dialects.cntk.operators import (
     random,
     rearranging,
     reductions,
+    retired,
     sequences,
 )
 
@@ -27,5 +28,6 @@ __all__ = [
     "random",
     "rearranging",
     "reductions",
+    "retired",
     "sequences",
 ]

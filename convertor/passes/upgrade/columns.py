@@ -1,0 +1,107 @@
+"""Nodes that took a sample for a flat column, where today's would follow its shape."""
+
+from __future__ import annotations
+
+import math
+
+from convertor.dialects.cntk.shapes import text, trimmed
+from convertor.ir import Node, Tensor, Value
+from convertor.passes.upgrade.editor import (
+    LAST_FLAT_VERSION,
+    Editor,
+    Inexpressible,
+    Rule,
+    attribute,
+    become,
+    is_vector,
+    known_shape,
+    operands,
+    shape_of,
+)
+
+PRECOMPUTED = "cntk.precomputed"
+"""The key in a parameter's metadata that names the statistic it was: Mean or InvStdDev."""
+
+
+def _statistic(editor: Editor, node: Node) -> None:
+    if not node.attributes:
+        return
+    op, stored = node.op, attribute(node, "value")
+    tensor = Tensor.lazy(stored.dtype, stored.shape, stored.numpy) if not isinstance(stored, Tensor) else stored
+    shape = known_shape(operands(node, 1)[0])
+    if shape is not None and math.prod(shape) != tensor.size:
+        raise Inexpressible(f"holds {tensor.size} numbers for an input of shape {text(shape)}")
+    value = editor.make_parameter(node, tensor.reshape((tensor.size,) if shape is None else shape))
+    value.metadata[PRECOMPUTED] = op
+
+
+def _legacy_reshape(editor: Editor, node: Node) -> None:
+    (x,), rows, image = operands(node, 1), attribute(node, "rows"), attribute(node, "image")
+    size = math.prod(shape_of(x))
+    if not rows or (size % rows and rows % size):
+        raise Inexpressible(f"cannot make {rows} rows of {size} elements")
+    if size != rows and x.tensor_type.batch:
+        raise Inexpressible(f"regroups time steps, from {size} to {rows} elements each, which no node does today")
+    if size != rows:
+        become(node, "Reshape", shape=(-1, rows))
+    elif image.count(0) > 1 or not image:
+        become(node, "Reshape", shape=(rows,))
+    else:
+        become(node, "Reshape", shape=tuple(size or -1 for size in image))
+
+
+def flattened(editor: Editor, value: Value) -> Value:
+    """A matrix of parameters has columns of its own, and stays as it is."""
+    shape = known_shape(value)
+    if shape is None or is_vector(shape) or (len(shape) == 2 and not value.tensor_type.batch):
+        return value
+    return editor.reshaped(value, (math.prod(shape),))
+
+
+def _row_slice(editor: Editor, node: Node) -> None:
+    (x,), begin, length = operands(node, 1), attribute(node, "begin"), attribute(node, "length")
+    if not length:
+        raise Inexpressible("takes no rows")
+    x = flattened(editor, x) if editor.version <= LAST_FLAT_VERSION else x
+    become(node, "Slice", x, axes=(-1,), begins=(begin,), ends=(begin + length,))
+
+
+def _slice(editor: Editor, node: Node) -> None:
+    node.inputs = [flattened(editor, value) for value in node.operands]
+
+
+def _row_stack(editor: Editor, node: Node) -> None:
+    """Images that differ only in their slowest axis stay images, which a convolution may go on with."""
+    shapes = [known_shape(value) or () for value in node.operands]
+    if all(len(shape) == 3 and shape[1:] == shapes[0][1:] for shape in shapes):
+        node.attributes["axis"] = -3
+    else:
+        node.inputs = [flattened(editor, value) for value in node.operands]
+
+
+def _elementwise(editor: Editor, node: Node) -> None:
+    """Operands with equally many elements were paired element by element, and never broadcast."""
+    known = [(value, shape) for value in node.operands if (shape := known_shape(value)) is not None]
+    if not known:
+        return
+    _, model = max(known, key=lambda each: (math.prod(each[1]), each[0].tensor_type.batch, len(trimmed(each[1]))))
+    unlike = [
+        value for value, shape in known if math.prod(shape) == math.prod(model) and trimmed(shape) != trimmed(model)
+    ]
+    node.inputs = [editor.reshaped(value, model) if value in unlike else value for value in node.operands]
+
+
+RULES: dict[str, Rule] = {
+    "InvStdDev": _statistic,
+    "LegacyReshape": _legacy_reshape,
+    "Mean": _statistic,
+    "RowSlice": _row_slice,
+}
+FLAT_RULES: dict[str, Rule] = {
+    **dict.fromkeys(
+        ("ElementTimes", "Minus", "PerDimMeanVarDeNormalization", "PerDimMeanVarNormalization", "Plus"), _elementwise
+    ),
+    "RowStack": _row_stack,
+    "Slice": _slice,
+}
+"""For files up to `LAST_FLAT_VERSION`."""

@@ -1,0 +1,72 @@
+"""Applies the rules: first those that need no shapes, then the others, typing the graph as it goes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from convertor.dialects.cntk.inference import infer_types
+from convertor.dialects.cntk.loops import all_inputs, is_delay, step_order
+from convertor.errors import ConvertorError
+from convertor.ir import DType, Graph, Node, TensorType, components, upstream
+from convertor.ir.walk import is_cycle
+from convertor.passes.upgrade import columns, images, vocabulary
+from convertor.passes.upgrade.editor import LAST_FLAT_VERSION, Editor, Rule, known_type, retype
+from convertor.report import Report
+
+
+def upgrade_graph(graph: Graph, version: int, report: Report) -> None:
+    editor = Editor(graph, version, report)
+    vocabulary.upgrade_leaves(editor)
+    built_in = [node for node in graph.nodes if not node.domain]
+    for node in built_in:
+        node.op = vocabulary.NEW_NAMES.get(node.op, node.op)
+    for node in built_in:
+        _apply(editor, vocabulary.RULES, node)
+
+    rules = {**columns.RULES, **images.RULES, **(columns.FLAT_RULES if version <= LAST_FLAT_VERSION else {})}
+    needed = upstream((node.output for node in graph.nodes if node.op in rules and not node.domain), all_inputs)
+    for component in components([node for node in graph.nodes if not needed.isdisjoint(node.results)], all_inputs):
+        if is_cycle(component, all_inputs):
+            _upgrade_loop(editor, rules, component)
+        else:
+            _upgrade_node(editor, rules, component[0])
+
+
+def _apply(editor: Editor, rules: Mapping[str, Rule], node: Node) -> None:
+    if node.op in rules and not node.domain:
+        editor.apply(rules[node.op], node)
+
+
+def _upgrade_node(editor: Editor, rules: Mapping[str, Rule], node: Node) -> None:
+    _apply(editor, rules, node)
+    if node in editor.graph.nodes:
+        retype(node)
+
+
+def _upgrade_loop(editor: Editor, rules: Mapping[str, Rule], loop: list[Node]) -> None:
+    """The rules see one step, in which each delay has the shape that the file gives it."""
+    try:
+        order = step_order(loop)
+    except ConvertorError:  # No delay closes the cycle, which typing reports.
+        order = loop
+    for node in loop:
+        node.output.type = None
+    fed = (type for node in loop for value in node.operands if (type := known_type(value)) and type.batch)
+    like = next(fed, TensorType(DType.FLOAT32, (), batch=True))
+    delays = [node for node in loop if is_delay(node)]
+    for node in delays:
+        if "shape" in node.attributes:
+            node.output.type = replace(like, shape=node.attributes["shape"], sparse=False)
+    editor.added.clear()
+    for node in order:
+        if not is_delay(node):
+            _upgrade_node(editor, rules, node)
+    if editor.version <= LAST_FLAT_VERSION:
+        for node in delays:
+            node.inputs = [columns.flattened(editor, value) for value in node.operands]
+    part = Graph()
+    for node in (*loop, *editor.added):
+        if node in editor.graph.nodes:
+            part.add(node)
+    infer_types(part)

@@ -1,0 +1,129 @@
+"""The changes that the rules make to a graph. Every value that survives keeps its identity and its names."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from convertor.dialects.cntk.inference import infer_node
+from convertor.errors import ConvertorError
+from convertor.ir import Graph, Node, Tensor, TensorType, UniqueNames, Value
+from convertor.report import Report
+
+Sizes = tuple[int, ...]
+Rule = Callable[["Editor", Node], None]
+
+LAST_FLAT_VERSION = 2
+"""Up to this version a sample was one column of a matrix, whatever shape it declared."""
+
+
+class Inexpressible(Exception):
+    """A rule gives up on its node. The message continues a sentence that starts with the operation's name."""
+
+
+class Editor:
+    def __init__(self, graph: Graph, version: int, report: Report) -> None:
+        self.graph = graph
+        self.version = version
+        self.report = report
+        self.added: list[Node] = []
+        self.roots = {value for group in (graph.outputs, *graph.groups.values()) for value in group}
+        self.names = UniqueNames(value.label for value in graph.values())
+        self.axes = UniqueNames(type.sequence or "" for value in graph.inputs if (type := known_type(value)))
+
+    def apply(self, rule: Rule, node: Node) -> None:
+        try:
+            rule(self, node)
+        except Inexpressible as reason:
+            become(node, "Retired", operation=node.op, reason=str(reason))
+
+    def add(self, op: str, *inputs: Value, name: str, **attributes: Any) -> Value:
+        node = self.graph.add(Node(op, inputs, attributes=attributes, name=self.names.claim(name)))
+        self.added.append(node)
+        retype(node)
+        return node.output
+
+    def reshaped(self, value: Value, shape: Sizes) -> Value:
+        if known_shape(value) == shape:
+            return value
+        return self.add("Reshape", value, name=f"{value.label}.reshaped", shape=shape)
+
+    def transposed(self, value: Value, permutation: Sizes) -> Value:
+        return self.add("TransposeDimensions", value, name=f"{value.label}.transposed", permutation=permutation)
+
+    def is_private(self, value: Value) -> bool:
+        """Whether only one node can tell how this parameter's elements lie."""
+        return isinstance(value.tensor, Tensor) and len(value.uses) == 1 and value not in self.roots
+
+    def rearranged(self, value: Value, shape: Sizes, permutation: Sizes | None = None) -> Value:
+        """The value reshaped and then transposed: in place, if it is a parameter that nothing else sees."""
+        if not (self.is_private(value) and isinstance(value.tensor, Tensor)):
+            value = self.reshaped(value, shape)
+            return self.transposed(value, permutation) if permutation else value
+        stored = value.tensor.reshape(shape)
+        if permutation:
+            shape = tuple(shape[axis] for axis in permutation)
+            set_tensor(value, Tensor.lazy(stored.dtype, shape, lambda: stored.numpy().transpose(permutation)))
+        else:
+            set_tensor(value, stored)
+        return value
+
+    def make_parameter(self, node: Node, tensor: Tensor) -> Value:
+        """Put a parameter in the place of a node."""
+        value = node.output
+        self.graph.remove(node)
+        set_tensor(value, tensor)
+        self.graph.parameters.append(value)
+        return value
+
+
+def become(node: Node, op: str, *inputs: Value, **attributes: Any) -> None:
+    node.op, node.attributes = op, attributes
+    if inputs:
+        node.inputs = inputs
+
+
+def retype(node: Node) -> None:
+    with suppress(ConvertorError):  # The fault shows again if an output needs the node.
+        infer_node(node)
+
+
+def set_tensor(value: Value, tensor: Tensor) -> None:
+    value.tensor, value.type = tensor, tensor.type
+
+
+def operands(node: Node, count: int) -> list[Value]:
+    if len(node.operands) != count:
+        raise Inexpressible(f"takes {count} input{'s' * (count != 1)}, but has {len(node.operands)}")
+    return node.operands
+
+
+def attribute(node: Node, name: str) -> Any:
+    if name not in node.attributes:
+        raise Inexpressible(f"lacks the attribute {name!r}")
+    return node.attributes[name]
+
+
+def known_type(value: Value) -> TensorType | None:
+    return value.type if isinstance(value.type, TensorType) else None
+
+
+def known_shape(value: Value) -> Sizes | None:
+    type = known_type(value)
+    if type is None or type.shape is None:
+        return None
+    sizes = tuple(size for size in type.shape if isinstance(size, int) and size > 0)
+    return sizes if len(sizes) == len(type.shape) else None
+
+
+def shape_of(value: Value) -> Sizes:
+    shape = known_shape(value)
+    if shape is None:
+        raise Inexpressible(f"needs the shape of {value.label!r}, which is unknown")
+    return shape
+
+
+def is_vector(shape: Sizes) -> bool:
+    return math.prod(shape[:-1]) == 1

@@ -1,0 +1,159 @@
+"""Old convolution, pooling and batch normalization, as today's nodes, which have the channels first.
+
+An HWC image declares the shape (height, width, channels), but CNTK's kernels indexed it as (width, height, channels).
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+from convertor.dialects.cntk.shapes import text
+from convertor.ir import Node, Value
+from convertor.passes.upgrade.editor import (
+    LAST_FLAT_VERSION,
+    Editor,
+    Inexpressible,
+    Rule,
+    Sizes,
+    attribute,
+    become,
+    is_vector,
+    known_shape,
+    operands,
+    shape_of,
+)
+
+_FIRST_VERSION_WITH_GROUPS = 30
+
+
+class _Planes(NamedTuple):
+    """An image with its channels first. That of an HWC image has the width before the height."""
+
+    value: Value
+    channels: int
+    is_hwc: bool
+
+    def spatial(self, sizes: Sizes) -> Sizes:
+        """A window's or stride's height and width, in the order of these planes."""
+        if len(sizes) < 2 or min(sizes[-2:]) < 1:
+            raise Inexpressible(f"has a window or stride of {text(sizes)}")
+        return sizes[-2:][::-1] if self.is_hwc else sizes[-2:]
+
+
+def _planes(editor: Editor, x: Value, layout: str) -> _Planes:
+    shape = shape_of(x)
+    if editor.version <= LAST_FLAT_VERSION and len(shape) < 3 and is_vector(shape):
+        shape = (math.prod(shape), 1, 1)
+    if len(shape) < 3 or not is_vector(shape[:-2]):
+        raise Inexpressible(f"needs an image, but {x.label!r} has the shape {text(shape)}")
+    if layout == "CHW":
+        return _Planes(editor.reshaped(x, shape[-3:]), shape[-3], is_hwc=False)
+    height, width, channels = shape[-3:]
+    return _Planes(editor.transposed(editor.reshaped(x, (width, height, channels)), (2, 0, 1)), channels, is_hwc=True)
+
+
+def _finish(editor: Editor, node: Node, planes: _Planes, op: str, *inputs: Value, **attributes: Any) -> None:
+    """Let the node compute `op`, and give the result in the layout that the planes came from."""
+    if not planes.is_hwc:
+        become(node, op, *inputs, **attributes)
+        return
+    result = editor.add(op, *inputs, name=f"{node.label}.planes", **attributes)
+    shape = known_shape(result)
+    if shape is None or len(shape) != 3:  # The node is at fault, and its type rule will say why.
+        become(node, "Pass", result)
+        return
+    channels, width, height = shape
+    become(node, "Reshape", editor.transposed(result, (1, 2, 0)), shape=(height, width, channels))
+
+
+def _convolution(editor: Editor, node: Node) -> None:
+    layout = node.attributes.pop("layout", "CHW")
+    if node.attributes.pop("two_dimensional", False):
+        _planar_convolution(editor, node, layout)
+    elif layout != "CHW":
+        raise Inexpressible("has the HWC layout, which CNTK supports only for 2-D convolution")
+    elif node.attributes.get("window") and node.attributes.get("maps"):
+        _recover_groups(editor, node)
+        _shape_kernel(editor, node)
+
+
+def _planar_convolution(editor: Editor, node: Node, layout: str) -> None:
+    kernel, x = operands(node, 2)
+    if node.attributes.get("transpose"):
+        raise Inexpressible("is transposed, which CNTK's 2-D convolution cannot be")
+    planes = _planes(editor, x, layout)
+    window, strides = (planes.spatial(attribute(node, name)) for name in ("window", "strides"))
+    channels, maps = planes.channels, math.prod(attribute(node, "maps"))
+    if math.prod(shape_of(kernel)) != maps * channels * math.prod(window):
+        raise Inexpressible(
+            f"has a kernel of shape {text(shape_of(kernel))} for {maps} maps of {text((channels, *window))}"
+        )
+    if planes.is_hwc:
+        kernel = editor.rearranged(kernel, (channels, *window, maps), (3, 0, 1, 2))
+    else:
+        kernel = editor.rearranged(kernel, (maps, channels, *window))
+    geometry: dict[str, Any] = {"window": (channels, *window), "maps": (maps, 1, 1), "strides": (channels, *strides)}
+    if any(node.attributes.get("auto_pad", ())[-1:]):
+        if editor.version >= 5 and not planes.is_hwc:
+            geometry["auto_pad"] = (False, True, True)
+        else:
+            # Half the window lies before the image. Before version 5, an even one also gave one more output.
+            geometry["lower_pad"] = (0, *(size // 2 for size in window))
+            geometry["upper_pad"] = (0, *((size - (editor.version >= 5)) // 2 for size in window))
+    _finish(editor, node, planes, "Convolution", kernel, planes.value, **geometry)
+
+
+def _recover_groups(editor: Editor, node: Node) -> None:
+    """The count is not stored. It shows as a window with fewer channels than the input."""
+    if editor.version < _FIRST_VERSION_WITH_GROUPS or not node.output.uid or node.attributes.get("transpose"):
+        return
+    window, x = node.attributes["window"], operands(node, 2)[1]
+    shape = x.tensor_type.dims if x.type else ()
+    if len(shape) != len(window) or not isinstance(shape[0], int) or window[0] < 1:
+        return
+    groups, rest = divmod(shape[0], window[0])
+    if groups < 2 or rest or math.prod(node.attributes["maps"]) % groups:
+        return
+    if len(shape) > 3:  # With fewer axes, CNTK refuses to slide a window along the channels.
+        raise Inexpressible(
+            f"either has {groups} groups or slides along the channels, and a v1 file does not say which; "
+            "convert the model's v2 file"
+        )
+    node.attributes["groups"] = groups
+
+
+def _shape_kernel(editor: Editor, node: Node) -> None:
+    """A kernel that is declared as a matrix is none: its elements already lie as (maps, *window)."""
+    kernel, x = operands(node, 2)
+    declared, window = known_shape(kernel), node.attributes["window"]
+    shape = (math.prod(node.attributes["maps"]), *window)
+    if declared and len(declared) == 2 and min(shape) > 0 and math.prod(declared) == math.prod(shape):
+        node.inputs = [editor.rearranged(kernel, shape), x]
+
+
+def _old_pooling(editor: Editor, node: Node) -> None:
+    planes = _planes(editor, operands(node, 1)[0], node.attributes.get("layout", "CHW"))
+    window, strides = ((1, *planes.spatial(attribute(node, name))) for name in ("window", "strides"))
+    kind = "max" if node.op == "MaxPooling" else "average"
+    _finish(editor, node, planes, "Pooling", planes.value, kind=kind, window=window, strides=strides)
+
+
+def _batch_normalization(editor: Editor, node: Node) -> None:
+    if node.attributes.pop("layout", "CHW") == "CHW" or not node.attributes.get("spatial") or not node.operands:
+        return
+    x, *statistics = node.operands
+    if is_vector(shape_of(x)):
+        node.attributes["spatial"] = False
+        return
+    planes = _planes(editor, x, "HWC")
+    _finish(editor, node, planes, node.op, planes.value, *statistics, **node.attributes)
+
+
+RULES: dict[str, Rule] = {
+    "AveragePooling": _old_pooling,
+    "BatchNormalization": _batch_normalization,
+    "Convolution": _convolution,
+    "ConvolutionSequenceShape": _convolution,
+    "MaxPooling": _old_pooling,
+}
