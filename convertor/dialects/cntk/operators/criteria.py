@@ -65,7 +65,7 @@ class CrossEntropyWithSoftmax(Criterion):
 
 @built_in
 class Logistic(Criterion):
-    """Minus the log of the probability given to each label of 0 or 1, optionally weighted."""
+    """Minus the log of the probability given to each label of 0 or 1. Weights are scaled to a mean of 1 a sample."""
 
     def infer(self, labels: TensorType, prediction: TensorType, weights: TensorType | None = None) -> TensorType:
         super().infer(labels, weights or prediction)
@@ -74,7 +74,7 @@ class Logistic(Criterion):
     def evaluate(self, labels: Array, prediction: Array, weights: Array | None = None) -> Array:
         labels, prediction = flat(labels), flat(prediction)
         losses = -clipped_log(labels * prediction + (1 - labels) * (1 - prediction))
-        return _total(losses if weights is None else losses * flat(weights))
+        return _total(losses if weights is None else losses * flat(weights) / weights.sum() * len(losses))
 
 
 @built_in

@@ -57,7 +57,13 @@ def logistic(b: Lowering, op: Operator, *operands: Operand) -> Value:
         log = clipped_log(b, b.Add(b.Mul(y, p), b.Mul(b.Sub(1, y), b.Sub(1, p))))
         return log if weight is None else b.Mul(log, weight)
 
-    return b.Neg(_total(b, b.elementwise(likelihood, *_vectors(b, *operands))))
+    operands = tuple(_vectors(b, *operands))
+    terms = b.elementwise(likelihood, *operands)
+    loss = b.Neg(_total(b, terms))
+    if len(operands) == 2:
+        return loss
+    one_per_sample = b.operand(b.Expand(b.constant(1, terms.dtype), b.sizes(b.dynamic_sizes(terms))), (), terms)
+    return b.Mul(loss, b.Div(_total(b, one_per_sample), _total(b, operands[2])))
 
 
 @lowers(cntk.ClassificationError)
