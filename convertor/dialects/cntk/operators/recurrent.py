@@ -1,0 +1,94 @@
+"""cuDNN's stack of recurrent layers."""
+
+from __future__ import annotations
+
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from convertor.dialects.cntk.operator import Operator, built_in, require
+from convertor.dialects.cntk.shapes import result_type, size_of, text
+from convertor.ir import Array, TensorType
+
+GATE_COUNTS = {"lstm": 4, "gru": 3, "rnnTanh": 1, "rnnReLU": 1}
+
+
+class _Weights(NamedTuple):
+    input: Array
+    state: Array
+    input_bias: Array
+    state_bias: Array
+
+
+@built_in
+class OptimizedRNNStack(Operator):
+    """cuDNN's stack of recurrent layers. It runs over time, or with `over_time` false along the sample's first axis.
+
+    The weights are flat, whatever their shape: for each layer and direction the matrix of the input and that of the
+    state, and after all matrices the two biases of each.
+    """
+
+    cell: Literal["lstm", "gru", "rnnTanh", "rnnReLU"]
+    hidden_size: int
+    layers: int = 1
+    bidirectional: bool = False
+    over_time: bool = True
+    temporal = True
+
+    @property
+    def directions(self) -> int:
+        return 1 + self.bidirectional
+
+    def infer(self, weights: TensorType, x: TensorType) -> TensorType:
+        require(self.hidden_size > 0 and self.layers > 0, "it has no layers or no units")
+        require(not weights.batch, "its weights have dynamic axes")
+        require(x.sequence or not self.over_time, "its input is no sequence")
+        require(self.over_time or len(x.dims) > 1, f"its input, {text(x.dims)}, has no axis to run along")
+        steps = () if self.over_time else x.dims[:1]
+        width, output_width = size_of(x.dims[len(steps) :]), self.hidden_size * self.directions
+        require(isinstance(width, int), f"its input, {text(x.dims)}, has a free size", "fix it with --dim")
+        columns = int(width or 0) + (self.layers - 1) * output_width + self.layers * (self.hidden_size + 2)
+        needed, given = GATE_COUNTS[self.cell] * output_width * columns, size_of(weights.dims)
+        require(given == needed, f"it needs {needed} weights for an input of {width}, but has {given}")
+        return result_type((*steps, output_width), x)
+
+    def evaluate(self, weights: Array, x: Array) -> Array:
+        """Over time, `x` is one sequence."""
+        steps = x.reshape(len(x), 1, -1) if self.over_time else x.reshape(*x.shape[:2], -1).swapaxes(0, 1)
+        for forward, *backward in self._unpacked(weights.reshape(-1), steps.shape[-1]):
+            halves = [self._run(forward, steps), *(self._run(each, steps[::-1])[::-1] for each in backward)]
+            steps = np.concatenate(halves, -1)
+        return steps[:, 0] if self.over_time else steps.swapaxes(0, 1)
+
+    def _unpacked(self, flat: Array, width: int) -> list[list[_Weights]]:
+        rows, cells = GATE_COUNTS[self.cell] * self.hidden_size, self.layers * self.directions
+        widths = [width] * self.directions + [self.hidden_size * self.directions] * (cells - self.directions)
+        *matrices, biases = np.split(flat, np.cumsum([rows * n for each in widths for n in (each, self.hidden_size)]))
+        found = [
+            _Weights(w.reshape(rows, -1), r.reshape(rows, -1), *pair)
+            for w, r, pair in zip(matrices[::2], matrices[1::2], biases.reshape(cells, 2, rows), strict=True)
+        ]
+        return [found[start : start + self.directions] for start in range(0, cells, self.directions)]
+
+    def _run(self, weights: _Weights, steps: Array) -> Array:
+        hidden = memory = np.zeros((steps.shape[1], self.hidden_size), steps.dtype)
+        results = []
+        for given in steps @ weights.input.T + weights.input_bias:
+            recurrent = hidden @ weights.state.T + weights.state_bias
+            if self.cell == "lstm":
+                admit, forget, candidate, emit = np.split(given + recurrent, 4, -1)
+                memory = _sigmoid(forget) * memory + _sigmoid(admit) * np.tanh(candidate)
+                hidden = _sigmoid(emit) * np.tanh(memory)
+            elif self.cell == "gru":
+                reset, update, _ = np.split(_sigmoid(given + recurrent), 3, -1)
+                candidate = np.tanh(given[:, -self.hidden_size :] + reset * recurrent[:, -self.hidden_size :])
+                hidden = (1 - update) * candidate + update * hidden
+            else:
+                hidden = np.tanh(given + recurrent) if self.cell == "rnnTanh" else np.maximum(given + recurrent, 0)
+            results.append(hidden)
+        return np.stack(results)
+
+
+def _sigmoid(x: Array) -> Array:
+    result: Array = np.exp(-np.logaddexp(0, -x))
+    return result
