@@ -2,7 +2,65 @@
 
 from __future__ import annotations
 
-from convertor.dialects.cntk.operator import Operator, built_in
+import math
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from convertor.dialects.cntk.operator import Operator, built_in, require
+from convertor.dialects.cntk.operators.windows import (
+    Slide,
+    extended,
+    fixed,
+    padded_cells,
+    require_fit,
+    require_modest,
+    require_range,
+    widened,
+)
+from convertor.dialects.cntk.shapes import may_equal, result_type, size_of, text
+from convertor.errors import ConvertorError
+from convertor.ir import Array, Dim, Shape, TensorType
+
+_INPUT_SIZE = -1
+
+
+class Geometry(NamedTuple):
+    """A convolution from an image to feature maps, as one over channels and spatial axes.
+
+    A transposed convolution has the geometry of the one whose adjoint it is.
+    """
+
+    channels: int
+    slides: tuple[Slide, ...]
+    """One for each spatial axis. If the window slides along the slowest axis too, there is one channel."""
+    maps: tuple[int, ...]
+    """The map count of each axis of the sample."""
+    groups: int
+
+    @property
+    def has_channel_axis(self) -> bool:
+        return len(self.slides) < len(self.maps)
+
+    @property
+    def kernel_shape(self) -> tuple[int, ...]:
+        return (math.prod(self.maps), self.channels // self.groups, *(slide.window for slide in self.slides))
+
+    @property
+    def image_shape(self) -> Shape:
+        return (self.channels,) * self.has_channel_axis + tuple(slide.size for slide in self.slides)
+
+    @property
+    def positions(self) -> Shape:
+        """The number of positions on each axis of the sample."""
+        return (1,) * self.has_channel_axis + tuple(slide.positions for slide in self.slides)
+
+    @property
+    def features_shape(self) -> Shape:
+        """On each axis, the index is map · positions + position."""
+        return tuple(map(size_of, zip(self.maps, self.positions, strict=True)))
 
 
 @built_in
@@ -24,7 +82,184 @@ class Convolution(Operator):
     transpose: bool = False
     output_shape: tuple[int, ...] | None = None
 
+    def geometry(self, kernel: Shape, x: Shape) -> Geometry:
+        settings = _Settings(*(getattr(self, name) for name in _Settings._fields))
+        return _geometry(settings, fixed(kernel, "its kernel"), x)
+
+    def infer(self, kernel: TensorType, x: TensorType) -> TensorType:
+        require(not kernel.batch, "its kernel differs from sample to sample")
+        geometry = self.geometry(kernel.dims, x.dims)
+        return result_type(geometry.image_shape if self.transpose else geometry.features_shape, x)
+
+    def evaluate(self, kernel: Array, x: Array) -> Array:
+        geometry = self.geometry(kernel.shape[1:], x.shape[1:])
+        maps, *rest = geometry.kernel_shape
+        weights = widened(kernel).reshape(geometry.groups, maps // geometry.groups, *rest)
+        return (_spread if self.transpose else _correlate)(geometry, weights, widened(x)).astype(x.dtype, copy=False)
+
 
 @built_in
 class ConvolutionSequenceShape(Convolution):
+    """The length of each sequence after a convolution over time. x is the sequence, so it lacks the window's time axis."""
+
     temporal = True
+    layout_inputs = (0,)
+
+    def infer(self, kernel: TensorType, x: TensorType) -> TensorType:
+        require(x.sequence, "its input is no sequence")
+        require(not self.transpose, "a transposed convolution cannot run over time")
+        self._over_time(kernel.dims, x.dims)
+        return TensorType(x.dtype, (1,), batch=True)
+
+    def evaluate(self, kernel: Array, x: Array) -> Array:
+        raise ConvertorError("it needs the lengths of the sequences")
+
+    @property
+    def time_slide(self) -> Slide:
+        """The window's way along time: L steps become (L + total_padding - extent) // stride + 1."""
+        kernel, x = self.input_types
+        return self._over_time(kernel.dims, x.dims)
+
+    def output_length(self, length: int | Array) -> int | Array:
+        slide = self.time_slide
+        return (length + slide.total_padding - slide.extent) // slide.stride + 1
+
+    def _over_time(self, kernel: Shape, sample: Shape) -> Slide:
+        geometry = self.geometry(kernel, (*(sample[:1] or (1,)), None, *sample[1:]))
+        return geometry.slides[0 if geometry.has_channel_axis else 1]
+
+
+class _Settings(NamedTuple):
+    window: tuple[int, ...] | None
+    maps: tuple[int, ...] | None
+    strides: tuple[int, ...]
+    sharing: tuple[bool, ...]
+    auto_pad: tuple[bool, ...]
+    lower_pad: tuple[int, ...]
+    upper_pad: tuple[int, ...]
+    dilation: tuple[int, ...]
+    groups: int
+    transpose: bool
+    output_shape: tuple[int, ...] | None
+
+
+@lru_cache(maxsize=512)
+def _geometry(op: _Settings, kernel: tuple[int, ...], x: Shape) -> Geometry:
+    require(x, "its input is a scalar")
+    require(all(op.sharing), "it has a kernel for each position (sharing is false), which ONNX cannot express")
+    require_range("groups", [op.groups], 1)
+    slides = _slides(op, kernel, x)
+    maps = _maps(op, kernel, slides)
+    if op.transpose:
+        slides = _transposed(op, slides, maps)
+    first = slides[0]
+    channels = first.window * op.groups
+    if op.groups > 1 or not isinstance(first.size, int):
+        require(may_equal(first.size, channels), f"its kernel reads {channels} channels, but there are {first.size}")
+        require(math.prod(maps) % op.groups == 0, f"its {math.prod(maps)} maps do not form {op.groups} groups")
+        first = Slide(channels, channels)
+    require_fit([first, *slides[1:]])
+    if first.is_whole and len(x) > 1:
+        geometry = Geometry(channels, tuple(slides[1:]), maps, op.groups)
+    else:
+        require(op.groups == 1, "it has groups, but no axis to slide along")
+        padded_channels = first.auto_pad and first.window == first.size and len(x) in (2, 3)
+        require(not padded_channels, "it pads the channel axis and slides along it, which CNTK refuses to run")
+        geometry = Geometry(1, (first, *slides[1:]), maps, 1)
+    if op.transpose and not all(map(may_equal, geometry.features_shape, x)):
+        raise ConvertorError(f"its output shape {text(geometry.image_shape)} does not go with the input {text(x)}")
+    return geometry
+
+
+def _slides(op: _Settings, kernel: tuple[int, ...], x: Shape) -> list[Slide]:
+    rank = len(x)
+    window = kernel[-rank:] if op.window is None else op.window
+    require(0 < len(window) <= rank, f"its window {text(window)} does not fit {text(x)}")
+    given = len(window)
+    window = fixed(x[: rank - given], "what it sums over") + window
+    require_range("window", window, 1)
+    strides = extended(op.strides, given, (_INPUT_SIZE,) * rank)
+    if strides[0] == _INPUT_SIZE and (op.transpose or not isinstance(x[0], int)):
+        strides = (window[0], *strides[1:])
+    strides = fixed(tuple(n if s == _INPUT_SIZE else s for s, n in zip(strides, x, strict=True)), "its stride")
+    require_range("strides", strides, 1)
+    require_range("padding", op.lower_pad + op.upper_pad, 0)
+    require_range("dilation", op.dilation, 1)
+    auto_pad = extended(op.auto_pad, given, (False,) * rank)
+    lower, upper = (extended(pads, given, (0,) * rank) for pads in (op.lower_pad, op.upper_pad))
+    return list(map(Slide, x, window, strides, auto_pad, lower, upper, extended(op.dilation, given, (1,) * rank)))
+
+
+def _maps(op: _Settings, kernel: tuple[int, ...], slides: list[Slide]) -> tuple[int, ...]:
+    rank, window = len(slides), tuple(slide.window for slide in slides)
+    maps = op.maps
+    if maps is None:
+        maps = kernel[:-rank] if op.window is None else (math.prod(kernel) // math.prod(window),)
+    require_range("map count", maps, 1)
+    if len(maps) > rank or math.prod(kernel) != math.prod(maps + window):
+        raise ConvertorError(f"its kernel {text(kernel)} does not hold {text(maps)} windows of {text(window)}")
+    return maps + (1,) * (rank - len(maps))
+
+
+def _transposed(op: _Settings, slides: list[Slide], maps: tuple[int, ...]) -> list[Slide]:
+    """The slides over the output, from those over the input."""
+    require(op.groups == 1, "it is transposed and has groups, which CNTK does not define")
+    stated = op.output_shape or (_INPUT_SIZE,) * len(slides)
+    require(len(stated) == len(slides), f"its output shape {text(stated)} does not have {len(slides)} axes")
+    result = []
+    for axis, (slide, count, wanted) in enumerate(zip(slides, maps, stated, strict=True)):
+        size: Dim = wanted if wanted > 0 else None
+        if axis == 0 and may_equal(slide.size, count) and may_equal(size, slide.window):
+            if not (slide.lower or slide.upper) or slide.auto_pad:
+                slide, size = Slide(None, slide.window), slide.window
+        if size is None and isinstance(slide.size, int):
+            size = (slide.size // count - 1) * slide.stride + slide.extent - slide.total_padding
+            require(size > 0, "its padding leaves nothing of the output")
+        result.append(slide._replace(size=size))
+    return result
+
+
+def _taps(slides: Sequence[Slide], positions: Sequence[int]) -> Iterator[tuple[tuple[int, ...], list[slice]]]:
+    """Each index into the window, with the padded cells that it meets."""
+    for tap in np.ndindex(*(slide.window for slide in slides)):
+        yield (
+            tap,
+            [
+                slice(j * slide.dilation, j * slide.dilation + (count - 1) * slide.stride + 1, slide.stride)
+                for j, slide, count in zip(tap, slides, positions, strict=True)
+            ],
+        )
+
+
+def interleaving(rank: int) -> list[int]:
+    """The permutation from (rows, *maps, *positions) to (rows, maps 0, positions 0, maps 1, ...)."""
+    return [0, *(1 + axis + half for axis in range(rank) for half in (0, rank))]
+
+
+def _correlate(geometry: Geometry, weights: Array, x: Array) -> Array:
+    rows, slides = len(x), geometry.slides
+    groups, maps, channels = weights.shape[:3]
+    positions = fixed(geometry.positions, "its result")
+    cells = padded_cells(x.reshape(rows, groups, channels, *x.shape[-len(slides) :]), slides, 0)
+    total = np.zeros((rows, groups, maps, math.prod(positions)), x.dtype)
+    for tap, met in _taps(slides, positions[-len(slides) :]):
+        total += np.ascontiguousarray(weights[(..., *tap)]) @ cells[(..., *met)].reshape(rows, groups, channels, -1)
+    total = total.reshape(rows, *geometry.maps, *positions).transpose(interleaving(len(positions)))
+    return total.reshape(rows, *fixed(geometry.features_shape, "its result"))
+
+
+def _spread(geometry: Geometry, weights: Array, x: Array) -> Array:
+    rows, slides = len(x), geometry.slides
+    positions, image = fixed(geometry.positions, "its input"), fixed(geometry.image_shape, "its result")
+    counts, sizes = positions[-len(slides) :], image[-len(slides) :]
+    x = x.reshape(rows, *(size for pair in zip(geometry.maps, positions, strict=True) for size in pair))
+    x = x.transpose(np.argsort(interleaving(len(positions)))).reshape(rows, weights.shape[1], -1)
+    pads = [slide.fixed_pads for slide in slides]
+    shape = (rows, geometry.channels, *(max(0, front) + n + back for n, (front, back) in zip(sizes, pads, strict=True)))
+    require_modest(math.prod(shape), x.size * geometry.channels)
+    cells = np.zeros(shape, x.dtype)
+    reached = cells[(..., *(slice(max(0, -front), None) for front, _ in pads))]
+    for tap, met in _taps(slides, counts):
+        reached[(..., *met)] += (np.ascontiguousarray(weights[(0, ..., *tap)].T) @ x).reshape(rows, -1, *counts)
+    kept = (slice(max(0, front), max(0, front) + n) for n, (front, _) in zip(sizes, pads, strict=True))
+    return cells[(..., *kept)].reshape(rows, *image)

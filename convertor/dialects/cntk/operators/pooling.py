@@ -2,13 +2,31 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from typing import Literal
 
-from convertor.dialects.cntk.operator import Operator, built_in
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from convertor.dialects.cntk.operator import Operator, built_in, require
+from convertor.dialects.cntk.operators.windows import (
+    Slide,
+    extended,
+    padded_cells,
+    require_fit,
+    require_modest,
+    require_range,
+    widened,
+)
+from convertor.dialects.cntk.shapes import flat, may_equal, result_type, size_of, text, trimmed
+from convertor.ir import Array, Shape, TensorType
 
 
 @built_in
 class Pooling(Operator):
+    """Lists are row-major and end at the fastest axis; a short one is extended at its front."""
+
     kind: Literal["max", "average"]
     window: tuple[int, ...]
     strides: tuple[int, ...] = (1,)
@@ -18,10 +36,26 @@ class Pooling(Operator):
     ceil: bool = False
     include_pad: bool = False
 
+    def slides(self, x: Shape) -> list[Slide]:
+        return _slides(self, x, ceil=self.ceil)
+
+    def infer(self, x: TensorType) -> TensorType:
+        return result_type(tuple(slide.positions for slide in self.slides(x.dims)), x)
+
+    def evaluate(self, x: Array) -> Array:
+        slides = self.slides(x.shape[1:])
+        if self.kind == "max":
+            return _reduced(np.maximum, padded_cells(x, slides, -np.inf), slides)
+        total = _reduced(np.add, padded_cells(widened(x), slides, 0), slides)
+        if self.include_pad:
+            return (total / math.prod(slide.window for slide in slides)).astype(x.dtype)
+        counts = _reduced(np.add, padded_cells(np.ones((1, *x.shape[1:]), total.dtype), slides, 0), slides)
+        return np.asarray(total / np.maximum(counts, 1), x.dtype)
+
 
 @built_in
 class MaxUnpooling(Operator):
-    """Inputs (pooled, x)."""
+    """Inputs (pooled, x). Each window writes its value where x has its first maximum; the last window wins."""
 
     window: tuple[int, ...]
     strides: tuple[int, ...] = (1,)
@@ -29,12 +63,121 @@ class MaxUnpooling(Operator):
     lower_pad: tuple[int, ...] = (0,)
     upper_pad: tuple[int, ...] = (0,)
 
+    def slides(self, x: Shape) -> list[Slide]:
+        return _slides(self, x, ceil=False)
+
+    def infer(self, pooled: TensorType, x: TensorType) -> TensorType:
+        slides = self.slides(x.dims)
+        shape = tuple(slide.positions for slide in slides)
+        fits = len(shape) == len(pooled.dims) and all(map(may_equal, shape, pooled.dims))
+        require(fits, f"pooling {text(x.dims)} gives {text(shape)}, not {text(pooled.dims)}")
+        require(_same_dynamic_axes(pooled, x), "its inputs have different dynamic axes")
+        require(not any(map(may_miss_input, slides)), "a window lies wholly in the padding")
+        return result_type(x.dims, pooled, x)
+
+    def evaluate(self, pooled: Array, x: Array) -> Array:
+        slides = self.slides(x.shape[1:])
+        best = padded_cells(x, slides, -np.inf)
+        places = padded_cells(np.arange(x.size).reshape(x.shape), slides, -1)
+        for axis in range(len(slides), 0, -1):  # The fastest axis first, so that ties go to the first cell in memory.
+            values, indices = (_windows(each, axis, slides[axis - 1]) for each in (best, places))
+            best = values.max(axis=-1)
+            first = ((values == best[..., None]) & (indices >= 0)).argmax(axis=-1)
+            places = np.take_along_axis(indices, first[..., None], axis=-1)[..., 0]
+        written, last = np.unique(places.ravel()[::-1], return_index=True)
+        result = np.zeros(x.size, pooled.dtype)
+        result[written[written >= 0]] = pooled.ravel()[::-1][last[written >= 0]]
+        return result.reshape(x.shape)
+
 
 @built_in
 class ROIPooling(Operator):
     """Inputs (x, boxes). `output_shape` is (height, width). With `relative`, a box is x, y, w, h as fractions."""
 
+    index_inputs = (1,)
+
     output_shape: tuple[int, int]
     kind: Literal["max", "average"] = "max"
     scale: float = 1.0
     relative: bool = False
+
+    def __post_init__(self) -> None:
+        require(self.kind == "max", "it averages, which CNTK never implemented")
+        require_range("output shape", [*self.output_shape, math.prod(self.output_shape)], 1)
+        require(self.relative or 0 < self.scale < 2**31, f"its scale cannot be {self.scale}")
+
+    def infer(self, x: TensorType, boxes: TensorType) -> TensorType:
+        require(len(x.dims) == 3, f"its input {text(x.dims)} is no image of channels, height and width")
+        require(boxes.dims[-1:] == (4,) and len(trimmed(boxes.dims)) <= 2, f"{text(boxes.dims)} is no list of boxes")
+        require(not boxes.batch or _same_dynamic_axes(x, boxes), "its inputs have different dynamic axes")
+        return result_type((size_of(boxes.dims[:-1]), x.dims[0], *self.output_shape), x)
+
+    def evaluate(self, x: Array, boxes: Array) -> Array:
+        rows, channels, height, width = x.shape
+        boxes = widened(np.broadcast_to(flat(boxes), (rows, boxes[0].size))).reshape(rows, -1, 4)
+        shape = (rows, boxes.shape[1], channels, *self.output_shape)
+        require_modest(math.prod(shape), boxes.size * channels)
+        if self.relative:
+            rounded = _rounded(boxes * np.array([width, height] * 2, boxes.dtype))
+            starts, sizes = rounded[..., :2], rounded[..., 2:]
+        else:
+            rounded = _rounded(boxes.astype(np.float64) * self.scale)
+            starts, sizes = rounded[..., :2], rounded[..., 2:] - rounded[..., :2] + 1
+        result = np.zeros(shape, x.dtype)
+        for row, box in np.ndindex(shape[:2]):
+            (left, top), (across, down) = starts[row, box], np.maximum(sizes[row, box], 1)
+            columns = _bins(left, across, shape[4], width, boxes.dtype)
+            for i, lines in _bins(top, down, shape[3], height, boxes.dtype):
+                band = x[row, :, lines].max(axis=1)
+                for j, cells in columns:
+                    result[row, box, :, i, j] = band[:, cells].max(axis=1)
+        return result
+
+
+def may_miss_input(slide: Slide) -> bool:
+    """Whether a window may lie wholly in the padding."""
+    return slide.ceil if slide.pads is None else max(slide.pads) >= slide.window
+
+
+def _slides(op: Pooling | MaxUnpooling, x: Shape, *, ceil: bool) -> list[Slide]:
+    require_range("window", op.window, 1)
+    require_range("strides", op.strides, 1)
+    require_range("padding", op.lower_pad + op.upper_pad, 0)
+    rank, given = len(x), len(op.window)
+    window, strides = (extended(entries, given, (1,) * rank) for entries in (op.window, op.strides))
+    lower, upper = (extended(entries, given, (0,) * rank) for entries in (op.lower_pad, op.upper_pad))
+    auto_pad = extended(op.auto_pad, given, (False,) * rank)
+    slides = list(map(Slide, x, window, strides, auto_pad, lower, upper, (1,) * rank, (ceil,) * rank))
+    require_fit(slides)
+    return slides
+
+
+def _same_dynamic_axes(a: TensorType, b: TensorType) -> bool:
+    return a.batch == b.batch and (a.sequence is None) == (b.sequence is None)
+
+
+def _windows(cells: Array, axis: int, slide: Slide) -> Array:
+    """A view with the positions on `axis`, and each one's cells on a new last axis."""
+    return sliding_window_view(cells, slide.window, axis)[(*(slice(None),) * axis, slice(None, None, slide.stride))]
+
+
+def _reduced(combine: np.ufunc, cells: Array, slides: Sequence[Slide]) -> Array:
+    """A box's sum or maximum can be taken one axis at a time."""
+    for axis, slide in enumerate(slides, 1):
+        cells = combine.reduce(_windows(cells, axis, slide), axis=-1)
+    return cells
+
+
+def _rounded(coordinates: Array) -> Array:
+    """Halves go away from zero."""
+    finite = np.nan_to_num(coordinates.astype(np.float64)).clip(-(2**31), 2**31)
+    return np.asarray(np.trunc(finite + np.copysign(0.5, finite)), np.int64)
+
+
+def _bins(start: int, size: int, count: int, limit: int, dtype: np.dtype[np.floating]) -> list[tuple[int, slice]]:
+    """The bins that are not empty. Their edges are computed in the model's precision, as CNTK's are."""
+    edges = np.arange(count + 1, dtype=dtype) * (dtype.type(size) / dtype.type(count))
+    firsts, ends = (
+        (each.astype(np.int64) + start).clip(0, limit) for each in (np.floor(edges[:-1]), np.ceil(edges[1:]))
+    )
+    return [(index, slice(*cells)) for index, cells in enumerate(zip(firsts, ends, strict=True)) if cells[0] < cells[1]]

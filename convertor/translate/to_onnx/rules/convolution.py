@@ -1,0 +1,87 @@
+"""Convolution. CNTK's kernels already lie in memory as ONNX wants them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from convertor.dialects.cntk.operators import convolution as cntk
+from convertor.dialects.cntk.operators.windows import Slide, fixed
+from convertor.ir import Shape, Value
+from convertor.translate.to_onnx.lowering import Lowering, lowers
+from convertor.translate.to_onnx.operand import Operand
+from convertor.translate.to_onnx.rules.windows import known_pads, pad_amounts, skip_unread, window_attributes
+
+
+@lowers(cntk.Convolution)
+def convolution(b: Lowering, op: cntk.Convolution, kernel: Operand, x: Operand) -> Operand:
+    geometry = op.geometry(kernel.shape, x.shape)
+    weights = b.shaped(kernel, geometry.kernel_shape)
+    if op.transpose:
+        image = _conv_transpose(b, _features_in(b, geometry, x), weights, geometry.slides)
+        result = b.from_rows(image, (geometry.channels, *(slide.size for slide in geometry.slides)), x)
+    else:
+        image = b.rows(x, x.shape if geometry.has_channel_axis else (1, *x.shape))
+        result = _features_out(b, geometry, _conv(b, image, weights, geometry), x)
+    return b.viewed(result, op.output_type.dims)
+
+
+def _conv(b: Lowering, image: Value, weights: Value, geometry: cntk.Geometry) -> Value:
+    pads = known_pads(geometry.slides)
+    if pads is None:
+        image = b.Pad(image, pad_amounts(b, image, geometry.slides))
+    else:
+        image, pads = skip_unread(b, image, pads)
+    group = geometry.groups if geometry.groups > 1 else None
+    return b.Conv(image, weights, group=group, **window_attributes(geometry.slides, pads))
+
+
+def _conv_transpose(b: Lowering, features: Value, weights: Value, slides: Sequence[Slide]) -> Value:
+    """ONNX's `pads` cut cells off the full result, and `output_padding` adds some behind."""
+    fronts, backs = zip(*map(_surplus, slides), strict=True)
+    added = [max(0, -back) for back in backs]
+    image = b.ConvTranspose(
+        features,
+        weights,
+        output_padding=added if any(added) else None,
+        **window_attributes(slides, [max(0, cut) for cut in fronts + backs]),
+    )
+    if min(fronts) < 0:
+        image = b.Pad(image, [0, 0, *(max(0, -front) for front in fronts), *[0] * (2 + len(slides))])
+    return image
+
+
+def _surplus(slide: Slide) -> tuple[int, int]:
+    """How far the windows reach beyond the output, in front and behind."""
+    size, positions = slide.size, slide.positions
+    if isinstance(size, int) and isinstance(positions, int):
+        front = slide.fixed_pads[0]
+        return front, (positions - 1) * slide.stride + slide.extent - size - front
+    # An output of free size ends at the last window's centre, so the stride does not shift the padding.
+    return slide._replace(stride=1).fixed_pads
+
+
+def _channels_first(geometry: cntk.Geometry) -> Shape:
+    return (geometry.kernel_shape[0], *(slide.positions for slide in geometry.slides))
+
+
+def _has_inner_maps(geometry: cntk.Geometry) -> bool:
+    return max(geometry.maps[1:], default=1) > 1
+
+
+def _features_out(b: Lowering, geometry: cntk.Geometry, features: Value, x: Operand) -> Operand:
+    if not _has_inner_maps(geometry):
+        return b.from_rows(features, _channels_first(geometry), x)
+    positions = fixed(geometry.positions, "with maps on several axes, its result")
+    split, order = (*geometry.maps, *positions), cntk.interleaving(len(positions))
+    features = b.transpose(b.Reshape(features, [0, *split]), order)
+    return b.from_rows(features, tuple(split[axis - 1] for axis in order[1:]), x)
+
+
+def _features_in(b: Lowering, geometry: cntk.Geometry, x: Operand) -> Value:
+    shape = _channels_first(geometry)
+    if not _has_inner_maps(geometry):
+        return b.rows(x, x.shape if geometry.has_channel_axis else shape)
+    positions = fixed(geometry.positions, "with maps on several axes, its input")
+    split, order = (*geometry.maps, *positions), cntk.interleaving(len(positions))
+    features = b.rows(x, tuple(split[axis - 1] for axis in order[1:]))
+    return b.Reshape(b.transpose(features, [order.index(axis) for axis in range(len(order))]), [0, *shape])
