@@ -13,6 +13,8 @@ from convertor.ir import Graph, Shape, TensorType, Value
 from convertor.report import Report
 from convertor.translate.to_onnx.operand import Operand
 from convertor.translate.to_onnx.reshaping import reshape_sample
+from convertor.translate.to_onnx.stream import Stream
+from convertor.translate.to_onnx.time_axes import TimeAxes
 
 Rule = Callable[..., Any]
 """`rule(b, op, *operands)` gives each output as an `Operand`, or as an ONNX value in the output's own shape."""
@@ -31,11 +33,13 @@ def lowers(*operators: type[Operator]) -> Callable[[_Rule], _Rule]:
 class Lowering(Builder):
     """An operand passed to an ONNX operator arrives as `[*dynamic axes, *sample]`."""
 
-    def __init__(self, graph: Graph, report: Report, *, timed: bool) -> None:
+    def __init__(self, graph: Graph, report: Report, *, timed: bool, stateful: bool = False) -> None:
         super().__init__(graph)
         self.report = report
         self.timed = timed
-        """Whether sequences have a time axis here."""
+        """Whether sequences have a time axis here. In a loop's body they have none."""
+        self.time = TimeAxes(self)
+        self.stream = Stream(self) if stateful else None
         self._reshaped: dict[tuple[Graph, Value, Shape], Value] = {}
 
     def _unwrap(self, item: Any) -> Any:

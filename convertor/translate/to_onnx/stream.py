@@ -1,0 +1,59 @@
+"""The state that a model made with --stateful hands from one chunk to the next."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NoReturn
+
+from convertor.dialects.cntk.shapes import BATCH, text
+from convertor.dialects.onnx.builder import Builder
+from convertor.errors import ConvertorError
+from convertor.ir import DType, Shape, TensorType, Value
+
+NEEDS_WHOLE_SEQUENCES = "leave out --stateful and feed whole sequences"
+
+
+def lookahead() -> ConvertorError:
+    return ConvertorError("it looks ahead, which a stream cannot", NEEDS_WHOLE_SEQUENCES)
+
+
+@dataclass(slots=True)
+class Slot:
+    """One state. `value` is what this chunk starts from."""
+
+    input: Value
+    value: Value
+    next: Value | None = None
+
+    def close(self, next: Value) -> None:
+        """Give what the next chunk starts from."""
+        self.next = next
+
+
+class Stream:
+    def __init__(self, b: Builder) -> None:
+        self._b = b
+        self._start = Value("sequence_start", TensorType(DType.BOOL, (BATCH,)))
+        self._slots: list[Slot] = []
+
+    def open(self, initial: Value, shape: Shape, dtype: DType) -> Slot:
+        """A state of `[batch, *shape]`, which is `initial`, broadcast, where a sequence starts."""
+        if not all(isinstance(size, int) for size in shape):
+            raise ConvertorError(f"its state, {text(shape)}, has a free size", "fix it with --dim")
+        b = self._b
+        given = Value(f"state_{len(self._slots)}", TensorType(dtype, (BATCH, *shape)))
+        start = b.Unsqueeze(self._start, list(range(1, len(shape) + 1))) if shape else self._start
+        self._slots.append(Slot(given, b.Where(start, b.cast(initial, dtype), given)))
+        return self._slots[-1]
+
+    def refuse_lookahead(self) -> NoReturn:
+        raise lookahead()
+
+    def ports(self) -> tuple[list[Value], list[Value]]:
+        """The inputs and the outputs that the model gains."""
+        outputs = []
+        for slot in self._slots:
+            self._b.scope = f"next_{slot.input.name}"
+            outputs.append(self._b.Identity(slot.next))
+            outputs[-1].name, outputs[-1].type = self._b.scope, slot.input.type
+        return [slot.input for slot in self._slots] + [self._start] * bool(outputs), outputs

@@ -1,0 +1,81 @@
+"""The sizes and lengths of the sequence axes.
+
+A sequence is `[batch, time, ...]`, padded at its end. The padding may hold anything, even NaN, so it is masked with
+Where, and only where steps meet. What is built here and never read is dropped when the graph is tidied.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from convertor.ir import Value
+from convertor.translate.to_onnx.operand import Operand
+
+if TYPE_CHECKING:
+    from convertor.translate.to_onnx.lowering import Lowering
+
+
+@dataclass(frozen=True, slots=True)
+class Axis:
+    """`batch` and `size` are int64 `[1]`, `positions` counts up to `size`, and `ends` is the lengths as a column.
+
+    `lengths`, `[batch]`, and `mask`, `[batch, time]`, are None if every sequence fills the axis.
+    """
+
+    batch: Value
+    size: Value
+    positions: Value
+    ends: Value
+    lengths: Value | None
+    mask: Value | None
+
+
+class TimeAxes:
+    def __init__(self, b: Lowering) -> None:
+        self._b = b
+        self._axes: dict[str | None, Axis] = {}
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._axes
+
+    def __getitem__(self, name: str | None) -> Axis:
+        return self._axes[name]
+
+    def define(self, name: str, sequences: Value, lengths: Value | None) -> None:
+        """Take the axis from a value on it, unless it is known already."""
+        if name in self._axes:
+            return
+        b = self._b
+        scope, b.scope = b.scope, name
+        batch, size = b.Shape(sequences, end=1), b.Shape(sequences, start=1, end=2)
+        positions = self.count_to(size)
+        ends = b.Expand(size, b.sizes(batch, [1])) if lengths is None else b.Unsqueeze(lengths, [1])
+        self._axes[name] = Axis(batch, size, positions, ends, lengths, lengths and b.Less(positions, ends))
+        b.scope = scope
+
+    def lengths(self, x: Operand) -> Value | None:
+        """The int64 `[batch]` lengths of the sequences in `x`; None if they are known to fill the time axis."""
+        return self[x.type.sequence].lengths if x.lead == 2 else None
+
+    def masked(self, x: Operand, fill: float) -> Operand:
+        """`x` with `fill` for its padding."""
+        mask = self[x.type.sequence].mask if x.lead == 2 else None
+        if mask is None:
+            return x
+        return replace(x, value=self._b.Where(self.spread(mask, 2, len(x.stored)), x.value, fill))
+
+    def spread(self, value: Value, rank: int, added: int) -> Value:
+        """A value of `rank` with axes of size 1 after its own, so that it broadcasts against samples."""
+        return self._b.Unsqueeze(value, list(range(rank, rank + added))) if added else value
+
+    def count_to(self, size: Value | int) -> Value:
+        """0, 1, … below `size`."""
+        stop = np.array(size, np.int64) if isinstance(size, int) else self._b.Squeeze(size, [0])
+        return self._b.Range(np.array(0, np.int64), stop, np.array(1, np.int64))
+
+    def take(self, sequences: Value, steps: Value) -> Value:
+        """From each sequence its own steps, which are `[batch]` or `[batch, count]`."""
+        return self._b.GatherND(sequences, self._b.Unsqueeze(steps, [-1]), batch_dims=1)
