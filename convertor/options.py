@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -19,6 +20,7 @@ class Options:
     ragged: bool = False
     stateful: bool = False
     sparse_as_ids: bool | Sequence[str] = False
+    weights: str | os.PathLike[str] | None = None
     passes: Sequence[Pass | str] = ()
     opset: int | None = None
     external_data: bool = False

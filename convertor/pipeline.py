@@ -23,7 +23,7 @@ from convertor.passes.upgrade import upgrade
 from convertor.reading import read_model
 from convertor.registry import imported, installed
 from convertor.report import Report
-from convertor.summary import ports
+from convertor.summary import describe_interface
 from convertor.validation import check_structure
 
 StrPath = str | os.PathLike[str]
@@ -60,6 +60,11 @@ def save(
 
 def prepare(model: Model, format: Format, options: Options, report: Report) -> Model:
     """Turn the model into what the format's writer takes. It is changed on the way."""
+    if options.weights is not None:
+        from convertor.passes.weights import load_weights
+
+        upgrade(model, report)
+        load_weights(model, Path(options.weights), report)
     check_structure(model)
     dialect = format.dialect or model.dialect
     _check_applicable(model, format, options)
@@ -119,7 +124,9 @@ def _translate(model: Model, dialect: str, options: Options, report: Report) -> 
         from convertor.translate.to_onnx import to_onnx
 
         return to_onnx(model, options, report)
-    raise ConvertorError("an ONNX model cannot be translated to CNTK")
+    from convertor.translate.to_cntk import to_cntk
+
+    return to_cntk(model, report)
 
 
 def _writable_format(path: Path, name: str | None) -> Format:
@@ -133,7 +140,7 @@ def _writable_format(path: Path, name: str | None) -> Format:
 
 def _write(model: Model, path: Path, format: Format, options: Options, report: Report) -> None:
     report.target_format = format.name
-    report.inputs, report.outputs = ports(model.graph)
+    report.inputs, report.outputs = describe_interface(model)
     with staged_files(path) as stage, about(path):
         target = Target(
             path=path,

@@ -16,11 +16,17 @@ from convertor.passes.upgrade import upgrade
 from convertor.report import Port
 
 
-def ports(graph: Graph) -> tuple[list[Port], list[Port]]:
-    """The inputs and the outputs, with the shapes that their arrays have."""
-    timed = any(isinstance(value.type, TensorType) and value.type.batch for value in graph.inputs) and depends_on_time(
-        graph
-    )
+def describe_interface(model: Model) -> tuple[list[Port], list[Port]]:
+    """The inputs and the outputs of the prediction, with the names and shapes that their arrays have."""
+    if model.dialect == "cntk" or any(value.type is None for value in model.graph.outputs):
+        model = model.copy()
+        upgrade(model)
+        if model.dialect == "cntk" and model.graph.outputs:
+            prune(model.graph)
+            name_interface(model)
+        infer_types(model)
+    graph = model.graph
+    timed = model.dialect == "cntk" and depends_on_time(graph)
     inputs = [_port(value, timed) for value in graph.inputs if value.tensor is None]
     return inputs, [_port(value, timed, graph) for value in graph.outputs]
 
@@ -38,15 +44,8 @@ def _port(value: Value, timed: bool, output_of: Graph | None = None) -> Port:
 
 def describe(model: Model, *, nodes: bool) -> dict[str, Any]:
     """The inputs and outputs of the default export, and all else as the file has it."""
-    graph, typed = model.graph, model.copy()
-    twins = dict(zip(graph.values(), typed.graph.values(), strict=True))
-    upgrade(typed)
-    infer_types(typed)
-    prediction = typed.copy()
-    if model.dialect == "cntk" and graph.outputs:
-        prune(prediction.graph)
-        name_interface(prediction)
-    inputs, outputs = ports(prediction.graph)
+    graph = model.graph
+    inputs, outputs = describe_interface(model)
     parameters: list[dict[str, Any]] = [
         {"name": value.label, "dtype": str(tensor.dtype), "shape": tensor.shape, "bytes": tensor.nbytes}
         for each in graph.all_graphs()
@@ -65,6 +64,10 @@ def describe(model: Model, *, nodes: bool) -> dict[str, Any]:
         "parameters": parameters,
     }
     if nodes:
+        typed = model.copy()
+        twins = dict(zip(graph.values(), typed.graph.values(), strict=True))
+        upgrade(typed)
+        infer_types(typed)
         description["nodes"] = [_node(node, twins) for node in sorted_nodes(graph.nodes)]
     return description
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from convertor.dialects.cntk.binding import declaration_of
 from convertor.dialects.cntk.inference import infer_types
 from convertor.dialects.cntk.problems import refusal
-from convertor.errors import ConvertorError
+from convertor.errors import ConvertorError, listing
 from convertor.ir import Model
 from convertor.ir.structure import structural_problems
 from convertor.passes.upgrade import upgrade
@@ -33,5 +33,7 @@ def validate(model: Model) -> None:
 def check_structure(model: Model) -> None:
     if model.dialect not in ("cntk", "onnx"):
         raise ConvertorError(f"the model's dialect is {model.dialect!r}, not 'cntk' or 'onnx'")
+    if empty := [repr(value.label) for value in model.graph.parameters if value.tensor is None]:
+        raise ConvertorError(f"there is no data for the parameters {listing(empty)}", "give them with --weights FILE")
     if problems := structural_problems(model.graph):
         raise ConvertorError("\n  ".join(["the graph is malformed:", *problems[:20]]))

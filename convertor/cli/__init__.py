@@ -24,7 +24,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = parser.parse_intermixed_args(words)
     console = Console(quiet=getattr(options, "quiet", False))
     if arguments is None:
-        gc.set_threshold(200_000, 50, 100)  # A graph is many long-lived objects, which the collector scans in vain.
+        gc.disable()  # A graph is many long-lived objects, which the collector would scan again and again.
     try:
         status: int = command.run(options, console)
         sys.stdout.flush()

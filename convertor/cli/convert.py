@@ -55,6 +55,7 @@ def parser() -> ArgumentParser:
     )
 
     add = parser.add_argument_group("content").add_argument
+    add("--weights", metavar="FILE", help="load parameters by name from a weights file or another model")
     add(
         "--pass",
         action="append",

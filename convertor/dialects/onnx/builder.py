@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from convertor.dialects.onnx.types import code_of
 from convertor.ir import DType, Graph, Node, Tensor, TensorType, Value
 
 _BOOL_RESULT = {
@@ -60,7 +61,7 @@ class Builder:
         dtypes = _result_dtypes(op, values, attributes, outputs) if isinstance(outputs, int) else outputs
         for key in ("to", "dtype"):
             if isinstance(attributes.get(key), DType):
-                attributes[key] = element_code(attributes[key])
+                attributes[key] = code_of(attributes[key])
         name = f"{self.scope}/{op}" if self.scope else op
         results = [Value(name, TensorType(dtype, None)) for dtype in dtypes]
         self.graph.add(Node(op, values, results, attributes, name=name))
@@ -144,13 +145,6 @@ def dtype_of(value: Value) -> DType:
     if dtype is None:
         raise ValueError(f"{value.label!r} has no element type")
     return dtype
-
-
-def element_code(dtype: DType) -> int:
-    """The number by which an attribute such as Cast's `to` names an element type."""
-    from onnx.helper import np_dtype_to_tensor_dtype
-
-    return np_dtype_to_tensor_dtype(dtype.numpy)
 
 
 def _result_dtypes(op: str, inputs: list[Value | None], attributes: dict[str, Any], count: int) -> list[DType]:

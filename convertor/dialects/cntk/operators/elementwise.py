@@ -13,7 +13,7 @@ from convertor.dialects.cntk.shapes import aligned, broadcast_type, result_type
 from convertor.ir import Array, DType, TensorType
 
 LOG_THRESHOLD = 1e-37
-LOG_OF_NOTHING = -85.1
+LOG_OF_NOTHING = float(np.float32(-85.1))  # A float32 constant in CNTK, whatever the precision.
 
 
 class Elementwise(Operator):

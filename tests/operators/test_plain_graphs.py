@@ -1,0 +1,63 @@
+"""An export reads like a hand-written model."""
+
+import numpy as np
+import onnx
+import pytest
+
+import convertor
+from support import CNTK, UNANSWERED, Net, operators_in, run_onnx
+
+
+@pytest.mark.parametrize("ending", ["model", "dnn"])
+@pytest.mark.parametrize("name", ["mlp", "digits_cnn", "resnet"])
+def test_no_needless_nodes_and_no_weights_among_the_inputs(name, ending, tmp_path):
+    convertor.convert(CNTK / f"{name}.{ending}", tmp_path / "out.onnx")
+    operators = operators_in(tmp_path / "out.onnx")
+    assert not {"Reshape", "Transpose", "Identity", "Squeeze", "Unsqueeze", "Shape", "Cast"} & set(operators)
+    assert len(onnx.load(tmp_path / "out.onnx").graph.input) == 1
+
+
+def test_nodes_and_weights_keep_their_names(tmp_path):
+    net = Net()
+    product = net.add("Times", net.parameter("W", np.ones((3, 2))), net.input("x", 3), name="product")
+    total = net.add("Plus", product, net.parameter("column", np.ones((1, 2))), name="z")
+    graph = onnx.load(net.export(tmp_path, net.add("Dropout", total, name="y"))).graph
+    assert [(node.name, node.op_type, *node.input) for node in graph.node] == [
+        ("product", "MatMul", "x", "W"),
+        ("z", "Add", "product", "column"),
+    ]
+    assert [size.dim_param or size.dim_value for size in graph.output[0].type.tensor_type.shape.dim] == ["batch", 2]
+
+
+def test_a_reshape_that_is_undone_costs_nothing(tmp_path):
+    net = Net()
+    y = net.add("Tanh", net.add("Reshape", net.input("x", 2, 3), shape=(6,)))
+    assert operators_in(net.export(tmp_path, net.add("Reshape", y, shape=(2, 3), name="y"))) == ["Tanh"]
+
+
+@pytest.mark.parametrize("opset", [21, onnx.defs.onnx_opset_version()])
+def test_later_opsets_are_written(opset, tmp_path):
+    convertor.convert(CNTK / "digits_cnn.model", tmp_path / "out.onnx", opset=opset)
+    onnx.checker.check_model(tmp_path / "out.onnx", full_check=True)
+    assert onnx.load(tmp_path / "out.onnx").opset_import[0].version == opset
+
+
+@pytest.mark.parametrize(
+    ("distribution", "arguments", "mean", "deviation"),
+    [
+        ("uniform", (1.0, 3.0), 2, 2 / 12**0.5),
+        ("normal", (1.0, 3.0), 1, 3),
+        ("gumbel", (1.0, 2.0), 1 + 2 * np.euler_gamma, 2 * np.pi / 6**0.5),
+        ("bernoulli", (0.2,), 0.2, 0.4),
+    ],
+)
+def test_random_numbers_have_their_distribution(distribution, arguments, mean, deviation, tmp_path):
+    net = Net()
+    y = net.add("RandomDistribution", net.input("x", 1000), distribution=distribution, arguments=arguments, name="y")
+    draws = run_onnx(net.export(tmp_path, y), {"x": np.zeros((200, 1000), np.float32)})["y"]
+    assert (draws.mean(), draws.std()) == pytest.approx((mean, deviation), abs=0.03 * deviation)
+
+
+def test_random_nodes_are_warned_of(tmp_path):
+    report = convertor.convert(UNANSWERED / "random.model", tmp_path / "out.onnx")
+    assert any("random numbers" in warning for warning in report.warnings)
