@@ -35,6 +35,21 @@ def test_a_reshape_that_is_undone_costs_nothing(tmp_path):
     assert operators_in(net.export(tmp_path, net.add("Reshape", y, shape=(2, 3), name="y"))) == ["Tanh"]
 
 
+@pytest.mark.parametrize("kind", ["Concat", "Pad", "Slice"])
+def test_transpositions_around_a_splice_or_slice_cancel(kind, tmp_path):
+    net = Net()
+    moved = net.add("TransposeDimensions", net.input("x", 2, 3, 4), permutation=(1, 2, 0))
+    x = np.arange(48, dtype=np.float32).reshape(2, 2, 3, 4)
+    inner, expected = {
+        "Concat": (net.add("RowStack", moved, moved), np.concatenate([x, x], 1)),
+        "Pad": (net.add("RowStack", moved, net.parameter("zeros", [0, 0])), np.concatenate([x, 0 * x], 1)),
+        "Slice": (net.add("Slice", moved, axes=(-1,), begins=(1,), ends=(2,)), x[:, 1:]),
+    }[kind]
+    path = net.export(tmp_path, net.add("TransposeDimensions", inner, permutation=(2, 0, 1), name="y"))
+    assert operators_in(path) == [kind]
+    np.testing.assert_array_equal(run_onnx(path, {"x": x})["y"], expected)
+
+
 @pytest.mark.parametrize("opset", [21, onnx.defs.onnx_opset_version()])
 def test_later_opsets_are_written(opset, tmp_path):
     convertor.convert(CNTK / "digits_cnn.model", tmp_path / "out.onnx", opset=opset)

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from convertor.ir import Graph, Node, Tensor, upstream
+from convertor.translate.to_onnx.transposes import cancel_transposes
 
 
 def tidy(graph: Graph) -> None:
     """Drop what nothing reads, inputs aside, and give each convolution its bias."""
     _drop_unused(graph)
     for each in graph.all_graphs():
+        cancel_transposes(each)
         for node in list(each.nodes):
             if node.op == "Add":
                 _fuse_bias(each, node)
