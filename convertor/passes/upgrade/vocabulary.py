@@ -108,7 +108,7 @@ def _dynamic_axis(editor: Editor, node: Node) -> None:
 
 def _second_output(editor: Editor, node: Node) -> None:
     value, source = node.output, operands(node, 1)[0].producer
-    if source is None or source.op == node.op:
+    if source is None or not (source.domain or source.op in ("TopK", "UnpackSequence")):
         raise Inexpressible("reads no node that has several outputs")
     editor.graph.remove(node)
     source.outputs = [*source.outputs, value]
