@@ -38,12 +38,12 @@ def test_a_reshape_that_is_undone_costs_nothing(tmp_path):
 @pytest.mark.parametrize("kind", ["Concat", "Pad", "Slice"])
 def test_transpositions_around_a_splice_or_slice_cancel(kind, tmp_path):
     net = Net()
-    moved = net.add("TransposeDimensions", net.input("x", 2, 3, 4), permutation=(1, 2, 0))
-    x = np.arange(48, dtype=np.float32).reshape(2, 2, 3, 4)
+    moved = net.add("TransposeDimensions", net.input("x", 3, 2, 4), permutation=(1, 2, 0))
+    x = np.arange(48, dtype=np.float32).reshape(2, 3, 2, 4)
     inner, expected = {
         "Concat": (net.add("RowStack", moved, moved), np.concatenate([x, x], 1)),
-        "Pad": (net.add("RowStack", moved, net.parameter("zeros", [0, 0])), np.concatenate([x, 0 * x], 1)),
-        "Slice": (net.add("Slice", moved, axes=(-1,), begins=(1,), ends=(2,)), x[:, 1:]),
+        "Pad": (net.add("RowStack", moved, net.parameter("zeros", [0, 0, 0])), np.concatenate([x, 0 * x], 1)),
+        "Slice": (net.add("Slice", moved, axes=(-1,), begins=(1,), ends=(3,)), x[:, 1:]),
     }[kind]
     path = net.export(tmp_path, net.add("TransposeDimensions", inner, permutation=(2, 0, 1), name="y"))
     assert operators_in(path) == [kind]
