@@ -1,11 +1,41 @@
-"""Turns the loops that are plain cells into ONNX's LSTM, GRU and RNN."""
+"""Turns the loops that are plain cells into ONNX's LSTM, GRU and RNN, going by their arithmetic alone."""
 
 from __future__ import annotations
 
-from convertor.ir import Graph
+from convertor.dialects.cntk.loops import all_inputs, is_delay
+from convertor.errors import listing
+from convertor.ir import Graph, Node, components
+from convertor.ir.walk import is_cycle
 from convertor.options import Options
 from convertor.report import Report
+from convertor.translate.to_onnx.cells.forms import NotPlainError
+from convertor.translate.to_onnx.cells.layers import Layer, make_layer
+from convertor.translate.to_onnx.cells.matching import match_cell
+from convertor.translate.to_onnx.cells.rewriting import replace_loops
+from convertor.translate.to_onnx.cells.tracing import trace
 
 
 def fuse_cells(graph: Graph, options: Options, report: Report) -> None:
     """Replace the loop of each plain cell in a typed, folded graph by one node."""
+    loops = [each for each in components(graph.nodes, all_inputs) if is_cycle(each, all_inputs)]
+    looped, outputs = {node for loop in loops for node in loop}, set(graph.outputs)
+    layers: list[Layer] = []
+    declined: dict[str, list[str]] = {}
+    for loop in loops:
+        if not _is_candidate(loop, options):
+            continue
+        try:
+            layers.append(make_layer(match_cell(trace(loop, looped)), loop, outputs))
+        except NotPlainError as reason:
+            declined.setdefault(str(reason), []).append(repr(next(filter(is_delay, loop)).label))
+    for why, labels in declined.items():
+        report.note(f"no LSTM, GRU or RNN for the loop at {listing(labels, 4)}: {why}")
+    if layers:
+        replace_loops(graph, layers)
+
+
+def _is_candidate(loop: list[Node], options: Options) -> bool:
+    """Faulty loops are left alone, so that they are refused at their own nodes."""
+    if options.stateful and any(node.op == "FutureValue" for node in loop):
+        return False
+    return all(value.type is not None for node in loop for value in (*node.operands, *node.results))

@@ -1,0 +1,98 @@
+"""Gathers what one ONNX node needs from a recognised cell, and checks that the rest of the graph can do with it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from convertor.dialects.cntk.binding import declaration_of
+from convertor.dialects.cntk.shapes import trimmed
+from convertor.ir import Array, Node, Tensor, Value, upstream
+from convertor.ir.graph import Use
+from convertor.translate.to_onnx.cells.forms import Map, NotPlainError, expect, matrix_of
+from convertor.translate.to_onnx.cells.matching import Cell
+from convertor.translate.to_onnx.cells.tracing import State, sample_size
+
+
+@dataclass(eq=False)
+class Layer:
+    """One direction of an ONNX node. `weights` are its W, R, B and P, and `starts` the initial value of each state.
+
+    `layout_uses` read a value of the loop only for its axes, and can have those from the hidden state.
+    """
+
+    cell: Cell
+    weights: list[Array]
+    starts: list[Value | float]
+    layout_uses: list[Use]
+
+    @property
+    def hidden(self) -> Value:
+        return self.cell.states[0].source
+
+
+def make_layer(cell: Cell, loop: list[Node], outputs: set[Value]) -> Layer:
+    expect(len({delay.op for state in cell.states for delay in state.delays}) == 1, "it runs in both directions")
+    starts = [_start(state) for state in cell.states]
+    layout_uses = _check_readers(cell, loop, outputs)
+    with np.errstate(all="ignore"):
+        weights = _weights(cell)
+    expect(all(np.isfinite(each).all() for each in weights), "its weights are not finite")
+    return Layer(cell, weights, starts, layout_uses)
+
+
+def _start(state: State) -> Value | float:
+    starts: set[Value | float] = set()
+    for delay in state.delays:
+        if len(delay.operands) == 1:
+            starts.add(float(delay.attributes.get("initial_value", 0)))
+            continue
+        value = delay.operands[1]
+        expect(not value.tensor_type.sequence, "it starts from a sequence")
+        fits = trimmed(value.tensor_type.dims) in ((), trimmed(delay.output.tensor_type.dims))
+        expect(fits, "its initial state is broadcast along some axes only")
+        is_number = isinstance(value.tensor, Tensor) and value.tensor.size == 1
+        starts.add(float(value.tensor.numpy().item()) if is_number and value.tensor else value)
+    expect(len(starts) == 1, "a state of it has several initial values")
+    return starts.pop()
+
+
+def _check_readers(cell: Cell, loop: list[Node], outputs: set[Value]) -> list[Use]:
+    """Gates and delayed states can be worked out again from the hidden state, but an LSTM's memory cannot."""
+    if len(cell.states) == 1:
+        return []
+    inside, (hidden, memory) = set(loop), (state.source for state in cell.states)
+    read, layout_uses = [], []
+    for value in (node.output for node in loop):
+        for use in value.uses:
+            if use.node in inside:
+                continue
+            declaration = declaration_of(use.node)
+            if declaration and use.position in declaration.layout_inputs and value.type == hidden.type:
+                layout_uses.append(use)
+            else:
+                read.append(value)
+        if value in outputs:
+            read.append(value)
+    if memory in upstream(read, lambda node: node.operands if node in inside and node is not hidden.producer else ()):
+        raise NotPlainError("its cell state is read, which ONNX's LSTM does not give at each step")
+    return layout_uses
+
+
+def _weights(cell: Cell) -> list[Array]:
+    size, dtype = len(cell.gates[0].bias), cell.states[0].source.tensor_type.dtype
+    assert dtype is not None
+
+    def stacked(maps: list[Map | None], width: int) -> Array:
+        matrix = np.zeros((len(maps), size, width), dtype.numpy)
+        for block, map in zip(matrix, maps, strict=True):
+            if map is not None:
+                block[:] = matrix_of(map).T
+        return matrix.reshape(-1, width)
+
+    inputs = [stacked([gate.inputs.get(x) for gate in cell.gates], sample_size(x)) for x in cell.inputs]
+    recurrent = stacked([gate.recurrent for gate in cell.gates], size)
+    biases = [gate.bias for gate in cell.gates] + [gate.recurrent_bias for gate in cell.gates]
+    peepholes = [gate.peephole for gate in cell.gates[:3]]
+    return [np.hstack(inputs), recurrent, *(np.concatenate(each).astype(dtype.numpy) for each in (biases, peepholes))]

@@ -1,0 +1,115 @@
+"""Puts a `FusedCell` in place of each recognised loop."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from hashlib import sha256
+
+import numpy as np
+
+from convertor.dialects.cntk.inference import add_node
+from convertor.dialects.cntk.shapes import trimmed
+from convertor.ir import Array, Graph, Node, Tensor, Value, prune
+from convertor.translate.to_onnx.cells.fused import FusedCell
+from convertor.translate.to_onnx.cells.layers import Layer
+from convertor.translate.to_onnx.cells.tracing import is_transparent, sample_size
+
+
+def replace_loops(graph: Graph, layers: list[Layer]) -> None:
+    """The hidden states keep their values. What else is read of a loop stays, now computed from them in one go."""
+    rewriter, single = _Rewriter(graph), dict.fromkeys(layers)
+    for layer in layers:
+        for node, position in layer.layout_uses:
+            node.set_input(position, layer.hidden)
+    for joined, *pair in list(_pairs(graph, layers)):
+        rewriter.fuse(joined, pair)
+        for half, layer in enumerate(pair):
+            rewriter.cut(layer.hidden, joined, half)
+            del single[layer]
+    for layer in single:
+        rewriter.fuse(layer.hidden, [layer])
+    inputs = list(graph.inputs)
+    prune(graph)
+    graph.inputs[:] = inputs
+
+
+def _pairs(graph: Graph, layers: list[Layer]) -> Iterator[tuple[Value, Layer, Layer]]:
+    """Each splice of a forward and a backward layer that one bidirectional node can compute."""
+    unpaired = {layer.hidden: layer for layer in layers}
+    for node in graph.nodes:
+        if node.op != "RowStack" or node.domain or len(node.operands) != 2 or node.output.type is None:
+            continue
+        forward, backward = (unpaired.get(_origin(value)) for value in node.operands)
+        if forward and backward and _are_halves(forward, backward, node.output):
+            del unpaired[forward.hidden], unpaired[backward.hidden]
+            yield node.output, forward, backward
+
+
+def _origin(value: Value) -> Value:
+    while value.producer and value.type and is_transparent(value.producer):
+        value = value.producer.operands[0]
+    return value
+
+
+def _are_halves(forward: Layer, backward: Layer, joined: Value) -> bool:
+    a, b = ((each.cell.kind, each.cell.linear_before_reset, each.cell.inputs) for each in (forward, backward))
+    # A computed start could depend on the other half.
+    computed = any(isinstance(start, Value) and start.producer for start in (*forward.starts, *backward.starts))
+    return (
+        (forward.cell.backward, backward.cell.backward, computed) == (False, True, False)
+        and a == b
+        and forward.hidden.type == backward.hidden.type
+        and trimmed(joined.tensor_type.dims) == (2 * sample_size(forward.hidden),)
+    )
+
+
+class _Rewriter:
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.parameters: dict[tuple[object, ...], Value] = {}
+
+    def fuse(self, result: Value, layers: list[Layer]) -> None:
+        cell, label, dtype = layers[0].cell, result.label, layers[0].weights[0].dtype
+        arrays = dict(zip("WRBP", map(np.stack, zip(*(each.weights for each in layers), strict=True)), strict=True))
+        if not arrays["P"].any():
+            del arrays["P"]
+        weights = [self.parameter(f"{label}.{name}", array) for name, array in arrays.items()]
+        starts = [
+            start if isinstance(start, Value) else self.parameter(f"{label}.start", np.array(start, dtype))
+            for state in zip(*(each.starts for each in layers), strict=True)
+            for start in state
+        ]
+        inputs = cell.inputs
+        if len(inputs) > 1:
+            flat = [add_node(self.graph, "Reshape", value, shape=(-1,)) for value in inputs]
+            inputs = [add_node(self.graph, "RowStack", *flat, name=f"{label}.input")]
+        self.redefine(
+            result,
+            FusedCell.op,
+            [*inputs, *weights, *starts],
+            kind=cell.kind,
+            direction="bidirectional" if len(layers) == 2 else "reverse" if cell.backward else "forward",
+            activations=tuple(name for each in layers for name in each.cell.activations),
+            hidden_size=sample_size(layers[0].hidden),
+            linear_before_reset=cell.linear_before_reset,
+            peepholes="P" in arrays,
+            shape=result.tensor_type.dims,
+        )
+
+    def cut(self, hidden: Value, joined: Value, half: int) -> None:
+        size = sample_size(hidden)
+        part = add_node(self.graph, "Slice", joined, axes=(-1,), begins=(half * size,), ends=(half * size + size,))
+        self.redefine(hidden, "Reshape", [part], shape=hidden.tensor_type.dims)
+
+    def redefine(self, value: Value, op: str, inputs: list[Value], **attributes: object) -> None:
+        old = value.producer
+        assert old is not None
+        self.graph.remove(old)
+        self.graph.add(Node(op, inputs, [value], attributes, name=old.name))
+
+    def parameter(self, name: str, array: Array) -> Value:
+        """Cells that shared their weights still do."""
+        key = (array.shape, array.dtype, sha256(np.ascontiguousarray(array).data).digest())
+        if key not in self.parameters:
+            self.parameters[key] = self.graph.add_parameter(name, Tensor(array))
+        return self.parameters[key]
