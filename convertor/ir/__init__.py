@@ -3,6 +3,7 @@
 from convertor.ir.graph import GROUPS, Alias, AttributeRef, Graph, Node, Value
 from convertor.ir.model import Function, Model
 from convertor.ir.names import UniqueNames
+from convertor.ir.parameters import named_parameters
 from convertor.ir.tensor import SparseTensor, Tensor
 from convertor.ir.types import (
     DEFAULT_SEQUENCE_AXIS,
@@ -43,6 +44,7 @@ __all__ = [
     "UniqueNames",
     "Value",
     "components",
+    "named_parameters",
     "prune",
     "sorted_nodes",
     "upstream",

@@ -1,0 +1,176 @@
+"""Loads the parameters of one file, by name, into the graph of another."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from convertor.errors import ConvertorError, about, listing, suggestion
+from convertor.files import map_file
+from convertor.ir import DType, Graph, Model, SparseTensor, Tensor, TensorType, Value, named_parameters, upstream
+from convertor.ir.walk import reads
+from convertor.passes.upgrade import upgrade
+from convertor.reading import read_model
+from convertor.report import Report
+
+# Each search for near names looks at every name, so only the first few mismatches get one.
+_MOST_SUGGESTIONS = 50
+
+
+def load_weights(model: Model, path: Path, report: Report, mapper: Callable[[Path], memoryview] = map_file) -> None:
+    """Give each parameter the data that the file has under its key. After a mismatch the model is unchanged."""
+    stored, wanted = _stored_tensors(path, mapper, report), named_parameters(model.graph)
+    loaded: dict[Value, Tensor | SparseTensor] = {}
+    absent: dict[str, Value] = {}
+    mismatches: list[str] = []
+    for key, value in wanted.items():
+        # A name that is unique here may have been shared in the larger graph that the file was saved from.
+        source = key if key in stored or not value.uid or value.uid in wanted else value.uid
+        if source not in stored:
+            absent[key] = value
+            continue
+        try:
+            loaded[value] = _fitted(stored.pop(source), value)
+        except ConvertorError as error:
+            mismatches.append(f"{key!r}: {error.message}")
+
+    needed = _needed(model.graph)
+    constants = {key: value for key, value in absent.items() if _is_constant(value)}
+    missing = [key for key, value in absent.items() if value in needed and key not in constants]
+    mismatches += [f"{key!r}: the graph needs {_expected(absent[key])}, but the file lacks it" for key in missing]
+    if mismatches or not loaded:
+        mismatches += [_unmatched(key, absent, index < _MOST_SUGGESTIONS) for index, key in enumerate(stored)]
+        raise ConvertorError("\n  ".join([f"the weights in {path} do not fit the graph:", *mismatches]))
+
+    for value, tensor in loaded.items():
+        if value not in model.graph.inputs or value.type is None:
+            value.type = replace(_expected(value), dtype=tensor.dtype, shape=tensor.shape, sparse=tensor.type.sparse)
+        value.tensor = tensor
+    report.note(f"loaded {len(loaded)} of {len(wanted)} parameters from {path}")
+    if stored:
+        report.warn(f"{path} also holds {listing(map(repr, stored))}, which the graph has no parameter for")
+    if constants:
+        report.note(f"{path} lacks the constants {listing(map(repr, constants))}, which keep the graph's values")
+    if stale := [repr(key) for key, value in absent.items() if key not in constants and value.tensor is not None]:
+        report.warn(f"{path} lacks {listing(stale)}, which the model's own outputs do not need; they are unchanged")
+    if empty := {key: value for key, value in absent.items() if value.tensor is None}:
+        _drop(model.graph, list(empty.values()))
+        report.warn(f"{path} lacks {listing(map(repr, empty))}; they and the nodes that need them are left out")
+
+
+def require_graph(model: Model) -> None:
+    """Refuse a file of weights alone where a graph is wanted."""
+    graph = model.graph
+    if graph.parameters and not (graph.nodes or graph.inputs or graph.outputs or any(graph.groups.values())):
+        raise ConvertorError("it holds weights, but no graph", "load it into one: convertor GRAPH OUT --weights FILE")
+
+
+def _stored_tensors(
+    path: Path, mapper: Callable[[Path], memoryview], report: Report
+) -> dict[str, Tensor | SparseTensor]:
+    own = Report()  # The conversion's report describes the file that the graph came from.
+    source = read_model(path, None, own, mapper)
+    for warning in own.warnings:
+        report.warn(warning)
+    with about(path):
+        upgrade(source)
+    stored = {key: value.tensor for key, value in named_parameters(source.graph).items() if value.tensor is not None}
+    if not stored:
+        raise ConvertorError(f"{path} holds no weights", "give --weights a .safetensors file or a trained model")
+    return stored
+
+
+def _needed(graph: Graph) -> set[Value]:
+    """What the outputs depend on; everything, if they are yet to be chosen."""
+    needed = upstream(graph.outputs or graph.values())
+    for node in graph.nodes:
+        if not needed.isdisjoint(node.results):
+            needed.update(value for body in node.subgraphs() for each in body.all_graphs() for value in each.parameters)
+    return needed
+
+
+def _is_constant(value: Value) -> bool:
+    """Whether it has data of a kind that is a setting rather than a weight: an epsilon, a shape, an index."""
+    tensor = value.tensor
+    return isinstance(tensor, Tensor) and (tensor.size <= 1 or not tensor.dtype.is_float)
+
+
+def _expected(value: Value) -> TensorType:
+    if isinstance(value.type, TensorType) and (value.tensor is None or value.type.shape == value.tensor.shape):
+        return value.type
+    return TensorType(None, None) if value.tensor is None else value.tensor.type
+
+
+def _unmatched(key: str, absent: dict[str, Value], suggest: bool) -> str:
+    near = suggestion(key, absent) if suggest else None
+    return f"{key!r}: the file has it, but the graph does not" + (f"; {near}" if near else "")
+
+
+def _fitted(tensor: Tensor | SparseTensor, value: Value) -> Tensor | SparseTensor:
+    """The tensor in the parameter's shape and element type."""
+    expected = _expected(value)
+    shape, dtype = _fitted_shape(tensor.shape, expected), expected.dtype or tensor.dtype
+    if shape is None:
+        sizes = [size for size in tensor.shape if size != 1]
+        transposed = len(sizes) > 1 and _fitted_shape(tuple(reversed(sizes)), expected) is not None
+        raise ConvertorError(
+            f"the graph needs {expected}, but the file has {tensor.type}" + ", its transpose" * transposed
+        )
+    if isinstance(tensor, SparseTensor):
+        if expected.sparse and (shape, dtype) == (tensor.shape, tensor.dtype):
+            return tensor
+        tensor = Tensor.lazy(tensor.dtype, tensor.shape, tensor.numpy)
+    if not _survives(tensor, dtype):
+        raise ConvertorError(f"the graph needs {dtype}, which cannot hold every value of the file's {tensor.dtype}")
+    return tensor.reshape(shape).astype(dtype)
+
+
+def _fitted_shape(stored: tuple[int, ...], expected: TensorType) -> tuple[int, ...] | None:
+    if expected.shape is None:
+        return stored
+    fixed = tuple(size for size in expected.shape if isinstance(size, int))
+    if len(fixed) == len(expected.shape):
+        return fixed if [size for size in fixed if size != 1] == [size for size in stored if size != 1] else None
+    pairs = zip(expected.shape, stored, strict=False)
+    fits = len(stored) == len(expected.shape) and all(want == size for want, size in pairs if isinstance(want, int))
+    return stored if fits else None
+
+
+def _survives(tensor: Tensor, dtype: DType) -> bool:
+    if dtype is tensor.dtype:
+        return True
+    if (
+        any(each is DType.STRING for each in (dtype, tensor.dtype))
+        or tensor.dtype.numpy.kind == "c" != dtype.numpy.kind
+    ):
+        return False
+    if tensor.dtype.is_float and dtype in (DType.FLOAT32, DType.FLOAT64) and tensor.dtype.bits < dtype.bits:
+        return True
+    original = tensor.numpy()
+    with np.errstate(all="ignore"):
+        converted = original.astype(dtype.numpy)
+        back = (converted if original.dtype.kind == "c" else converted.real).astype(original.dtype)
+        same = (back == original) | ((back != back) & (original != original))
+        # A negative integer comes back from an unsigned type too.
+        return bool(same.all() and ((converted < 0) == (original < 0)).all())
+
+
+def _drop(graph: Graph, parameters: list[Value]) -> None:
+    """Remove parameters that no output needs, and all that is computed from them."""
+    readers: dict[Value, list[Value]] = {}
+    for node in graph.nodes:
+        inner = [value for body in node.subgraphs() for each in body.all_graphs() for value in each.parameters]
+        for value in (*reads(node), *inner):
+            readers.setdefault(value, []).extend(node.results)
+    gone, pending = set(parameters), list(parameters)
+    while pending:
+        fresh = [value for value in readers.get(pending.pop(), ()) if value not in gone]
+        gone.update(fresh)
+        pending += fresh
+    for node in [node for node in graph.nodes if not gone.isdisjoint(node.results)]:
+        graph.remove(node)
+    for values in (graph.inputs, graph.parameters, *graph.groups.values()):
+        values[:] = [value for value in values if value not in gone]
