@@ -12,6 +12,7 @@ import numpy as np
 from convertor.dialects.cntk.operator import Operator, built_in, require
 from convertor.dialects.cntk.operators.windows import (
     Slide,
+    at_end,
     extended,
     fixed,
     padded_cells,
@@ -100,7 +101,7 @@ class Convolution(Operator):
 
 @built_in
 class ConvolutionSequenceShape(Convolution):
-    """The length of each sequence after a convolution over time. x is the sequence, so it lacks the window's time axis."""
+    """Each sequence's length after a convolution over time, which is the window's second axis. x is the sequence."""
 
     temporal = True
     layout_inputs = (0,)
@@ -209,9 +210,9 @@ def _transposed(op: _Settings, slides: list[Slide], maps: tuple[int, ...]) -> li
     result = []
     for axis, (slide, count, wanted) in enumerate(zip(slides, maps, stated, strict=True)):
         size: Dim = wanted if wanted > 0 else None
-        if axis == 0 and may_equal(slide.size, count) and may_equal(size, slide.window):
-            if not (slide.lower or slide.upper) or slide.auto_pad:
-                slide, size = Slide(None, slide.window), slide.window
+        is_channel_axis = axis == 0 and may_equal(slide.size, count) and may_equal(size, slide.window)
+        if is_channel_axis and (slide.auto_pad or slide.total_padding == 0):
+            slide, size = Slide(None, slide.window), slide.window
         if size is None and isinstance(slide.size, int):
             size = (slide.size // count - 1) * slide.stride + slide.extent - slide.total_padding
             require(size > 0, "its padding leaves nothing of the output")
@@ -222,13 +223,9 @@ def _transposed(op: _Settings, slides: list[Slide], maps: tuple[int, ...]) -> li
 def _taps(slides: Sequence[Slide], positions: Sequence[int]) -> Iterator[tuple[tuple[int, ...], list[slice]]]:
     """Each index into the window, with the padded cells that it meets."""
     for tap in np.ndindex(*(slide.window for slide in slides)):
-        yield (
-            tap,
-            [
-                slice(j * slide.dilation, j * slide.dilation + (count - 1) * slide.stride + 1, slide.stride)
-                for j, slide, count in zip(tap, slides, positions, strict=True)
-            ],
-        )
+        starts = (j * slide.dilation for j, slide in zip(tap, slides, strict=True))
+        runs = zip(starts, positions, (slide.stride for slide in slides), strict=True)
+        yield tap, [slice(start, start + count * stride, stride) for start, count, stride in runs]
 
 
 def interleaving(rank: int) -> list[int]:
@@ -243,7 +240,7 @@ def _correlate(geometry: Geometry, weights: Array, x: Array) -> Array:
     cells = padded_cells(x.reshape(rows, groups, channels, *x.shape[-len(slides) :]), slides, 0)
     total = np.zeros((rows, groups, maps, math.prod(positions)), x.dtype)
     for tap, met in _taps(slides, positions[-len(slides) :]):
-        total += np.ascontiguousarray(weights[(..., *tap)]) @ cells[(..., *met)].reshape(rows, groups, channels, -1)
+        total += np.ascontiguousarray(at_end(weights, tap)) @ at_end(cells, met).reshape(rows, groups, channels, -1)
     total = total.reshape(rows, *geometry.maps, *positions).transpose(interleaving(len(positions)))
     return total.reshape(rows, *fixed(geometry.features_shape, "its result"))
 
@@ -258,8 +255,8 @@ def _spread(geometry: Geometry, weights: Array, x: Array) -> Array:
     shape = (rows, geometry.channels, *(max(0, front) + n + back for n, (front, back) in zip(sizes, pads, strict=True)))
     require_modest(math.prod(shape), x.size * geometry.channels)
     cells = np.zeros(shape, x.dtype)
-    reached = cells[(..., *(slice(max(0, -front), None) for front, _ in pads))]
+    reached = at_end(cells, (slice(max(0, -front), None) for front, _ in pads))
     for tap, met in _taps(slides, counts):
-        reached[(..., *met)] += (np.ascontiguousarray(weights[(0, ..., *tap)].T) @ x).reshape(rows, -1, *counts)
+        at_end(reached, met)[...] += (np.ascontiguousarray(at_end(weights[0], tap).T) @ x).reshape(rows, -1, *counts)
     kept = (slice(max(0, front), max(0, front) + n) for n, (front, _) in zip(sizes, pads, strict=True))
-    return cells[(..., *kept)].reshape(rows, *image)
+    return at_end(cells, kept).reshape(rows, *image)

@@ -50,7 +50,8 @@ class Pooling(Operator):
         if self.include_pad:
             return (total / math.prod(slide.window for slide in slides)).astype(x.dtype)
         counts = _reduced(np.add, padded_cells(np.ones((1, *x.shape[1:]), total.dtype), slides, 0), slides)
-        return np.asarray(total / np.maximum(counts, 1), x.dtype)
+        with np.errstate(invalid="ignore"):  # As in CNTK, a window of padding alone has the mean NaN.
+            return np.asarray(total / counts, x.dtype)
 
 
 @built_in

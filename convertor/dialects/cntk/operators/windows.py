@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -68,6 +68,16 @@ class Slide(NamedTuple):
         return pads
 
     @property
+    def overhang(self) -> tuple[int, int]:
+        """How far a transposed convolution's windows reach beyond its output, in front and behind."""
+        size, positions = self.size, self.positions
+        if isinstance(size, int) and isinstance(positions, int):
+            front = self.fixed_pads[0]
+            return front, (positions - 1) * self.stride + self.extent - size - front
+        # An output of free size has no cells to spare, so the stride does not shift the padding.
+        return self._replace(stride=1).fixed_pads
+
+    @property
     def is_identity(self) -> bool:
         return self.window == self.stride == 1 and self.pads == (0, 0)
 
@@ -109,10 +119,16 @@ def require_modest(cells: int, given: int) -> None:
     require(cells <= 2**24 + 1024 * given, f"it would spread {given} values over {cells} cells")
 
 
+def at_end(x: Array, indices: Iterable[int | slice]) -> Array:
+    """A view of `x` with its last axes indexed."""
+    last = tuple(indices)
+    return x[(slice(None),) * (x.ndim - len(last)) + last]
+
+
 def padded_cells(x: Array, slides: Sequence[Slide], fill: float) -> Array:
     """`x` with its last axes padded or cut, so that the first window starts at index 0."""
     pads = [slide.fixed_pads for slide in slides]
-    x = x[(..., *(slice(max(0, -front), None) for front, _ in pads))]
+    x = at_end(x, (slice(max(0, -front), None) for front, _ in pads))
     widths = [(0, 0)] * (x.ndim - len(pads)) + [(max(0, front), back) for front, back in pads]
     require_modest(math.prod(size + sum(width) for size, width in zip(x.shape, widths, strict=True)), x.size)
     return np.pad(x, widths, constant_values=fill) if any(map(any, widths)) else x

@@ -37,7 +37,7 @@ def _conv(b: Lowering, image: Value, weights: Value, geometry: cntk.Geometry) ->
 
 def _conv_transpose(b: Lowering, features: Value, weights: Value, slides: Sequence[Slide]) -> Value:
     """ONNX's `pads` cut cells off the full result, and `output_padding` adds some behind."""
-    fronts, backs = zip(*map(_surplus, slides), strict=True)
+    fronts, backs = zip(*(slide.overhang for slide in slides), strict=True)
     added = [max(0, -back) for back in backs]
     image = b.ConvTranspose(
         features,
@@ -48,16 +48,6 @@ def _conv_transpose(b: Lowering, features: Value, weights: Value, slides: Sequen
     if min(fronts) < 0:
         image = b.Pad(image, [0, 0, *(max(0, -front) for front in fronts), *[0] * (2 + len(slides))])
     return image
-
-
-def _surplus(slide: Slide) -> tuple[int, int]:
-    """How far the windows reach beyond the output, in front and behind."""
-    size, positions = slide.size, slide.positions
-    if isinstance(size, int) and isinstance(positions, int):
-        front = slide.fixed_pads[0]
-        return front, (positions - 1) * slide.stride + slide.extent - size - front
-    # An output of free size ends at the last window's centre, so the stride does not shift the padding.
-    return slide._replace(stride=1).fixed_pads
 
 
 def _channels_first(geometry: cntk.Geometry) -> Shape:

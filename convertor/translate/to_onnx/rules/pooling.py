@@ -67,7 +67,7 @@ def _pad_and_pool(b: Lowering, op: cntk.Pooling, image: Value, slides: Sequence[
     amounts, window = pad_amounts(b, image, slides), window_attributes(slides, None)
 
     def mean(cells: Value) -> Value:
-        # ONNX Runtime would move fixed zero padding into the pooling, and then refuse it as too wide. Negated zeros stay.
+        # ONNX Runtime would move padding with +0 into the pooling, and then refuse it as too wide.
         return b.AveragePool(b.Pad(cells, amounts, -0.0), **window)
 
     def real_share() -> Value:
@@ -76,7 +76,7 @@ def _pad_and_pool(b: Lowering, op: cntk.Pooling, image: Value, slides: Sequence[
     if op.kind == "average":
         if op.include_pad:
             return mean(image)
-        return b.Div(mean(image), b.Max(real_share(), 0.5 / math.prod(slide.window for slide in slides)))
+        return b.Div(mean(image), real_share())
     maxima = b.MaxPool(b.Pad(image, amounts, -math.inf), **window)
     if any(map(cntk.may_miss_input, slides)):  # Runtimes give the lowest finite number there.
         return b.Where(b.Greater(real_share(), 0), maxima, -math.inf)
