@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+from collections import deque
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from convertor.dialects.cntk.binding import operator_of
-from convertor.dialects.cntk.loops import all_inputs, is_delay, step_order
+from convertor.dialects.cntk.loops import all_inputs, check_directions, is_delay, step_order
 from convertor.dialects.cntk.operator import Operator, require
 from convertor.dialects.cntk.operators.elementwise import Elementwise
+from convertor.dialects.cntk.operators.products import Times
 from convertor.dialects.cntk.problems import Problem
 from convertor.dialects.cntk.shapes import broadcast_type
 from convertor.errors import ConvertorError
-from convertor.ir import DType, Graph, Node, Tensor, TensorType, Value, components
+from convertor.ir import DType, Graph, Node, Shape, Tensor, TensorType, Value, components
 from convertor.ir.walk import is_cycle
 
-_LOOP_ROUNDS = 32
+# A type that still changes after so many estimates grows without end.
+_MOST_CHANGES = 32
 
 
 def infer_types(graph: Graph) -> list[Problem]:
@@ -90,48 +94,93 @@ def _infer_nodes(nodes: list[Node]) -> list[Problem]:
 
 
 def _infer_loop(loop: list[Node]) -> list[Problem]:
-    """Go round until the types settle, at first with whatever is known, since a scalar state tells nothing."""
+    """Estimate the types until they settle, since a scalar state tells nothing, and then check them."""
     values = [value for node in loop for value in node.results]
     for value in values:
         value.type = None
+    delays = [node for node in loop if is_delay(node)]
     try:
         order = step_order(loop)
+        check_directions(loop)
     except ConvertorError as error:
-        return [Problem(loop[0], error)]
+        return [Problem((delays or loop)[0], error)]
     inside = set(loop)
-    outer = [value.type for node in order for value in node.operands if value.producer not in inside]
-    typed = [type for type in outer if isinstance(type, TensorType)]
-    if len(typed) == len(outer):
-        for _ in range(_LOOP_ROUNDS):
-            before = [value.type for value in values]
-            for node in order:
-                _estimate(node)
-            if before == [value.type for value in values]:
-                break
+    outer = [value for node in order for value in node.operands if value.producer not in inside]
+    complete = all(isinstance(value.type, TensorType) and value.type.shape is not None for value in outer)
+    if complete:
+        axis = _loop_axis(order)
+        if axis is None:
+            return [Problem(delays[0], ConvertorError("its loop reads no sequence, so it has no length"))]
+        _settle(order, delays, axis)
     settled = [value.type for value in values]
-    delays = [node for node in order if is_delay(node)]
     problems = _infer_nodes([node for node in order if not is_delay(node)]) or _infer_nodes(delays)
-    if not problems and len(typed) == len(outer):
-        if None in settled or settled != [value.type for value in values]:
+    if not problems and all(value.type for value in outer):
+        fits = None not in settled and settled == [value.type for value in values]
+        if not fits or not all(node.output.tensor_type.sequence for node in delays):
             problems = [Problem(delays[0], ConvertorError("the shapes in its loop cannot be worked out"))]
-        elif not delays[0].output.tensor_type.sequence:
-            problems = [Problem(delays[0], ConvertorError("its loop reads no sequence, so it has no length"))]
     if problems:
         for value in values:
             value.type = None
     return problems
 
 
-def _estimate(node: Node) -> None:
-    known = [value.type for value in node.operands if isinstance(value.type, TensorType)]
-    try:
+def _loop_axis(loop: list[Node]) -> str | None:
+    """The axis of the sequences that an untyped loop steps through. A state, or what is broadcast, has no say."""
+    for node in loop:
+        stepped = node.operands[:1] if is_delay(node) else node.operands[node.op == "ReconcileDynamicAxis" :]
+        for value in stepped:
+            if isinstance(value.type, TensorType) and value.type.sequence:
+                return value.type.sequence
+    types = (value.type for node in loop for value in node.operands)
+    return next((type.sequence for type in types if isinstance(type, TensorType) and type.sequence), None)
+
+
+def _settle(order: list[Node], delays: list[Node], axis: str) -> None:
+    def assume(delay: Node, shape: Shape) -> None:
+        # The lowest precision, so that any operand prevails.
+        delay.output.type = TensorType(DType.FLOAT16, shape, batch=True, sequence=axis)
+
+    for delay in delays:
+        with suppress(ConvertorError):
+            if (shape := operator_of(delay).node.attributes.get("shape")) is not None:
+                assume(delay, shape)
+    _propagate(order, axis)
+    if untyped := [delay for delay in delays if delay.output.type is None]:
+        for delay in untyped:
+            state = delay.operands[-1].type
+            assume(delay, state.dims if isinstance(state, TensorType) else ())
+        _propagate(order, axis)
+
+
+def _propagate(order: list[Node], axis: str) -> None:
+    """Estimate each node, and again whenever one of its inputs changes."""
+    changes_left = dict.fromkeys(order, _MOST_CHANGES)
+    queue, queued = deque(order), set(order)
+    while queue:
+        node = queue.popleft()
+        queued.remove(node)
+        before = [value.type for value in node.results]
+        _estimate(node, axis)
+        if before == [value.type for value in node.results]:
+            continue
+        changes_left[node] -= 1
+        for reader in (use.node for value in node.results for use in value.uses):
+            if changes_left.get(reader) and reader not in queued:
+                queue.append(reader)
+                queued.add(reader)
+
+
+def _estimate(node: Node, axis: str) -> None:
+    # An estimate may be too small for this node. A real fault shows again once the types have settled.
+    with suppress(ConvertorError):
+        operator = operator_of(node)
+        known = [value for value in node.operands if isinstance(value.type, TensorType)]
         if len(known) == len(node.operands):
-            infer_node(node)
-        elif is_delay(node) and node.attributes.get("shape") is not None:
-            # The lowest precision, so that any operand prevails.
-            node.output.type = TensorType(DType.FLOAT16, operator_of(node).node.attributes["shape"])
-        elif isinstance(operator_of(node), Elementwise):
-            informative = [value.tensor_type for value in node.operands if value.type and not _is_literal(value)]
-            node.output.type = broadcast_type(*informative) if informative else None
-    except ConvertorError:
-        pass  # An estimate may be too small for this node. A real fault shows again once the types have settled.
+            _assign(node, operator.infer(*operand_types(operator)))
+        elif isinstance(operator, Elementwise):
+            if informative := [value.tensor_type for value in known if not _is_literal(value)]:
+                _assign(node, replace(broadcast_type(*informative), batch=True, sequence=axis))
+        elif type(operator) is Times and known == node.operands[:1]:
+            weights = known[0].tensor_type
+            shape = weights.dims[max(len(weights.dims) - operator.output_rank, 0) :]
+            _assign(node, TensorType(weights.dtype, shape, batch=True, sequence=axis))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from convertor.dialects.cntk.binding import declaration_of
 from convertor.errors import ConvertorError
 from convertor.ir import Node, Value, components
 from convertor.ir.walk import Reads, is_cycle
@@ -15,6 +16,21 @@ def is_delay(node: Node) -> bool:
 
 def all_inputs(node: Node) -> list[Value]:
     return node.operands
+
+
+def data_inputs(node: Node) -> list[Value]:
+    """The inputs whose elements the node reads."""
+    declaration = declaration_of(node)
+    layout = declaration.layout_inputs if declaration else ()
+    return [value for position, value in enumerate(node.operands) if position not in layout]
+
+
+def check_directions(loop: list[Node]) -> None:
+    for component in components(loop, data_inputs):
+        delays = {node.op: node for node in component if is_delay(node)}
+        if len(delays) > 1:
+            past, future = (repr(delays[op].label) for op in DELAYS)
+            raise ConvertorError(f"its loop runs both ways, through PastValue {past} and FutureValue {future}")
 
 
 def step_order(loop: list[Node], edges: Reads = all_inputs) -> list[Node]:

@@ -3,18 +3,26 @@
 from __future__ import annotations
 
 from convertor.dialects.cntk.inference import infer_types
-from convertor.dialects.cntk.interface import depends_on_time, exported_shape
+from convertor.dialects.cntk.interface import depends_on_time
+from convertor.dialects.cntk.loops import all_inputs
 from convertor.dialects.cntk.problems import Problem, refusal
-from convertor.dialects.cntk.shapes import BATCH
 from convertor.dialects.onnx.runtime_gaps import bridge_runtime_gaps
-from convertor.errors import ConvertorError
-from convertor.ir import Graph, Model, Shape, TensorType, Value, sorted_nodes
+from convertor.errors import ConvertorError, listing
+from convertor.ir import Graph, Model, components
+from convertor.ir.walk import is_cycle
 from convertor.options import Options
 from convertor.passes.fold import fold_constants
 from convertor.report import Report
+from convertor.translate.to_onnx.axis_names import name_axes
+from convertor.translate.to_onnx.broadcasts import detach_layouts, drop_full_masks, postpone_broadcasts
+from convertor.translate.to_onnx.causality import stream_problems
+from convertor.translate.to_onnx.cells import fuse_cells
+from convertor.translate.to_onnx.ids import take_ids
 from convertor.translate.to_onnx.lowering import Lowering
 from convertor.translate.to_onnx.nodes import Operands, lower_node
-from convertor.translate.to_onnx.operand import Operand
+from convertor.translate.to_onnx.ports import lower_leaves, lower_outputs
+from convertor.translate.to_onnx.scan import lower_loop
+from convertor.translate.to_onnx.slices import find_slices
 from convertor.translate.to_onnx.tidying import forget_inner_types, tidy
 
 LOWEST_OPSET = 18
@@ -24,23 +32,56 @@ def to_onnx(model: Model, options: Options, report: Report) -> Model:
     """Translate a pruned, upgraded model whose inputs and outputs have their final names. It is used up."""
     opset = _checked_opset(options.opset)
     source = model.graph
+    name_axes(source)
     problems = infer_types(source)
+    timed = depends_on_time(source)
     if not problems:
         fold_constants(source)
-    b = Lowering(Graph(name=source.name or "model"), report, timed=depends_on_time(source))
-    operands = _lower_leaves(b, source)
-    faulty = {problem.node for problem in problems}
-    for node in sorted_nodes(source.nodes):
-        if node not in faulty:
-            problems += lower_node(b, node, operands)
+        if timed:
+            find_slices(source)
+        take_ids(source, options.sparse_as_ids, report)
+        if timed:
+            _simplify_sequences(source, options, report)
+    b = Lowering(Graph(name=source.name or "model"), report, timed=timed, stateful=options.stateful and not problems)
+    operands = lower_leaves(b, source, ragged=options.ragged)
+    problems += _lower_nodes(b, source, operands, problems)
     if problems:
         raise _refusal(problems)
-    _lower_outputs(b, source, operands)
+    lower_outputs(b, source, operands)
     tidy(b.graph)
+    _note_scans(b.graph, report)
     result = Model(b.graph, "onnx", opsets={"": opset})
     bridge_runtime_gaps(result, report)
     forget_inner_types(b.graph)
     return result
+
+
+def _simplify_sequences(source: Graph, options: Options, report: Report) -> None:
+    detach_layouts(source)
+    if not options.ragged:
+        drop_full_masks(source)
+    if options.stateful and (problems := stream_problems(source)):
+        raise refusal(problems, "cannot run on a stream", "--outputs exports nodes that come earlier")
+    postpone_broadcasts(source)
+    fuse_cells(source, options, report)
+
+
+def _lower_nodes(b: Lowering, source: Graph, operands: Operands, known: list[Problem]) -> list[Problem]:
+    faulty = {problem.node for problem in known}
+    outputs, problems = set(source.outputs), []
+    for component in components(source.nodes, all_inputs):
+        if is_cycle(component, all_inputs) and component[0].output.type is not None:
+            problems += lower_loop(b, component, operands, outputs)
+        else:
+            problems += [
+                problem for node in component if node not in faulty for problem in lower_node(b, node, operands)
+            ]
+    return problems
+
+
+def _note_scans(graph: Graph, report: Report) -> None:
+    if scans := [repr(node.name.removesuffix("/Scan")) for node in graph.nodes if node.op == "Scan"]:
+        report.note(f"a Scan steps through time at {listing(scans)}; some runtimes, such as OpenCV 4, lack Scan")
 
 
 def _checked_opset(opset: int | None) -> int:
@@ -55,44 +96,3 @@ def _checked_opset(opset: int | None) -> int:
 
 def _refusal(problems: list[Problem]) -> ConvertorError:
     return refusal(problems, "cannot be converted to ONNX", "--outputs exports nodes that come earlier")
-
-
-def _dynamic_dims(b: Lowering, type: TensorType) -> Shape:
-    return (BATCH, type.sequence)[: b.lead_of(type)]
-
-
-def _lower_leaves(b: Lowering, source: Graph) -> Operands:
-    operands: Operands = {}
-    for value in source.inputs:
-        type = value.tensor_type
-        if type.shape is None:
-            raise ConvertorError(f"the shape of input {value.label!r} is not in the file")
-        b.graph.inputs.append(Value(value.label, TensorType(type.dtype, _dynamic_dims(b, type) + type.dims)))
-        operands[value] = Operand(b.graph.inputs[-1], type, b.lead_of(type), type.dims)
-    for value in source.parameters:
-        if value.tensor is not None:
-            parameter = b.graph.add_parameter(value.label, value.tensor)
-            operands[value] = Operand(parameter, value.tensor_type, 0, value.tensor.shape)
-    return operands
-
-
-def _lower_outputs(b: Lowering, source: Graph, operands: Operands) -> None:
-    # A tensor turned into a batch may have another number of samples than the inputs.
-    own_batch = any(
-        node.op == "ToBatchAxisNode" and node.operands[0].tensor_type.dims[0] != BATCH for node in source.nodes
-    )
-    results: dict[Value, None] = {}
-    for value in source.outputs:
-        b.scope, shape = value.label, exported_shape(source, value)
-        result = b.shaped(operands[value], shape)
-        if result.producer is None or result in results:
-            result = b.Identity(result)
-        dims = _dynamic_dims(b, value.tensor_type) + shape
-        result.name = value.label
-        result.type = TensorType(value.tensor_type.dtype, tuple(None if own_batch and n == BATCH else n for n in dims))
-        results[result] = None
-    b.graph.outputs += results
-    exported = dict(zip([*source.inputs, *source.outputs], [*b.graph.inputs, *results], strict=True))
-    for group, members in source.groups.items():
-        if surviving := [exported[value] for value in members if value in exported]:
-            b.graph.groups[group] = surviving

@@ -35,12 +35,15 @@ def lower_node(b: Lowering, node: Node, operands: Operands) -> list[Problem]:
         if node.output.type is not None and all(value in operands for value in node.operands):
             _apply(b, rule, node, operands)
     except ConvertorError as error:
-        for value in node.results:
-            if value.type is not None:
-                type = value.tensor_type
-                operands[value] = Operand(Value(value.label, type), type, b.lead_of(type), type.dims)
+        leave_stand_ins(b, node, operands)
         return [Problem(node, error)]
     return []
+
+
+def leave_stand_ins(b: Lowering, node: Node, operands: Operands) -> None:
+    for value in node.results:
+        if value.type is not None:
+            operands[value] = bind(b, value, Value(value.label, value.type))
 
 
 def _apply(b: Lowering, rule: Rule, node: Node, operands: Operands) -> None:
@@ -58,6 +61,8 @@ def bind(b: Lowering, value: Value, result: Operand | Value) -> Operand:
     operand = (
         replace(result, type=type) if isinstance(result, Operand) else Operand(result, type, b.lead_of(type), type.dims)
     )
+    if operand.lead == 2 and type.sequence:
+        b.time.define(type.sequence, operand.value, None)
     producer = operand.value.producer
     if producer is not None and value.label and operand.value.name == f"{b.scope}/{producer.op}":
         operand.value.name = value.label

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from convertor.ir import Graph, Node, Tensor, upstream
+from convertor.ir import Graph, Node, Tensor, Value, upstream
+from convertor.ir.walk import reads
 from convertor.translate.to_onnx.transposes import cancel_transposes
 
 
 def tidy(graph: Graph) -> None:
     """Drop what nothing reads, inputs aside, and give each convolution its bias."""
-    _drop_unused(graph)
+    drop_unused(graph)
     for each in graph.all_graphs():
         cancel_transposes(each)
         for node in list(each.nodes):
             if node.op == "Add":
                 _fuse_bias(each, node)
-    _drop_unused(graph)
+    drop_unused(graph)
 
 
 def forget_inner_types(graph: Graph) -> None:
@@ -28,12 +29,18 @@ def forget_inner_types(graph: Graph) -> None:
                     value.type = None
 
 
-def _drop_unused(graph: Graph) -> None:
+def drop_unused(graph: Graph) -> None:
+    """Drop the nodes and parameters that no output needs. Inputs stay."""
     for each in reversed(list(graph.all_graphs())):
-        needed = upstream(each.outputs)
+        needed = _needed(each)
         for node in [node for node in each.nodes if needed.isdisjoint(node.results)]:
             each.remove(node)
         each.parameters[:] = [value for value in each.parameters if value in needed]
+
+
+def _needed(graph: Graph) -> set[Value]:
+    """The walk stops at a subgraph's edge, or each loop would walk all that comes before it."""
+    return upstream(graph.outputs, lambda node: reads(node) if node in graph.nodes else ())
 
 
 def _fuse_bias(graph: Graph, add: Node) -> None:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from convertor.ir import Value
+from convertor.ir import DType, Value
 from convertor.translate.to_onnx.operand import Operand
 
 if TYPE_CHECKING:
@@ -76,6 +76,16 @@ class TimeAxes:
         stop = np.array(size, np.int64) if isinstance(size, int) else self._b.Squeeze(size, [0])
         return self._b.Range(np.array(0, np.int64), stop, np.array(1, np.int64))
 
+    def longest(self, lengths: Value) -> Value:
+        """The size, as int64 `[1]`, of an axis that holds these lengths. It is never 0, which few operators take."""
+        return self._b.Max(self._b.ReduceMax(lengths), 1)
+
     def take(self, sequences: Value, steps: Value) -> Value:
         """From each sequence its own steps, which are `[batch]` or `[batch, count]`."""
         return self._b.GatherND(sequences, self._b.Unsqueeze(steps, [-1]), batch_dims=1)
+
+
+def uncast(value: Value) -> Value | None:
+    """The integers that these floats were cast from. CNTK's indices are floats, which may be too coarse for them."""
+    source = value.producer.operands[0] if value.producer and value.producer.op == "Cast" else value
+    return source if source.tensor_type.dtype is DType.INT64 else None

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Literal
 
 from convertor.dialects.cntk.operator import Operator, built_in, require
 from convertor.dialects.cntk.shapes import broadcast_shapes, may_equal, result_type, size_of, text
@@ -81,6 +80,22 @@ class GatherPacked(Temporal):
 
 
 @built_in
+class SequenceSlice(Temporal):
+    """`x[begin:end]` of each sequence, on the new `axis`; with None for it, the one step at `begin`.
+
+    No file has this operator: CNTK saves it as a Where over flags, in which the translation to ONNX finds it.
+    """
+
+    begin: int
+    end: int | None
+    axis: str | None
+
+    def infer(self, x: TensorType) -> TensorType:
+        require(x.sequence, "its input is no sequence")
+        return replace(x, sequence=self.axis)
+
+
+@built_in
 class ScatterPacked(Temporal):
     """Zeros on the axes of the first input, with each step of `x` added at its index."""
 
@@ -122,6 +137,9 @@ class ToSequence(Temporal):
 
     def infer(self, x: TensorType, lengths: TensorType | None = None) -> TensorType:
         require(x.dims and x.batch, "its input needs a batch axis and a static axis")
+        require(not x.sequence, "its input is a sequence already")
+        single = lengths is None or (size_of(lengths.dims) == 1 and not lengths.sequence)
+        require(single, "its second input is not one number for each sequence")
         return TensorType(x.dtype, x.dims[1:], batch=True, sequence=self.axis)
 
 
@@ -131,20 +149,5 @@ class ToSequenceLike(Temporal):
 
     def infer(self, x: TensorType, layout: TensorType) -> TensorType:
         require(x.dims and x.batch, "its input needs a batch axis and a static axis")
+        require(layout.sequence and not x.sequence, "only its second input may be a sequence, and it must be")
         return _on_axes_of(layout, replace(x, shape=x.dims[1:]))
-
-
-@built_in
-class OptimizedRNNStack(Temporal):
-    """cuDNN's stack of recurrent layers. It runs over time, or with `over_time` false along the sample's first axis."""
-
-    cell: Literal["lstm", "gru", "rnnTanh", "rnnReLU"]
-    hidden_size: int
-    layers: int = 1
-    bidirectional: bool = False
-    over_time: bool = True
-
-    def infer(self, weights: TensorType, x: TensorType) -> TensorType:
-        require(self.hidden_size > 0 and self.layers > 0, "it has no layers or no units")
-        steps = () if self.over_time else x.dims[:1]
-        return result_type((*steps, self.hidden_size * (1 + self.bidirectional)), x)

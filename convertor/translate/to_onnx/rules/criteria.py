@@ -12,7 +12,7 @@ from convertor.translate.to_onnx.rules.elementwise import clipped_log
 
 
 def _total(b: Lowering, terms: Operand) -> Value:
-    return b.ReduceSum(terms.value, keepdims=0)
+    return b.ReduceSum(b.time.masked(terms, 0).value, keepdims=0)
 
 
 def _vectors(b: Lowering, *operands: Operand) -> list[Operand]:

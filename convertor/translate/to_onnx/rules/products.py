@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from convertor.dialects.cntk.operator import Operator, require
+from convertor.dialects.cntk.operator import Operator
 from convertor.dialects.cntk.operators import products as cntk
 from convertor.dialects.cntk.shapes import size_of, trimmed
 from convertor.ir import Shape, Value
@@ -12,8 +12,7 @@ from convertor.translate.to_onnx.reshaping import free_count
 
 
 @lowers(cntk.Times, cntk.TransposeTimes, cntk.QuantizedTimes)
-def times(b: Lowering, op: cntk.Times, weights: Operand, x: Operand) -> Operand | Value:
-    require(op.input_rank_to_map != cntk.SUM_OVER_TIME, "it has no ONNX form")
+def times(b: Lowering, op: cntk.Times, weights: Operand, x: Operand) -> Operand:
     if isinstance(op, cntk.QuantizedTimes):
         b.report.warn("QuantizedTimes became an exact product, so answers differ by CNTK's 16-bit rounding")
     mapped, reduced, out = op.contraction(weights.shape, x.shape)
@@ -32,9 +31,11 @@ def times(b: Lowering, op: cntk.Times, weights: Operand, x: Operand) -> Operand 
     else:
         product = b.MatMul(left, b.transpose(matrix, [*range(lead), lead + 1, lead]) if transposed else matrix)
     result = b.operand(product, (*rows, width), x, weights)
-    return (
-        result if free_count(mapped + out) == free_count(result.stored) else _unflatten(b, result, x, weights, mapped)
-    )
+    if free_count(mapped + out) != free_count(result.stored):
+        result = b.operand(_unflatten(b, result, x, weights, mapped), mapped + out, result)
+    if op.input_rank_to_map == cntk.SUM_OVER_TIME:
+        return Operand(b.ReduceSum(b.time.masked(result, 0).value, [1], keepdims=0), op.output_type, 1, result.stored)
+    return result
 
 
 def _unflatten(b: Lowering, product: Operand, x: Operand, weights: Operand, mapped: Shape) -> Value:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from convertor.dialects.cntk.operator import Operator
 from convertor.dialects.cntk.operators import reductions as cntk
 from convertor.dialects.cntk.shapes import padded, size_of
@@ -20,6 +22,7 @@ _REDUCERS = {
     "Argmax": "ArgMax",
     "Argmin": "ArgMin",
 }
+_NEUTRAL = {"Sum": 0, "Mean": 0, "Max": -math.inf, "Min": math.inf, "Prod": 1, "LogSum": -math.inf}
 
 
 def flattened(b: Lowering, x: Operand, lead: int = 0) -> Value:
@@ -48,10 +51,26 @@ def reduce(b: Lowering, op: cntk.ReduceElements, x: Operand) -> Operand:
     dynamic = {"sample": [], "time": [1], "batch": [0], "all": [0, 1]}[op.over][: x.lead]
     if not axes and not dynamic:
         return x
-    keep = op.keep_dims and not dynamic
-    result = b.node(_REDUCERS[op.reduction], x, dynamic + [x.lead + axis for axis in axes], keepdims=int(keep))[0]
+    keep, reduced = op.keep_dims and not dynamic, dynamic + [x.lead + axis for axis in axes]
+    if dynamic and (lengths := b.time.lengths(x)):
+        result = _reduce_real_steps(b, op, x, lengths, reduced)
+    else:
+        result = b.node(_REDUCERS[op.reduction], x, reduced, keepdims=int(keep))[0]
     stored = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape) if keep or axis not in axes)
     return Operand(result, op.output_type, x.lead - len(dynamic), stored)
+
+
+def _reduce_real_steps(b: Lowering, op: cntk.ReduceElements, x: Operand, lengths: Value, axes: list[int]) -> Value:
+    neutral = b.time.masked(x, _NEUTRAL[op.reduction])
+    if op.reduction != "Mean":
+        return b.node(_REDUCERS[op.reduction], neutral, axes, keepdims=0)[0]
+    if op.over == "time":
+        count = b.time.spread(lengths, 1, len(x.shape))
+    else:
+        count = b.Mul(b.ReduceSum(lengths, keepdims=0), b.ReduceProd(b.Shape(x.value, start=2), keepdims=0))
+    # A count or a sum may be too large for float16 where the mean is not.
+    wide = DType.FLOAT32 if x.dtype is DType.FLOAT16 else x.dtype
+    return b.cast(b.Div(b.ReduceSum(b.cast(neutral, wide), axes, keepdims=0), b.cast(count, wide)), x.dtype)
 
 
 def _find_index(b: Lowering, op: cntk.ReduceElements, x: Operand, axes: tuple[int, ...]) -> Operand:

@@ -1,0 +1,37 @@
+"""Gives the sequence axes the names that their sizes have in ONNX."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+
+from convertor.dialects.cntk.shapes import BATCH
+from convertor.ir import DEFAULT_SEQUENCE_AXIS, Graph, TensorType, UniqueNames
+
+_MAKE_AXES = ("Where", "ToSequence")
+
+
+def name_axes(graph: Graph) -> None:
+    """Rename the axes of a graph that is about to be typed.
+
+    Equal names promise equal sizes, so an axis that a node makes is named by its origin: a v1 file may give one name
+    to all of them.
+    """
+    inputs = [(value, value.type) for value in graph.inputs if isinstance(value.type, TensorType)]
+    sample_sizes = [size for _, type in inputs for size in type.shape or () if isinstance(size, str)]
+    symbols = UniqueNames([BATCH, *sample_sizes])
+    axes = {type.sequence for _, type in inputs if type.sequence}
+    names: dict[object, str] = {}
+    for value, type in inputs:
+        if type.sequence:
+            if type.sequence not in names:
+                is_main = len(axes) == 1 or type.sequence == DEFAULT_SEQUENCE_AXIS
+                prefix = "" if is_main else re.sub(r"\W", "_", value.label) + "_"
+                names[type.sequence] = symbols.claim(prefix + DEFAULT_SEQUENCE_AXIS)
+            value.type = replace(type, sequence=names[type.sequence])
+    for node in graph.nodes:
+        if node.op in _MAKE_AXES and not node.domain and isinstance(node.attributes.get("axis"), str):
+            origin = (node.op, *node.inputs)
+            if origin not in names:
+                names[origin] = symbols.claim("steps")
+            node.attributes["axis"] = names[origin]

@@ -1,0 +1,97 @@
+"""Rewrites that keep what is the same at every step from being repeated over time."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from convertor.dialects.cntk.binding import operator_of
+from convertor.dialects.cntk.operator import BUILT_IN
+from convertor.dialects.cntk.operators import elementwise, products, rearranging, reductions, sequences
+from convertor.ir import Graph, Node, Value, sorted_nodes
+from convertor.translate.to_onnx.tidying import drop_unused
+
+_READ_ONLY_AXES = (
+    sequences.ReconcileDynamicAxis,
+    sequences.ToSequenceLike,
+    sequences.PackedIndex,
+    sequences.ScatterPacked,
+)
+_MAKE_AXES = (sequences.Where, sequences.ToSequence, sequences.SequenceSlice)
+_BROADCAST_THEMSELVES = (elementwise.Elementwise, products.Times, rearranging.RowStack, reductions.CosDistance)
+_KEEP_ELEMENTS = (sequences.ReconcileDynamicAxis, elementwise.Identity, rearranging.Reshape, rearranging.Squeeze)
+
+
+def detach_layouts(graph: Graph) -> None:
+    """Let a node that reads only a value's axes read them where they arise.
+
+    Otherwise attention, which broadcasts the encoder like the decoder's state, would be part of the decoder's loop.
+    """
+    origins = {value.tensor_type.sequence: value for value in reversed(graph.inputs)}
+    origins.pop(None, None)
+    for node in sorted_nodes(graph.nodes):
+        operator = operator_of(node)
+        if isinstance(operator, _MAKE_AXES) and node.output.tensor_type.sequence:
+            origins.setdefault(node.output.tensor_type.sequence, node.output)
+        elif isinstance(operator, _READ_ONLY_AXES):
+            for position in operator.layout_inputs:
+                layout = node.operands[position]
+                node.set_input(position, origins.get(layout.tensor_type.sequence, layout))
+    drop_unused(graph)
+
+
+def drop_full_masks(graph: Graph) -> None:
+    """Where the inputs fill their time axes, a choice by UnpackSequence's mask has only one outcome."""
+    full = {value.tensor_type.sequence for value in graph.inputs}
+    ones: set[Value] = set()
+    for node in sorted_nodes(graph.nodes):
+        operator = operator_of(node)
+        if isinstance(operator, sequences.SequenceSlice) and operator.input_types[0].sequence in full:
+            full.add(operator.axis)
+        elif isinstance(operator, sequences.UnpackSequence) and operator.input_types[0].sequence in full:
+            ones.update(value for value in node.outputs[1:] if value)
+        elif node.operands and node.operands[0] in ones:
+            if isinstance(operator, _KEEP_ELEMENTS):
+                ones.add(node.output)
+            elif isinstance(operator, elementwise.If) and node.operands[1].type == node.output.type:
+                node.op, node.inputs = "Pass", [node.operands[1]]
+    drop_unused(graph)
+
+
+def postpone_broadcasts(graph: Graph) -> None:
+    """Work on a value before it is broadcast over time, and leave the broadcast to a node that can do without it."""
+    for node in sorted_nodes(graph.nodes):
+        operator = operator_of(node)
+        sources = [_before_broadcast(value) for value in node.operands]
+        if sources == node.operands:
+            continue
+        if isinstance(operator, sequences.Delay):
+            node.inputs = [node.operands[0], *sources[1:]]
+        elif isinstance(operator, sequences.ReconcileDynamicAxis):
+            node.set_input(0, sources[0])
+        elif operator.temporal or not operator.deterministic or not all(v.tensor_type.sequence for v in node.results):
+            continue
+        elif any(value.tensor_type.sequence for value in sources):
+            if isinstance(operator, _BROADCAST_THEMSELVES) and node.op in BUILT_IN:
+                node.inputs = sources
+        elif all(
+            new.tensor_type.batch == old.tensor_type.batch for new, old in zip(sources, node.operands, strict=True)
+        ):
+            _broadcast_results(graph, node, sources)
+    drop_unused(graph)
+
+
+def _before_broadcast(value: Value) -> Value:
+    node = value.producer
+    if node is None or node.op != "ReconcileDynamicAxis" or node.domain or not value.tensor_type.sequence:
+        return value
+    return value if node.operands[0].tensor_type.sequence else node.operands[0]
+
+
+def _broadcast_results(graph: Graph, node: Node, sources: list[Value]) -> None:
+    broadcast = next(old.producer for old, new in zip(node.operands, sources, strict=True) if old is not new)
+    assert broadcast is not None
+    results, node.inputs = node.outputs, sources
+    node.outputs = [value and Value(value.label, replace(value.tensor_type, sequence=None)) for value in results]
+    for steady, value in zip(node.outputs, results, strict=True):
+        if value is not None:
+            graph.add(Node(broadcast.op, [steady, broadcast.operands[1]], [value], name=node.name))

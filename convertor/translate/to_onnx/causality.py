@@ -1,0 +1,56 @@
+"""Finds the nodes whose answers would change if a sequence came in chunks."""
+
+from __future__ import annotations
+
+from collections.abc import Container
+
+from convertor.dialects.cntk.binding import operator_of
+from convertor.dialects.cntk.operator import BUILT_IN, Operator
+from convertor.dialects.cntk.operators import sequences
+from convertor.dialects.cntk.problems import Problem
+from convertor.errors import ConvertorError
+from convertor.ir import Graph, Value, sorted_nodes
+from convertor.translate.to_onnx.stream import NEEDS_WHOLE_SEQUENCES, lookahead
+
+_MOVE_STEPS = (sequences.GatherPacked, sequences.ScatterPacked, sequences.ToSequenceLike)
+
+
+def stream_problems(graph: Graph) -> list[Problem]:
+    """Only the first fault on each path is listed."""
+    streamed = {value.tensor_type.sequence for value in graph.inputs} - {None}
+    provisional: set[Value] = set()  # What comes from a last step: right only after the last chunk.
+    spoiled: set[Value] = set()
+    problems = []
+    for node in sorted_nodes(graph.nodes):
+        operator = operator_of(node)
+        reads_last_step = not provisional.isdisjoint(node.operands)
+        if not spoiled.isdisjoint(node.operands):
+            spoiled.update(node.results)
+        elif error := _fault(operator, streamed, reads_last_step=reads_last_step):
+            problems.append(Problem(node, error))
+            spoiled.update(node.results)
+        elif reads_last_step or (isinstance(operator, sequences.SequenceSlice) and operator.begin < 0):
+            provisional.update(node.results)
+    return problems
+
+
+def _fault(operator: Operator, streamed: Container[str | None], *, reads_last_step: bool) -> ConvertorError | None:
+    reads = [type.sequence in streamed for type in operator.input_types]
+    gives = all(value.tensor_type.sequence in streamed for value in operator.node.results)
+    if isinstance(operator, sequences.FutureValue):
+        return lookahead()
+    if reads_last_step and gives:
+        why = "it needs the last step of a sequence, which is not known until the stream ends"
+    elif isinstance(operator, sequences.SequenceSlice):
+        if reads[0] and (operator.begin, operator.end) in ((0, 1), (-1, None)):
+            return None
+        why = "it slices the whole sequence, not a chunk"
+    elif isinstance(operator, sequences.PastValue) and any(type.sequence for type in operator.input_types[1:]):
+        why = "it starts from the end of a sequence, which is not known until the stream ends"
+    elif operator.temporal and operator.op not in BUILT_IN:
+        why = "it works along time, and its state is not known"
+    elif isinstance(operator, _MOVE_STEPS) or ((any(reads) or operator.temporal) and not gives):
+        why = "it needs the whole sequence at once"
+    else:
+        return None
+    return ConvertorError(why, NEEDS_WHOLE_SEQUENCES)

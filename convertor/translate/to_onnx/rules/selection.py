@@ -1,0 +1,132 @@
+"""Operators that pick steps of a sequence, or put them back."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from convertor.dialects.cntk.operator import Operator, require
+from convertor.dialects.cntk.operators import sequences as cntk
+from convertor.dialects.cntk.shapes import size_of
+from convertor.ir import DType, Graph, Tensor, TensorType, Value
+from convertor.translate.to_onnx.lowering import Lowering, lowers
+from convertor.translate.to_onnx.operand import Operand
+from convertor.translate.to_onnx.time_axes import uncast
+
+_END = np.iinfo(np.int64).max
+_NEVER_NEGATIVE = {"Abs", "Exp", "Hardmax", "Relu", "Sigmoid", "Softmax"}
+_KEEP_ELEMENTS = {"Cast", "Expand", "Flatten", "Gather", "Reshape", "Slice", "Squeeze", "Unsqueeze"}
+
+
+@lowers(cntk.SequenceSlice)
+def slice_steps(b: Lowering, op: cntk.SequenceSlice, x: Operand) -> Operand:
+    lengths = b.time.lengths(x)
+    if op.axis is None or (op.begin, op.end) in ((0, 1), (-1, None)):
+        step = _single_step(b, x, op.begin)
+        return replace(x, value=step, lead=1) if op.axis is None else replace(x, value=b.Unsqueeze(step, [1]))
+    if lengths is None:
+        return replace(x, value=b.Slice(x.value, [op.begin], [op.end or _END], [1]))
+
+    def position(index: int) -> Value:
+        return b.Min(lengths, index) if index >= 0 else b.Max(b.Add(lengths, index), 0)
+
+    begin = position(op.begin)
+    kept = b.Max(b.Sub(position(op.end) if op.end else lengths, begin), 0)
+    steps = b.Add(b.Unsqueeze(begin, [1]), b.time.count_to(b.time.longest(kept)))
+    result = b.time.take(x.value, b.Min(steps, b.Sub(b.time[x.type.sequence].size, 1)))
+    b.time.define(op.axis, result, kept)
+    return replace(x, value=result)
+
+
+def _single_step(b: Lowering, x: Operand, index: int) -> Value:
+    lengths = b.time.lengths(x)
+    step = b.time.take(x.value, b.Add(lengths, index)) if lengths and index < 0 else b.Gather(x.value, index, axis=1)
+    if b.stream is None or index < 0:
+        return step
+    slot = b.stream.open(step, x.stored, x.dtype)  # The first step of the sequence, not of each chunk.
+    slot.close(slot.value)
+    return slot.value
+
+
+@lowers(cntk.Where)
+def where(b: Lowering, op: cntk.Where, condition: Operand) -> Value:
+    require(condition.lead == 2, "its condition is no sequence")
+    axis = b.time[condition.type.sequence]
+    counts = b.cast(b.shaped(b.time.masked(condition, 0), ()), DType.FLOAT64)
+    # CNTK's margin lets three thirds make one step. In float16 it would lose a step in a thousand.
+    margin = 1 - float(np.finfo(np.promote_types(condition.dtype.numpy, np.float32)).eps)
+    emitted = b.cast(b.Ceil(b.Mul(b.CumSum(counts, 1), margin)), DType.INT64)
+    if not _never_negative(condition.value):
+        emitted = _running_maximum(b, emitted)
+    lengths = b.Gather(emitted, -1, axis=1)
+    size = b.time.longest(lengths)
+    # Index j is the number of steps by which at most j were emitted: the running sum of a histogram.
+    empty = b.ConstantOfShape(b.sizes(axis.batch, b.Add(size, 1)), value=Tensor(np.zeros(1, np.int64)))
+    histogram = b.ScatterElements(
+        empty, emitted, b.Expand(np.array(1, np.int64), b.Shape(emitted)), axis=1, reduction="add"
+    )
+    indices = b.Min(b.Slice(b.CumSum(histogram, 1), [0], [-1], [1]), b.Sub(axis.size, 1))
+    if op.axis is None:
+        return b.cast(b.Gather(indices, 0, axis=1), condition.dtype)
+    b.time.define(op.axis, indices, lengths)
+    return b.cast(indices, condition.dtype)
+
+
+def _never_negative(value: Value) -> bool:
+    while value.producer and value.producer.op in _KEEP_ELEMENTS:
+        value = value.producer.operands[0]
+    if isinstance(value.tensor, Tensor):
+        return bool((value.tensor.numpy() >= 0).all())
+    return value.tensor_type.dtype is DType.BOOL or (
+        value.producer is not None and value.producer.op in _NEVER_NEGATIVE
+    )
+
+
+def _running_maximum(b: Lowering, counts: Value) -> Value:
+    """A negative count takes back no step that was emitted, but holds back the next ones."""
+    column = TensorType(DType.INT64, (None,))
+    body = Graph(name=f"{b.scope}/step", inputs=[Value("most", column), Value("count", column)])
+    with b.inside(body):
+        most = b.Max(*body.inputs)
+        body.outputs = [most, b.Identity(most)]
+    for value in body.outputs:
+        value.type = column
+    zeros = b.ConstantOfShape(b.Shape(counts, end=1), value=Tensor(np.zeros(1, np.int64)))
+    _, maxima = b.node("Scan", zeros, b.transpose(counts, [1, 0]), outputs=2, body=body, num_scan_inputs=1)
+    return b.transpose(maxima, [1, 0])
+
+
+@lowers(cntk.PackedIndex)
+def packed_index(b: Lowering, op: Operator, layout: Operand, indices: Operand) -> Operand:
+    return indices
+
+
+@lowers(cntk.GatherPacked)
+def gather(b: Lowering, op: Operator, indices: Operand, x: Operand) -> Operand:
+    require(x.lead == 2, "its second input is no sequence")
+    return replace(x, value=b.time.take(x.value, _steps(b, indices)), lead=indices.lead)
+
+
+@lowers(cntk.ScatterPacked)
+def scatter(b: Lowering, op: Operator, layout: Operand, indices: Operand, x: Operand) -> Value:
+    require(layout.lead == 2, "its first input is no sequence")
+    axis = b.time[layout.type.sequence]
+    steps = _steps(b, indices)
+    steps = b.time.spread(steps, indices.lead, 2 - indices.lead + len(x.shape))
+    wide = DType.FLOAT32 if x.dtype is DType.FLOAT16 else x.dtype  # ONNX Runtime cannot add float16 here.
+    updates = b.cast(b.shaped(x, x.shape, 2), wide)
+    if indices.lead == 2 and (mask := b.time[indices.type.sequence].mask):
+        updates = b.Where(b.time.spread(mask, 2, len(x.shape)), updates, 0)
+    sample = [b.sample_size(x, index) for index in range(len(x.shape))]
+    zeros = b.ConstantOfShape(b.sizes(axis.batch, axis.size, *sample), value=Tensor(np.zeros(1, wide.numpy)))
+    return b.cast(
+        b.ScatterElements(zeros, b.Expand(steps, b.Shape(updates)), updates, axis=1, reduction="add"), x.dtype
+    )
+
+
+def _steps(b: Lowering, indices: Operand) -> Value:
+    require(indices.lead and size_of(indices.shape) == 1, "its indices are not one number for each step")
+    if not indices.stored and (exact := uncast(indices.value)):
+        return exact
+    return b.cast(b.shaped(b.time.masked(indices, 0), ()), DType.INT64)

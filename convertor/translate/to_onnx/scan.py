@@ -1,0 +1,186 @@
+"""A loop as a Scan. Inside its body a step of a sequence is a batch of samples, so every ordinary rule applies."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import cast
+
+from convertor.dialects.cntk.binding import operator_of
+from convertor.dialects.cntk.loops import is_delay, step_order
+from convertor.dialects.cntk.operators.sequences import Delay, FutureValue
+from convertor.dialects.cntk.problems import Problem
+from convertor.dialects.cntk.shapes import trimmed
+from convertor.dialects.onnx.builder import dtype_of
+from convertor.errors import ConvertorError
+from convertor.ir import Graph, Node, Shape, TensorType, Value
+from convertor.translate.to_onnx.initial_states import initial_state, outer_steps, sample_sizes
+from convertor.translate.to_onnx.lowering import Lowering
+from convertor.translate.to_onnx.nodes import Operands, bind, leave_stand_ins, lower_node
+from convertor.translate.to_onnx.operand import Operand
+from convertor.translate.to_onnx.stream import Slot
+
+
+@dataclass(slots=True)
+class _State:
+    """What a delay remembers: one step, or for a longer delay `[batch, steps, *sample]` in time's order."""
+
+    delay: Delay
+    shape: Shape
+    start: Value
+    slot: Slot | None
+    current: Value
+
+
+def lower_loop(b: Lowering, loop: list[Node], operands: Operands, outputs: Container[Value]) -> list[Problem]:
+    """Enter in `operands` those of the loop's values that other nodes read, or that are among `outputs`."""
+    order, inside = step_order(loop), set(loop)
+    outer = list(dict.fromkeys(value for node in order for value in node.operands if value.producer not in inside))
+    if not all(value in operands for value in outer):
+        return []
+    problems = [Problem(node, ConvertorError("it cannot be part of a loop")) for node in order if not _steps(node)]
+    states, peers = [], [operands[value] for value in outer]
+    for node in filter(is_delay, order if not problems else ()):
+        try:
+            states.append(_open_state(b, node, operands, peers))
+        except ConvertorError as error:
+            problems.append(Problem(node, error))
+    if not problems:
+        results = [value for node in order for value in node.results]
+        wanted = [value for value in results if value in outputs or any(use.node not in inside for use in value.uses)]
+        problems = _Scan(b, states).build(order, {value: operands[value] for value in outer}, wanted, operands)
+    for node in order if problems else ():
+        leave_stand_ins(b, node, operands)
+    return problems
+
+
+def _steps(node: Node) -> bool:
+    return is_delay(node) or (not operator_of(node).temporal and all(v.tensor_type.sequence for v in node.results))
+
+
+def _open_state(b: Lowering, node: Node, operands: Operands, peers: list[Operand]) -> _State:
+    delay, b.scope = cast(Delay, operator_of(node)), node.label
+    sample = delay.output_type.dims
+    given = initial_state(b, delay, operands[node.operands[1]] if len(node.operands) > 1 else None)
+    if delay.steps > 1:
+        shape, initial = (delay.steps, *sample), outer_steps(b, delay, given)
+    elif given.lead == 2:
+        shape, initial = sample, b.Squeeze(outer_steps(b, delay, given), [1])
+    else:
+        shape, initial = sample, b.shaped(given, given.shape if given.lead else trimmed(given.shape))
+    if slot := b.stream and b.stream.open(initial, shape, given.dtype):
+        start = slot.value
+    else:
+        start = b.Expand(initial, b.sizes(b.time[delay.output_type.sequence].batch, *sample_sizes(b, shape, peers)))
+    return _State(delay, shape, start, slot, Value(f"{node.label}/state", _step_type(start, shape)))
+
+
+def _step_type(like: Value, shape: Shape) -> TensorType:
+    """ONNX Runtime wants the rank of all that enters and leaves a body."""
+    return TensorType(dtype_of(like), (None, *(size if isinstance(size, int) else None for size in shape)))
+
+
+class _Scan:
+    def __init__(self, b: Lowering, states: list[_State]) -> None:
+        self.b, self.states = b, states
+        self.name = states[0].delay.node.label
+        self.axis = b.time[states[0].delay.output_type.sequence]
+        self.backward = isinstance(states[0].delay, FutureValue)
+        self.body = Graph(name=f"{self.name}/step")
+        self.scanned: dict[Value, tuple[Value, int]] = {}
+        """For each step that the body takes, the sequence and its rank."""
+        self.given: set[Value] = set()
+
+    def build(self, order: list[Node], outer: Operands, wanted: list[Value], operands: Operands) -> list[Problem]:
+        b = self.b
+        local: Operands = {value: self._step_of(operand) for value, operand in outer.items()}
+        with self._in_body():
+            for state in self.states:
+                local[state.delay.node.output] = self._read(state)
+            problems = [each for node in order if not is_delay(node) for each in lower_node(b, node, local)]
+            if problems:
+                return problems
+            live = self._live_step()
+            for state in self.states:
+                self._give(self._updated(state, local[state.delay.node.operands[0]], live), state.shape)
+            for value in wanted:
+                self._give(local[value].value, local[value].stored)
+        results = self._node()
+        for state, final in zip(self.states, results, strict=False):
+            if state.slot:
+                state.slot.close(final)
+        for value, steps in zip(wanted, results[len(self.states) :], strict=True):
+            b.scope, step = value.label, local[value]
+            operands[value] = bind(b, value, replace(step, value=self._swapped(steps, 2 + len(step.stored)), lead=2))
+        return []
+
+    @contextmanager
+    def _in_body(self) -> Iterator[None]:
+        self.b.timed = False
+        with self.b.inside(self.body):
+            yield
+        self.b.timed = True
+
+    def _scanned(self, sequence: Value, sample: Shape) -> Value:
+        step = Value(f"{sequence.name}/step", _step_type(sequence, sample))
+        self.scanned[step] = sequence, 2 + len(sample)
+        return step
+
+    def _step_of(self, x: Operand) -> Operand:
+        return replace(x, value=self._scanned(x.value, x.stored), lead=1) if x.lead == 2 else x
+
+    def _live_step(self) -> Value | None:
+        """Padding comes last, so it matters only to a loop that runs backward, or whose final state is kept."""
+        return self._scanned(self.axis.mask, ()) if self.axis.mask and (self.backward or self.b.stream) else None
+
+    def _read(self, state: _State) -> Operand:
+        type, self.b.scope = state.delay.output_type, state.delay.node.label
+        oldest = -1 if self.backward else 0
+        step = state.current if state.delay.steps == 1 else self.b.Gather(state.current, oldest, axis=1)
+        return Operand(step, type, 1, type.dims)
+
+    def _updated(self, state: _State, x: Operand, live: Value | None) -> Value:
+        b, delay = self.b, state.delay
+        b.scope, x = delay.node.label, b.converted(x, delay.output_type)
+        if delay.steps == 1:
+            new = b.shaped(x, x.shape)
+        elif self.backward:
+            new = b.Concat(b.shaped(x, (1, *x.shape)), b.Slice(state.current, [0], [-1], [1]), axis=1)
+        else:
+            new = b.Concat(b.Slice(state.current, [1], [delay.steps], [1]), b.shaped(x, (1, *x.shape)), axis=1)
+        return b.Where(b.time.spread(live, 1, len(state.shape)), new, state.current) if live else new
+
+    def _give(self, value: Value, shape: Shape) -> None:
+        """Each output of a body must be a value of its own, made there."""
+        if value.producer not in self.body.nodes or value in self.given:
+            value = self.b.Identity(value)
+        value.type = _step_type(value, shape)
+        self.given.add(value)
+        self.body.outputs.append(value)
+
+    def _node(self) -> list[Value]:
+        b, self.b.scope = self.b, self.name
+        read = [step for step in self.scanned if step.uses]
+        sequences = [self._swapped(*self.scanned[step]) for step in read]
+        if not read:  # Something must tell the Scan how many steps to take.
+            read = [Value(f"{self.name}/position", TensorType(dtype_of(self.axis.positions), ()))]
+            sequences = [self.axis.positions]
+        self.body.inputs = [*(state.current for state in self.states), *read]
+        return b.node(
+            "Scan",
+            *(state.start for state in self.states),
+            *sequences,
+            outputs=[dtype_of(value) for value in self.body.outputs],
+            body=self.body,
+            num_scan_inputs=len(read),
+            scan_input_directions=self._directions(len(read)),
+            scan_output_directions=self._directions(len(self.body.outputs) - len(self.states)),
+        )
+
+    def _directions(self, count: int) -> list[int] | None:
+        return [1] * count if self.backward and count else None
+
+    def _swapped(self, sequences: Value, rank: int) -> Value:
+        """Time comes first for the Scan: on another axis, an empty sequence would kill ONNX Runtime."""
+        return self.b.transpose(sequences, [1, 0, *range(2, rank)])
