@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from convertor.dialects.cntk.operators.recurrent import OptimizedRNNStack
 from convertor.dialects.cntk.shapes import size_of
 from convertor.dialects.onnx.builder import dtype_of
