@@ -232,6 +232,7 @@ CROP_OFFSETS = mapped(
     row(F64, F64),
     lambda xy: (int(xy[1]), int(xy[0])) if all(abs(offset) < 2**31 for offset in xy) else None,
     lambda offsets: (_UNSET, _UNSET) if offsets is None else offsets[::-1],
+    lossy=True,
 )
 
 _OLD_CELLS = {"LSTM": "lstm", "GRU": "gru", "RNN_RELU": "rnnReLU", "RNN_TANH": "rnnTanh"}

@@ -76,10 +76,12 @@ class Decoder(Fields):
         value = codec.read(self.cursor)
         if codec.lossy:
             spelling = self.cursor.data[start : self.cursor.offset]
-            with suppress(*UNPACKABLE):
-                if codec.pack(value) == spelling:
-                    return value
-            self.extras[f"{key} spelling"] = bytes(spelling)
+            try:
+                is_usual = codec.pack(value) == spelling
+            except UNPACKABLE:
+                is_usual = False
+            if not is_usual:
+                self.extras[f"{key} spelling"] = bytes(spelling)
         return value
 
     def attribute(self, name: str, codec: Codec, default: Any = REQUIRED) -> Any:
@@ -141,11 +143,12 @@ class Encoder(Fields):
 
     def _write(self, key: str, codec: Codec, value: Any) -> Any:
         spelling = self.extras.get(f"{key} spelling")
-        with suppress(Malformed):
-            # By repr, a NaN equals itself and 0.0 differs from -0.0.
-            if spelling is not None and repr(codec.read(Cursor(memoryview(spelling)))) == repr(value):
-                self.write(spelling)
-                return value
+        if spelling is not None:
+            with suppress(Malformed):
+                # By repr, a NaN equals itself and 0.0 differs from -0.0.
+                if repr(codec.read(Cursor(memoryview(spelling)))) == repr(value):
+                    self.write(spelling)
+                    return value
         try:
             packed = codec.pack(value)
         except UNPACKABLE:

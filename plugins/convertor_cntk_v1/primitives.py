@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import re
 import struct
+from codecs import utf_16_le_decode, utf_16_le_encode
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from convertor import ConvertorError
 
-_TWO_ZEROS = re.compile(b"\0\0")
+_TWO_ZEROS = re.compile(b"\0\0\0?")
 _ZERO = re.compile(b"\0")
 
 UNPACKABLE = (struct.error, ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
@@ -46,14 +47,16 @@ class Cursor:
 
     def text(self) -> str:
         start = self.offset
-        end = _TWO_ZEROS.search(self.data, start)
-        while end and (end.start() - start) % 2:
-            end = _TWO_ZEROS.search(self.data, end.start() + 1)
-        if end is None:
-            raise Malformed(start, "a string has no end; is the file truncated?")
-        self.offset = end.end()
+        end = start - 1
+        while (end - start) % 2:
+            zeros = _TWO_ZEROS.search(self.data, end + 1)
+            if zeros is None:
+                raise Malformed(start, "a string has no end; is the file truncated?")
+            end, stop = zeros.span()
+            end += (end - start) % 2 and stop - end == 3  # The first zero was the upper half of a letter.
+        self.offset = end + 2
         try:
-            return str(self.data[start : end.start()], "utf-16-le")
+            return utf_16_le_decode(self.data[start:end], None, True)[0]
         except UnicodeDecodeError:
             raise Malformed(start, "a string is not UTF-16") from None
 
@@ -81,12 +84,23 @@ class Codec(NamedTuple):
 def pack_text(text: str) -> bytes:
     if "\0" in text:
         raise ValueError
-    return text.encode("utf-16-le") + b"\0\0"
+    return utf_16_le_encode(text + "\0")[0]
 
 
 def number(code: str) -> Codec:
     layout = struct.Struct(f"<{code}")
-    return Codec(lambda cursor: layout.unpack(cursor.take(layout.size, "a number"))[0], layout.pack, code in "fd")
+
+    def read(cursor: Cursor) -> Any:
+        try:
+            (value,) = layout.unpack_from(cursor.data, cursor.offset)
+        except struct.error:
+            cursor.need(layout.size, "a number")
+            raise
+        cursor.offset += layout.size
+        return value
+
+    # Widening a float32 can change the bits of a NaN.
+    return Codec(read, layout.pack, lossy=code == "f")
 
 
 def mapped(codec: Codec, decode: Callable[[Any], Any], encode: Callable[[Any], Any], *, lossy: bool = False) -> Codec:
