@@ -84,8 +84,11 @@ class Convolution(Operator):
     output_shape: tuple[int, ...] | None = None
 
     def geometry(self, kernel: Shape, x: Shape) -> Geometry:
-        settings = _Settings(*(getattr(self, name) for name in _Settings._fields))
-        return _geometry(settings, fixed(kernel, "its kernel"), x)
+        return _geometry(self._settings, fixed(kernel, "its kernel"), x)
+
+    @property
+    def _settings(self) -> _Settings:
+        return _Settings(*(getattr(self, name) for name in _Settings._fields))
 
     def infer(self, kernel: TensorType, x: TensorType) -> TensorType:
         require(not kernel.batch, "its kernel differs from sample to sample")
@@ -126,11 +129,13 @@ class ConvolutionSequenceShape(Convolution):
         return (length + slide.total_padding - slide.extent) // slide.stride + 1
 
     def _over_time(self, kernel: Shape, sample: Shape) -> Slide:
-        geometry = self.geometry(kernel, (*(sample[:1] or (1,)), None, *sample[1:]))
-        return geometry.slides[0 if geometry.has_channel_axis else 1]
+        # The other axes are saved as the user gave them, and need not make sense.
+        return _slides(self._settings, fixed(kernel, "its kernel"), (*(sample[:1] or (1,)), None, *sample[1:]))[1]
 
 
 class _Settings(NamedTuple):
+    """A convolution's attributes as a key for the cache."""
+
     window: tuple[int, ...] | None
     maps: tuple[int, ...] | None
     strides: tuple[int, ...]

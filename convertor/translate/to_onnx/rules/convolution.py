@@ -9,6 +9,7 @@ from convertor.dialects.cntk.operators.windows import Slide, fixed
 from convertor.ir import Shape, Value
 from convertor.translate.to_onnx.lowering import Lowering, lowers
 from convertor.translate.to_onnx.operand import Operand
+from convertor.translate.to_onnx.reshaping import free_count
 from convertor.translate.to_onnx.rules.windows import known_pads, pad_amounts, skip_unread, window_attributes
 
 
@@ -16,6 +17,11 @@ from convertor.translate.to_onnx.rules.windows import known_pads, pad_amounts, s
 def convolution(b: Lowering, op: cntk.Convolution, kernel: Operand, x: Operand) -> Operand:
     geometry = op.geometry(kernel.shape, x.shape)
     weights = b.shaped(kernel, geometry.kernel_shape)
+    if len(x.shape) == 2 and op.auto_pad[0] and min(geometry.kernel_shape[:2]) > 1 and len(op.auto_pad) == 2:
+        b.report.warn(
+            f"{op.node.label!r} is a 1-D convolution that auto-pads its channels, which CNTK's CPU code may shift; "
+            "the ONNX model reads them in place"
+        )
     if op.transpose:
         image = _conv_transpose(b, _features_in(b, geometry, x), weights, geometry.slides)
         result = b.from_rows(image, (geometry.channels, *(slide.size for slide in geometry.slides)), x)
@@ -60,7 +66,10 @@ def _has_inner_maps(geometry: cntk.Geometry) -> bool:
 
 def _features_out(b: Lowering, geometry: cntk.Geometry, features: Value, x: Operand) -> Operand:
     if not _has_inner_maps(geometry):
-        return b.from_rows(features, _channels_first(geometry), x)
+        if geometry.has_channel_axis or free_count(geometry.positions) < 2:
+            return b.from_rows(features, _channels_first(geometry), x)
+        merged = b.Reshape(features, b.sizes([0, -1], b.Shape(features, start=3)))
+        return b.from_rows(merged, geometry.features_shape, x)
     positions = fixed(geometry.positions, "with maps on several axes, its result")
     split, order = (*geometry.maps, *positions), cntk.interleaving(len(positions))
     features = b.transpose(b.Reshape(features, [0, *split]), order)
