@@ -177,3 +177,29 @@ def test_chunks_give_the_whole_sequence(tmp_path, name):
     x = weights(8, 2, 6, WIDTH)
     expected = np.stack([run_loop(each, step, starts_of(kind))[0] for each in x])
     assert_agrees(run_in_chunks(path, "x", x, [1, 4])["y0"], expected)
+
+
+@pytest.mark.parametrize("backward", [False, True])
+@pytest.mark.parametrize("step", [0, -1])
+def test_only_the_final_memory_comes_from_an_lstm(tmp_path, backward, step):
+    h, c = build_loop(new_sequence(), lstm, [0.1, 0.2], backward=backward)
+    path = export(tmp_path, [h, c.node("SequenceSlice", c, begin=step, end=step + 1 or None, axis=None)], ragged=True)
+    assert recurrent_operators(path) == {"LSTM" if backward == (step == 0) else "Scan": 1}
+
+    def reference(x):
+        h, c = run_loop(x, lstm, [0.1, 0.2], backward=backward)
+        return h, c[step]
+
+    assert_runs_like(path, reference, ragged=True)
+
+
+@pytest.mark.parametrize("backward", [False, True])
+def test_loop_goes_on_from_another_sequence(tmp_path, backward):
+    x = new_sequence()
+    path = export(tmp_path, build_loop(x, gru, [x @ weights(5, WIDTH, SIZE)], backward=backward), ragged=True)
+    assert recurrent_operators(path) == {"GRU": 1}
+
+    def reference(x):
+        return run_loop(x, gru, [x[0 if backward else -1] @ weights(5, WIDTH, SIZE)], backward=backward)
+
+    assert_runs_like(path, reference, ragged=True)

@@ -50,11 +50,16 @@ def test_several_words_in_a_sample(tmp_path, op, shape):
     assert_agrees(run_onnx(path, {"words": IDS})["y"].reshape(2, 4, 3), table[IDS])
 
 
-def test_delays_gathers_and_layouts_give_what_rows_give(tmp_path):
+def test_delays_scales_gathers_and_layouts_give_what_rows_give(tmp_path):
     net = Net()
     words, table = sparse_input(net, "words", 7, sequence="time"), net.parameter("E", weights(1, 7, 3))
     before = net.add("PastValue", words, initial_value=0.1)
-    after = net.add("FutureValue", net.add("Pass", before), net.parameter("start", weights(2, 7)), steps=2)
+    after = net.add(
+        "FutureValue",
+        net.add("ElementTimes", net.parameter("scale", [1.5]), before),
+        net.parameter("start", weights(2, 7)),
+        steps=2,
+    )
     flags = net.add("PastValue", net.add("ReconcileDynamicAxis", net.parameter("one", [1]), after))
     rest = net.add("GatherPacked", net.add("PackedIndex", after, net.add("Where", flags, axis="rest")), after)
     outputs = [net.add("Times", table, x, name=f"y{number}") for number, x in enumerate([words, before, after, rest])]

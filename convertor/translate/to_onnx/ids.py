@@ -1,6 +1,6 @@
 """Turns one-hot inputs into int64 ids, and their products into look-ups.
 
-A product commutes with whatever only moves steps about, so it is taken right at the input and the moves come after.
+A product commutes with whatever only moves or scales steps, so it is taken right at the input and the moves come after.
 """
 
 from __future__ import annotations
@@ -81,7 +81,7 @@ def take_ids(graph: Graph, wanted: bool | Sequence[str], report: Report) -> None
         raise ConvertorError("\n  ".join(refusals), "an input that --sparse-as-ids leaves out takes one-hot rows")
     for message in refusals:
         report.warn(f"{message}; it takes one-hot rows")
-    carriers = {value for plan in plans for value in plan.carriers}
+    carriers = {value: position for plan in plans for value, position in plan.carriers.items()}
     for plan in plans:
         for node, position in plan.layout_uses:
             node.set_input(position, _axes_of(node.operands[position], carriers))
@@ -131,9 +131,7 @@ def _plan(graph: Graph, input: Value) -> _Plan:
                 plan.words = words
                 plan.products.append(node)
             else:
-                keeps_axes = issubclass(declaration, Identity) or is_delay(node)
-                moved = 0 if keeps_axes else _MOVES.get(node.op, (None,))[0]
-                require(position == moved, f"{reader} reads its rows, and is no product")
+                require(_carries(use, declaration), f"{reader} reads its rows, and is no product with a matrix")
                 is_stored = not is_delay(node) or all(isinstance(each.tensor, Tensor) for each in node.operands[1:])
                 require(is_stored, f"{reader} delays its rows, with an initial state that is computed")
                 plan.carriers[node.output] = position
@@ -143,6 +141,16 @@ def _plan(graph: Graph, input: Value) -> _Plan:
         weights, x = product.operands
         require(x is input or weights.tensor is not None, f"the weights of node {product.label!r} are computed")
     return plan
+
+
+def _carries(use: Use, declaration: type[Operator]) -> bool:
+    node, position = use
+    if node.op == "ElementTimes":  # A stabilizer.
+        factor = node.operands[1 - position].tensor
+        return factor is not None and size_of(factor.shape) == 1
+    if issubclass(declaration, Identity) or is_delay(node):
+        return position == 0
+    return node.op in _MOVES and position == _MOVES[node.op][0]
 
 
 def _vocabulary(product: Node, reader: str) -> int:
@@ -188,6 +196,11 @@ def _rewrite(graph: Graph, plan: _Plan) -> None:
             if is_delay(move):
                 start = _multiplied_start(graph, move, product)
                 value = add_node(graph, move.op, value, start, name=move.name, steps=move.attributes.get("steps", 1))
+            elif move.op == "ElementTimes":
+                factor = move.operands[1 - plan.carriers[move.output]]
+                assert factor.tensor is not None
+                scalar = graph.add_parameter(factor.name, Tensor(factor.tensor.numpy().reshape(())))
+                value = add_node(graph, move.op, value, scalar, name=move.name)
             elif move.op in _MOVES:
                 inputs = move.operands
                 inputs[plan.carriers[move.output]] = value
@@ -197,10 +210,10 @@ def _rewrite(graph: Graph, plan: _Plan) -> None:
         value.producer.outputs = [result]
 
 
-def _axes_of(value: Value, carriers: set[Value]) -> Value:
+def _axes_of(value: Value, carriers: dict[Value, int]) -> Value:
     """A value on the same dynamic axes that holds no one-hot rows."""
     while value in carriers and (node := value.producer):
-        value = node.operands[_MOVES[node.op][1] if node.op in _MOVES else 0]
+        value = node.operands[_MOVES[node.op][1] if node.op in _MOVES else carriers[value]]
     return value
 
 

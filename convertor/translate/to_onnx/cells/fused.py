@@ -14,6 +14,7 @@ class FusedCell(Operator):
     """ONNX's operator `kind` over the flat samples of `x`, giving samples of `shape`. The weights are as in ONNX.
 
     After the weights come the peepholes, if it has any, and the initial value of each state in each direction.
+    An LSTM of one direction may have a second output: the cell state that it ends in.
     """
 
     op = "convertor::Cell"
@@ -27,5 +28,5 @@ class FusedCell(Operator):
     peepholes: bool
     shape: tuple[int, ...]
 
-    def infer(self, x: TensorType, *weights_and_states: TensorType) -> TensorType:
-        return result_type(self.shape, x)
+    def infer(self, x: TensorType, *weights_and_states: TensorType) -> tuple[TensorType, TensorType]:
+        return result_type(self.shape, x), TensorType(x.dtype, (self.hidden_size,), batch=True)

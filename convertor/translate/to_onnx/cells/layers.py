@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from convertor.ir import Array, Node, Tensor, Value, upstream
 from convertor.ir.graph import Use
 from convertor.translate.to_onnx.cells.forms import Map, NotPlainError, expect, matrix_of
 from convertor.translate.to_onnx.cells.matching import Cell
-from convertor.translate.to_onnx.cells.tracing import State, sample_size
+from convertor.translate.to_onnx.cells.tracing import State, origin, sample_size
 
 
 @dataclass(eq=False)
@@ -20,12 +21,14 @@ class Layer:
     """One direction of an ONNX node. `weights` are its W, R, B and P, and `starts` the initial value of each state.
 
     `layout_uses` read a value of the loop only for its axes, and can have those from the hidden state.
+    `final_memories` are the cell state at the last step that the loop takes.
     """
 
     cell: Cell
     weights: list[Array]
     starts: list[Value | float]
     layout_uses: list[Use]
+    final_memories: list[Value]
 
     @property
     def hidden(self) -> Value:
@@ -35,11 +38,16 @@ class Layer:
 def make_layer(cell: Cell, loop: list[Node], outputs: set[Value]) -> Layer:
     expect(len({delay.op for state in cell.states for delay in state.delays}) == 1, "it runs in both directions")
     starts = [_start(state) for state in cell.states]
-    layout_uses = _check_readers(cell, loop, outputs)
+    layout_uses, final_memories = _check_readers(cell, loop, outputs)
     with np.errstate(all="ignore"):
         weights = _weights(cell)
     expect(all(np.isfinite(each).all() for each in weights), "its weights are not finite")
-    return Layer(cell, weights, starts, layout_uses)
+    return Layer(cell, weights, starts, layout_uses, final_memories)
+
+
+def end_of_run(*, backward: bool) -> dict[str, Any]:
+    """The attributes of the SequenceSlice that picks the step at which a loop ends."""
+    return {"begin": 0, "end": 1, "axis": None} if backward else {"begin": -1, "end": None, "axis": None}
 
 
 def _start(state: State) -> Value | float:
@@ -49,7 +57,6 @@ def _start(state: State) -> Value | float:
             starts.add(float(delay.attributes.get("initial_value", 0)))
             continue
         value = delay.operands[1]
-        expect(not value.tensor_type.sequence, "it starts from a sequence")
         fits = trimmed(value.tensor_type.dims) in ((), trimmed(delay.output.tensor_type.dims))
         expect(fits, "its initial state is broadcast along some axes only")
         is_number = isinstance(value.tensor, Tensor) and value.tensor.size == 1
@@ -58,12 +65,13 @@ def _start(state: State) -> Value | float:
     return starts.pop()
 
 
-def _check_readers(cell: Cell, loop: list[Node], outputs: set[Value]) -> list[Use]:
+def _check_readers(cell: Cell, loop: list[Node], outputs: set[Value]) -> tuple[list[Use], list[Value]]:
     """Gates and delayed states can be worked out again from the hidden state, but an LSTM's memory cannot."""
     if len(cell.states) == 1:
-        return []
+        return [], []
     inside, (hidden, memory) = set(loop), (state.source for state in cell.states)
-    read, layout_uses = [], []
+    read, layout_uses, final_memories = [], [], []
+    last_step = end_of_run(backward=cell.backward)
     for value in (node.output for node in loop):
         for use in value.uses:
             if use.node in inside:
@@ -71,13 +79,15 @@ def _check_readers(cell: Cell, loop: list[Node], outputs: set[Value]) -> list[Us
             declaration = declaration_of(use.node)
             if declaration and use.position in declaration.layout_inputs and value.type == hidden.type:
                 layout_uses.append(use)
+            elif use.node.op == "SequenceSlice" and use.node.attributes == last_step and origin(value) is memory:
+                final_memories.append(use.node.output)
             else:
                 read.append(value)
         if value in outputs:
             read.append(value)
     if memory in upstream(read, lambda node: node.operands if node in inside and node is not hidden.producer else ()):
         raise NotPlainError("its cell state is read, which ONNX's LSTM does not give at each step")
-    return layout_uses
+    return layout_uses, final_memories
 
 
 def _weights(cell: Cell) -> list[Array]:

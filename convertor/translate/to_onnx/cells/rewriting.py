@@ -7,12 +7,12 @@ from hashlib import sha256
 
 import numpy as np
 
-from convertor.dialects.cntk.inference import add_node
+from convertor.dialects.cntk.inference import add_node, infer_node
 from convertor.dialects.cntk.shapes import trimmed
 from convertor.ir import Array, Graph, Node, Tensor, Value, prune
 from convertor.translate.to_onnx.cells.fused import FusedCell
-from convertor.translate.to_onnx.cells.layers import Layer
-from convertor.translate.to_onnx.cells.tracing import is_transparent, sample_size
+from convertor.translate.to_onnx.cells.layers import Layer, end_of_run
+from convertor.translate.to_onnx.cells.tracing import origin, sample_size
 
 
 def replace_loops(graph: Graph, layers: list[Layer]) -> None:
@@ -35,20 +35,14 @@ def replace_loops(graph: Graph, layers: list[Layer]) -> None:
 
 def _pairs(graph: Graph, layers: list[Layer]) -> Iterator[tuple[Value, Layer, Layer]]:
     """Each splice of a forward and a backward layer that one bidirectional node can compute."""
-    unpaired = {layer.hidden: layer for layer in layers}
+    unpaired = {layer.hidden: layer for layer in layers if not layer.final_memories}
     for node in graph.nodes:
         if node.op != "RowStack" or node.domain or len(node.operands) != 2 or node.output.type is None:
             continue
-        forward, backward = (unpaired.get(_origin(value)) for value in node.operands)
+        forward, backward = (unpaired.get(origin(value)) for value in node.operands)
         if forward and backward and _are_halves(forward, backward, node.output):
             del unpaired[forward.hidden], unpaired[backward.hidden]
             yield node.output, forward, backward
-
-
-def _origin(value: Value) -> Value:
-    while value.producer and value.type and is_transparent(value.producer):
-        value = value.producer.operands[0]
-    return value
 
 
 def _are_halves(forward: Layer, backward: Layer, joined: Value) -> bool:
@@ -69,21 +63,17 @@ class _Rewriter:
         self.parameters: dict[tuple[object, ...], Value] = {}
 
     def fuse(self, result: Value, layers: list[Layer]) -> None:
-        cell, label, dtype = layers[0].cell, result.label, layers[0].weights[0].dtype
+        cell, label = layers[0].cell, result.label
         arrays = dict(zip("WRBP", map(np.stack, zip(*(each.weights for each in layers), strict=True)), strict=True))
         if not arrays["P"].any():
             del arrays["P"]
         weights = [self.parameter(f"{label}.{name}", array) for name, array in arrays.items()]
-        starts = [
-            start if isinstance(start, Value) else self.parameter(f"{label}.start", np.array(start, dtype))
-            for state in zip(*(each.starts for each in layers), strict=True)
-            for start in state
-        ]
+        starts = [self.start(each, state) for state in range(len(cell.states)) for each in layers]
         inputs = cell.inputs
         if len(inputs) > 1:
             flat = [add_node(self.graph, "Reshape", value, shape=(-1,)) for value in inputs]
             inputs = [add_node(self.graph, "RowStack", *flat, name=f"{label}.input")]
-        self.redefine(
+        node = self.redefine(
             result,
             FusedCell.op,
             [*inputs, *weights, *starts],
@@ -95,17 +85,30 @@ class _Rewriter:
             peepholes="P" in arrays,
             shape=result.tensor_type.dims,
         )
+        if final_memories := layers[0].final_memories:
+            node.outputs = [result, Value(f"{label}.memory")]
+            infer_node(node)
+            for value in final_memories:
+                self.redefine(value, "Reshape", node.results[1:], shape=value.tensor_type.dims)
+
+    def start(self, layer: Layer, state: int) -> Value:
+        start = layer.starts[state]
+        if not isinstance(start, Value):
+            return self.parameter(f"{layer.hidden.label}.start", np.array(start, layer.weights[0].dtype))
+        if start.tensor_type.sequence:  # The loop goes on from the end of that sequence.
+            return add_node(self.graph, "SequenceSlice", start, **end_of_run(backward=layer.cell.backward))
+        return start
 
     def cut(self, hidden: Value, joined: Value, half: int) -> None:
         size = sample_size(hidden)
         part = add_node(self.graph, "Slice", joined, axes=(-1,), begins=(half * size,), ends=(half * size + size,))
         self.redefine(hidden, "Reshape", [part], shape=hidden.tensor_type.dims)
 
-    def redefine(self, value: Value, op: str, inputs: list[Value], **attributes: object) -> None:
+    def redefine(self, value: Value, op: str, inputs: list[Value], **attributes: object) -> Node:
         old = value.producer
         assert old is not None
         self.graph.remove(old)
-        self.graph.add(Node(op, inputs, [value], attributes, name=old.name))
+        return self.graph.add(Node(op, inputs, [value], attributes, name=old.name))
 
     def parameter(self, name: str, array: Array) -> Value:
         """Cells that shared their weights still do."""

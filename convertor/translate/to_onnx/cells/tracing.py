@@ -77,9 +77,7 @@ class _Tracer:
         for delay in filter(is_delay, self.order):
             expect(delay.attributes.get("steps", 1) == 1, "it delays by more than one step")
             expect(all(value.producer not in self.inside for value in delay.operands[1:]), "it computes its own start")
-            source = delay.operands[0]
-            while (node := source.producer) and node in self.inside and is_transparent(node):
-                source = node.operands[0]
+            source = origin(delay.operands[0])
             states.setdefault(source, State(source)).delays.append(delay)
             self.forms[delay.output] = Form.of(states[source], self.size(source))
         for node in self.order:
@@ -118,7 +116,7 @@ class _Tracer:
             return None
         linear = ("Plus", "Minus", "Negate", "Slice", "Times", "TransposeTimes", "LookupTable")
         scaling = node.op in ("ElementTimes", "DiagTimes") and any(each.tensor is not None for each in node.operands)
-        if not (is_transparent(node) or scaling or (node.op in linear and not multiplied)):
+        if not (_is_transparent(node) or scaling or (node.op in linear and not multiplied)):
             return None
         try:
             form = self.apply(node, lambda operand, under: self.read(operand, multiplied or under, depth - 1))
@@ -129,13 +127,13 @@ class _Tracer:
 
     def apply(self, node: Node, read: Callable[[Value, bool], Form]) -> Form:
         """The form of a node's output. `read` is told whether the operand is about to meet a matrix."""
-        expect(not node.domain and declaration_of(node), f"it has a {node.op}")
+        expect(not node.domain and declaration_of(node), f"it has the operator {node.op}")
         operator, operands, size = operator_of(node), node.operands, self.size(node.output)
 
         def spread(value: Value) -> Form:
             return read(value, False).taken(np.broadcast_to(_positions(value)[0], _shape(node.output)).ravel())
 
-        if is_transparent(node):
+        if _is_transparent(node):
             return read(operands[0], False)
         match node.op:
             case "Plus":
@@ -167,7 +165,7 @@ class _Tracer:
                 if isinstance(operator, products.Times):
                     matrix = operator.matrices(matrix, self.size(x))
                 return read(x, True).times_matrix(matrix[0])
-        expect(node.op in _ACTIVATIONS, f"it has a {node.op}")
+        expect(node.op in _ACTIVATIONS, f"it has the operator {node.op}")
         return Form.of(Applied(_ACTIVATIONS[node.op], read(operands[0], False)), size)
 
     def narrowed(self, form: Form) -> Form:
@@ -191,9 +189,16 @@ def _multiply(a: Form, b: Form) -> Form:
     return a.times(b)
 
 
-def is_transparent(node: Node) -> bool:
+def _is_transparent(node: Node) -> bool:
     """Whether the node passes its input's elements on, in their order."""
     return issubclass(declaration_of(node) or object, _TRANSPARENT)
+
+
+def origin(value: Value) -> Value:
+    """The first value that has these elements."""
+    while value.producer and _is_transparent(value.producer):
+        value = value.producer.operands[0]
+    return value
 
 
 def _shape(value: Value) -> tuple[int, ...]:

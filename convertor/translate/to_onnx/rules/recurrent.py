@@ -30,10 +30,10 @@ _CUDNN_CELLS = {
 @lowers(FusedCell)
 def fused_cell(
     b: Lowering, op: FusedCell, x: Operand, w: Operand, r: Operand, bias: Operand, *rest: Operand
-) -> Operand:
+) -> list[Operand | Value]:
     directions, size = 1 + (op.direction == "bidirectional"), op.hidden_size
     peepholes, starts = (rest[0].value, rest[1:]) if op.peepholes else (None, rest)
-    result = _layer(
+    result, *finals = _layer(
         b,
         op.kind,
         b.transpose(b.shaped(x, (size_of(x.shape),)), _SWAP),
@@ -41,12 +41,13 @@ def fused_cell(
         [starts[first : first + directions] for first in range(0, len(starts), directions)],
         b.time.lengths(x),
         streamed=True,
+        with_finals=len(op.node.outputs) > 1,
         hidden_size=size,
         direction=op.direction,
         activations=None if op.activations == _USUAL_ACTIVATIONS[op.kind] * directions else op.activations,
         linear_before_reset=1 if op.linear_before_reset else None,
     )
-    return b.operand(b.transpose(result, _SWAP), (directions * size,), x)
+    return [b.operand(b.transpose(result, _SWAP), (directions * size,), x), *finals[1:]]
 
 
 @lowers(OptimizedRNNStack)
@@ -62,7 +63,7 @@ def rnn_stack(b: Lowering, op: OptimizedRNNStack, weights: Operand, x: Operand) 
     kind = _CUDNN_CELLS[op.cell][0]
     for number, arrays in enumerate(_cudnn_layers(op, weights.constant.reshape(-1), width)):
         names = (f"{weights.value.name}.{number}.{letter}" for letter in "WRB")
-        value = _layer(
+        value, *_ = _layer(
             b,
             kind,
             value,
@@ -105,9 +106,10 @@ def _layer(
     streamed: bool,
     hidden_size: int,
     direction: str,
+    with_finals: bool = False,
     **attributes: Any,
-) -> Value:
-    """One node, from and to `[time, batch, features]`.
+) -> list[Value]:
+    """One node, from and to `[time, batch, features]`, then the final states of a stream or `with_finals`.
 
     `weights` are W, R, B and P. `starts` holds each state's initial value in each direction; none stands for zero.
     """
@@ -123,15 +125,16 @@ def _layer(
     while inputs[-1] is None:
         inputs.pop()
     stated = None if direction == "forward" else direction
-    y, *finals = b.node(kind, *inputs, outputs=1 + len(slots), hidden_size=hidden_size, direction=stated, **attributes)
-    for slot, final in zip(slots, finals, strict=True):
-        final = b.Squeeze(final, [0])
+    count = 1 + (len(starts) if slots or with_finals else 0)
+    y, *finals = b.node(kind, *inputs, outputs=count, hidden_size=hidden_size, direction=stated, **attributes)
+    finals = [b.Squeeze(final, [0]) for final in finals]
+    for number, slot in enumerate(slots):
         if lengths is not None:  # ONNX Runtime ends an empty sequence in zeros, not in the state that it had.
-            final = b.Where(b.Unsqueeze(b.Greater(lengths, 0), [1]), final, slot.value)
-        slot.close(final)
+            finals[number] = b.Where(b.Unsqueeze(b.Greater(lengths, 0), [1]), finals[number], slot.value)
+        slot.close(finals[number])
     if direction == "bidirectional":
-        return b.Reshape(b.transpose(y, [0, 2, 1, 3]), [0, 0, 2 * hidden_size])
-    return b.Squeeze(y, [1])
+        return [b.Reshape(b.transpose(y, [0, 2, 1, 3]), [0, 0, 2 * hidden_size])]
+    return [b.Squeeze(y, [1]), *finals]
 
 
 def _initial(b: Lowering, starts: Sequence[Operand], x: Value, size: int) -> Value | None:
