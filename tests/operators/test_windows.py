@@ -6,11 +6,11 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from support import Net, assert_agrees, run_onnx
 
 from convertor.dialects.cntk.binding import operator_of
 from convertor.ir import TensorType
 from convertor.translate import to_onnx
+from support import Net, assert_agrees, run_onnx
 
 SEEDS = range(60)
 

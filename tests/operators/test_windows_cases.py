@@ -7,10 +7,10 @@ import random
 import numpy as np
 import onnx
 import pytest
-from support import Net, assert_agrees, operators_in, run_onnx
 
 from convertor import ConvertorError
 from convertor.dialects.cntk.binding import operator_of
+from support import Net, assert_agrees, operators_in, run_onnx
 
 SAME = {"auto_pad": (False, True, True)}
 
