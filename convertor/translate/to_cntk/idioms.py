@@ -1,0 +1,164 @@
+"""Groups of ONNX nodes that are exactly one CNTK node, as the export from CNTK writes them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from convertor.dialects.cntk.operators.elementwise import LOG_OF_NOTHING, LOG_THRESHOLD
+from convertor.dialects.onnx.inference import constant_of
+from convertor.dialects.onnx.runtime_gaps import _NO_FLOAT64
+from convertor.dialects.onnx.types import code_of
+from convertor.ir import DType, Graph, Node, Value, prune, sorted_nodes
+from convertor.translate.to_cntk.builder import Builder
+from convertor.translate.to_cntk.operand import Operand
+from convertor.translate.to_cntk.rules import pooling
+from convertor.translate.to_cntk.table import Rule
+
+
+class Op:
+    """A pattern for a node's output. An input is a pattern, a name that captures a value, or a constant.
+
+    The node has `attributes` and no others; with those of `_ANY`, any.
+    """
+
+    def __init__(self, op: str, *inputs: Any, output: int = 0, **attributes: Any) -> None:
+        self.op, self.inputs, self.output, self.attributes = op, inputs, output, attributes
+
+
+class Idiom(NamedTuple):
+    pattern: Op
+    captures: str
+    """The names of the values that `rule` takes, in order."""
+    rule: Rule
+    settings_of: str = ""
+    """The operator in the pattern whose attributes `rule` takes."""
+
+
+def _single(op: str) -> Callable[..., Operand]:
+    def rule(b: Builder, *operands: Operand) -> Operand:
+        return b.apply(op, *operands, dtype=operands[-1].dtype)
+
+    return rule
+
+
+_ANY: dict[str, Any] = {"others": ...}
+_SHAPE = Op("Shape", "image")
+_PLACES = Op("MaxPool", "image", output=1, **_ANY)
+_LAST_WRITERS = Op(
+    "ScatterElements",
+    Op("ConstantOfShape", Op("Reshape", Op("Size", "image"), [1]), value=[0]),
+    Op("Reshape", _PLACES, [-1]),
+    Op("Range", 1, Op("Add", Op("Size", "values"), 1), 1),
+    reduction="max",
+)
+_ROW_NUMBERS = Op("Reshape", Op("Cast", Op("Range", 0, Op("Gather", _SHAPE, 0), 1), **_ANY), [-1, 1, 1])
+_REGIONS = Op("Add", Op("Pad", "boxes", [0, 0, 1, 0, 0, 0]), Op("Mul", _ROW_NUMBERS, [1, 0, 0, 0, 0]))
+_SOFT_GAP = Op("Neg", Op("Abs", Op("Sub", "x", "y")))
+
+_IDIOMS = [
+    Idiom(Op("Where", Op("Less", "x", LOG_THRESHOLD), LOG_OF_NOTHING, Op("Log", "x")), "x", _single("Log")),
+    Idiom(Op("Sqrt", Op("Max", "x", 0)), "x", _single("Sqrt")),
+    Idiom(Op("Where", Op("Equal", "x", 0), 0, Op("Reciprocal", "x")), "x", _single("Reciprocal")),
+    Idiom(
+        Op("Where", Op("And", Op("Equal", "x", 0), Op("Less", "y", 0)), 0, Op("Pow", "x", "y")), "x y", _single("Pow")
+    ),
+    Idiom(Op("Add", Op("Max", "x", "y"), Op("Softplus", _SOFT_GAP)), "x y", _single("LogPlus")),
+    Idiom(Op("Add", Op("Max", "x", "y"), Op("Log", Op("Add", Op("Exp", _SOFT_GAP), 1))), "x y", _single("LogPlus")),
+    Idiom(Op("Where", Op("Cast", "c", to=code_of(DType.BOOL)), "x", "y"), "c x y", _single("If")),
+    Idiom(
+        Op("Where", Op("Less", "x", "low"), "low", Op("Where", Op("Greater", "x", "high"), "high", "x")),
+        "low high x",
+        _single("Clip"),
+    ),
+    Idiom(Op("MaxUnpool", "values", _PLACES, _SHAPE, **_ANY), "values image", pooling.unpool, "MaxPool"),
+    Idiom(
+        Op("Gather", Op("Pad", Op("Reshape", "values", [-1]), [1, 0]), Op("Reshape", _LAST_WRITERS, _SHAPE)),
+        "values image",
+        pooling.unpool,
+        "MaxPool",
+    ),
+    Idiom(
+        Op("MaxRoiPool", "image", Op("Reshape", _REGIONS, [-1, 5]), **_ANY),
+        "image boxes",
+        pooling.pool_regions,
+        "MaxRoiPool",
+    ),
+]
+
+
+def recognize_idioms(graph: Graph) -> dict[Node, Rule]:
+    """Let the last node of each idiom read what the idiom reads, and give the rule that then translates it."""
+    roots = set(graph.outputs)
+    for node in list(graph.nodes):
+        _widen_again(node, roots)
+    found: dict[Node, Rule] = {}
+    last_ops = {idiom.pattern.op for idiom in _IDIOMS}
+    for node in reversed(sorted_nodes(graph.nodes)):
+        for idiom in _IDIOMS if node.op in last_ops else ():
+            match = _Match(graph, found)
+            if match.fits(idiom.pattern, node.outputs[0]):
+                node.attributes = dict(match.nodes[idiom.settings_of].attributes) if idiom.settings_of else {}
+                node.inputs = [match.values[name] for name in idiom.captures.split()]
+                found[node] = idiom.rule
+                break
+    inputs = list(graph.inputs)
+    prune(graph)
+    graph.inputs = inputs
+    return found
+
+
+class _Match:
+    def __init__(self, graph: Graph, rewritten: dict[Node, Rule]) -> None:
+        self.graph, self.rewritten = graph, rewritten
+        self.values: dict[str, Value] = {}
+        self.nodes: dict[str, Node] = {}
+
+    def fits(self, pattern: Any, value: Value | None) -> bool:
+        if value is None:
+            return False
+        if isinstance(pattern, str):
+            return self.values.setdefault(pattern, value) is value
+        if not isinstance(pattern, Op):
+            return _holds(constant_of(value, self.graph), pattern)
+        node = value.producer
+        if node is None or node.op != pattern.op or node.domain or node in self.rewritten:
+            return False
+        self.nodes[node.op] = node
+        return (
+            node.outputs.index(value) == pattern.output
+            and len(node.inputs) == len(pattern.inputs)
+            and _same_attributes(node.attributes, pattern.attributes)
+            and all(map(self.fits, pattern.inputs, node.inputs))
+        )
+
+
+def _same_attributes(actual: dict[str, Any], wanted: dict[str, Any]) -> bool:
+    return wanted == _ANY or (
+        actual.keys() == wanted.keys()
+        and all(_holds(actual[key], item) if key == "value" else actual[key] == item for key, item in wanted.items())
+    )
+
+
+def _holds(tensor: Any, numbers: float | list[int]) -> bool:
+    """Whether a tensor has the numbers, as nearly as its element type can."""
+    if tensor is None or tensor.shape != np.shape(numbers) or tensor.dtype is DType.STRING:
+        return False
+    wanted = np.array(numbers, tensor.dtype.numpy if tensor.dtype.is_float else None)
+    return np.array_equal(tensor.numpy(), wanted) and np.array_equal(wanted == 0, np.equal(numbers, 0))
+
+
+def _is_cast(node: Node | None, dtype: DType) -> bool:
+    return node is not None and (node.op, node.domain, node.attributes) == ("Cast", "", {"to": code_of(dtype)})
+
+
+def _widen_again(node: Node, roots: set[Value]) -> None:
+    """Drop the casts around a node that ONNX Runtime computes only in float32. CNTK has it in float64."""
+    if node.op not in _NO_FLOAT64 or node.domain or node.output in roots:
+        return
+    before = [value.producer for value in node.operands]
+    after = [use.node for use in node.output.uses]
+    if all(_is_cast(cast, DType.FLOAT32) for cast in before) and all(_is_cast(cast, DType.FLOAT64) for cast in after):
+        node.inputs = [value and value.producer and value.producer.inputs[0] for value in node.inputs]

@@ -1,0 +1,13 @@
+"""A module for each family of operators. Importing them fills the table."""
+
+from convertor.translate.to_cntk.rules import (  # noqa: F401
+    activations,
+    convolution,
+    elementwise,
+    normalization,
+    pooling,
+    products,
+    rearranging,
+    reductions,
+    shapes,
+)

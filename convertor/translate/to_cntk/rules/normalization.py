@@ -1,0 +1,92 @@
+"""Normalization, by stored statistics or by those of each sample."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial, reduce
+
+from convertor.dialects.cntk.operator import require
+from convertor.ir import DType
+from convertor.translate.to_cntk.builder import Builder
+from convertor.translate.to_cntk.operand import Operand
+from convertor.translate.to_cntk.rules.activations import scaled
+from convertor.translate.to_cntk.rules.elementwise import converted
+from convertor.translate.to_cntk.rules.rearranging import padded, sliced
+from convertor.translate.to_cntk.rules.reductions import reduced
+from convertor.translate.to_cntk.table import translates
+
+
+def _per_channel(x: Operand, *vectors: Operand) -> list[Operand]:
+    return [vector.regrouped(vector.rank, vector.rank, [1] * (x.rank - 1 - vector.rank)) for vector in vectors]
+
+
+def _affine(b: Builder, x: Operand, scale: Operand, bias: Operand | None = None) -> Operand:
+    x = b.apply("ElementTimes", x, scale)
+    return b.apply("Plus", x, bias) if bias else x
+
+
+def _inverse_root(b: Builder, variance: Operand, epsilon: float) -> Operand:
+    return b.apply("Reciprocal", b.apply("Sqrt", b.apply("Plus", variance, epsilon)))
+
+
+@translates("BatchNormalization", limits="not in training mode")
+def batch_normalization(
+    b: Builder,
+    x: Operand,
+    *statistics: Operand,
+    epsilon: float = 1e-5,
+    momentum: float = 0.9,
+    spatial: int = 1,
+    training_mode: int = 0,
+) -> Operand:
+    require(not training_mode and len(b.node.results) == 1, "it is in training mode", "export the model for inference")
+    if spatial and x.rank > 1 and x.shape[0] == 1 and x.batch_axis in (None, 0):
+        require(all(each.shape == x.shape[1:2] for each in statistics), "its statistics do not fit its channels")
+        vectors = [b.value(each, each.shape) for each in statistics]
+        value = b.add("BatchNormalization", b.value(x, x.shape[1:]), *vectors, spatial=x.rank > 2, epsilon=epsilon)
+        return Operand(value, x.shape, x.dtype, x.batch_axis)
+    scale, bias, mean, variance = _per_channel(x, *statistics)
+    factor = b.apply("ElementTimes", scale, _inverse_root(b, variance, epsilon))
+    return _affine(b, b.apply("Minus", x, mean), factor, bias)
+
+
+def _standardized(b: Builder, x: Operand, axes: Sequence[int], epsilon: float, *, centred: bool = True) -> Operand:
+    # Squares overflow in float16.
+    wide = converted(b, x, DType.FLOAT32) if x.dtype is DType.FLOAT16 else x
+    if centred:
+        wide = b.apply("Minus", wide, reduced(b, "Mean", wide, axes))
+    variance = reduced(b, "Mean", b.apply("ElementTimes", wide, wide), axes)
+    return converted(b, b.apply("ElementTimes", wide, _inverse_root(b, variance, epsilon)), x.dtype)
+
+
+@translates("LayerNormalization", "RMSNormalization", limits="only the first output")
+def layer_normalization(
+    b: Builder,
+    x: Operand,
+    scale: Operand,
+    bias: Operand | None = None,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+) -> Operand:
+    axes = range(x.axis(axis), x.rank)
+    return _affine(b, _standardized(b, x, axes, epsilon, centred=b.node.op == "LayerNormalization"), scale, bias)
+
+
+@translates("InstanceNormalization")
+def instance_normalization(b: Builder, x: Operand, scale: Operand, bias: Operand, *, epsilon: float = 1e-5) -> Operand:
+    return _affine(b, _standardized(b, x, range(2, x.rank), epsilon), *_per_channel(x, scale, bias))
+
+
+@translates("LRN")
+def local_response(
+    b: Builder, x: Operand, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
+) -> Operand:
+    require(size > 0, f"its size is {size}")
+    channels = x.shape[x.sample_axis(1)]
+    before, after = min((size - 1) // 2, channels - 1), min(size // 2, channels - 1)
+    squares = padded(b, b.apply("ElementTimes", x, x), {1: (before, after)})
+    neighbours = [sliced(b, squares, {1: range(start, start + channels)}) for start in range(before + after + 1)]
+    energy = b.apply("Plus", scaled(b, reduce(partial(b.apply, "Plus"), neighbours), alpha / size), bias)
+    return b.apply("ElementTimes", x, b.apply("Pow", energy, -beta))

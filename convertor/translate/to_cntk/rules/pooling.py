@@ -1,0 +1,139 @@
+"""Pooling. CNTK's `ceil` differs from `ceil_mode`, so the overhang becomes padding."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import partial, reduce
+
+import numpy as np
+
+from convertor.dialects.cntk.operator import require
+from convertor.dialects.cntk.operators.windows import Slide, require_fit
+from convertor.errors import ConvertorError
+from convertor.ir import Array
+from convertor.translate.to_cntk.builder import Builder
+from convertor.translate.to_cntk.operand import Operand, known, require_apart
+from convertor.translate.to_cntk.rules.elementwise import extreme
+from convertor.translate.to_cntk.rules.rearranging import padded, sliced
+from convertor.translate.to_cntk.rules.reductions import reduced
+from convertor.translate.to_cntk.rules.windows import (
+    counts,
+    explicit_slides,
+    image_shape,
+    window_attributes,
+    with_auto_pad,
+)
+from convertor.translate.to_cntk.table import translates
+
+_MOST_TAPS = 1024
+
+
+def _as_channels(x: Operand) -> Operand:
+    """Pooling treats several images of a sample as it does channels."""
+    require(x.rank > 2, "its input has no spatial axis")
+    require_apart(x.batch_axis in (None, 0, 1))
+    return x.viewed((1, math.prod(x.shape[:2]), *x.shape[2:]), None)
+
+
+def _pooling(b: Builder, kind: str, x: Operand, slides: Sequence[Slide], *, include_pad: bool = False) -> Operand:
+    image = b.value(x, image_shape(_as_channels(x)))
+    value = b.add("Pooling", image, kind=kind, include_pad=include_pad, **window_attributes([Slide(1, 1), *slides]))
+    return Operand(value, (*x.shape[:2], *counts(slides)), x.dtype, x.batch_axis)
+
+
+@translates("GlobalAveragePool", "GlobalMaxPool")
+def pool_all(b: Builder, x: Operand) -> Operand:
+    kind = "max" if b.node.op == "GlobalMaxPool" else "average"
+    if x.rank != 4:
+        return reduced(b, "Max" if kind == "max" else "Mean", x, range(2, x.rank))
+    return _pooling(b, kind, x, [Slide(size, size) for size in x.shape[2:]])
+
+
+@translates("AveragePool")
+@translates("MaxPool", limits="no indices, but for MaxUnpool")
+def pool(
+    b: Builder,
+    x: Operand,
+    *,
+    kernel_shape: Sequence[int],
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    count_include_pad: int = 0,
+    dilations: Sequence[int] | None = None,
+    pads: Sequence[int] | None = None,
+    storage_order: int = 0,
+    strides: Sequence[int] | None = None,
+) -> Operand:
+    sizes = _as_channels(x).shape[2:]
+    stated = explicit_slides(sizes, kernel_shape, strides, dilations, pads)
+    stated = [with_auto_pad(slide, size, auto_pad) for slide, size in zip(stated, sizes, strict=True)]
+    slides = list(map(_with_overhang, stated, sizes)) if ceil_mode else stated
+    require(auto_pad == "NOTSET" or slides == stated, "it has both auto_pad and ceil_mode, where runtimes disagree")
+    require_fit(slides)
+    dilated = any(slide.extent > slide.window for slide in slides)
+    if b.node.op == "MaxPool":
+        return _tap_by_tap(b, x, slides, -math.inf) if dilated else _pooling(b, "max", x, slides)
+    if not dilated and (not count_include_pad or slides == stated):
+        return _pooling(b, "average", x, slides, include_pad=bool(count_include_pad))
+    cells = reduce(np.multiply.outer, map(partial(_cells, bool(count_include_pad)), stated, sizes, counts(slides)))
+    if dilated:
+        return b.apply("ElementTimes", _tap_by_tap(b, x, slides, 0.0), known(1 / np.maximum(cells, 1)))
+    means = _pooling(b, "average", x, slides, include_pad=True)
+    return b.apply("ElementTimes", means, known(math.prod(kernel_shape) / cells))
+
+
+def _with_overhang(slide: Slide, size: int) -> Slide:
+    """One more position if cells are left over, unless its window would start behind the input."""
+    start = -(-(size + slide.lower + slide.upper - slide.extent) // slide.stride) * slide.stride - slide.lower
+    return slide._replace(upper=max(slide.upper, start + slide.extent - size)) if start < size else slide
+
+
+def _cells(include_pad: bool, slide: Slide, size: int, positions: int) -> Array:
+    """How many cells count in each window. The overhang never does."""
+    low, high = (-slide.lower, size + slide.upper) if include_pad else (0, size)
+    starts = np.arange(positions) * slide.stride - slide.lower
+    first, stop = (np.clip(-((starts - edge) // slide.dilation), 0, slide.window) for edge in (low, high))
+    return np.asarray(stop - first)
+
+
+def _tap_by_tap(b: Builder, x: Operand, slides: Sequence[Slide], neutral: float) -> Operand:
+    """The maxima or sums of dilated windows, which CNTK's pooling lacks."""
+    combine = partial(extreme, b, "Greater") if neutral else partial(b.apply, "Plus")
+    for axis, (slide, count) in enumerate(zip(slides, counts(slides), strict=True), 2):
+        require(slide.window <= _MOST_TAPS, "its dilated window is too large")
+        x = padded(b, x, {axis: (slide.lower, slide.upper)}, neutral)
+        starts = range(0, slide.extent, slide.dilation)
+        taps = [sliced(b, x, {axis: range(start, start + count * slide.stride, slide.stride)}) for start in starts]
+        x = reduce(combine, taps)
+    return x
+
+
+@translates("MaxUnpool", limits="with the indices of a MaxPool, and the Shape of that node's input")
+@translates("MaxRoiPool", limits="with the same number of boxes for each sample, as the export from CNTK writes it")
+def outside_its_idiom(b: Builder, *_: Operand, **__: object) -> Operand:
+    raise ConvertorError("it is translated only in the form that the export from CNTK gives it")
+
+
+def unpool(
+    b: Builder,
+    pooled: Operand,
+    x: Operand,
+    *,
+    kernel_shape: Sequence[int],
+    pads: Sequence[int] | None = None,
+    strides: Sequence[int] | None = None,
+) -> Operand:
+    shape = image_shape(x)
+    slides = [Slide(1, 1), *explicit_slides(shape[1:], kernel_shape, strides, None, pads)]
+    inputs = b.value(pooled, image_shape(pooled)), b.value(x, shape)
+    return Operand(b.add("MaxUnpooling", *inputs, **window_attributes(slides)), x.shape, x.dtype, x.batch_axis)
+
+
+def pool_regions(
+    b: Builder, x: Operand, boxes: Operand, *, pooled_shape: Sequence[int], spatial_scale: float = 1.0
+) -> Operand:
+    shape = image_shape(x)
+    inputs = b.value(x, shape), b.value(boxes, image_shape(boxes))
+    value = b.add("ROIPooling", *inputs, output_shape=tuple(pooled_shape), scale=spatial_scale)
+    return Operand(value, (boxes.shape[1], shape[0], *pooled_shape), x.dtype, x.batch_axis)
