@@ -1,0 +1,209 @@
+"""Proves that a graph is a chain, and gathers its nodes into affine layers."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from convertor import ConvertorError, Report
+from convertor.ir import Array, Node, Value
+from convertor_dbn.dataflow import (
+    Dataflow,
+    changes_nothing,
+    is_op,
+    operator,
+    refusal,
+    require_float32,
+    shape_of,
+    size_of,
+)
+from convertor_dbn.network import PRIVATE, Activation, Layer
+
+_PRODUCTS = ("Times", "TransposeTimes")
+_ARITHMETIC = ("ElementTimes", "Minus", "Negate", "Plus")
+# These scale and shift each element of the input at the given position.
+_NORMALIZERS = {
+    "BatchNormalization": 0,
+    "DiagTimes": 1,
+    "PerDimMeanVarDeNormalization": 0,
+    "PerDimMeanVarNormalization": 0,
+}
+_ACTIVATIONS = {
+    "LogPlus": Activation.SOFTPLUS,
+    "RectifiedLinear": Activation.RELU,
+    "Sigmoid": Activation.SIGMOID,
+    "StableSigmoid": Activation.SIGMOID,
+}
+
+
+class Scaling(NamedTuple):
+    """x * scale + offset, element by element, in float64. `node` is the first that has a part in it."""
+
+    scale: Array
+    offset: Array
+    node: Node
+
+    def then(self, other: Scaling) -> Scaling:
+        return Scaling(self.scale * other.scale, self.offset * other.scale + other.offset, self.node)
+
+
+@dataclass
+class Affine:
+    """activation(x @ weights + bias). `stored` is the layer of a DBN file that the product was read from."""
+
+    weights: Array
+    bias: Array
+    stored: Layer | None = None
+    activation: Activation = Activation.NONE
+
+    def absorb_input(self, scaling: Scaling, report: Report) -> None:
+        self._become(scaling.scale[:, None] * self.weights, scaling.offset @ self.weights + self.bias, scaling, report)
+
+    def absorb_output(self, scaling: Scaling, report: Report) -> None:
+        if (scaling.scale == 1).all():
+            self.bias = np.where(self.bias == 0, scaling.offset, self.bias + scaling.offset).astype(np.float32)
+        else:
+            self._become(self.weights * scaling.scale, self.bias * scaling.scale + scaling.offset, scaling, report)
+
+    def _become(self, weights: Array, bias: Array, scaling: Scaling, report: Report) -> None:
+        self.weights, self.bias = weights.astype(np.float32), bias.astype(np.float32)
+        if not (np.isfinite(self.weights).all() and np.isfinite(self.bias).all()):
+            raise refusal(scaling.node, "folded into the layer beside it, it gives numbers that are not finite")
+        report.note(f"folded {scaling.node.label!r} into the weights and bias of the layer beside it")
+
+
+class Chain(NamedTuple):
+    input: Value
+    normalization: Scaling | None
+    layers: list[Affine]
+
+
+def find_chain(end: Value, flow: Dataflow, report: Report) -> Chain:
+    start, path = _path_to(end, flow)
+    require_float32(start)
+    for node in path:
+        _check(node, flow)
+    if not any(is_op(node, *_PRODUCTS) for node in path):
+        raise ConvertorError(f"{end.label!r} is computed without a weight matrix, and DBN needs at least one layer")
+
+    layers: list[Affine] = []
+    normalization: Scaling | None = None
+    pending: Scaling | None = None
+    for node in path:
+        is_open = bool(layers) and layers[-1].activation is Activation.NONE
+        if node.op in _PRODUCTS:
+            factors = _factors(node, flow)
+            if not layers:
+                normalization = pending
+            elif pending:
+                factors[0].absorb_input(pending, report)
+            layers += factors
+            pending = None
+        elif node.op in _ACTIVATIONS:
+            if not is_open:
+                raise refusal(node, "it follows no weight matrix")
+            layers[-1].activation = _activation(node, layers[-1], flow)
+        elif not changes_nothing(node):
+            scaling = _scaling(node, flow)
+            if is_open:
+                layers[-1].absorb_output(scaling, report)
+            elif (scaling.scale != 1).any() or scaling.offset.any():
+                pending = pending.then(scaling) if pending else scaling
+    if pending:
+        raise refusal(pending.node, "it changes the last activation, and no layer follows that could take it in")
+    return Chain(start, normalization, layers)
+
+
+def _path_to(end: Value, flow: Dataflow) -> tuple[Value, list[Node]]:
+    """The input, and the nodes that lead from it to `end`."""
+    if end not in flow.variables:
+        raise ConvertorError(f"the output {end.label!r} depends on no input")
+    path, value = [], end
+    while node := value.producer:
+        sources = flow.variable_operands(node)
+        if len(sources) > 1:
+            raise refusal(node, f"it joins {sources[0].label!r} and {sources[1].label!r}, so the graph is no chain")
+        path.append(node)
+        value = sources[0]
+    return value, path[::-1]
+
+
+def _check(node: Node, flow: Dataflow) -> None:
+    """Refuse all that shows without computing on the weights."""
+    for value in node.operands:
+        if value.type is None:
+            flow.array(value)  # Names the constant node that is at fault.
+    operator(node)
+    (x,) = flow.variable_operands(node)
+    if not (is_op(node, *_PRODUCTS, *_ARITHMETIC, *_NORMALIZERS, *_ACTIVATIONS) or changes_nothing(node)):
+        final = is_op(node, "Softmax", "LogSoftmax")
+        raise refusal(node, "a softmax can only end the network" if final else "the format has no such operation")
+    require_float32(node.output)
+    if node.op in _PRODUCTS:
+        weights = next(value for value in node.operands if value is not x)
+        over_time = node.output.tensor_type.sequence != x.tensor_type.sequence
+        if over_time or size_of(weights) != size_of(x) * size_of(node.output):
+            raise refusal(node, "it does not multiply each whole sample by one matrix")
+    elif size_of(node.output) != size_of(x):
+        raise refusal(node, f"it repeats its input, from {x.type} to {node.output.type}")
+    elif node.op in _NORMALIZERS and node.operands[_NORMALIZERS[node.op]] is not x:
+        raise refusal(node, "it takes its statistics from the input")
+
+
+def _factors(node: Node, flow: Dataflow) -> list[Affine]:
+    """One layer, or one for each factor where the matrix is a product, as CNTK's SVD leaves it."""
+    (x,) = flow.variable_operands(node)
+    weights = next(value for value in node.operands if value is not x)
+    if node.op == "TransposeTimes" or weights is node.operands[1]:
+        matrices = [flow.array(weights).reshape(-1, size_of(x)).T]
+    else:
+        matrices, pending, split = [], [weights], set()
+        while pending:
+            value = pending.pop()
+            if value.producer and value not in split and _is_matrix_product(value.producer):
+                split.add(value)
+                pending += value.producer.operands
+            else:
+                matrices.append(flow.array(value))
+        if len(matrices) == 1 or (len(matrices[0]), matrices[-1].shape[1]) != (size_of(x), size_of(node.output)):
+            matrices = [flow.array(weights).reshape(size_of(x), -1)]
+    layers = [Affine(matrix, np.zeros(matrix.shape[1], np.float32)) for matrix in matrices]
+    layers[-1].stored = node.private.get(PRIVATE)
+    return layers
+
+
+def _is_matrix_product(node: Node) -> bool:
+    if not is_op(node, "Times") or node.attributes.get("output_rank", 1) != 1:
+        return False
+    u, v = map(shape_of, node.operands)
+    return len(u) == len(v) == 2 and u[0] == v[1]
+
+
+def _activation(node: Node, layer: Affine, flow: Dataflow) -> Activation:
+    activation = _ACTIVATIONS[node.op]
+    if any(flow.array(value).any() for value in node.operands if value not in flow.variables):
+        raise refusal(node, "the format has no such operation")
+    if activation is not Activation.SIGMOID and not (layer.stored and layer.stored.activation is activation):
+        raise refusal(node, "DBN's activation is the sigmoid, and CNTK's reader would take this one for a sigmoid too")
+    return activation
+
+
+def _scaling(node: Node, flow: Dataflow) -> Scaling:
+    (x,), shape = flow.variable_operands(node), shape_of(node.output)
+    ones, zeros = np.ones(size_of(x)), np.zeros(size_of(x))
+    if node.op == "Negate":
+        return Scaling(-ones, zeros, node)
+    if node.op in _NORMALIZERS:
+        probes = np.stack([zeros, ones]).reshape(2, *shape_of(x))
+        arrays = [probes if value is x else flow.array(value).astype(np.float64)[None] for value in node.operands]
+        at_zero, at_one = operator(node).evaluate(*arrays).reshape(2, -1)
+        return Scaling(at_one - at_zero, at_zero, node)
+    other = next(value for value in node.operands if value is not x)
+    constant = np.broadcast_to(flow.array(other), shape).reshape(-1).astype(np.float64)
+    if node.op == "ElementTimes":
+        return Scaling(constant, zeros, node)
+    if node.op == "Plus":
+        return Scaling(ones, constant, node)
+    return Scaling(ones, -constant, node) if node.operands[0] is x else Scaling(-ones, constant, node)
