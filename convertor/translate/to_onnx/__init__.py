@@ -17,6 +17,7 @@ from convertor.translate.to_onnx.axis_names import name_axes
 from convertor.translate.to_onnx.broadcasts import detach_layouts, drop_full_masks, postpone_broadcasts
 from convertor.translate.to_onnx.causality import stream_problems
 from convertor.translate.to_onnx.cells import fuse_cells
+from convertor.translate.to_onnx.hoisting import split_products
 from convertor.translate.to_onnx.ids import take_ids
 from convertor.translate.to_onnx.lowering import Lowering
 from convertor.translate.to_onnx.nodes import Operands, lower_node
@@ -37,8 +38,6 @@ def to_onnx(model: Model, options: Options, report: Report) -> Model:
     timed = depends_on_time(source)
     if not problems:
         fold_constants(source)
-        if timed:
-            find_slices(source)
         take_ids(source, options.sparse_as_ids, report)
         if timed:
             _simplify_sequences(source, options, report)
@@ -57,13 +56,15 @@ def to_onnx(model: Model, options: Options, report: Report) -> Model:
 
 
 def _simplify_sequences(source: Graph, options: Options, report: Report) -> None:
+    find_slices(source)
     detach_layouts(source)
     if not options.ragged:
         drop_full_masks(source)
+    postpone_broadcasts(source)
     if options.stateful and (problems := stream_problems(source)):
         raise refusal(problems, "cannot run on a stream", "--outputs exports nodes that come earlier")
-    postpone_broadcasts(source)
     fuse_cells(source, options, report)
+    split_products(source)
 
 
 def _lower_nodes(b: Lowering, source: Graph, operands: Operands, known: list[Problem]) -> list[Problem]:

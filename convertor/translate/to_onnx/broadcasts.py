@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 
 from convertor.dialects.cntk.binding import operator_of
+from convertor.dialects.cntk.loops import all_inputs, is_delay
 from convertor.dialects.cntk.operator import BUILT_IN
 from convertor.dialects.cntk.operators import elementwise, products, rearranging, reductions, sequences
-from convertor.ir import Graph, Node, Value, sorted_nodes
+from convertor.dialects.cntk.shapes import size_of
+from convertor.ir import Graph, Node, Value, components, sorted_nodes
+from convertor.ir.walk import is_cycle
 from convertor.translate.to_onnx.tidying import drop_unused
 
 _READ_ONLY_AXES = (
@@ -59,25 +63,41 @@ def drop_full_masks(graph: Graph) -> None:
 
 def postpone_broadcasts(graph: Graph) -> None:
     """Work on a value before it is broadcast over time, and leave the broadcast to a node that can do without it."""
-    for node in sorted_nodes(graph.nodes):
-        operator = operator_of(node)
-        sources = [_before_broadcast(value) for value in node.operands]
-        if sources == node.operands:
-            continue
-        if isinstance(operator, sequences.Delay):
-            node.inputs = [node.operands[0], *sources[1:]]
-        elif isinstance(operator, sequences.ReconcileDynamicAxis):
-            node.set_input(0, sources[0])
-        elif operator.temporal or not operator.deterministic or not all(v.tensor_type.sequence for v in node.results):
-            continue
-        elif any(value.tensor_type.sequence for value in sources):
-            if isinstance(operator, _BROADCAST_THEMSELVES) and node.op in BUILT_IN:
-                node.inputs = sources
-        elif all(
-            new.tensor_type.batch == old.tensor_type.batch for new, old in zip(sources, node.operands, strict=True)
-        ):
-            _broadcast_results(graph, node, sources)
+    for component in components(graph.nodes, all_inputs):
+        kept = _pacemaker(component) if is_cycle(component, all_inputs) else None
+        for node in component:
+            sources = [value if value is kept else _before_broadcast(value) for value in node.operands]
+            if sources != node.operands:
+                _read_sources(graph, node, sources)
     drop_unused(graph)
+
+
+def _pacemaker(loop: list[Node]) -> Value | None:
+    """A sequence that the loop must go on reading, to know its length: a real one, or else the smallest broadcast."""
+
+    def cost(value: Value) -> float:
+        size = size_of(value.tensor_type.dims)
+        return 0 if _before_broadcast(value) is value else size if isinstance(size, int) else math.inf
+
+    inside, axis = set(loop), next(filter(is_delay, loop)).output.tensor_type.sequence
+    outer = (value for node in loop for value in node.operands if value.producer not in inside)
+    return min((value for value in outer if value.tensor_type.sequence == axis), key=cost, default=None)
+
+
+def _read_sources(graph: Graph, node: Node, sources: list[Value]) -> None:
+    operator, axes = operator_of(node), {value.tensor_type.sequence for value in sources} - {None}
+    if isinstance(operator, sequences.Delay):
+        node.inputs = [node.operands[0], *sources[1:]]
+    elif isinstance(operator, sequences.ReconcileDynamicAxis):
+        node.set_input(0, sources[0])
+    elif operator.temporal or not operator.deterministic or not all(v.tensor_type.sequence for v in node.results):
+        return
+    elif axes:
+        is_known = isinstance(operator, _BROADCAST_THEMSELVES) and node.op in BUILT_IN
+        if is_known and axes == {node.output.tensor_type.sequence}:
+            node.inputs = sources
+    elif all(new.tensor_type.batch == old.tensor_type.batch for new, old in zip(sources, node.operands, strict=True)):
+        _broadcast_results(graph, node, sources)
 
 
 def _before_broadcast(value: Value) -> Value:

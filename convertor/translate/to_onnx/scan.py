@@ -69,7 +69,8 @@ def _open_state(b: Lowering, node: Node, operands: Operands, peers: list[Operand
         shape, initial = sample, b.Squeeze(outer_steps(b, delay, given), [1])
     else:
         shape, initial = sample, b.shaped(given, given.shape if given.lead else trimmed(given.shape))
-    if slot := b.stream and b.stream.open(initial, shape, given.dtype):
+    slot = b.stream.open(initial, shape, given.dtype) if b.stream else None
+    if slot:
         start = slot.value
     else:
         start = b.Expand(initial, b.sizes(b.time[delay.output_type.sequence].batch, *sample_sizes(b, shape, peers)))

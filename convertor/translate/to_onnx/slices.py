@@ -11,6 +11,7 @@ from convertor.dialects.cntk.binding import operator_of
 from convertor.dialects.cntk.operator import Operator
 from convertor.dialects.cntk.operators import elementwise, products, rearranging, reductions, sequences
 from convertor.ir import Graph, Node, Tensor, Value, sorted_nodes
+from convertor.translate.to_onnx.ids import Embedding
 from convertor.translate.to_onnx.tidying import drop_unused
 
 # A larger constant is not worth comparing element by element.
@@ -101,7 +102,7 @@ def _is_zero(operator: Operator, inputs: list[Flags | None]) -> bool:
     """Before CNTK could broadcast a constant, it made zeros as x - x or 0 * x."""
     if isinstance(operator, elementwise.Minus):
         return operator.node.inputs[0] is operator.node.inputs[1]
-    if isinstance(operator, elementwise.ElementTimes | products.Times):
+    if isinstance(operator, elementwise.ElementTimes | products.Times | Embedding):
         return _ZERO in inputs
     sums = isinstance(operator, reductions.ReduceElements) and operator.reduction == "Sum"
     return (sums or isinstance(operator, reductions.SumColumnElements)) and inputs == [_ZERO]

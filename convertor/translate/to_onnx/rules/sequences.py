@@ -51,7 +51,7 @@ def to_sequence(b: Lowering, op: cntk.ToSequence, x: Operand, lengths: Operand |
 def _fill_their_axis(b: Lowering, op: cntk.ToSequence) -> bool:
     """Whether the lengths are those of equally long sequences after a convolution."""
     source = op.node.operands[1].producer
-    while source and source.op in ("Reshape", "Pass"):
+    while source and source.op in ("Reshape", "Pass", "StopGradient"):
         source = source.operands[0].producer
     if source is None or source.op != ConvolutionSequenceShape.op:
         return False
