@@ -1,0 +1,45 @@
+"""Graphviz: DOT files, which can be edited and read back, and pictures of them."""
+
+import re
+from collections.abc import Callable
+
+import convertor
+
+_SNIFFED_BYTES = 1 << 16
+_SPACE = rb"(?:\s|//[^\n]*|\#[^\n]*|/\*.*?\*/)*+"
+_ID = rb'(?:[\w.\x80-\xff-]++|"(?:[^"\\]|\\.)*+")'
+_HEADER = re.compile(
+    rb"(?:\xef\xbb\xbf|\xff\xfe|\xfe\xff)?%b(?:strict%b)?(?:di)?graph\b%b%b?%b\{"
+    % (_SPACE, _SPACE, _SPACE, _ID, _SPACE),
+    re.IGNORECASE | re.DOTALL,
+)
+
+
+def looks_like_dot(data: memoryview) -> bool:
+    # UTF-16 counts too, so that the reader can say what is wrong with it.
+    return _HEADER.match(bytes(data[:_SNIFFED_BYTES]).replace(b"\0", b"")) is not None
+
+
+@convertor.hookimpl
+def register_formats(register: Callable[[convertor.Format], None]) -> None:
+    register(
+        convertor.Format(
+            "dot",
+            description="Graphviz drawing that can be edited, without weights",
+            suffixes=(".dot", ".gv"),
+            sniff=looks_like_dot,
+            reader="convertor_dot.reader:read",
+            writer="convertor_dot.writer:write_dot",
+            whole_graph=True,
+        )
+    )
+    for name in ("svg", "png"):
+        register(
+            convertor.Format(
+                name,
+                description=f"{name.upper()} picture, drawn by Graphviz",
+                suffixes=(f".{name}",),
+                writer=f"convertor_dot.writer:write_{name}",
+                whole_graph=True,
+            )
+        )
