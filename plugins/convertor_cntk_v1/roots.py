@@ -24,7 +24,9 @@ def prediction(graph: Graph, groups: Mapping[str, list[Value]]) -> list[Value]:
     outputs = list(groups.get("outputs", ()))
     if any(value.uid for node in graph.nodes for value in node.results):
         # Saved from a v2 model, the group lists only those outputs that another node reads too.
-        outputs += [node.output for node in graph.nodes if node.op != "DynamicAxis" and not node.output.uses]
+        judges = {*groups.get("criteria", ()), *groups.get("evaluation", ())}
+        ends = (node.output for node in graph.nodes if node.op != "DynamicAxis" and not node.output.uses)
+        outputs += [value for value in ends if value not in judges]
     elif not outputs:
         criteria = [value.producer for value in groups.get("criteria", ()) if value.producer]
         outputs = [value for node in criteria for value in node.operands if value.producer]

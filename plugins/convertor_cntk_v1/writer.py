@@ -13,10 +13,9 @@ from convertor_cntk_v1.stored import dtype_of
 
 def write(model: Model, target: Target) -> None:
     if "" not in model.opsets:
-        raise ConvertorError(
-            "only a model that was read from a CNTK v1 file, and has not been upgraded, can be written as one",
-            "write ONNX instead",
-        )
+        from convertor_cntk_v1.renewal import renew
+
+        renew(model, target.report)
     write_listing(list_model(model, target.report), target)
 
 

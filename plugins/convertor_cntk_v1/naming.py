@@ -1,0 +1,60 @@
+"""Names for a file that is written anew: plain ones, which `cntk.exe` can refer to, wherever they will do."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Mapping
+
+from convertor import ConvertorError
+from convertor.ir import Graph, Node, UniqueNames, Value, upstream
+from convertor_cntk_v1.codecs import stored_axis
+from convertor_cntk_v1.stored import folded
+
+# A name ends at a NUL, is UTF-16, and is taken apart at the mark of a uid.
+_UNWRITABLE = re.compile("[\0\ud800-\udfff]")
+_UID_MARK = "__v2libuid__"
+
+
+def name_interface(graph: Graph) -> None:
+    """Make each output a node of its own, since CNTK returns no others, and name them and the inputs as ONNX would."""
+    seen: set[Value] = set()
+    for position, value in enumerate(graph.outputs):
+        if value in seen or value.producer is None:
+            is_first = value.tensor is not None and value not in seen
+            copy = Value(value.label if is_first else f"{value.label}_output", value.type)
+            graph.outputs[position] = graph.add(Node("Pass", [value], [copy])).output
+        seen.add(value)
+    needed = upstream(graph.outputs)
+    interface = [*(value for value in graph.inputs if value in needed), *graph.outputs]
+    counts = Counter(value.name for value in interface)
+    names = UniqueNames(name for name, count in counts.items() if count == 1)
+    for value in interface:
+        if not value.name or counts[value.name] > 1:
+            value.name = names.claim(value.uid or value.name or ("output" if value.producer else "input"))
+    if unwritable := [repr(value.name) for value in interface if _UNWRITABLE.search(value.name)]:
+        raise ConvertorError(f"a v1 file cannot hold the name {', '.join(unwritable)}", "choose another with --rename")
+
+
+def name_values(graph: Graph, helpers: Mapping[Value, str], with_uid: set[Value]) -> None:
+    """Give every value a name that CNTK can tell from the others. A helper is named after the node that it serves.
+
+    An input or output keeps its name. Where that alone would be ambiguous, and for `with_uid`, a uid goes with it.
+    """
+    axes = {stored_axis(value.tensor_type.sequence) for value in graph.inputs}
+    taken, uids = UniqueNames(axes, fold=folded), UniqueNames(fold=folded)
+    needed = upstream(graph.outputs)
+    interface = dict.fromkeys([*(value for value in graph.inputs if value in needed), *graph.outputs])
+    for value in interface:
+        is_plain = value not in with_uid and _UID_MARK not in value.name and taken.claim(value.name) == value.name
+        value.uid = "" if is_plain else uids.claim("Result" if value.producer else "Argument")
+    roots = [value for group in graph.groups.values() for value in group]
+    others = [value for value in dict.fromkeys([*roots, *graph.values()]) if value not in interface]
+    counts = Counter(folded(value.name) for value in (*interface, *others))
+    for value in sorted(others, key=lambda value: (value in helpers, not value.name)):
+        kind = value.producer.op if value.producer else "Constant" if value.tensor else "Input"
+        is_shared = counts[folded(value.name)] > 1 and value.name in taken
+        wanted = f"{helpers[value]}.{kind}" if value in helpers else value.uid * is_shared or value.label or kind
+        value.name, value.uid = taken.claim(_UNWRITABLE.sub("_", wanted).replace(_UID_MARK, "_")), ""
+    for node in graph.nodes:
+        node.name = node.output.name

@@ -1,0 +1,139 @@
+"""Moving elements about with whole reshapes, swaps of two axes, plain slices and stacks."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from convertor import ConvertorError
+from convertor.ir import Value
+from convertor_cntk_v1.rewriting.builder import Builder, require_modest, rewrites, shape_of, size_of, with_size
+
+MOST_PIECES = 2**14
+
+
+@rewrites("Reshape", "Squeeze")
+def _reshape(b: Builder, op: Any, x: Value) -> Value:
+    return x
+
+
+@rewrites("TransposeDimensions")
+def _transpose(b: Builder, op: Any, x: Value) -> Value:
+    shape = shape_of(x)
+    order = op.order(len(shape))
+    x = b.reshape(x, (1,) * (len(order) - len(shape)) + shape)
+    sizes, current = shape_of(x), list(range(len(order)))
+    for place, wanted in enumerate(order):
+        if [axis for axis in current if sizes[axis] > 1] == [axis for axis in order if sizes[axis] > 1]:
+            break
+        if (found := current.index(wanted)) != place:
+            x = b.emit("TransposeDimensions", x, axes=(found - len(order), place - len(order)))
+            current[place], current[found] = wanted, current[place]
+    return x
+
+
+def take(b: Builder, x: Value, axis: int, indices: Iterable[int]) -> Value:
+    """A slice for each ascending run of the indices."""
+    runs: list[list[int]] = []
+    for index in indices:
+        if runs and runs[-1][1] == index:
+            runs[-1][1] += 1
+        else:
+            runs.append([index, index + 1])
+            require_modest(len(runs), MOST_PIECES)
+    return b.stack([b.slice(x, axis, begin, end) for begin, end in runs], axis)
+
+
+def _every(b: Builder, x: Value, axis: int, stride: int) -> Value:
+    shape = shape_of(x)
+    stride = min(stride, shape[axis])
+    count = -(-shape[axis] // stride)
+    x = b.pad(x, axis, 0, count * stride - shape[axis])
+    rows = b.reshape(x, (math.prod(shape[:axis]) * count, stride, math.prod(shape[axis + 1 :])))
+    return b.reshape(b.slice(rows, 1, 0, 1), with_size(shape, axis, count))
+
+
+@rewrites("Slice")
+def _slice(b: Builder, op: Any, x: Value) -> Value:
+    for axis, (begin, end, stride) in op.ranges(len(shape_of(x))).items():
+        size = shape_of(x)[axis]
+        begin, end = begin + size * (begin < 0), end + size * (end <= 0)
+        if stride < 0:
+            x = take(b, x, axis, range(begin, end)[::stride])
+        else:
+            x = b.slice(x, axis, begin, end)
+            x = _every(b, x, axis, stride) if stride > 1 else x
+    return x
+
+
+@rewrites("RowStack")
+def _row_stack(b: Builder, op: Any, *inputs: Value) -> Value:
+    axis, shapes = op.piece_shapes([shape_of(x) for x in inputs])
+    return b.emit("RowStack", *inputs, axis=axis - len(shapes[0])) if len(inputs) > 1 else inputs[0]
+
+
+@rewrites("RowRepeat")
+def _row_repeat(b: Builder, op: Any, x: Value) -> Value:
+    return b.times(b.reshape(x, (1, size_of(x))), b.filled((op.count, 1), 1))
+
+
+@rewrites("Padding")
+def _padding(b: Builder, op: Any, x: Value) -> Value:
+    for axis, (size, head, foot) in enumerate(zip(shape_of(x), op.head, op.foot, strict=True)):
+        if op.mode == "constant":
+            x = b.pad(x, axis, head, foot, op.value)
+        else:
+            require_modest(size)
+            x = take(b, x, axis, np.pad(np.arange(size), (head, foot), op.mode).tolist())
+    return x
+
+
+@rewrites("Crop")
+def _crop(b: Builder, op: Any, x: Value, reference: Value, *ancestors: Value) -> Value:
+    """The offsets are stated, since the nodes that they would be derived from may be rewritten."""
+    return b.emit("Crop", x, reference, offsets=op.corner(shape_of(x), shape_of(reference)))
+
+
+def positions(b: Builder, count: int, trailing_axes: int = 0) -> Value:
+    require_modest(count)
+    if count > 2 ** (np.finfo(b.dtype.numpy).nmant + 1):
+        raise ConvertorError(f"{b.dtype} cannot count to {count}")
+    return b.constant(np.arange(count).reshape(-1, *(1,) * trailing_axes))
+
+
+@rewrites("OneHot")
+def _one_hot(b: Builder, op: Any, indices: Value) -> Value:
+    shape = shape_of(indices)
+    axis = op.axis % (len(shape) + 1)
+    column = b.reshape(b.emit("Floor", indices), (*shape[:axis], 1, *shape[axis:]))
+    return b.emit("Equal", column, positions(b, op.classes, len(shape) - axis))
+
+
+@rewrites("Gather")
+def _gather(b: Builder, op: Any, indices: Value, table: Value) -> Value:
+    rows = shape_of(table)[0]
+    if indices.tensor is not None and size_of(indices) <= MOST_PIECES:
+        known = indices.tensor.numpy().ravel()
+        if not np.all((known > -1) & (known < rows)):
+            raise ConvertorError(f"an index lies outside 0 to {rows - 1}")
+        return take(b, table, 0, known.astype(int).tolist())
+    if table.tensor is not None and not np.isfinite(table.tensor.numpy()).all():
+        raise ConvertorError("it would become a product, which spreads the infinity or NaN in its table")
+    hot = b.rewritten("OneHot", b.emit("Abs", indices), classes=rows)
+    return b.emit("Times", b.reshape(table, (rows, size_of(table) // rows)), hot)
+
+
+@rewrites("EyeLikeOp")
+def _eye_like(b: Builder, op: Any, like: Value) -> Value:
+    if like.tensor_type.batch:
+        raise ConvertorError("its diagonal runs along the batch, and no v1 node knows a sample's place in it")
+    rows, columns = shape_of(like)
+    return b.emit("Equal", positions(b, rows, 1), positions(b, columns))
+
+
+@rewrites("Diagonal")
+def _diagonal(b: Builder, op: Any, x: Value) -> Value:
+    return _every(b, b.flat(x), 0, shape_of(x)[0] + 1)

@@ -1,0 +1,157 @@
+"""Convolution and pooling. CNTK pads by itself where its automatic padding fits; any other is added to the input."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from convertor.ir import Array, Value
+from convertor_cntk_v1.rewriting.builder import Builder, require_modest, rewrites, shape_of, size_of, with_size
+from convertor_cntk_v1.rewriting.rearranging import MOST_PIECES
+
+Slide = Any
+"""A window's way along one axis, as the operators describe it."""
+
+
+def _automatic_padding(slide: Slide) -> bool | None:
+    """The flag with which CNTK puts the windows where the slide has them. None if neither does."""
+    for flag in (False, True) if slide.extent <= slide.size else ():
+        plain = slide._replace(auto_pad=flag, lower=0, upper=0, ceil=False)
+        if (plain.positions, plain.fixed_pads[0]) == (slide.positions, slide.fixed_pads[0]):
+            return flag
+    return None
+
+
+def _padded(b: Builder, x: Value, axis: int, slide: Slide, number: float) -> Value:
+    return b.pad(x, axis, *slide.overhang, number)
+
+
+def _dilated(b: Builder, kernel: Value, axis: int, slide: Slide) -> Value:
+    shape = shape_of(kernel)
+    if slide.extent == slide.window:
+        return kernel
+    taps = b.reshape(kernel, (math.prod(shape[: axis + 1]), 1, math.prod(shape[axis + 1 :])))
+    spaced = b.reshape(b.pad(taps, 1, 0, slide.dilation - 1), with_size(shape, axis, slide.window * slide.dilation))
+    return b.slice(spaced, axis, 0, slide.extent)
+
+
+def _convolve(b: Builder, kernel: Value, x: Value, slides: Sequence[Slide], flags: list[bool], **more: Any) -> Value:
+    maps, *window = shape_of(kernel)
+    return b.emit(
+        "Convolution",
+        kernel,
+        x,
+        window=tuple(window),
+        maps=(maps, *(1,) * len(slides)),
+        strides=(window[0], *(slide.stride for slide in slides)),
+        auto_pad=(False, *flags),
+        **more,
+    )
+
+
+@rewrites("Convolution")
+def _convolution(b: Builder, op: Any, kernel: Value, x: Value) -> Value:
+    geometry = op.geometry(shape_of(kernel), shape_of(x))
+    kernel = b.reshape(kernel, geometry.kernel_shape)
+    for axis, slide in enumerate(geometry.slides, 2):
+        kernel = _dilated(b, kernel, axis, slide)
+    # On each axis of the features, the index is map · positions + position.
+    rank = len(geometry.maps)
+    interleaving = tuple(axis + half for axis in range(rank) for half in (0, rank))
+    apart = (*geometry.maps, *geometry.positions)
+    if op.transpose:
+        x = b.reshape(x, tuple(apart[axis] for axis in interleaving))
+        x = b.rewritten("TransposeDimensions", x, permutation=tuple(np.argsort(interleaving).tolist()))
+        return _spread(b, kernel, x, geometry)
+    features = b.reshape(_correlate(b, kernel, x, geometry), apart)
+    return b.rewritten("TransposeDimensions", features, permutation=interleaving)
+
+
+def _correlate(b: Builder, kernel: Value, x: Value, geometry: Any) -> Value:
+    x = b.reshape(x, (geometry.channels, *(slide.size for slide in geometry.slides)))
+    flags = []
+    for axis, slide in enumerate(geometry.slides, 1):
+        flag = _automatic_padding(slide)
+        x = _padded(b, x, axis, slide, 0) if flag is None else x
+        flags.append(bool(flag))
+    require_modest(geometry.groups, MOST_PIECES)
+    maps, channels = shape_of(kernel)[0] // geometry.groups, shape_of(kernel)[1]
+    results = []
+    for group in range(geometry.groups):
+        own_kernel = b.slice(kernel, 0, group * maps, (group + 1) * maps)
+        own_input = b.slice(x, 0, group * channels, (group + 1) * channels)
+        results.append(_convolve(b, own_kernel, own_input, geometry.slides, flags))
+    return b.stack(results, 0)
+
+
+def _spread(b: Builder, kernel: Value, x: Value, geometry: Any) -> Value:
+    slides = geometry.slides
+    x = b.reshape(x, (shape_of(kernel)[0], *(slide.positions for slide in slides)))
+    flags = [_automatic_padding(slide) for slide in slides]
+    sizes = [slide.size + sum(slide.overhang) * (flag is None) for slide, flag in zip(slides, flags, strict=True)]
+    image = _convolve(
+        b, kernel, x, slides, list(map(bool, flags)), transpose=True, output_shape=(geometry.channels, *sizes)
+    )
+    for axis, (slide, flag) in enumerate(zip(slides, flags, strict=True), 1):
+        if flag is None:
+            image = b.pad(image, axis, *(-amount for amount in slide.overhang))
+    return image
+
+
+def _window(slides: Sequence[Slide]) -> dict[str, Any]:
+    return {"window": tuple(slide.window for slide in slides), "strides": tuple(slide.stride for slide in slides)}
+
+
+@rewrites("Pooling")
+def _pooling(b: Builder, op: Any, x: Value) -> Value:
+    slides = op.slides(shape_of(x))
+    flags = tuple(map(_automatic_padding, slides))
+    if None not in flags:
+        return b.emit("Pooling", x, kind=op.kind, auto_pad=flags, include_pad=op.include_pad, **_window(slides))
+    for axis, slide in enumerate(slides):
+        x = _padded(b, x, axis, slide, -math.inf if op.kind == "max" else 0)
+    pooled = b.emit("Pooling", x, kind=op.kind, **_window(slides))
+    if op.kind == "max" or op.include_pad:
+        return pooled
+    require_modest(size_of(pooled))
+    return b.times(pooled, b.constant(reduce(np.multiply.outer, map(_without_padding, slides))))
+
+
+def _without_padding(slide: Slide) -> Array:
+    """For each position, what turns the mean of the whole window into that of its real cells."""
+    starts = np.arange(slide.positions) * slide.stride - slide.fixed_pads[0]
+    real = (starts + slide.window).clip(0, slide.size) - starts.clip(0, slide.size)
+    with np.errstate(divide="ignore"):
+        factors: Array = slide.window / real
+    return factors[:1] if np.all(real == real[0]) else factors
+
+
+@rewrites("MaxUnpooling")
+def _unpooling(b: Builder, op: Any, pooled: Value, x: Value) -> Value:
+    slides = op.slides(shape_of(x))
+    flags = tuple(map(_automatic_padding, slides))
+    explicit = [(axis, slide) for axis, slide in enumerate(slides) if flags[axis] is None]
+    for axis, slide in explicit:
+        x = _padded(b, x, axis, slide, -math.inf)
+    result = b.emit("MaxUnpooling", pooled, x, auto_pad=tuple(map(bool, flags)), **_window(slides))
+    for axis, slide in explicit:
+        result = b.pad(result, axis, *(-amount for amount in slide.overhang))
+    return result
+
+
+@rewrites("ROIPooling")
+def _roi_pooling(b: Builder, op: Any, x: Value, boxes: Value) -> Value:
+    boxes = b.reshape(boxes, (size_of(boxes) // 4, 4))
+    if not op.relative:
+        return b.emit("ROIPooling", x, boxes, output_shape=op.output_shape, scale=op.scale)
+    _, height, width = shape_of(x)
+    cells = b.times(boxes, b.constant(np.array([width, height] * 2)))
+    whole = b.emit("Floor", b.plus(b.emit("Abs", cells), 0.5))
+    rounded = b.choose("Less", cells, 0, b.emit("Negate", whole), whole)
+    first = b.slice(rounded, 1, 0, 2)
+    last = b.plus(first, b.emit("RectifiedLinear", b.minus(b.slice(rounded, 1, 2, 4), 1)))
+    return b.emit("ROIPooling", x, b.stack([first, last], 1), output_shape=op.output_shape)
