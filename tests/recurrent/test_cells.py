@@ -24,7 +24,7 @@ from recurrent.loops import (
     tanh,
     weights,
 )
-from support import assert_agrees, operators_in
+from support import assert_agrees, operators_in, run_onnx
 
 
 def gate(seed, x, h):
@@ -203,3 +203,8 @@ def test_loop_goes_on_from_another_sequence(tmp_path, backward):
         return run_loop(x, gru, [x[0 if backward else -1] @ weights(5, WIDTH, SIZE)], backward=backward)
 
     assert_runs_like(path, reference, ragged=True)
+
+
+def test_column_bias_leaves_no_stray_axis(tmp_path):
+    path = export(tmp_path, build_loop(new_sequence(), PLAIN["column bias"][1], [0.1]))
+    assert run_onnx(path, {"x": weights(1, 2, 5, WIDTH)})["y0"].shape == (2, 5, SIZE)

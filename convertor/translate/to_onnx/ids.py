@@ -18,11 +18,12 @@ from convertor.dialects.cntk.operators.elementwise import Identity
 from convertor.dialects.cntk.operators.products import SUM_OVER_TIME, Times
 from convertor.dialects.cntk.shapes import result_type, size_of, text, trimmed
 from convertor.errors import ConvertorError, listing, suggestion
-from convertor.ir import DType, Graph, Node, Shape, Tensor, TensorType, Value, prune
+from convertor.ir import DType, Graph, Node, Shape, Tensor, TensorType, Value
 from convertor.ir.graph import Use
 from convertor.report import Report
 from convertor.translate.to_onnx.lowering import Lowering, lowers
 from convertor.translate.to_onnx.operand import Operand
+from convertor.translate.to_onnx.tidying import drop_unused
 
 _PRODUCTS = ("Times", "TransposeTimes", "LookupTable")
 # For the nodes that move steps to other axes: the input that is moved, and the one that gives the axes.
@@ -89,9 +90,7 @@ def take_ids(graph: Graph, wanted: bool | Sequence[str], report: Report) -> None
         report.note(f"input {plan.input.label!r} takes ids from 0 to {plan.words - 1}")
     for plan in plans:
         _rewrite(graph, plan)
-    inputs = list(graph.inputs)
-    prune(graph)
-    graph.inputs[:] = inputs
+    drop_unused(graph)
 
 
 def _chosen(graph: Graph, wanted: bool | Sequence[str]) -> list[Value]:

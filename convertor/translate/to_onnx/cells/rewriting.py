@@ -8,15 +8,18 @@ from hashlib import sha256
 import numpy as np
 
 from convertor.dialects.cntk.inference import add_node, infer_node
+from convertor.dialects.cntk.interface import exported_shape
 from convertor.dialects.cntk.shapes import trimmed
-from convertor.ir import Array, Graph, Node, Tensor, Value, prune
+from convertor.ir import Array, Graph, Node, Tensor, Value
 from convertor.translate.to_onnx.cells.fused import FusedCell
 from convertor.translate.to_onnx.cells.layers import Layer, end_of_run
 from convertor.translate.to_onnx.cells.tracing import origin, sample_size
+from convertor.translate.to_onnx.tidying import drop_unused
 
 
 def replace_loops(graph: Graph, layers: list[Layer]) -> None:
     """The hidden states keep their values. What else is read of a loop stays, now computed from them in one go."""
+    _settle_output_shapes(graph)
     rewriter, single = _Rewriter(graph), dict.fromkeys(layers)
     for layer in layers:
         for node, position in layer.layout_uses:
@@ -28,9 +31,18 @@ def replace_loops(graph: Graph, layers: list[Layer]) -> None:
             del single[layer]
     for layer in single:
         rewriter.fuse(layer.hidden, [layer])
-    inputs = list(graph.inputs)
-    prune(graph)
-    graph.inputs[:] = inputs
+    drop_unused(graph)
+
+
+def _settle_output_shapes(graph: Graph) -> None:
+    """An exported shape may depend on a column bias that is about to vanish into a cell."""
+    settled = {
+        value: add_node(graph, "Reshape", value, name=value.label, shape=shape)
+        for value in graph.outputs
+        if (shape := exported_shape(graph, value)) != value.tensor_type.dims
+    }
+    for roots in (graph.outputs, *graph.groups.values()):
+        roots[:] = [settled.get(value, value) for value in roots]
 
 
 def _pairs(graph: Graph, layers: list[Layer]) -> Iterator[tuple[Value, Layer, Layer]]:
