@@ -70,3 +70,13 @@ def test_the_input_half_of_a_product_is_computed_before_the_loop(tmp_path):
     for t in range(4):
         h = np.sin(np.hstack([x[:, t], h, np.tanh(x[:, t])]) @ weights.tensor.numpy())
     assert_agrees(run_onnx(path, {"x": x})["y"][:, -1], h)
+
+
+@pytest.mark.parametrize("ragged", [False, True])
+def test_a_scatter_to_the_last_step_needs_no_scan(ragged, tmp_path):
+    net, x = SequenceNet(), sequences(2, 4, 3)
+    steps = net.add("PackedIndex", net.x, net.add("Where", net.flags(net.x, "FutureValue"), axis=None))
+    path = net.export(tmp_path, net.add("ScatterPacked", net.x, steps, net.first(net.x)), ragged=ragged)
+    assert "Scan" not in operators_in(path)
+    result = run_onnx(path, {"x": x} | ({"x_lengths": np.array([4, 4])} if ragged else {}))["y"]
+    assert_agrees(result, np.concatenate([np.zeros((2, 3, 3)), x[:, :1]], 1))

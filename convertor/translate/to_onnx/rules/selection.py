@@ -9,14 +9,18 @@ import numpy as np
 from convertor.dialects.cntk.operator import Operator, require
 from convertor.dialects.cntk.operators import sequences as cntk
 from convertor.dialects.cntk.shapes import size_of
-from convertor.ir import DType, Graph, Tensor, TensorType, Value
+from convertor.ir import DType, Graph, Node, Tensor, TensorType, Value, upstream
 from convertor.translate.to_onnx.lowering import Lowering, lowers
 from convertor.translate.to_onnx.operand import Operand
 from convertor.translate.to_onnx.time_axes import uncast
 
 _END = np.iinfo(np.int64).max
 _NEVER_NEGATIVE = {"Abs", "Exp", "Hardmax", "Relu", "Sigmoid", "Softmax"}
-_KEEP_ELEMENTS = {"Cast", "Expand", "Flatten", "Gather", "Reshape", "Slice", "Squeeze", "Unsqueeze"}
+_COPIED_INPUTS = {
+    **dict.fromkeys(("Cast", "Expand", "Flatten", "Gather", "Reshape", "Slice", "Squeeze", "Unsqueeze"), slice(1)),
+    "Pad": slice(0, None, 2),
+    "Where": slice(1, None),
+}
 
 
 @lowers(cntk.SequenceSlice)
@@ -73,14 +77,22 @@ def where(b: Lowering, op: cntk.Where, condition: Operand) -> Value:
     return b.cast(indices, condition.dtype)
 
 
-def _never_negative(value: Value) -> bool:
-    while value.producer and value.producer.op in _KEEP_ELEMENTS:
-        value = value.producer.operands[0]
+def _never_negative(condition: Value) -> bool:
+    return all(_sources(value.producer) or _is_not_negative(value) for value in upstream([condition], _sources))
+
+
+def _sources(node: Node | None) -> list[Value]:
+    """The inputs that a node's elements are copied from, if that is all it does."""
+    return node.operands[_COPIED_INPUTS[node.op]] if node and node.op in _COPIED_INPUTS else []
+
+
+def _is_not_negative(value: Value) -> bool:
+    node = value.producer
     if isinstance(value.tensor, Tensor):
         return bool((value.tensor.numpy() >= 0).all())
-    return value.tensor_type.dtype is DType.BOOL or (
-        value.producer is not None and value.producer.op in _NEVER_NEGATIVE
-    )
+    if node and node.op == "Sub":
+        return node.inputs[0] is node.inputs[1]
+    return value.tensor_type.dtype is DType.BOOL or (node is not None and node.op in _NEVER_NEGATIVE)
 
 
 def _running_maximum(b: Lowering, counts: Value) -> Value:
