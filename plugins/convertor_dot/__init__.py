@@ -6,7 +6,7 @@ from collections.abc import Callable
 import convertor
 
 _SNIFFED_BYTES = 1 << 16
-_SPACE = rb"(?:\s|//[^\n]*|\#[^\n]*|/\*.*?\*/)*+"
+_SPACE = rb"(?:\s|//[^\r\n]*|\#[^\r\n]*|/\*.*?\*/)*+"
 _ID = rb'(?:[\w.\x80-\xff-]++|"(?:[^"\\]|\\.)*+")'
 _HEADER = re.compile(
     rb"(?:\xef\xbb\xbf|\xff\xfe|\xfe\xff)?%b(?:strict%b)?(?:di)?graph\b%b%b?%b\{"

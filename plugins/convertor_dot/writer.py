@@ -149,7 +149,7 @@ class _Drawing:
                         parts.append("dir=back")
                 elif value.tensor is not None:
                     parts.append('color="#afb8c1"')
-                elif len(value.uses) == 1:
+                elif value.producer or len(value.uses) == 1:
                     parts.append("weight=8")
                 yield f"  {tail} -> {head} [{', '.join(parts)}];"
             for body in node.subgraphs():

@@ -38,6 +38,7 @@ def edges_first(text):
         lambda text: graphviz(text, "-Tcanon").replace("\n", "\r\n"),
         lambda text: graphviz(text, "-Tdot"),
         lambda text: graphviz(text, "-Txdot"),
+        lambda text: text.replace("\n", "\r"),
         edges_first,
     ],
 )
