@@ -23,6 +23,7 @@ from convertor.translate.to_cntk.operand import Operand
 from convertor.translate.to_cntk.table import TRANSLATIONS, Rule
 
 LOWEST_OPSET = 7
+NEWEST_OPSET = 29
 _REASONS = {
     **dict.fromkeys(("LSTM", "GRU", "RNN"), "recurrent nodes are not translated"),
     **dict.fromkeys(("Scan", "Loop", "If"), "control flow is not translated"),
@@ -39,10 +40,12 @@ def to_cntk(model: Model, report: Report) -> Model:
     source = model.graph
     opset = model.opsets.get("", model.opsets.get("ai.onnx", LOWEST_OPSET))
     require(opset >= LOWEST_OPSET, f"opset {opset} is too old to translate", "raise it with onnx.version_converter")
+    if opset > NEWEST_OPSET:
+        report.warn(f"the operators of opset {opset} were translated by their meaning in opset {NEWEST_OPSET}")
     _check_valid(model)
     inline_functions(model)
     interface.freeze_defaults(source, report)
-    idioms = recognize_idioms(source)
+    idioms = recognize_idioms(model)
     names = UniqueNames(value.label for value in source.values())
     b = Builder(report, names, opset, interface.fixed_batch_size(source), interface.real_type(source))
     b.graph.name = source.name
@@ -108,7 +111,7 @@ def _translate_nodes(b: Builder, source: Graph, idioms: Mapping[Node, Rule]) -> 
             if rule is None:
                 raise _no_rule(node)
             if all(value in operands for value in node.operands):
-                operands |= _translate(b, rule, node, [value and operands[value] for value in node.inputs], roots)
+                operands |= _translate(b, rule, node, [operands[each] if each else None for each in node.inputs], roots)
         except ConvertorError as error:
             problems.append(Problem(node, error))
     if problems:

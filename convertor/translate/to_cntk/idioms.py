@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from convertor.dialects.cntk.operators.elementwise import LOG_OF_NOTHING, LOG_THRESHOLD
-from convertor.dialects.onnx.inference import constant_of
+from convertor.dialects.onnx.inference import constant_of, infer_types
 from convertor.dialects.onnx.runtime_gaps import _NO_FLOAT64
 from convertor.dialects.onnx.types import code_of
-from convertor.ir import DType, Graph, Node, Value, prune, sorted_nodes
+from convertor.ir import DType, Graph, Model, Node, TensorType, Value, prune, sorted_nodes
 from convertor.translate.to_cntk.builder import Builder
 from convertor.translate.to_cntk.operand import Operand
 from convertor.translate.to_cntk.rules import pooling
+from convertor.translate.to_cntk.rules.elementwise import converted, require_float, where
 from convertor.translate.to_cntk.table import Rule
 
 
@@ -37,11 +37,18 @@ class Idiom(NamedTuple):
     """The operator in the pattern whose attributes `rule` takes."""
 
 
-def _single(op: str) -> Callable[..., Operand]:
+def _single(op: str) -> Rule:
     def rule(b: Builder, *operands: Operand) -> Operand:
-        return b.apply(op, *operands, dtype=operands[-1].dtype)
+        if op == "Pow":
+            require_float(operands[0])
+        return b.apply(op, *operands)
 
     return rule
+
+
+def _choose(b: Builder, condition: Operand, x: Operand, y: Operand) -> Operand:
+    """`If` takes any number but 0 for true, so its condition needs no cast unless its element type differs."""
+    return where(b, condition if condition.dtype is x.dtype else converted(b, condition, DType.BOOL), x, y)
 
 
 _ANY: dict[str, Any] = {"others": ...}
@@ -67,7 +74,7 @@ _IDIOMS = [
     ),
     Idiom(Op("Add", Op("Max", "x", "y"), Op("Softplus", _SOFT_GAP)), "x y", _single("LogPlus")),
     Idiom(Op("Add", Op("Max", "x", "y"), Op("Log", Op("Add", Op("Exp", _SOFT_GAP), 1))), "x y", _single("LogPlus")),
-    Idiom(Op("Where", Op("Cast", "c", to=code_of(DType.BOOL)), "x", "y"), "c x y", _single("If")),
+    Idiom(Op("Where", Op("Cast", "c", to=code_of(DType.BOOL)), "x", "y"), "c x y", _choose),
     Idiom(
         Op("Where", Op("Less", "x", "low"), "low", Op("Where", Op("Greater", "x", "high"), "high", "x")),
         "low high x",
@@ -89,11 +96,10 @@ _IDIOMS = [
 ]
 
 
-def recognize_idioms(graph: Graph) -> dict[Node, Rule]:
+def recognize_idioms(model: Model) -> dict[Node, Rule]:
     """Let the last node of each idiom read what the idiom reads, and give the rule that then translates it."""
-    roots = set(graph.outputs)
-    for node in list(graph.nodes):
-        _widen_again(node, roots)
+    graph = model.graph
+    _widen_again(model)
     found: dict[Node, Rule] = {}
     last_ops = {idiom.pattern.op for idiom in _IDIOMS}
     for node in reversed(sorted_nodes(graph.nodes)):
@@ -154,11 +160,21 @@ def _is_cast(node: Node | None, dtype: DType) -> bool:
     return node is not None and (node.op, node.domain, node.attributes) == ("Cast", "", {"to": code_of(dtype)})
 
 
-def _widen_again(node: Node, roots: set[Value]) -> None:
+def _widen_again(model: Model) -> None:
     """Drop the casts around a node that ONNX Runtime computes only in float32. CNTK has it in float64."""
-    if node.op not in _NO_FLOAT64 or node.domain or node.output in roots:
-        return
-    before = [value.producer for value in node.operands]
-    after = [use.node for use in node.output.uses]
-    if all(_is_cast(cast, DType.FLOAT32) for cast in before) and all(_is_cast(cast, DType.FLOAT64) for cast in after):
-        node.inputs = [value and value.producer and value.producer.inputs[0] for value in node.inputs]
+    roots = set(model.graph.outputs)
+    narrowed = [
+        node
+        for node in model.graph.nodes
+        if node.op in _NO_FLOAT64
+        and not node.domain
+        and node.output not in roots
+        and all(_is_cast(value.producer, DType.FLOAT32) for value in node.operands)
+        and all(_is_cast(use.node, DType.FLOAT64) for use in node.output.uses)
+    ]
+    if narrowed:
+        infer_types(model)
+    for node in narrowed:
+        sources = [value.producer.operands[0] for value in node.operands if value.producer]
+        if all(isinstance(value.type, TensorType) and value.type.dtype is DType.FLOAT64 for value in sources):
+            node.inputs = sources

@@ -76,6 +76,7 @@ def pool(
         return _tap_by_tap(b, x, slides, -math.inf) if dilated else _pooling(b, "max", x, slides)
     if not dilated and (not count_include_pad or slides == stated):
         return _pooling(b, "average", x, slides, include_pad=bool(count_include_pad))
+    require(not count_include_pad or not dilated or slides == stated, "runtimes disagree on its last window's size")
     cells = reduce(np.multiply.outer, map(partial(_cells, bool(count_include_pad)), stated, sizes, counts(slides)))
     if dilated:
         return b.apply("ElementTimes", _tap_by_tap(b, x, slides, 0.0), known(1 / np.maximum(cells, 1)))

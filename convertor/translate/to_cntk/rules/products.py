@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from convertor.dialects.cntk.operator import require
 from convertor.translate.to_cntk.builder import Builder
 from convertor.translate.to_cntk.operand import Frame, Operand
 from convertor.translate.to_cntk.rules.activations import scaled
@@ -26,7 +27,7 @@ def gemm(
     transB: int = 0,
 ) -> Operand:
     require_float(x)
-    product = matmul(b, transpose(b, x) if transA else x, transpose(b, weights) if transB else weights)
+    product = matmul(b, _flipped(b, x) if transA and x.rank > 1 else x, _flipped(b, weights) if transB else weights)
     product = scaled(b, product, alpha)
     return b.apply("Plus", product, scaled(b, bias, beta)) if bias and beta else product
 
@@ -40,16 +41,20 @@ def matmul(b: Builder, left: Operand, right: Operand) -> Operand:
     return result.regrouped(result.rank - 1, result.rank, []) if right.rank == 1 else result
 
 
+def _flipped(b: Builder, x: Operand) -> Operand:
+    return transpose(b, x, perm=(*range(x.rank - 2), x.rank - 1, x.rank - 2))
+
+
 def _stacked(b: Builder, left: Operand, right: Operand) -> Operand:
     rank = max(left.rank, right.rank)
     left, right = left.with_rank(rank), right.with_rank(rank)
     left.sample_axis(-1)
     right.sample_axis(-2)
+    require(left.shape[-1] == right.shape[-2], f"it multiplies {left.shape[-1]} columns by {right.shape[-2]} rows")
     if math.prod(right.shape[:-2]) == 1 and (right.batch_axis is None or _same_stacks(left, right)):
         return _times(b, left, right)
     if math.prod(left.shape[:-2]) == 1 and left.batch_axis is None:
-        swap = (*range(rank - 2), rank - 1, rank - 2)
-        return transpose(b, _times(b, transpose(b, right, perm=swap), transpose(b, left, perm=swap)), perm=swap)
+        return _flipped(b, _times(b, _flipped(b, right), _flipped(b, left)))
     terms = b.apply("ElementTimes", left.regrouped(rank, rank, [1]), right.regrouped(rank - 2, rank - 2, [1]))
     return reduced(b, "Sum", terms, [rank - 1], keep=False)
 
