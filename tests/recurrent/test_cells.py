@@ -183,7 +183,7 @@ def test_chunks_give_the_whole_sequence(tmp_path, name):
 @pytest.mark.parametrize("step", [0, -1])
 def test_only_the_final_memory_comes_from_an_lstm(tmp_path, backward, step):
     h, c = build_loop(new_sequence(), lstm, [0.1, 0.2], backward=backward)
-    path = export(tmp_path, [h, c.node("SequenceSlice", c, begin=step, end=step + 1 or None, axis=None)], ragged=True)
+    path = export(tmp_path, [h, c.node(SequenceSlice.op, c, begin=step, end=step + 1 or None, axis=None)], ragged=True)
     assert recurrent_operators(path) == {"LSTM" if backward == (step == 0) else "Scan": 1}
 
     def reference(x):

@@ -10,6 +10,7 @@ import numpy as np
 from convertor.dialects.cntk.binding import operator_of
 from convertor.dialects.cntk.operator import Operator
 from convertor.dialects.cntk.operators import elementwise, products, rearranging, reductions, sequences
+from convertor.dialects.cntk.operators.sequences import SequenceSlice
 from convertor.ir import Graph, Node, Tensor, Value, sorted_nodes
 from convertor.translate.to_onnx.ids import Embedding
 from convertor.translate.to_onnx.tidying import drop_unused
@@ -126,5 +127,5 @@ def _rewrite_gather(gather: Node, flags: Mapping[Value, Flags]) -> None:
     if selection and condition.tensor_type.sequence:
         begin, end = selection
         if axis is not None or (end or 0) - begin == 1:
-            gather.op, gather.inputs = "SequenceSlice", [x]
+            gather.op, gather.inputs = SequenceSlice.op, [x]
             gather.attributes = {"begin": begin, "end": end, "axis": axis}

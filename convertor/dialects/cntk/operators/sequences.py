@@ -86,6 +86,7 @@ class SequenceSlice(Temporal):
     No file has this operator: CNTK saves it as a Where over flags, in which the translation to ONNX finds it.
     """
 
+    op = "convertor::SequenceSlice"
     begin: int
     end: int | None
     axis: str | None

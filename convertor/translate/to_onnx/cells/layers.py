@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from convertor.dialects.cntk.binding import declaration_of
+from convertor.dialects.cntk.operators.sequences import SequenceSlice
 from convertor.dialects.cntk.shapes import trimmed
 from convertor.ir import Array, Node, Tensor, Value, upstream
 from convertor.ir.graph import Use
@@ -79,7 +80,7 @@ def _check_readers(cell: Cell, loop: list[Node], outputs: set[Value]) -> tuple[l
             declaration = declaration_of(use.node)
             if declaration and use.position in declaration.layout_inputs and value.type == hidden.type:
                 layout_uses.append(use)
-            elif use.node.op == "SequenceSlice" and use.node.attributes == last_step and origin(value) is memory:
+            elif use.node.op == SequenceSlice.op and use.node.attributes == last_step and origin(value) is memory:
                 final_memories.append(use.node.output)
             else:
                 read.append(value)

@@ -9,6 +9,7 @@ import numpy as np
 
 from convertor.dialects.cntk.inference import add_node, infer_node
 from convertor.dialects.cntk.interface import exported_shape
+from convertor.dialects.cntk.operators.sequences import SequenceSlice
 from convertor.dialects.cntk.shapes import trimmed
 from convertor.ir import Array, Graph, Node, Tensor, Value
 from convertor.translate.to_onnx.cells.fused import FusedCell
@@ -108,7 +109,7 @@ class _Rewriter:
         if not isinstance(start, Value):
             return self.parameter(f"{layer.hidden.label}.start", np.array(start, layer.weights[0].dtype))
         if start.tensor_type.sequence:  # The loop goes on from the end of that sequence.
-            return add_node(self.graph, "SequenceSlice", start, **end_of_run(backward=layer.cell.backward))
+            return add_node(self.graph, SequenceSlice.op, start, **end_of_run(backward=layer.cell.backward))
         return start
 
     def cut(self, hidden: Value, joined: Value, half: int) -> None:
