@@ -6,7 +6,7 @@ The public API is what `__all__` lists here, in `convertor.ir` and in `convertor
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from convertor.errors import ConvertorError
+from convertor.errors import ConvertorError, NotAModelError
 from convertor.formats import Format, Source, Target
 from convertor.hooks import hookimpl
 from convertor.reading import load
@@ -16,16 +16,19 @@ from convertor.version import __version__
 if TYPE_CHECKING:
     from convertor.passes.upgrade import upgrade
     from convertor.pipeline import convert, save
+    from convertor.running import evaluate
     from convertor.validation import validate
 
 __all__ = [
     "ConvertorError",
     "Format",
+    "NotAModelError",
     "Report",
     "Source",
     "Target",
     "__version__",
     "convert",
+    "evaluate",
     "hookimpl",
     "load",
     "save",
@@ -36,6 +39,7 @@ __all__ = [
 # These need NumPy, which `convertor --help` and a plugin's registration should not wait for.
 _LAZY = {
     "convert": "convertor.pipeline",
+    "evaluate": "convertor.running",
     "save": "convertor.pipeline",
     "upgrade": "convertor.passes.upgrade",
     "validate": "convertor.validation",

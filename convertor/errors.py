@@ -19,6 +19,21 @@ class ConvertorError(Exception):
         return f"{self.message}\nhint: {self.hint}" if self.hint else self.message
 
 
+class NotAModelError(ConvertorError):
+    """The file is whole, but holds something else. The conversion of a folder skips it."""
+
+
+def unexpected(error: Exception) -> ConvertorError:
+    """What to tell the user of an exception that is no refusal."""
+    if isinstance(error, MemoryError):
+        return ConvertorError("there is not enough memory for this model")
+    if isinstance(error, OSError) and error.filename:
+        return ConvertorError(f"{error.filename}: {error.strerror}")
+    return ConvertorError(
+        f"{type(error).__name__}: {error}", "this is a bug in convertor or in a plugin; -v shows where"
+    )
+
+
 @contextmanager
 def about(subject: object) -> Iterator[None]:
     """Put the subject, such as a file, in front of any refusal."""

@@ -52,8 +52,11 @@ def staged_files(path: Path) -> Iterator[Callable[[Path], BinaryIO]]:
         yield stage
         for file, _, _ in staged:
             file.close()
-        for _, temporary, destination in reversed(staged):
-            temporary.replace(destination)
+        try:
+            _rename_all(staged)
+        except KeyboardInterrupt:  # Stopping halfway would pair an old model with new weights.
+            _rename_all(staged)
+            raise
     except OSError as error:
         hint = None if path.parent.is_dir() else f"create the folder {path.parent} first"
         raise ConvertorError(f"cannot write {path}: {error.strerror or error}", hint) from error
@@ -62,3 +65,9 @@ def staged_files(path: Path) -> Iterator[Callable[[Path], BinaryIO]]:
             with suppress(OSError):  # On a full disk, closing fails again.
                 file.close()
             temporary.unlink(missing_ok=True)
+
+
+def _rename_all(staged: list[tuple[BinaryIO, Path, Path]]) -> None:
+    for _, temporary, destination in reversed(staged):
+        if temporary.exists():
+            temporary.replace(destination)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from convertor.diagnosis import line_end_damage, unknown_format
 from convertor.errors import ConvertorError, about
 from convertor.files import map_file
 from convertor.formats import Source
@@ -31,12 +32,15 @@ def read_model(path: Path, format_name: str | None, report: Report, mapper: Call
     format = registry.format_named(format_name) if format_name else registry.format_of_content(data)
     for warning in registry.warnings:
         report.warn(warning)
-    if format is None:
-        raise ConvertorError(f"{path}: unknown format", "`convertor formats` lists the formats that can be read")
-    if format.reader is None:
-        raise ConvertorError(f"{path}: the format {format.name} can only be written")
     with about(path):
-        model: Model = imported(format.reader)(Source(path=path, data=data, report=report, map=mapper))
+        if format is None or not data:
+            raise unknown_format(data)
+        if format.reader is None:
+            raise ConvertorError(f"the format {format.name} can only be written")
+        try:
+            model: Model = imported(format.reader)(Source(path=path, data=data, report=report, map=mapper))
+        except ConvertorError as error:
+            raise line_end_damage(data) or error from error.__cause__
     model.format = report.source_format = format.name
     report.source_version = model.format_version
     return model

@@ -71,6 +71,14 @@ class Registry:
                 self._broken(format.name, error)
         return None
 
+    def writable_format(self, path: Path, name: str | None) -> Format:
+        """The format called `name`, or else the one that the path's ending stands for."""
+        format = self.format_named(name) if name else self.format_of_ending(path)
+        if format.writer is None:
+            hint = "`convertor formats` lists those that can be written"
+            raise ConvertorError(f"the format {format.name} can only be read", hint)
+        return format
+
     def format_of_ending(self, path: Path) -> Format:
         writable = [format for format in self.formats.values() if format.writer]
         for format in writable:

@@ -46,12 +46,7 @@ def describe(model: Model, *, nodes: bool) -> dict[str, Any]:
     """The inputs and outputs of the default export, and all else as the file has it."""
     graph = model.graph
     inputs, outputs = describe_interface(model)
-    parameters: list[dict[str, Any]] = [
-        {"name": value.label, "dtype": str(tensor.dtype), "shape": tensor.shape, "bytes": tensor.nbytes}
-        for each in graph.all_graphs()
-        for value in each.parameters
-        if (tensor := value.tensor) is not None
-    ]
+    parameters = [_parameter(value) for each in graph.all_graphs() for value in each.parameters]
     description = {
         "format": model.format,
         "version": model.format_version,
@@ -70,6 +65,14 @@ def describe(model: Model, *, nodes: bool) -> dict[str, Any]:
         infer_types(typed)
         description["nodes"] = [_node(node, twins) for node in sorted_nodes(graph.nodes)]
     return description
+
+
+def _parameter(value: Value) -> dict[str, Any]:
+    """A graph that awaits its weights knows only their types."""
+    type = value.tensor.type if value.tensor else value.tensor_type
+    shape = [size for size in type.shape or () if isinstance(size, int)]
+    size = value.tensor.nbytes if value.tensor else math.prod(shape) * (type.dtype.bits if type.dtype else 0) // 8
+    return {"name": value.label, "dtype": str(type.dtype), "shape": shape, "bytes": size}
 
 
 def _node(node: Node, twins: dict[Value, Value]) -> dict[str, Any]:

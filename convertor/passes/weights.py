@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from convertor.errors import ConvertorError, about, listing, suggestion
+from convertor.errors import ConvertorError, NotAModelError, about, listing, suggestion
 from convertor.files import map_file
 from convertor.ir import DType, Graph, Model, SparseTensor, Tensor, TensorType, Value, named_parameters, upstream
 from convertor.ir.walk import reads
@@ -23,6 +23,8 @@ _MOST_SUGGESTIONS = 50
 def load_weights(model: Model, path: Path, report: Report, mapper: Callable[[Path], memoryview] = map_file) -> None:
     """Give each parameter the data that the file has under its key. After a mismatch the model is unchanged."""
     stored, wanted = _stored_tensors(path, mapper, report), named_parameters(model.graph)
+    if wanted and not stored:
+        raise ConvertorError(f"{path} holds no weights", "give --weights a .safetensors file or a trained model")
     loaded: dict[Value, Tensor | SparseTensor] = {}
     absent: dict[str, Value] = {}
     mismatches: list[str] = []
@@ -41,7 +43,7 @@ def load_weights(model: Model, path: Path, report: Report, mapper: Callable[[Pat
     constants = {key: value for key, value in absent.items() if _is_constant(value)}
     missing = [key for key, value in absent.items() if value in needed and key not in constants]
     mismatches += [f"{key!r}: the graph needs {_expected(absent[key])}, but the file lacks it" for key in missing]
-    if mismatches or not loaded:
+    if mismatches or (stored and not loaded):
         mismatches += [_unmatched(key, absent, index < _MOST_SUGGESTIONS) for index, key in enumerate(stored)]
         raise ConvertorError("\n  ".join([f"the weights in {path} do not fit the graph:", *mismatches]))
 
@@ -65,7 +67,7 @@ def require_graph(model: Model) -> None:
     """Refuse a file of weights alone where a graph is wanted."""
     graph = model.graph
     if graph.parameters and not (graph.nodes or graph.inputs or graph.outputs or any(graph.groups.values())):
-        raise ConvertorError("it holds weights, but no graph", "load it into one: convertor GRAPH OUT --weights FILE")
+        raise NotAModelError("it holds weights, but no graph", "load it into one: convertor GRAPH OUT --weights FILE")
 
 
 def _stored_tensors(
@@ -77,10 +79,7 @@ def _stored_tensors(
         report.warn(warning)
     with about(path):
         upgrade(source)
-    stored = {key: value.tensor for key, value in named_parameters(source.graph).items() if value.tensor is not None}
-    if not stored:
-        raise ConvertorError(f"{path} holds no weights", "give --weights a .safetensors file or a trained model")
-    return stored
+    return {key: value.tensor for key, value in named_parameters(source.graph).items() if value.tensor is not None}
 
 
 def _needed(graph: Graph) -> set[Value]:

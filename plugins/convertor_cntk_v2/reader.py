@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from convertor import ConvertorError, Source
+from convertor import ConvertorError, NotAModelError, Source
 from convertor.ir import Model
 from convertor_cntk_v2.building import GraphBuilder
 from convertor_cntk_v2.records import Record
@@ -39,6 +39,6 @@ def read(source: Source) -> Model:
 def _trainer_state(path: Path) -> ConvertorError:
     message = "this is trainer state; the model is the file beside it"
     if path.suffix.lower() != ".ckp":
-        return ConvertorError(message, "CNTK saves trainer state as MODEL.ckp, and the model as MODEL")
+        return NotAModelError(message, "CNTK saves trainer state as MODEL.ckp, and the model as MODEL")
     model = path.with_suffix("")
-    return ConvertorError(message, f"use {model}" if model.exists() else f"that would be {model}, which is missing")
+    return NotAModelError(message, f"use {model}" if model.exists() else f"that would be {model}, which is missing")

@@ -7,7 +7,7 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from convertor import ConvertorError, Report, Source
+from convertor import ConvertorError, NotAModelError, Report, Source
 from convertor.ir import GROUPS, Alias, Graph, Model, Node, Tensor, TensorType, Value, named_parameters
 from convertor_dot import graphviz
 from convertor_dot.edits import Edits
@@ -30,7 +30,7 @@ def read(source: Source) -> Model:
 
 
 def _foreign() -> ConvertorError:
-    return ConvertorError(
+    return NotAModelError(
         f"this DOT file has no graph attribute {VERSION_FIELD}, so it is a drawing that holds no model",
         "only DOT files that convertor wrote can be read",
     )

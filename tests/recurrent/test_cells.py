@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 import pytest
 
+from convertor.dialects.cntk.operators.sequences import SequenceSlice
 from recurrent.loops import (
     SIZE,
     WIDTH,

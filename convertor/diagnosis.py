@@ -1,0 +1,84 @@
+"""Says what a file is when it is not the model that the user took it for."""
+
+from __future__ import annotations
+
+import re
+
+from convertor.errors import ConvertorError, NotAModelError
+
+_HEAD_BYTES = 1 << 16
+_SCANNED_BYTES = 1 << 26
+_UNPACK = "unpack it, and convert the model inside"
+_EXPORT = "export the model to ONNX with the framework that wrote it"
+
+_BINARY = [
+    (rb"PK\x03\x04.{26,300}?data\.pkl|\x80[\x02-\x05].{0,9}\x8a\x0a\x6c\xfc\x9c\x46", "a PyTorch file", _EXPORT),
+    (rb"PK\x03\x04.{26,300}?\.npy", "a zip archive of NumPy arrays (.npz)", "name a model file"),
+    (rb"PK(\x03\x04|\x05\x06)", "a zip archive", _UNPACK),
+    (rb"\x1f\x8b", "a gzip archive", _UNPACK),
+    (rb"BZh\d1AY|\xfd7zXZ|7z\xbc\xaf|Rar!\x1a|\x28\xb5\x2f\xfd", "a compressed archive", _UNPACK),
+    (rb".{257}ustar", "a tar archive", _UNPACK),
+    (rb"\x89HDF\r?\n", "an HDF5 file, as Keras saves", _EXPORT),
+    (rb"\x80[\x02-\x05][\x95c}\](]", "a Python pickle, as PyTorch saves", _EXPORT),
+    (
+        rb"B\0V\0e\0r\0s\0i\0o\0n\0\0\0.{8}E\0V|B\0C\0K\0P\0",
+        "trainer state; the model is the file beside it",
+        "use the same path without .ckp",
+    ),
+]
+_TEXT = [
+    (
+        rb"\A\W*version https://(git-lfs|hawser)",
+        "a Git LFS pointer, not the model itself",
+        "run `git lfs pull`, or download the file itself",
+    ),
+    (
+        rb"(?i)\A\W*(<!--.*?-->\s*|<\?xml.*?>\s*)*<(!doctype\s+html|html|head|body)\b",
+        "a web page, saved in place of the model",
+        "download the file itself; on GitHub, use the Raw link",
+    ),
+    (
+        rb"(?im)^[^#\n]*?(\b(BrainScript|NDL|Simple)NetworkBuilder\b|\b(ndlMacros|modelPath|(feature|output)Nodes)\s*="
+        rb"|=\s*(Input|InputValue|ImageInput|SparseInput|LearnableParameter|Parameter|ParameterTensor)\s*[({]"
+        rb"|\b(Dense|Linear|Convolutional|RecurrentLSTM)Layer\s*[({]|\baction\s*=\s*\"?(train|eval|test|write|edit)\b)",
+        "a BrainScript or NDL source: it describes a network, but holds no trained weights",
+        "convert the file that training wrote; the source names it as modelPath",
+    ),
+]
+
+
+def unknown_format(data: memoryview) -> ConvertorError:
+    """The error for a file that no reader claims."""
+    head = bytes(data[:_HEAD_BYTES])
+    if not head:
+        return NotAModelError("the file is empty", "copy or download it again")
+    for pattern, what, hint in _BINARY:
+        if re.match(pattern, head, re.DOTALL):
+            return NotAModelError(f"this is {what}", hint)
+    ascii_only = re.sub(rb"[\0\x80-\xff]", b"", head)
+    if not re.search(rb"[\x01-\x08\x0e-\x19]", ascii_only):
+        lines = b"\n".join(line[:300] for line in ascii_only.splitlines())
+        for pattern, what, hint in _TEXT:
+            if re.search(pattern, lines):
+                return NotAModelError(f"this is {what}", hint)
+    unknown = NotAModelError("unknown format", "`convertor formats` lists the formats that can be read")
+    return line_end_damage(data) or unknown
+
+
+def line_end_damage(data: memoryview) -> ConvertorError | None:
+    """The error for a binary file that was copied as text, if it looks like one. Ask only once reading has failed."""
+    content = bytes(data[:_SCANNED_BYTES])
+    if b"\0" not in content or content.startswith((b"\xff\xfe", b"\xfe\xff")):
+        return None
+    feeds, pairs = content.count(b"\n"), content.count(b"\r\n")
+    # By chance, one line feed in 256 follows a carriage return.
+    if feeds == pairs > 1:
+        evidence = "every LF byte has a CR before it"
+    elif pairs == 0 and feeds * content.count(b"\r") > 20 * len(content):
+        evidence = "no LF byte has a CR before it"
+    else:
+        return None
+    return ConvertorError(
+        f"the file was damaged by line-end conversion: {evidence}",
+        "fetch it again in binary mode; in Git, mark such files `binary` in .gitattributes",
+    )

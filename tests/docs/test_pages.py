@@ -1,0 +1,19 @@
+import re
+import runpy
+
+import pytest
+
+from support import ROOT
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("fixtures/**/*.md"))]
+
+
+def test_the_operator_table_matches_the_declarations():
+    generator = runpy.run_path(str(ROOT / "docs" / "generate_operators.py"))
+    assert generator["PAGE"].read_text(encoding="utf-8") == generator["page"](), "run docs/generate_operators.py"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_links_lead_somewhere(page):
+    links = re.findall(r"\]\((?!https?:)([^)#\s]+)[^)]*\)", page.read_text(encoding="utf-8"))
+    assert [link for link in links if not (page.parent / link).exists()] == []
