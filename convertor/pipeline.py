@@ -89,11 +89,18 @@ def prepare(model: Model, format: Format, options: Options, report: Report) -> M
     # Sizes that only the translation brings, such as the batch's, are fixed after it.
     early = {name: size for name, size in options.dims.items() if name in symbolic_sizes(model.graph)}
     fix_sizes(model.graph, early)
-    for each in passes:
-        each.run(model, report)
-        with about(f"after the pass {type(each).__name__}"):
-            check_structure(model)
+    _run_passes(model, passes, report)
+    if options.compresses:
+        from convertor.passes.svd import compress
+
+        compress(model, options, report)
+    _run_passes(model, [Softmax()] * options.softmax, report)
+    translated = dialect != model.dialect
     model = _translate(model, dialect, options, report)
+    if options.dtype or translated or format.dtypes:
+        from convertor.passes.precision import reconcile_precision
+
+        reconcile_precision(model, format, options, report)
     fix_sizes(model.graph, {name: size for name, size in options.dims.items() if name not in early})
     if model.dialect == "cntk" and (problems := infer_types(model.graph)) and not format.whole_graph:
         raise refusal(problems, f"cannot be converted to {format.name}")
@@ -102,7 +109,14 @@ def prepare(model: Model, format: Format, options: Options, report: Report) -> M
 
 def _passes(options: Options) -> list[Pass]:
     listed = [options.passes] if isinstance(options.passes, str) else options.passes
-    return [pass_from_text(each) if isinstance(each, str) else each for each in listed] + [Softmax()] * options.softmax
+    return [pass_from_text(each) if isinstance(each, str) else each for each in listed]
+
+
+def _run_passes(model: Model, passes: list[Pass], report: Report) -> None:
+    for each in passes:
+        each.run(model, report)
+        with about(f"after the pass {type(each).__name__}"):
+            check_structure(model)
 
 
 def _check_applicable(model: Model, format: Format, options: Options) -> None:
@@ -113,6 +127,8 @@ def _check_applicable(model: Model, format: Format, options: Options) -> None:
             raise ConvertorError(f"--{name.replace('_', '-')} applies only when a CNTK model becomes ONNX")
     if options.opset is not None and not lowered and (model.dialect != "onnx" or options.opset != model.opsets.get("")):
         raise ConvertorError("--opset applies only when a CNTK model becomes ONNX; an ONNX model keeps its opset")
+    if options.keep_io_types and not options.dtype:
+        raise ConvertorError("--keep-io-types applies only with --dtype")
     if options.external_data and format.dialect != "onnx":
         raise ConvertorError("--external-data applies only when ONNX is written")
 

@@ -21,6 +21,7 @@ class Report:
     """Filled in as a conversion runs.
 
     `tables` holds rows of plain values by topic, for example a row for each matrix that a pass changed.
+    `lossy` is set by a step that changes the results because the user asked for it, such as SVD or narrowing.
     `on_progress(task, done, total)` is called during long work.
     """
 
@@ -33,6 +34,7 @@ class Report:
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     tables: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
+    lossy: bool = False
     on_progress: Callable[[str, int, int], None] | None = field(default=None, repr=False, compare=False)
 
     def note(self, message: str) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import json
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from convertor.errors import ConvertorError
@@ -30,6 +30,16 @@ def size_text(count: float) -> str:
     return f"{count:.2f} GB"
 
 
+def _cell_text(key: str, value: Any) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, int | float) and key.endswith("share"):
+        return f"{value:.1%}"
+    if isinstance(value, tuple | list):
+        return (" x " if all(isinstance(each, int) for each in value) else ", ").join(map(str, value))
+    return "" if value is None else f"{value:.3g}" if isinstance(value, float) else str(value)
+
+
 class Console:
     def __init__(self, *, quiet: bool = False) -> None:
         self.quiet = quiet
@@ -45,6 +55,13 @@ class Console:
         widths = [min(max(map(len, column)), 60) for column in zip(*cells, strict=True)]
         for row in cells:
             self.line(indent + "  ".join(map(str.ljust, row, widths)).rstrip())
+
+    def records(self, topic: str, rows: Sequence[Mapping[str, Any]]) -> None:
+        """A table with a column for each key."""
+        if keys := list(dict.fromkeys(key for row in rows for key in row)):
+            self.line(topic)
+            cells = ([_cell_text(key, row.get(key)) for key in keys] for row in rows)
+            self.table([[key.replace("_", " ") for key in keys], *cells], "  ")
 
     def json(self, data: Any) -> None:
         print(json.dumps(data, indent=2))

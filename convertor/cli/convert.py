@@ -14,8 +14,9 @@ from convertor.options import Options
 from convertor.report import Report
 
 _OTHER_COMMANDS = """other commands, each with its own --help:
-  convertor inspect MODEL   what a model holds
-  convertor formats         the formats and passes that are installed"""
+  convertor inspect MODEL              what a model holds
+  convertor run MODEL IN.npz OUT.npz   compute its outputs
+  convertor formats                    the formats and passes that are installed"""
 
 
 def parser() -> ArgumentParser:
@@ -64,6 +65,21 @@ def parser() -> ArgumentParser:
         help="run a registered pass; repeatable",
     )
 
+    add("--dtype", choices=("float64", "float32", "float16"), help="compute and store in this precision")
+    add("--keep-io-types", action="store_true", help="with --dtype, leave the inputs' and outputs' types as they are")
+
+    add = parser.add_argument_group("compression").add_argument
+    add(
+        "--svd",
+        action="append",
+        metavar="[PATTERN=]RATIO",
+        help="factor matrices, keeping this share of the sum of their singular values; repeatable",
+    )
+    add("--svd-config", metavar="FILE", help="read lines of pattern and ratio from a file")
+    add("--svd-size", type=float, metavar="SHARE", help="keep this share of the parameters' bytes")
+    add("--svd-align", type=int, metavar="N", help="round ranks up to a multiple of N (default: 8)")
+    add("--calibrate", metavar="IN.npz", help="minimise the error of each layer's output on these inputs")
+
     add = parser.add_argument_group("ONNX").add_argument
     add("--opset", type=int, metavar="N", help="the opset to write, 18 (default) or later")
     add("--external-data", action="store_true", help="put the weights in OUT.data (automatic over 2 GB)")
@@ -108,5 +124,7 @@ def _show(arguments: Namespace, report: Report, console: Console) -> None:
     console.line(f"{arguments.source} ({source}) -> {arguments.target} ({target})")
     sides = [("input", port) for port in report.inputs] + [("output", port) for port in report.outputs]
     console.table(((side, port.name, f"{port.dtype} {shape_text(port.shape)}") for side, port in sides), "  ")
+    for topic, rows in report.tables.items():
+        console.records(topic, rows)
     for note in report.notes:
         console.line(f"note: {note}")
