@@ -75,6 +75,13 @@ class Operand:
         """The number, if this is a constant with one element."""
         return float(self.array.item()) if self.is_known and self.size == 1 else None
 
+    @property
+    def number(self) -> float:
+        """The number of a constant that must have one element."""
+        require(self.size == 1, f"it needs one number, but has {self.size}")
+        number: float = self.array.item()
+        return number
+
     def require_no_batch_size(self) -> None:
         require(self.batch_powers is None, "it computes with the batch size", "fix that size with --dim")
 

@@ -170,7 +170,7 @@ def pad(
     require(len(amounts) == 2 * len(chosen), "its amounts do not fit its axes")
     pairs = zip(chosen, amounts, amounts[len(chosen) :], strict=False)
     widths = {x.sample_axis(axis): (head, foot) for axis, head, foot in pairs if head or foot}
-    fill = float(value.array.item()) if isinstance(value, Operand) else value or 0.0
+    fill = float(value.number) if isinstance(value, Operand) else value or 0.0
     return padded(b, x, widths, fill, mode)
 
 

@@ -109,7 +109,7 @@ def _first_index(b: Builder, reduction: str, x: Operand, axis: int) -> Operand:
 def top_k(
     b: Builder, x: Operand, k: Operand | int, *, axis: int = -1, largest: int = 1, sorted: int = 1
 ) -> list[Operand]:
-    axis, count = x.sample_axis(axis), k if isinstance(k, int) else integers(k)[0]
+    axis, count = x.sample_axis(axis), k if isinstance(k, int) else int(k.number)
     b.report.note("TopK may list equal values in another order in CNTK")
     swap = list(range(x.rank))
     swap[axis], swap[-1] = swap[-1], axis

@@ -68,7 +68,7 @@ def size_of(b: Builder, x: Operand) -> Operand:
 @translates("Range", limits="of constants")
 def arange(b: Builder, *bounds: Operand, stash_type: int = 1) -> Operand:
     dtype = bounds[0].dtype
-    start, limit, delta = (bound.array.item() for bound in bounds)
+    start, limit, delta = (bound.number for bound in bounds)
     require(delta and (limit - start) / delta <= _LONGEST_RANGE, "its range is too long")
     count = math.ceil(max((limit - start) / delta, 0))
     return known((start + np.arange(count) * delta).astype(dtype.numpy))
@@ -76,7 +76,18 @@ def arange(b: Builder, *bounds: Operand, stash_type: int = 1) -> Operand:
 
 @translates("ConstantOfShape")
 def filled(b: Builder, shape: Operand, *, value: Tensor | None = None) -> Operand:
+    require(value is None or value.size == 1, "its value is not one number")
     return expand(b, known(value.numpy().reshape(()) if value else np.zeros((), np.float32)), shape)
+
+
+@translates("EyeLike", limits="the main diagonal, in the input's element type")
+def eye(b: Builder, like: Operand, *, k: int = 0) -> Operand:
+    require(like.rank == 2 and k == 0, "CNTK marks only the main diagonal of a matrix")
+    if like.batch_axis is None:
+        tensor = Tensor.lazy(like.dtype, like.shape, lambda: np.eye(like.shape[0], like.shape[1], 0, like.dtype.numpy))
+        return Operand(tensor, like.shape, like.dtype)
+    require_apart(like.batch_axis == 0 and like.shape[0] == 1)
+    return Operand(b.add("EyeLikeOp", b.value(like, like.shape[1:])), like.shape, like.dtype, 0)
 
 
 @translates("Expand")
