@@ -41,8 +41,10 @@ def name_values(graph: Graph, helpers: Mapping[Value, str], with_uid: set[Value]
 
     An input or output keeps its name. Where that alone would be ambiguous, and for `with_uid`, a uid goes with it.
     """
-    axes = {stored_axis(value.tensor_type.sequence) for value in graph.inputs}
-    taken, uids = UniqueNames(axes, fold=folded), UniqueNames(fold=folded)
+    taken, uids = UniqueNames(["*"], fold=folded), UniqueNames(fold=folded)
+    for axis in dict.fromkeys(stored_axis(value.tensor_type.sequence) for value in graph.inputs):
+        if _UNWRITABLE.search(axis) or axis.startswith("*") or taken.claim(axis) != axis:
+            raise ConvertorError(f"CNTK could not tell the sequence axis {axis!r} from another in a v1 file")
     needed = upstream(graph.outputs)
     interface = dict.fromkeys([*(value for value in graph.inputs if value in needed), *graph.outputs])
     for value in interface:

@@ -80,9 +80,9 @@ def _rnn_stack(editor: Editor, node: Node) -> None:
 
 
 def _where(editor: Editor, node: Node) -> None:
-    """Each Where makes an axis of its own. Only a v2 model gave them names that say which have equal lengths."""
+    """Each Where makes an axis of its own. `cntk.exe` gave them all one name, which says nothing of their lengths."""
     axis = attribute(node, "axis")
-    if axis is not None and (not node.output.uid or axis == "WhereNodeAxis"):
+    if axis == "WhereNodeAxis":
         node.attributes["axis"] = editor.axes.claim(axis)
 
 

@@ -5,13 +5,12 @@ from __future__ import annotations
 from dataclasses import replace
 
 from convertor import ConvertorError, Report
-from convertor.cntk import infer_types, operator_of
 from convertor.ir import Graph, Node, TensorType, Value, sorted_nodes
 from convertor_cntk_v1.rewriting import elementwise, normalization, products, reductions, windows  # noqa: F401
-from convertor_cntk_v1.rewriting.builder import RULES, Builder, is_fixed, producer_of, shape_of
+from convertor_cntk_v1.rewriting.builder import RULES, Builder, is_fixed, producer_of
 from convertor_cntk_v1.rewriting.precision import unify_precision
 from convertor_cntk_v1.rewriting.refusals import Faults, leave_out_or_refuse
-from convertor_cntk_v1.rewriting.sequences import find_reductions_over_time, spread_over_time
+from convertor_cntk_v1.rewriting.sequences import find_reductions_over_time, reconcile_axes
 
 _LOADED_AS_THEY_ARE = """
     Abs Acos Asin Cosh Cosine Exp Floor Log Negate Reciprocal RectifiedLinear Sigmoid StableSigmoid Sin Sinh Sqrt Tanh
@@ -19,14 +18,13 @@ _LOADED_AS_THEY_ARE = """
     Plus Minus ElementTimes LogPlus Equal NotEqual Less LessEqual Greater GreaterEqual If Clip
     ReconcileDynamicAxis Where PackedIndex GatherPacked ScatterPacked
     SquareError CrossEntropyWithSoftmax Logistic ClassificationError
-    LambdaRank NDCG1Eval EditDistanceError ForwardBackward RandomSample RandomSampleInclusionFrequency
+    LambdaRank NDCG1Eval ForwardBackward RandomSample RandomSampleInclusionFrequency
 """
 LOADED_AS_THEY_ARE = frozenset(_LOADED_AS_THEY_ARE.split())
 
 
-def rewrite(graph: Graph, report: Report) -> Builder:
-    """Change the graph in place. Every value that survives keeps its identity, and its shape unless it is an input."""
-    faults: Faults = {node.output: error for node, error in infer_types(graph)}
+def rewrite(graph: Graph, faults: Faults, report: Report) -> Builder:
+    """Change a typed graph, in which typing found `faults`. Every value that survives keeps its identity."""
     roots = [value for node in graph.nodes if not any(each.uses for each in node.results) for value in node.results]
     roots += [value for value in graph.parameters if not value.uses]
     b = Builder(graph, unify_precision(graph, report), report)
@@ -50,23 +48,20 @@ def rewrite(graph: Graph, report: Report) -> Builder:
 
 def _rewrite_node(b: Builder, node: Node) -> None:
     if node.domain or not (node.op in RULES or node.op in LOADED_AS_THEY_ARE):
-        reason = operator_of(node).refusal
-        raise ConvertorError(f"CNTK cannot load it from a v1 file, and {reason or 'no other nodes can stand for it'}")
-    spread_over_time(b, node)
+        raise ConvertorError("it has no form that CNTK 2.7 loads from a v1 file")
+    reconcile_axes(b, node)
     if node.op in RULES:
-        first_new = len(b.graph.nodes)
         results, outputs = b.apply_rule(node), node.results
-        is_new = len(b.graph.nodes) > first_new
         b.graph.remove(node)
         for result, output in zip(results, outputs, strict=True):
-            _put_in_place(b, result if is_new else b.emit("Pass", result), output, node)
-    else:
-        shape_of(node.output)
+            _put_in_place(b, result, output, node)
 
 
 def _put_in_place(b: Builder, result: Value, output: Value, old: Node) -> None:
-    if result not in b.made or result.producer is None or result.uses:
+    if result not in b.made or result.producer is None:
         result = b.emit("Pass", result)
+    for reader, position in list(result.uses):
+        reader.set_input(position, output)
     node = producer_of(result)
     node.outputs, node.doc, node.metadata = [output], old.doc, old.metadata
     # The settings for training stay with the node of the same kind, even behind a Reshape.

@@ -15,8 +15,18 @@ _MOST_FACTORS = 64
 
 @rewrites("Cast")
 def _cast(b: Builder, op: Any, x: Value) -> Value:
-    """The whole file has one precision by now."""
-    return x
+    """The whole file has one precision by now, so all that is left of a cast is its rounding."""
+    own, narrow = np.finfo(b.dtype.numpy), np.finfo(op.dtype)
+    if narrow.bits >= own.bits:
+        return x
+    # Veltkamp's splitting rounds to fewer digits. Adding a large number does so where the spacing is fixed.
+    spread = b.times(x, 2.0 ** (own.nmant - narrow.nmant) + 1)
+    normal = b.minus(spread, b.minus(spread, x))
+    large = 1.5 * 2.0**own.nmant * float(narrow.smallest_subnormal)
+    size = b.emit("Abs", x)
+    rounded = b.choose("Less", size, float(narrow.smallest_normal), b.minus(b.plus(x, large), large), normal)
+    overflow = float(narrow.max) + 2.0 ** (narrow.maxexp - narrow.nmant - 2)
+    return b.choose("GreaterEqual", size, overflow, b.times(x, math.inf), rounded)
 
 
 @rewrites("ConstantOp")

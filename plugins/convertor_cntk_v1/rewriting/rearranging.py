@@ -93,8 +93,14 @@ def _padding(b: Builder, op: Any, x: Value) -> Value:
 
 @rewrites("Crop")
 def _crop(b: Builder, op: Any, x: Value, reference: Value, *ancestors: Value) -> Value:
-    """The offsets are stated, since the nodes that they would be derived from may be rewritten."""
-    return b.emit("Crop", x, reference, offsets=op.corner(shape_of(x), shape_of(reference)))
+    """CNTK's loader forgets stated offsets, and the nodes that others derive from may be rewritten."""
+    corner = op.corner(shape_of(x), shape_of(reference))
+    for axis, offset in zip((-2, -1), corner, strict=True):
+        x = b.slice(x, axis, offset, offset + shape_of(reference)[axis])
+    # An input that gives only a shape stays an input.
+    own, other = x.tensor_type, reference.tensor_type
+    is_alike = own.batch and other.batch and own.sequence == other.sequence
+    return b.emit("ReconcileDynamicAxis", x, reference) if is_alike else x
 
 
 def positions(b: Builder, count: int, trailing_axes: int = 0) -> Value:

@@ -20,7 +20,7 @@ def _reduce(b: Builder, op: Any, x: Value) -> Value:
     if op.over == "batch":
         return b.emit("ReduceElements", x, reduction=op.reduction, over="batch")
     if op.over == "all":
-        return b.emit("ReduceElements", x, reduction=op.reduction, over="all", keep_dims=False)
+        return _reduce_everything(b, op.reduction, x)
     shape = shape_of(x)
     axes = op.sample_axes(len(shape))
     if len(axes) == 1:
@@ -33,6 +33,17 @@ def _reduce(b: Builder, op: Any, x: Value) -> Value:
     for axis in axes:
         x = b.reduce(op.reduction, x, axis)
     return x
+
+
+def _reduce_everything(b: Builder, reduction: str, x: Value) -> Value:
+    type = x.tensor_type
+    if reduction == "Sum" and type.batch:
+        return b.emit("SumElements", x)
+    x = b.reduce(reduction, b.flat(x))
+    if reduction == "Mean" and type.sequence:  # Sequences differ in length, so a mean of means will not do.
+        return b.divide(b.emit("SumElements", x), b.emit("SumElements", b.emit("ReconcileDynamicAxis", 1, x)))
+    x = reduce_over_time(b, reduction, x) if type.sequence else x
+    return b.emit("ReduceElements", x, reduction=reduction, over="batch") if type.batch else x
 
 
 @rewrites("SumColumnElements")

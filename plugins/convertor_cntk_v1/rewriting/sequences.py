@@ -59,13 +59,11 @@ def find_reductions_over_time(graph: Graph) -> None:
             node.inputs, node.attributes = source.inputs, {"reduction": op.reduction, "over": "time"}
 
 
-def spread_over_time(b: Builder, node: Node) -> None:
-    """A v1 node does not by itself repeat a value of the whole sequence at each step."""
+def reconcile_axes(b: Builder, node: Node) -> None:
+    """CNTK wants the operands of a node on one sequence axis."""
     op = operator_of(node)
-    sequence = next((value for value in node.operands if value.tensor_type.sequence), None)
-    if sequence is None or op.temporal or op.layout_inputs:
-        return
-    node.inputs = [
-        b.emit("ReconcileDynamicAxis", x, sequence) if x.tensor_type.batch and not x.tensor_type.sequence else x
-        for x in node.operands
-    ]
+    axes = {x.tensor_type.sequence: x for x in reversed(node.operands) if x.tensor_type.batch}
+    if len(axes) > 1 and not (op.temporal or op.layout_inputs):
+        axis = node.output.tensor_type.sequence or next(filter(None, axes))
+        strays = {x for x in node.operands if x.tensor_type.batch and x.tensor_type.sequence != axis}
+        node.inputs = [b.emit("ReconcileDynamicAxis", x, axes[axis]) if x in strays else x for x in node.operands]

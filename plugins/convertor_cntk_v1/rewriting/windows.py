@@ -27,7 +27,8 @@ def _automatic_padding(slide: Slide) -> bool | None:
 
 
 def _padded(b: Builder, x: Value, axis: int, slide: Slide, number: float) -> Value:
-    return b.pad(x, axis, *slide.overhang, number)
+    front, back = slide.overhang
+    return b.pad(x, axis, front, back, number)
 
 
 def _dilated(b: Builder, kernel: Value, axis: int, slide: Slide) -> Value:
@@ -115,19 +116,22 @@ def _pooling(b: Builder, op: Any, x: Value) -> Value:
     for axis, slide in enumerate(slides):
         x = _padded(b, x, axis, slide, -math.inf if op.kind == "max" else 0)
     pooled = b.emit("Pooling", x, kind=op.kind, **_window(slides))
-    if op.kind == "max" or op.include_pad:
+    if op.kind == "average" and op.include_pad:
         return pooled
     require_modest(size_of(pooled))
-    return b.times(pooled, b.constant(reduce(np.multiply.outer, map(_without_padding, slides))))
+    real_share = reduce(np.multiply.outer, map(_real_share, slides))
+    if op.kind == "max":  # Some runtimes never give a maximum below the lowest finite number.
+        return pooled if real_share.all() else b.emit("If", b.constant(real_share), pooled, -math.inf)
+    with np.errstate(divide="ignore"):
+        return b.times(pooled, b.constant(1 / real_share))
 
 
-def _without_padding(slide: Slide) -> Array:
-    """For each position, what turns the mean of the whole window into that of its real cells."""
+def _real_share(slide: Slide) -> Array:
+    """For each position, the share of the window that is no padding."""
     starts = np.arange(slide.positions) * slide.stride - slide.fixed_pads[0]
     real = (starts + slide.window).clip(0, slide.size) - starts.clip(0, slide.size)
-    with np.errstate(divide="ignore"):
-        factors: Array = slide.window / real
-    return factors[:1] if np.all(real == real[0]) else factors
+    shares: Array = real / slide.window
+    return shares[:1] if np.all(real == real[0]) else shares
 
 
 @rewrites("MaxUnpooling")
