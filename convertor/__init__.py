@@ -14,6 +14,7 @@ from convertor.report import Report
 from convertor.version import __version__
 
 if TYPE_CHECKING:
+    from convertor.comparison import compare
     from convertor.passes.upgrade import upgrade
     from convertor.pipeline import convert, save
     from convertor.running import evaluate
@@ -27,6 +28,7 @@ __all__ = [
     "Source",
     "Target",
     "__version__",
+    "compare",
     "convert",
     "evaluate",
     "hookimpl",
@@ -38,6 +40,7 @@ __all__ = [
 
 # These need NumPy, which `convertor --help` and a plugin's registration should not wait for.
 _LAZY = {
+    "compare": "convertor.comparison",
     "convert": "convertor.pipeline",
     "evaluate": "convertor.running",
     "save": "convertor.pipeline",

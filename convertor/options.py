@@ -31,6 +31,10 @@ class Options:
     calibrate: str | os.PathLike[str] | Mapping[str, Any] | None = None
     opset: int | None = None
     external_data: bool = False
+    verify: bool = False
+    data: str | os.PathLike[str] | Mapping[str, Any] | None = None
+    rtol: float | None = None
+    atol: float | None = None
 
     @property
     def compresses(self) -> bool:

@@ -16,6 +16,43 @@ class Port:
     shape: tuple[int | str | None, ...] | None
 
 
+@dataclass(frozen=True)
+class OutputError:
+    """The largest error of an output in any run, by itself and relative to the output's largest magnitude.
+
+    `verdict` is "agrees", "differs", "rounding" (beyond the tolerance only where rounding alone moves the reference
+    as far), "random" (only its shape was compared) or "lossy" (measured, not judged). After a lossy step,
+    `top1_share` is the share of the samples or steps whose highest score is still the same one.
+    """
+
+    name: str
+    verdict: str = "agrees"
+    error: float = 0.0
+    relative_error: float = 0.0
+    rtol: float = 0.0
+    atol: float = 0.0
+    top1_share: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Comparison:
+    """Whether two models compute the same; it is true if they do. The counts say how much was compared.
+
+    If they differ, `node` is the first one at which they do, where that is known, and `reason` says how.
+    """
+
+    agrees: bool
+    outputs: list[OutputError] = field(default_factory=list)
+    node: str | None = None
+    reason: str = ""
+    trials: int = 0
+    inner_values: int = 0
+    parameters: int = 0
+
+    def __bool__(self) -> bool:
+        return self.agrees
+
+
 @dataclass(kw_only=True)
 class Report:
     """Filled in as a conversion runs.
@@ -35,6 +72,7 @@ class Report:
     warnings: list[str] = field(default_factory=list)
     tables: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
     lossy: bool = False
+    comparison: Comparison | None = None
     on_progress: Callable[[str, int, int], None] | None = field(default=None, repr=False, compare=False)
 
     def note(self, message: str) -> None:

@@ -11,7 +11,7 @@ from importlib import import_module
 from convertor.cli.console import Console
 from convertor.errors import ConvertorError
 
-_SUBCOMMANDS = ("inspect", "formats", "run")
+_SUBCOMMANDS = ("inspect", "formats", "run", "compare")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from argparse import ArgumentParser, ArgumentTypeError, RawDescriptionHelpFormatter
+from argparse import ArgumentParser, ArgumentTypeError, RawDescriptionHelpFormatter, _ActionsContainer
 
 
 def new_parser(
@@ -30,6 +30,13 @@ def add_reporting(parser: ArgumentParser) -> None:
     loudness = parser.add_mutually_exclusive_group()
     loudness.add_argument("-q", "--quiet", action="store_true", help="print only warnings and errors")
     loudness.add_argument("-v", "--verbose", action="store_true", help="print more, and the traceback of a bug")
+
+
+def add_comparing(parser: _ActionsContainer) -> None:
+    add = parser.add_argument
+    add("--data", metavar="IN.npz", help="compare on these inputs (default: seeded ones)")
+    add("--rtol", type=float, metavar="X", help="the error allowed, as a share of an output's largest magnitude")
+    add("--atol", type=float, metavar="X", help="the error allowed on top of that (both default by precision)")
 
 
 def renaming(text: str) -> tuple[str, str]:

@@ -63,6 +63,10 @@ class Console:
             cells = ([_cell_text(key, row.get(key)) for key in keys] for row in rows)
             self.table([[key.replace("_", " ") for key in keys], *cells], "  ")
 
+    def notes(self, messages: Iterable[str]) -> None:
+        for message in messages:
+            self.line(f"note: {message}")
+
     def json(self, data: Any) -> None:
         print(json.dumps(data, indent=2))
 

@@ -7,15 +7,18 @@ from argparse import ArgumentParser, Namespace
 from typing import Any
 
 import convertor
-from convertor.cli.arguments import add_reporting, add_source_format, fixed_size, new_parser, renaming
+from convertor.cli.arguments import add_comparing, add_reporting, add_source_format, fixed_size, new_parser, renaming
+from convertor.cli.compare import show_comparison
 from convertor.cli.console import Console, shape_text
 from convertor.cli.progress import progress_bar
+from convertor.errors import ConvertorError
 from convertor.options import Options
 from convertor.report import Report
 
 _OTHER_COMMANDS = """other commands, each with its own --help:
   convertor inspect MODEL              what a model holds
-  convertor run MODEL IN.npz OUT.npz   compute its outputs
+  convertor run MODEL IN.npz OUT.npz   compute a model's outputs
+  convertor compare A B                whether two models compute the same
   convertor formats                    the formats and passes that are installed"""
 
 
@@ -30,6 +33,10 @@ def parser() -> ArgumentParser:
         "-t", "--to", dest="target_format", metavar="FORMAT", help="the output's format (default: by ending)"
     )
     add_reporting(parser)
+
+    checking = parser.add_argument_group("checking")
+    checking.add_argument("--verify", action="store_true", help="run the source and the result, and compare them")
+    add_comparing(checking)
 
     add = parser.add_argument_group("inputs and outputs").add_argument
     add(
@@ -99,12 +106,13 @@ def run(arguments: Namespace, console: Console) -> int:
     try:
         with progress_bar(quiet=arguments.quiet) as report.on_progress:
             convertor.convert(arguments.source, arguments.target, report=report, **conversion_options(arguments))
-    finally:
+    except ConvertorError:
         console.warnings(report.warnings)
-    if arguments.json:
-        console.json({"source": arguments.source, "target": arguments.target} | as_data(report))
-    else:
-        _show(arguments, report, console)
+        if report.comparison is not None:  # The file was written, and the figures show how it differs.
+            _show(arguments, report, console)
+        raise
+    console.warnings(report.warnings)
+    _show(arguments, report, console)
     return 0
 
 
@@ -119,6 +127,9 @@ def format_text(name: str, version: str) -> str:
 
 
 def _show(arguments: Namespace, report: Report, console: Console) -> None:
+    if arguments.json:
+        console.json({"source": arguments.source, "target": arguments.target} | as_data(report))
+        return
     source = format_text(report.source_format, report.source_version)
     target = format_text(report.target_format, report.target_version)
     console.line(f"{arguments.source} ({source}) -> {arguments.target} ({target})")
@@ -126,5 +137,6 @@ def _show(arguments: Namespace, report: Report, console: Console) -> None:
     console.table(((side, port.name, f"{port.dtype} {shape_text(port.shape)}") for side, port in sides), "  ")
     for topic, rows in report.tables.items():
         console.records(topic, rows)
-    for note in report.notes:
-        console.line(f"note: {note}")
+    if report.comparison is not None:
+        show_comparison(report.comparison, console, "verified", "not verified")
+    console.notes(report.notes)

@@ -1,0 +1,65 @@
+"""`convertor compare A B`."""
+
+from __future__ import annotations
+
+import dataclasses
+from argparse import ArgumentParser, Namespace
+
+from convertor.cli.arguments import add_comparing, add_reporting, new_parser
+from convertor.cli.console import Console
+from convertor.cli.progress import progress_bar
+from convertor.errors import ConvertorError
+from convertor.report import Comparison, Report
+
+
+def parser() -> ArgumentParser:
+    parser = new_parser("compare", "Run two models of any formats on the same inputs. Exit with 1 if they differ.")
+    parser.add_argument("first", metavar="A", help="the reference")
+    parser.add_argument("second", metavar="B", help="the model to hold to it")
+    parser.add_argument(
+        "--outputs", action="append", metavar="A,B", help="compare these nodes (default: the prediction)"
+    )
+    add_comparing(parser)
+    add_reporting(parser)
+    return parser
+
+
+def run(arguments: Namespace, console: Console) -> int:
+    from convertor.comparison import compare, whereabouts
+
+    report = Report()
+    options = {name: getattr(arguments, name) for name in ("data", "rtol", "atol")}
+    try:
+        with progress_bar(quiet=arguments.quiet) as report.on_progress:
+            result = compare(
+                arguments.first, arguments.second, outputs=arguments.outputs or (), report=report, **options
+            )
+    finally:
+        console.warnings(report.warnings)
+    if arguments.json:
+        about = {"first": arguments.first, "second": arguments.second}
+        console.json(about | dataclasses.asdict(result) | {"notes": report.notes, "warnings": report.warnings})
+    else:
+        show_comparison(result, console, "they agree", "they differ")
+        console.notes(report.notes)
+    if not result.agrees:
+        raise ConvertorError(f"{arguments.second} differs from {arguments.first}{whereabouts(result)}")
+    return 0
+
+
+def show_comparison(result: Comparison, console: Console, agreeing: str, differing: str) -> None:
+    counts = {"run": result.trials, "inner value": result.inner_values, "parameter": result.parameters}
+    extent = ", ".join(f"{count} {what}{'s' * (count != 1)}" for what, count in counts.items() if count)
+    is_judged = not any(each.verdict == "lossy" for each in result.outputs)
+    heading = differing if not result.agrees else agreeing if is_judged else "measured, with no tolerance to meet"
+    rows = [
+        {"output": each.name, "largest_error": each.error, "relative": each.relative_error}
+        | ({} if each.top1_share is None else {"top-1_agreement": f"{each.top1_share:.1%}"})
+        | {"verdict": each.verdict}
+        for each in result.outputs
+    ]
+    title = f"{heading} ({extent})" if extent else heading
+    if rows:
+        console.records(title, rows)
+    else:
+        console.line(title)
