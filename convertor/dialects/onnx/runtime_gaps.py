@@ -1,52 +1,98 @@
-"""Works around the kernels that ONNX Runtime's CPU provider lacks."""
+"""The kernels that ONNX Runtime's CPU provider lacks, as of version 1.32."""
 
 from __future__ import annotations
 
-from convertor.dialects.onnx.builder import Builder
-from convertor.errors import listing
-from convertor.ir import DType, Graph, Model, Node, TensorType, Value
+import math
+
+from convertor.dialects.onnx.types import code_of
+from convertor.dialects.precision import float_of, is_cast
+from convertor.ir import DType, Model, Node, TensorType, Value
 from convertor.report import Report
 
-_NO_FLOAT64 = {
-    *("Conv", "ConvTranspose", "AveragePool", "GlobalAveragePool", "GlobalMaxPool", "MaxUnpool", "MaxRoiPool", "LRN"),
-    *("LSTM", "GRU", "RNN", "Hardmax", "OneHot", "Elu", "LeakyRelu", "Softplus"),
-    *("Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Asinh", "Atanh"),
+_NEVER_FLOAT64 = """Acos Acosh Asin Asinh Atan Atanh Attention AveragePool Col2Im Conv ConvTranspose Cosh Det Elu Erf
+    GeGLU Gelu GlobalAveragePool GlobalLpPool GlobalMaxPool GroupNormalization GRU Hardmax HardSigmoid HardSwish
+    InstanceNormalization LeakyRelu LpPool LRN LSTM MaxRoiPool MaxUnpool Mean MeanVarianceNormalization MelWeightMatrix
+    Mish Multinomial NonZero OneHot PRelu Resize RNN Selu Sinh Softplus Softsign Tan ThresholdedRelu Upsample"""
+_FLOAT64_FROM_OPSET = {"Clip": 12, "GridSample": 20, "Max": 8, "MaxPool": 8, "Min": 8}
+_NO_FLOAT64 = dict.fromkeys(_NEVER_FLOAT64.split(), math.inf) | _FLOAT64_FROM_OPSET
+# ONNX Runtime casts around other float16 nodes by itself.
+_NO_FLOAT16 = {
+    *("BlackmanWindow", "HammingWindow", "HannWindow", "MelWeightMatrix"),
+    *("EyeLike", "RandomNormal", "RandomUniform"),
 }
-_DROPPED_AT_OPSET = {"MaxRoiPool": 22}
+_MOST_REMOVED = 4
+_DROPPED_AT_OPSET = {"MaxRoiPool": 22, "RandomNormalLike": 22, "RandomUniformLike": 22}
 
 
-def bridge_runtime_gaps(model: Model, report: Report) -> None:
-    """Compute in float32 where there is no float64 kernel. The values must know their element types."""
-    narrowed = []
-    for graph in list(model.graph.all_graphs()):
-        for node in list(graph.nodes):
-            if node.domain:
-                continue
-            if node.op in _NO_FLOAT64 and any(map(_is_float64, node.operands)):
-                _compute_in_float32(graph, node)
-                narrowed.append(f"{node.label!r} ({node.op})")
-            if model.opsets.get("", 0) >= _DROPPED_AT_OPSET.get(node.op, float("inf")):
-                report.warn(
-                    f"ONNX Runtime has {node.op} only below opset {_DROPPED_AT_OPSET[node.op]}; use a lower --opset"
-                )
-    if narrowed:
-        report.warn(f"computed in float32, since ONNX Runtime has no float64 kernel: {listing(narrowed)}")
+def without_kernel(node: Node, opset: int) -> frozenset[DType]:
+    """The types in which the node cannot run."""
+    reduces = node.op in ("ScatterElements", "ScatterND") and node.attributes.get("reduction", "none") != "none"
+    lacking = {DType.FLOAT64: opset < _NO_FLOAT64.get(node.op, 0), DType.FLOAT16: reduces or node.op in _NO_FLOAT16}
+    return frozenset(dtype for dtype, lacks in lacking.items() if lacks)
 
 
-def _is_float64(value: Value | None) -> bool:
-    return value is not None and isinstance(value.type, TensorType) and value.type.dtype is DType.FLOAT64
+def fragile_product(node: Node) -> Node | None:
+    """The MatMul that a Transpose must reach without a cast.
+
+    ONNX Runtime crashes as it loads a Transpose of the first axis, a Cast, and a product of operands that differ in
+    rank. It removes scalar factors first, and adds such a Cast itself in front of a float16 MatMul.
+    """
+    order = node.attributes.get("perm") if node.op == "Transpose" and not node.domain else None
+    if not isinstance(order, tuple) or len(order) < 3 or order[:-2] != tuple(range(1, len(order) - 1)):
+        return None
+    pending = [(value, 0) for value in node.results]
+    for value, depth in pending:
+        for reader, _ in value.uses:
+            if reader.op == "MatMul" and any(_rank(each) != len(order) for each in reader.operands):
+                return reader
+            scales = reader.op in ("Div", "Mul") and any(map(_is_constant, reader.operands))
+            if depth < _MOST_REMOVED and (scales or reader.op in ("Cast", "Dropout", "Identity")):
+                pending += [(result, depth + 1) for result in reader.results]
+    return None
 
 
-def _compute_in_float32(graph: Graph, node: Node) -> None:
-    b = Builder(graph)
-    b.scope = node.label
-    # Casts, not narrowed weights: the file keeps every bit.
-    node.inputs = [b.Cast(value, to=DType.FLOAT32) if _is_float64(value) else value for value in node.inputs]
-    wide = node.outputs
-    node.outputs = [
-        Value(f"{node.label}/float32", TensorType(DType.FLOAT32, None)) if _is_float64(value) else value
-        for value in wide
-    ]
-    for narrow, value in zip(node.outputs, wide, strict=True):
-        if narrow is not value and (cast := b.Cast(narrow, to=DType.FLOAT64).producer):
-            cast.outputs = [value]
+def _rank(value: Value) -> int | None:
+    return len(value.type.shape) if isinstance(value.type, TensorType) and value.type.shape is not None else None
+
+
+def _is_constant(value: Value) -> bool:
+    return value.tensor is not None or (value.producer is not None and value.producer.op == "Constant")
+
+
+def may_lack_kernels(model: Model) -> bool:
+    """Whether float64 or float16 can reach an operator that cannot run in it. This needs no type inference."""
+    graphs, opset = list(model.graph.all_graphs()), model.opsets.get("", 0)
+    nodes = [node for graph in graphs for node in graph.nodes]
+    leaves = [value for graph in graphs for value in (*graph.inputs, *graph.parameters, *graph.outputs)]
+    if any(float_of(value.type) is DType.FLOAT16 for value in leaves) and any(
+        DType.FLOAT16 in without_kernel(node, opset) or fragile_product(node) for node in nodes
+    ):
+        return True
+    if not any(node.op in _NO_FLOAT64 for node in nodes):
+        return False
+    pending = [value for value in leaves if float_of(value.type) is DType.FLOAT64]
+    pending += [value for node in nodes if _makes_float64(node) for value in node.results]
+    returned = {value for graph in graphs[1:] for value in graph.outputs}
+    seen = set(pending)
+    while pending:
+        value = pending.pop()
+        readers = [use.node for use in value.uses if not is_cast(use.node) and use.node.op not in ("Shape", "Size")]
+        if value in returned or any(node.op in _NO_FLOAT64 for node in readers):
+            return True
+        fresh = {result for node in readers for result in node.results} - seen
+        seen |= fresh
+        pending += fresh
+    return False
+
+
+def _makes_float64(node: Node) -> bool:
+    stated = node.attributes.get("to", node.attributes.get("dtype"))
+    return stated == code_of(DType.FLOAT64) or getattr(node.attributes.get("value"), "dtype", None) is DType.FLOAT64
+
+
+def warn_of_dropped_operators(model: Model, report: Report) -> None:
+    for node in model.graph.all_nodes():
+        if not node.domain and model.opsets.get("", 0) >= _DROPPED_AT_OPSET.get(node.op, math.inf):
+            report.warn(
+                f"ONNX Runtime has {node.op} only below opset {_DROPPED_AT_OPSET[node.op]}; use a lower --opset"
+            )

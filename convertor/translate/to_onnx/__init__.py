@@ -6,7 +6,7 @@ from convertor.dialects.cntk.inference import infer_types
 from convertor.dialects.cntk.interface import depends_on_time
 from convertor.dialects.cntk.loops import all_inputs
 from convertor.dialects.cntk.problems import Problem, refusal
-from convertor.dialects.onnx.runtime_gaps import bridge_runtime_gaps
+from convertor.dialects.onnx.runtime_gaps import warn_of_dropped_operators
 from convertor.errors import ConvertorError, listing
 from convertor.ir import Graph, Model, components
 from convertor.ir.walk import is_cycle
@@ -50,7 +50,7 @@ def to_onnx(model: Model, options: Options, report: Report) -> Model:
     tidy(b.graph)
     _note_scans(b.graph, report)
     result = Model(b.graph, "onnx", opsets={"": opset})
-    bridge_runtime_gaps(result, report)
+    warn_of_dropped_operators(result, report)
     forget_inner_types(b.graph)
     return result
 

@@ -1,0 +1,99 @@
+"""The `cntk` dialect's answers to the precision pass. CNTK mixes no precisions within a node."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from convertor.dialects.cntk.binding import declaration_of
+from convertor.dialects.cntk.inference import infer_types
+from convertor.dialects.cntk.operators.elementwise import LOG_THRESHOLD
+from convertor.dialects.precision import Read, Role, Slot, float_of, is_cast, is_untyped, role_table, with_dtype
+from convertor.ir import DType, Model, Node, Tensor, Value, sorted_nodes
+
+_ROLES = role_table(
+    {
+        Role.MOVE: """Cast ConstantOp Diagonal Dropout FutureValue Gather GatherPacked If LabelsToGraph PackedIndex
+            Padding Pass PastValue ReconcileDynamicAxis Reshape RowRepeat RowStack SequenceSlice Slice Squeeze
+            StopGradient ToBatchAxisNode ToSequence ToSequenceLike TransposeDimensions UnpackBatchAxis UnpackSequence
+            Crop""",
+        Role.LIMIT: "Clip RectifiedLinear",
+        Role.ARITHMETIC: "Abs Floor Minus Negate Plus Reciprocal ReduceElements ScatterPacked Sqrt TopK",
+        Role.PRODUCT: "ElementTimes Pow",
+        Role.COMPARISON: "Equal Greater GreaterEqual Less LessEqual NotEqual",
+        Role.BOUNDED: """Atan BatchNormalization CosDistance Cosine Exp Hardmax Log OneHot PerDimMeanVarNormalization
+            Sigmoid Sin Softmax StableSigmoid StraightThrough Tanh Where""",
+    }
+)
+_PRODUCTS = {"Convolution", "DiagTimes", "ElementTimes", "LookupTable", "Times", "TransposeTimes"}
+
+
+class CntkAnswers:
+    def __init__(self, model: Model) -> None:
+        self._graph = model.graph
+
+    def prepare(self, *, retyping: bool) -> None:
+        infer_types(self._graph)
+        # A node whose shape is unknown still computes in the type of its operands.
+        nodes = [node for node in sorted_nodes(self._graph.nodes) if any(map(is_untyped, node.results))]
+        for node in nodes * 2:  # Twice, since a delay may come before what it delays.
+            stated = DType(node.attributes["dtype"]) if is_cast(node) and "dtype" in node.attributes else None
+            known = [dtype for value in node.operands if (dtype := float_of(value.type))]
+            if dtype := stated or max(known, key=lambda each: each.bits, default=None):
+                for value in node.results:
+                    value.type = with_dtype(value.type, dtype)
+
+    def slots(self, node: Node) -> Iterator[Slot]:
+        declaration = declaration_of(node)
+        dtype = float_of(node.output.type) if node.results else None
+        if declaration is None or dtype is None:
+            return
+        reads = [Read(node, at) for at, value in enumerate(node.inputs) if value and float_of(value.type)]
+        slot = Slot(dtype, _ROLES.get(node.op, Role.LAYER), node, reads, node.results, adapts=is_cast(node))
+        data = {read.value for read in reads if read.position not in declaration.layout_inputs}
+        slot.layouts = [read.value for read in reads if read.value not in data]
+        slot.indices = [read.value for read in reads if read.position in declaration.index_inputs]
+        slot.factors = node.operands[:2] if node.op in _PRODUCTS else []
+        reduction = node.attributes.get("reduction")
+        if reduction in ("Argmax", "Argmin"):
+            slot.role = Role.BOUNDED
+        if slot.role is Role.COMPARISON:
+            slot.flags = node.results
+        elif reduction == "Sum":
+            slot.role = Role.SUM
+        elif reduction in ("Argmax", "Argmin") or node.op in ("Where", "PackedIndex"):
+            slot.indices += node.results
+        elif node.op == "TopK":
+            slot.indices += [value for value in node.outputs[1:] if value]
+        elif node.op == "Log":
+            slot.threshold = LOG_THRESHOLD
+        elif node.op == "BatchNormalization" and len(reads) > 4:
+            # CNTK keeps the statistics of a float16 node in float32.
+            slot.reads, slot.variance = reads[:1], reads[4].value
+            wide = DType.FLOAT64 if dtype is DType.FLOAT64 else DType.FLOAT32
+            yield Slot(wide, Role.BOUNDED, node, reads[1:], allowed=frozenset({DType.FLOAT32, DType.FLOAT64}))
+        yield slot
+
+    def constant(self, node: Node) -> Tensor | None:
+        value = node.attributes.get("value")
+        return Tensor(np.array(float(value))) if node.op == "ConstantOp" and isinstance(value, int | float) else None
+
+    def cast(self, value: Value, result: Value) -> Node:
+        if value.producer and value.producer.name == result.name:  # The cast has taken over the name of an output.
+            value.producer.name = value.name
+        return Node("Cast", [value], [result], {"dtype": str(float_of(result.type))}, name=result.name)
+
+    def retype(self, node: Node) -> None:
+        dtype = float_of(node.output.type)
+        if node.op in ("Cast", "RandomDistribution"):
+            node.attributes["dtype"] = str(dtype)
+        for name, attribute in node.attributes.items():
+            if dtype and isinstance(attribute, Tensor) and attribute.dtype.is_float:
+                node.attributes[name] = attribute.astype(dtype)
+
+    def make_identity(self, node: Node) -> None:
+        node.op, node.attributes = "Pass", {}
+
+    def finish(self) -> None:
+        infer_types(self._graph)

@@ -1,0 +1,133 @@
+"""The terms in which a dialect tells the precision pass which operands share a type, and how to cast."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import KW_ONLY, dataclass, field, replace
+from enum import Enum, auto
+from typing import NamedTuple, Protocol
+
+from convertor.ir import DType, Graph, Node, OptionalType, SequenceType, SparseTensor, Tensor, TensorType, Type, Value
+
+
+class Role(Enum):
+    """What an operator does to the numbers that pass through it."""
+
+    PORT = auto()
+    """An input or output of the model."""
+    MOVE = auto()
+    """Copies or picks elements, in any type alike."""
+    LIMIT = auto()
+    """Holds elements within bounds."""
+    ARITHMETIC = auto()
+    SUM = auto()
+    PRODUCT = auto()
+    COMPARISON = auto()
+    BOUNDED = auto()
+    """Gives moderate results whatever it reads, as a softmax or a normalization does."""
+    LAYER = auto()
+    """Anything else, such as a convolution."""
+
+
+class Read(NamedTuple):
+    """An input of a node, or an output of a graph."""
+
+    owner: Node | Graph
+    position: int
+
+    @property
+    def value(self) -> Value:
+        value = (self.owner.inputs if isinstance(self.owner, Node) else self.owner.outputs)[self.position]
+        assert value is not None
+        return value
+
+
+@dataclass(eq=False, slots=True)
+class Slot:
+    """Operands and results that have one floating-point type between them, at present `dtype`."""
+
+    dtype: DType
+    role: Role
+    node: Node | None = None
+    reads: list[Read] = field(default_factory=list)
+    results: list[Value] = field(default_factory=list)
+    _: KW_ONLY
+    allowed: frozenset[DType] | None = None
+    """The types that the operator is defined for; None for any."""
+    without_kernel: frozenset[DType] = frozenset()
+    precedes: Node | None = None
+    """A node whose type it must take, since no cast may come between them. A float16 node computes in float32."""
+    adapts: bool = False
+    """Whether it gives any type that is wanted, from any type, as a constant or a cast does."""
+    layouts: list[Value] = field(default_factory=list)
+    """Operands whose elements are not read."""
+    indices: list[Value] = field(default_factory=list)
+    """Operands and results that are really indices, coordinates or lengths."""
+    flags: list[Value] = field(default_factory=list)
+    """Results that are really truth values."""
+    factors: list[Value] = field(default_factory=list)
+    """Operands that the results are proportional to."""
+    variance: Value | None = None
+    threshold: float = 0.0
+    """A number that the operator compares its operands with, though no attribute states it."""
+
+    @property
+    def operands(self) -> list[Value]:
+        return [read.value for read in self.reads if read.value not in self.layouts]
+
+    @property
+    def label(self) -> str:
+        return self.node.label if self.node else (self.results or self.operands)[0].label
+
+
+class Answers(Protocol):
+    """A dialect's answers for one model."""
+
+    def prepare(self, *, retyping: bool) -> None:
+        """Type the model. With `retyping`, first spell out whatever takes its type from elsewhere."""
+
+    def slots(self, node: Node) -> Iterable[Slot]:
+        """Floating-point operands and results that are in none of these keep their types."""
+
+    def constant(self, node: Node) -> Tensor | SparseTensor | None:
+        """The numbers that the node's result consists of, if the node holds them itself."""
+
+    def cast(self, value: Value, result: Value) -> Node:
+        """A node that computes `result`, which has its type already."""
+
+    def retype(self, node: Node) -> None:
+        """Make the node's attributes agree with the new type of its results."""
+
+    def make_identity(self, node: Node) -> None:
+        """Turn a cast into a node that passes its input on."""
+
+    def finish(self) -> None:
+        """Type the model again."""
+
+
+def float_of(type: Type | None) -> DType | None:
+    """The element type of a tensor, or of the tensors in a sequence or optional, if it is a floating-point one."""
+    while isinstance(type, SequenceType | OptionalType):
+        type = type.element
+    return type.dtype if isinstance(type, TensorType) and type.dtype and type.dtype.is_float else None
+
+
+def with_dtype(type: Type | None, dtype: DType) -> Type:
+    if isinstance(type, SequenceType | OptionalType):
+        return replace(type, element=with_dtype(type.element, dtype))
+    return replace(type, dtype=dtype) if isinstance(type, TensorType) else TensorType(dtype, None)
+
+
+def is_untyped(value: Value) -> bool:
+    type = value.type
+    while isinstance(type, SequenceType | OptionalType):
+        type = type.element
+    return type is None or (isinstance(type, TensorType) and type.dtype is None)
+
+
+def is_cast(node: Node) -> bool:
+    return node.op == "Cast" and not node.domain
+
+
+def role_table(names: dict[Role, str]) -> dict[str, Role]:
+    return {op: role for role, ops in names.items() for op in ops.split()}
