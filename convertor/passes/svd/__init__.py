@@ -1,12 +1,5 @@
 """Replaces weight matrices by pairs of thin ones."""
 
-from __future__ import annotations
+from convertor.passes.svd.compression import compress
 
-from convertor.errors import ConvertorError
-from convertor.ir import Model
-from convertor.options import Options
-from convertor.report import Report
-
-
-def compress(model: Model, options: Options, report: Report) -> None:
-    raise ConvertorError("--svd is not available in this version")
+__all__ = ["compress"]
