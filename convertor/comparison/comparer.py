@@ -97,7 +97,7 @@ class Comparer:
 
     def compare(self, data: Data | None) -> Comparison:
         models, lossy = (self.first.runner.model, self.second.runner.model), self._report.lossy
-        parameters, changed = (0, {}) if lossy else changed_parameters(*models, self._tolerance)
+        parameters, changed = (0, {}) if lossy else changed_parameters(*models, self._tolerance, self._precisions)
         inner, count, failure = inner_pairs(*models), 0, ""
         for count, (trial, expected) in enumerate(self.trials(data), 1):
             self._report.progress("comparing", count - 1, 1 if lossy or data is not None else len(SPREADS))
@@ -109,6 +109,8 @@ class Comparer:
             self._judge_outputs(trial, expected, actual)
             if (self._faults or not lossy) and not (self.first.chunk_size or self.second.chunk_size):
                 self._judge_inner(trial, within_memory(inner, trial))
+            if self._faults:
+                break
         self._note_limits()
         node, reason = locate(models[0].graph, self._faults, changed)
         return Comparison(
@@ -199,4 +201,4 @@ class Comparer:
                 self._report.note(message.format(listing(names)))
         for side in (self.first, self.second):
             if side.streams and not side.takes_chunks:
-                self._report.warn("the stream has several sequence axes, so it was fed as one chunk, with no state")
+                self._report.warn("an output has a sequence axis of its own, so the stream was fed as one chunk")

@@ -7,7 +7,8 @@ from collections.abc import Mapping
 
 from convertor.comparison.parameters import by_label
 from convertor.comparison.sides import Trial
-from convertor.ir import Graph, Model, Node, TensorType, Value, sorted_nodes
+from convertor.dialects.cntk.loops import is_delay, step_order
+from convertor.ir import Graph, Model, Node, TensorType, Value, components, sorted_nodes
 from convertor.ir.walk import reads
 
 _MOST_ELEMENTS = 1 << 26
@@ -45,11 +46,13 @@ def _elements(value: Value, rows: int) -> int:
 
 def locate(graph: Graph, faults: Mapping[Value, str], changed: Mapping[Value, str]) -> tuple[str | None, str]:
     """The first node that gives a faulty value or reads a changed parameter, and what is wrong there."""
-    for node in sorted_nodes(graph.nodes) if faults or changed else ():
-        for value in _parameters_of(node):
+    for component in components(graph.nodes) if faults or changed else ():
+        # A fault in a loop reaches all its nodes. A parameter is the likeliest cause, and a delay never one.
+        nodes = sorted(step_order(component), key=is_delay) if len(component) > 1 else component
+        for node, value in ((node, value) for node in nodes for value in _parameters_of(node)):
             if value in changed:
                 return _name(node), f"in its parameter {value.label!r}, {changed[value]}"
-        for value in node.results:
+        for value in (value for node in nodes for value in node.results):
             if value in faults:
                 return value.label, faults[value]
     return next(((value.label, reason) for value, reason in {**faults, **changed}.items()), (None, ""))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -105,7 +106,8 @@ def _reshaped(array: Array, origin: Slot, goal: Slot) -> Array:
     wanted = goal.shape or ()
     free = [size for declared, size in _axes(origin, array) if not isinstance(declared, int)]
     sizes = iter(free if len(free) == sum(not isinstance(size, int) for size in wanted) else [])
-    try:
-        return array.reshape([size if isinstance(size, int) else next(sizes, -1) for size in wanted])
-    except ValueError as error:
-        raise ConvertorError(f"input {goal} cannot take the {text(array.shape)} of {origin.name!r}") from error
+    with suppress(ValueError):
+        result = array.reshape([size if isinstance(size, int) else next(sizes, -1) for size in wanted])
+        if result.ndim != array.ndim or result.shape[:1] == array.shape[:1]:  # Samples must not become steps.
+            return result
+    raise ConvertorError(f"input {goal.name!r} takes {text(wanted)}, but is given {text(array.shape)}")

@@ -5,18 +5,17 @@ from __future__ import annotations
 import hashlib
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cache
 
 import numpy as np
 
 from convertor.comparison.measuring import gap_between
-from convertor.comparison.precision import Tolerance, precision_of
-from convertor.ir import Array, Model, Tensor, Value, named_parameters
+from convertor.comparison.precision import EXACT, RANDOM, Precision, Tolerance, precision_of
+from convertor.ir import Array, DType, Model, Value, named_parameters
 from convertor.running.runner import Result
 
 _FEWEST_TO_RECOGNISE = 4
-_SAMPLE = 256
 
 
 def by_label(values: Iterable[Value]) -> dict[str, Value]:
@@ -35,13 +34,12 @@ def _size(value: Value) -> int:
     return math.prod(value.tensor.shape) if value.tensor else 0
 
 
-def _difference(ours: Value, theirs: Value, tolerance: Tolerance) -> str:
-    """Nothing computes on a stored weight, so only a narrower type or the user's tolerance excuses an error."""
+def _difference(ours: Value, theirs: Value, tolerance: Tolerance, used_in: Precision = EXACT) -> str:
     assert ours.tensor is not None and theirs.tensor is not None
     a, b = _array(ours), _array(theirs)
     if a.size == b.size and np.array_equal(a.reshape(-1), b.reshape(-1)):
         return ""
-    precision = tolerance.for_inner(max(precision_of(ours.tensor.dtype), precision_of(theirs.tensor.dtype)))
+    precision = tolerance.for_inner(max(precision_of(ours.tensor.dtype), precision_of(theirs.tensor.dtype), used_in))
     gap = gap_between(Result(a), Result(b), any_shape=True)
     return gap.describe(precision) if gap.exceeds(precision) else ""
 
@@ -58,11 +56,13 @@ def stored_differences(first: Model, second: Model, tolerance: Tolerance) -> tup
     return len(ours.keys() & theirs.keys()), {value: reason for value, reason in found.items() if reason}
 
 
-def changed_parameters(first: Model, second: Model, tolerance: Tolerance) -> tuple[int, dict[Value, str]]:
+def changed_parameters(
+    first: Model, second: Model, tolerance: Tolerance, precisions: Mapping[Value, Precision]
+) -> tuple[int, dict[Value, str]]:
     """How many of the first model's parameters were found in the second, and how each that differs does.
 
     A conversion may transpose or rename a weight, and give its name to another. So a weight has changed only if its
-    numbers are nowhere in the second model, while one there has its name, or most of its numbers.
+    numbers are nowhere in the second model, while one there has its name, or nearly all of its numbers.
     """
     ours, theirs = (
         [value for value in named_parameters(each.graph).values() if _size(value)] for each in (first, second)
@@ -71,7 +71,14 @@ def changed_parameters(first: Model, second: Model, tolerance: Tolerance) -> tup
     for label, value in by_label(ours).items():
         if label in named and _size(named[label]) == _size(value):
             partners[value] = named[label]
-    reasons = {value: _difference(value, partner, tolerance) for value, partner in partners.items()}
+
+    def used_in(*values: Value) -> Precision:
+        readers = {precisions.get(use.node.output, EXACT) for value in values for use in value.uses}
+        return max(readers - {RANDOM}, default=EXACT)
+
+    reasons = {
+        value: _difference(value, partner, tolerance, used_in(value, partner)) for value, partner in partners.items()
+    }
     settled = {partners[value] for value, reason in reasons.items() if not reason}
     others: dict[int, list[Value]] = {}
     for value in theirs:
@@ -82,18 +89,17 @@ def changed_parameters(first: Model, second: Model, tolerance: Tolerance) -> tup
     def contents(size: int) -> set[bytes]:
         return {_content(value) for value in others.get(size, ())}
 
-    @cache
-    def landmarks(size: int) -> dict[tuple[int, float], Value]:
-        return {mark: value for value in others.get(size, ()) for mark in _landmarks(_array(value))}
-
-    count, changed = 0, {}
+    changed, lost = {}, []
     for value in ours:
-        size = _size(value)
-        if reasons.get(value) == "" or (size in others and _content(value) in contents(size)):
-            count += 1
-        elif reason := reasons.get(value) or (size in others and _near_twin(value, landmarks(size), tolerance)):
-            count, changed[value] = count + 1, reason
-    return count, changed
+        if reasons.get(value) == "" or (_size(value) in others and _content(value) in contents(_size(value))):
+            continue
+        if value in reasons:
+            changed[value] = reasons[value]
+        else:
+            lost.append(value)
+    traced = _trace(lost, [value for each in others.values() for value in each], ours, tolerance)
+    changed |= {value: reason for value, reason in traced.items() if reason}
+    return len(ours) - len(lost) + len(traced), changed
 
 
 def _content(value: Value) -> bytes:
@@ -104,22 +110,49 @@ def _content(value: Value) -> bytes:
     return hashlib.sha256(np.sort(array.astype(np.float64), axis=None).data).digest()
 
 
-def _landmarks(array: Array) -> list[tuple[int, float]]:
-    """Some elements with their places, leaving out numbers that unrelated weights may share."""
-    if array.dtype.kind != "f":
-        return []
-    places = np.arange(0, array.size, max(array.size // _SAMPLE, 1))
-    numbers = array.flat[places].astype(np.float64)
-    counts = Counter(numbers.tolist())
-    return [(place, x) for place, x in zip(places.tolist(), numbers.tolist(), strict=True) if x and counts[x] == 1]
+def _trace(lost: list[Value], candidates: list[Value], sources: list[Value], tolerance: Tolerance) -> dict[Value, str]:
+    """Follow weights that were split, joined or renamed by their numbers, which in float32 hardly recur by chance.
+
+    One has changed if a few of its numbers are gone, and a tensor that holds others of them has a few from nowhere.
+    """
+    ours, theirs = ({value: _numbers(value) for value in each if _is_traceable(value)} for each in (lost, candidates))
+    if not ours or not theirs:
+        return {}
+    pool = np.unique(np.concatenate(list(theirs.values())))
+    gone = {value: numbers[~_among(numbers, pool)] for value, numbers in ours.items()}
+    traced = {value: "" for value, numbers in gone.items() if not numbers.size}
+    if suspects := [value for value in ours if _are_few(gone[value], ours[value])]:
+        known = np.unique(np.concatenate([_numbers(value) for value in sources if _is_traceable(value)]))
+        foreign = {value: numbers[~_among(numbers, known)] for value, numbers in theirs.items()}
+        tainted = [value for value in theirs if _are_few(foreign[value], theirs[value])]
+        precision = tolerance.for_inner(precision_of(DType.FLOAT32))
+        for value in suspects:
+            numbers, allowed = ours[value], precision.atol + precision.rtol * ours[value][-1]
+            heirs = [
+                each
+                for each in tainted
+                if 2 * _among(numbers, theirs[each]).sum() > min(numbers.size, theirs[each].size)
+            ]
+            if heirs:
+                new = np.unique(np.concatenate([foreign[each] for each in heirs]))
+                near = np.searchsorted(new, gone[value] + allowed) > np.searchsorted(new, gone[value] - allowed)
+                traced[value] = "" if near.all() else f"a weight of magnitude {gone[value][~near][0]:.3g} has changed"
+    return traced
 
 
-def _near_twin(value: Value, landmarks: dict[tuple[int, float], Value], tolerance: Tolerance) -> str:
-    if _size(value) < _FEWEST_TO_RECOGNISE:
-        return ""
-    for array in (_array(value), _array(value).T):
-        marks = _landmarks(array)
-        for twin, shared in Counter(landmarks[mark] for mark in marks if mark in landmarks).most_common(1):
-            if shared >= _FEWEST_TO_RECOGNISE - 1 and shared > 0.7 * len(marks):
-                return _difference(Value(tensor=Tensor(array)), twin, tolerance)
-    return ""
+def _is_traceable(value: Value) -> bool:
+    return value.tensor is not None and value.tensor.dtype in (DType.FLOAT32, DType.FLOAT64) and _size(value) > 1
+
+
+def _numbers(value: Value) -> Array:
+    """The distinct magnitudes, sorted. A gate's weights may change their sign, and zeros may be filled in."""
+    magnitudes = np.unique(np.abs(_array(value)))
+    return magnitudes[1:] if magnitudes.size > 1 and magnitudes[0] == 0 else magnitudes
+
+
+def _among(numbers: Array, ordered: Array) -> Array:
+    return np.asarray(ordered[np.searchsorted(ordered, numbers).clip(max=ordered.size - 1)] == numbers)
+
+
+def _are_few(some: Array, whole: Array) -> bool:
+    return whole.size >= _FEWEST_TO_RECOGNISE and 0 < some.size <= max(1, whole.size // 100)

@@ -15,12 +15,13 @@ from convertor.comparison.measuring import Gap, gap_between
 from convertor.comparison.precision import Precision
 from convertor.comparison.sides import Side, Trial
 from convertor.errors import ConvertorError
-from convertor.ir import Array, Value
+from convertor.ir import Value
 from convertor.running.runner import Noise, Result
 
 # Each draw is also run mirrored, so that a near tie falls both ways.
 _DRAWS = 6
 _MARGIN = 2
+_JUMP = 10
 
 
 class Suspect(NamedTuple):
@@ -31,12 +32,34 @@ class Suspect(NamedTuple):
     precision: Precision
 
 
+class _Case:
+    """The errors of a suspect that are still to be explained, with a row for each sample or step."""
+
+    def __init__(self, suspect: Suspect) -> None:
+        self._suspect, self._allowed = suspect, suspect.gap.allowed(suspect.precision)
+        self._rows = max((*suspect.gap.expected.shape, 1)[0], 1)
+        errors = suspect.gap.errors.reshape(self._rows, -1)
+        self._errors = np.where(errors > self._allowed, errors, 0)
+        self._jumped, self._reach = np.zeros((self._rows, 1), bool), np.zeros((self._rows, 1))
+
+    def is_explained_with(self, disturbed: Result) -> bool:
+        """Strike out the errors that this run matches, and say whether none is left."""
+        expected, gap, _ = self._suspect
+        own = gap_between(expected._replace(lengths=gap.lengths) if expected.lengths is None else expected, disturbed)
+        if own.misfit or gap.misfit:  # A decoder that stops a step earlier changes even the shape.
+            return bool(own.misfit)
+        moved, errors = own.errors.reshape(self._errors.shape), self._errors
+        matched = errors <= self._allowed + _MARGIN * moved
+        # Of many scores that tie, any may win. It is enough to see that the loser of the second model can lose.
+        self._jumped |= (matched & (errors > _JUMP * self._allowed) & np.isfinite(errors)).any(1, keepdims=True)
+        self._reach = np.maximum(self._reach, moved.max(1, keepdims=True, initial=0, where=np.isfinite(moved)))
+        errors[matched | (self._jumped & (errors <= _MARGIN * self._reach))] = 0
+        return not errors.any()
+
+
 def unexplained(side: Side, trial: Trial, suspects: Mapping[Value, Suspect]) -> list[Value]:
     """The suspects that rounding does not account for."""
-    remaining = {
-        value: np.where(each.gap.errors > each.gap.allowed(each.precision), each.gap.errors, 0)
-        for value, each in suspects.items()
-    }
+    remaining = {value: _Case(each) for value, each in suspects.items()}
     for size in sorted({each.precision.noise for each in suspects.values()} - {0}):
         for noise in (Noise(sign * size, seed) for seed in range(_DRAWS) for sign in (1, -1)):
             if not (wanted := [value for value in remaining if suspects[value].precision.noise == size]):
@@ -46,18 +69,6 @@ def unexplained(side: Side, trial: Trial, suspects: Mapping[Value, Suspect]) -> 
             except ConvertorError:  # The noise emptied a selection, or the like.
                 continue
             for value in wanted:
-                if _explain(suspects[value], results[value], remaining[value]):
+                if remaining[value].is_explained_with(results[value]):
                     del remaining[value]
     return list(remaining)
-
-
-def _explain(suspect: Suspect, disturbed: Result, errors: Array) -> bool:
-    """Strike out the errors that this run matches, and say whether none is left."""
-    own = gap_between(suspect.expected, disturbed)
-    if own.misfit or suspect.gap.misfit:  # A decoder that stops a step earlier changes even the shape.
-        return bool(own.misfit)
-    moved = own.errors
-    if moved.size != errors.size:  # Only the second model knows which steps are padding.
-        moved = gap_between(suspect.expected._replace(lengths=suspect.gap.lengths), disturbed).errors
-    errors[errors <= suspect.gap.allowed(suspect.precision) + _MARGIN * moved] = 0
-    return not errors.any()

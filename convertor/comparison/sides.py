@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from convertor.comparison.pairing import refit
 from convertor.dialects.cntk.evaluation.packing import Packed, live_steps
 from convertor.errors import ConvertorError
-from convertor.ir import Array, Value
+from convertor.ir import DEFAULT_SEQUENCE_AXIS, Dim, Value
 from convertor.running.runner import Noise, Result, Runner, Slot
 
 Trial = Mapping[Slot, Result]
@@ -47,7 +48,7 @@ class Side:
         feeds = {}
         for slot, form in self.forms.items():
             array, lengths = trial[form]
-            feeds[slot.name] = array if form is slot else refit(array, form, slot)
+            feeds[slot.name] = array if form is slot else refit(array, form, self._whole(slot))
             if slot.name in self.lengths:
                 feeds[self.lengths[slot.name].name] = (
                     np.full(len(array), array.shape[1]) if lengths is None else lengths
@@ -55,6 +56,12 @@ class Side:
             elif lengths is not None and not self.lengths and (lengths != array.shape[1]).any():
                 raise ConvertorError("the sequences differ in length, which one model cannot take", "add --ragged")
         return feeds
+
+    def _whole(self, slot: Slot) -> Slot:
+        """The input as it would be for whole sequences, in place of chunks of a fixed size."""
+        if slot.shape and self.chunk_size and slot in self._sequences:
+            return replace(slot, shape=(slot.shape[0], None, *slot.shape[2:]))
+        return slot
 
     def run(self, trial: Trial, wanted: Sequence[Value], noise: Noise | None = None) -> dict[Value, Result]:
         feeds = self.feeds(trial)
@@ -71,48 +78,53 @@ class Side:
     @property
     def chunk_size(self) -> int | None:
         """The steps in a chunk, if --dim has fixed them."""
-        return next((size for size in self._time_sizes if isinstance(size, int)), None) if self.takes_chunks else None
+        sizes = map(_time_of, self._sequences if self.takes_chunks else ())
+        return next((size for size in sizes if isinstance(size, int)), None)
 
     @property
     def takes_chunks(self) -> bool:
         """Whether it is known where each step of a chunk's output belongs in the whole."""
-        axes = {_time_of(form) for form in self.forms.values() if form.timed} or self._time_sizes
-        made = {_time_of(slot) for slot in self.partners.values() if slot.timed}
-        return self.streams and len(axes) == 1 and made <= axes
+        axes = set(self._sequences.values())
+        return (
+            self.streams and bool(axes) and all(_time_of(slot) in axes for slot in self.partners.values() if slot.timed)
+        )
 
     @property
-    def _sequences(self) -> list[Slot]:
-        known = [slot for slot, form in self.forms.items() if slot.timed or form.timed]
-        return known or [slot for slot in self.inputs if _time_of(slot) == "time"]
+    def _sequences(self) -> dict[Slot, Dim]:
+        """The inputs that have a time axis, and the name of that axis."""
+        named = {slot: _time_of(form if form.timed else slot) for slot, form in self.forms.items()}
+        known = {slot: axis for slot, axis in named.items() if slot.timed or self.forms[slot].timed}
+        return known or {slot: axis for slot, axis in named.items() if str(axis).endswith(DEFAULT_SEQUENCE_AXIS)}
 
-    @property
-    def _time_sizes(self) -> set[object]:
-        return {_time_of(slot) for slot in self._sequences}
-
-    def _run_chunks(self, feeds: dict[str, Any], noise: Noise | None) -> dict[Value, Result]:
-        whole = {slot.name: feeds[slot.name] for slot in self._sequences}
-        batch, width = next(iter(whole.values())).shape[:2]
-        lengths = next((feeds[slot.name] for slot in self.lengths.values()), np.full(batch, width))
-        count = max(width // self.chunk_size, 1) if self.chunk_size else min(CHUNKS, lengths.min())
-        stepped = [
-            slot.value for slot in self.outputs if self.partners.get(slot, slot).timed or _time_of(slot) == "time"
-        ]
-        joined: dict[Value, Array] = {}
+    def _run_chunks(self, whole: dict[str, Any], noise: Noise | None) -> dict[Value, Result]:
+        feeds, sequences = dict(whole), self._sequences
+        widths = {axis: whole[slot.name].shape[1] for slot, axis in sequences.items()}
+        lengths = {axis: np.full(len(whole[_START]), width) for axis, width in widths.items()}
+        given = {self.lengths[slot.name].name: axis for slot, axis in sequences.items() if slot.name in self.lengths}
+        lengths |= {axis: whole[name] for name, axis in given.items()}
+        size, shortest = self.chunk_size or 0, min(each.min() for each in lengths.values())
+        count = max(min(widths.values()) // size, 1) if size else min(CHUNKS, shortest)
+        axes = {slot.value: _time_of(other if other.timed else slot) for slot, other in self.partners.items()}
+        joined: dict[Value, Result] = {}
         for chunk in range(count):
-            begin, end = lengths * chunk // count, lengths * (chunk + 1) // count
-            place = live_steps(end, width) & ~live_steps(begin, width)
-            feeds |= {name: Packed(x[place], end - begin).padded(0, self.chunk_size or 0) for name, x in whole.items()}
-            feeds |= {slot.name: end - begin for slot in self.lengths.values()}
+            begins, ends = ({axis: n * part // count for axis, n in lengths.items()} for part in (chunk, chunk + 1))
+            steps = {axis: ends[axis] - begins[axis] for axis in lengths}
+            places = {axis: live_steps(ends[axis], n) & ~live_steps(begins[axis], n) for axis, n in widths.items()}
+            for slot, axis in sequences.items():
+                feeds[slot.name] = Packed(whole[slot.name][places[axis]], steps[axis]).padded(width=size)
+            feeds |= {name: steps[axis] for name, axis in given.items()}
             results = self.runner.run(feeds, [slot.value for slot in self.runner.outputs], noise)
             feeds |= {slot.name: results[following.value].array for slot, following in self._states.items()}
-            feeds[_START] = np.zeros(batch, bool)
-            for value in stepped:
-                steps = Result(results[value].array, end - begin).live
-                joined.setdefault(value, np.zeros((batch, width, *steps.shape[1:]), steps.dtype))[place] = steps
-        return results | {value: Result(array, lengths) for value, array in joined.items()}
+            feeds[_START] = np.zeros_like(whole[_START])
+            for value, axis in axes.items():
+                if axis in places:
+                    rows = Result(results[value].array, steps[axis]).live
+                    empty = np.zeros((*places[axis].shape, *rows.shape[1:]), rows.dtype)
+                    joined.setdefault(value, Result(empty, lengths[axis])).array[places[axis]] = rows
+        return results | joined
 
 
-def _time_of(slot: Slot) -> object:
+def _time_of(slot: Slot) -> Dim:
     return next(iter((slot.shape or ())[1:]), None)
 
 
