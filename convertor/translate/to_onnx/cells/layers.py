@@ -38,12 +38,22 @@ class Layer:
 
 def make_layer(cell: Cell, loop: list[Node], outputs: set[Value]) -> Layer:
     expect(len({delay.op for state in cell.states for delay in state.delays}) == 1, "it runs in both directions")
+    expect(
+        not _is_factored_by_gate(cell), "its gates' input matrices are factored apart, and one matrix would be larger"
+    )
     starts = [_start(state) for state in cell.states]
     layout_uses, final_memories = _check_readers(cell, loop, outputs)
     with np.errstate(all="ignore"):
         weights = _weights(cell)
     expect(all(np.isfinite(each).all() for each in weights), "its weights are not finite")
     return Layer(cell, weights, starts, layout_uses, final_memories)
+
+
+def _is_factored_by_gate(cell: Cell) -> bool:
+    """ONNX gives every gate every input, so a factor that serves one gate would be padded with zeros for the others."""
+    unshared = [origin(x).producer for x in cell.inputs if any(x not in gate.inputs for gate in cell.gates)]
+    products = ("Times", "TransposeTimes", "LookupTable")
+    return len(cell.inputs) > 1 and any(node and node.op in products for node in unshared)
 
 
 def end_of_run(*, backward: bool) -> dict[str, Any]:
