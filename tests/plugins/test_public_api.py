@@ -1,0 +1,70 @@
+"""The public names are a promise, and our own formats need no others."""
+
+import ast
+from importlib import import_module
+
+import pytest
+
+from support import ROOT
+
+PUBLIC = {
+    "convertor": """ConvertorError Format NotAModelError Report Source Target __version__ compare convert evaluate
+        hookimpl load save upgrade validate""",
+    "convertor.cntk": "USER_DOMAIN Lowering Operand Operator add_node infer_types operator_of",
+    "convertor.ir": """DEFAULT_SEQUENCE_AXIS GROUPS Alias Array AttributeRef DType Dim Function Graph MapType Model Node
+        OpaqueType OptionalType SequenceType Shape SparseTensor Tensor TensorType Type UniqueNames Value components
+        named_parameters prune sorted_nodes upstream""",
+    "convertor.onnx": "from_message infer_types to_message",
+    "convertor.testing": "check_round_trip check_truncations sample_model",
+}
+PACKAGES = sorted([*ROOT.glob("plugins/convertor_*"), *ROOT.glob("examples/*/convertor_*")])
+
+
+def names_used(source):
+    """The dotted names that the code imports, or reaches through a module that it imports."""
+    nodes, modules = list(ast.walk(ast.parse(source))), {}
+    for node in nodes:
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+            modules |= {alias.asname or alias.name: alias.name for alias in node.names}
+        elif isinstance(node, ast.ImportFrom) and not node.level:
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+            modules |= {alias.asname or alias.name: f"{node.module}.{alias.name}" for alias in node.names}
+    for node in nodes:
+        if isinstance(node, ast.Attribute) and (module := modules.get(ast.unparse(node.value))) in PUBLIC:
+            yield f"{module}.{node.attr}"
+
+
+def trespasses(source, package):
+    allowed = {*PUBLIC, *(f"{module}.{name}" for module, names in PUBLIC.items() for name in names.split())}
+    ours = (name for name in names_used(source) if name.startswith("convertor"))
+    return [name for name in ours if name not in allowed and name.split(".")[0] != package]
+
+
+@pytest.mark.parametrize("name", PUBLIC)
+def test_the_public_names_are_these(name):
+    module = import_module(name)
+    assert sorted(module.__all__) == sorted(PUBLIC[name].split())
+    assert [each for each in module.__all__ if not hasattr(module, each)] == []
+
+
+@pytest.mark.parametrize("package", PACKAGES, ids=lambda package: package.name)
+def test_a_format_uses_only_public_names_and_no_other_format(package):
+    found = {path: trespasses(path.read_text(encoding="utf-8"), package.name) for path in package.rglob("*.py")}
+    assert found
+    assert {path: names for path, names in found.items() if names} == {}
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "from convertor.errors import about",
+        "from convertor import registry",
+        "import convertor.ir.walk",
+        "import convertor as c\nc.pipeline.prepare",
+        "from convertor import ir\nir.walk",
+        "def read():\n    from convertor_dbn.reader import read",
+    ],
+)
+def test_a_private_name_is_noticed(source):
+    assert trespasses(source, "convertor_dot")
