@@ -57,6 +57,8 @@ class Times(Operator):
     def evaluate(self, weights: Array, x: Array) -> Array:
         """Where it sums over time, the operands are one sequence."""
         mapped, reduced, out = map(_fixed, self.contraction(weights.shape[1:], x.shape[1:]))
+        declared = self.output_type.dims
+        require(len(mapped + out) == len(declared), f"its free sizes turn out not to fit a result of {text(declared)}")
         result = _product(x, self.matrices(weights, math.prod(reduced)))
         if self.input_rank_to_map == SUM_OVER_TIME:
             result = result.sum(0, keepdims=True)
@@ -125,7 +127,7 @@ class DiagTimes(Operator):
         return result_type(x.dims, x, diagonal)
 
     def evaluate(self, diagonal: Array, x: Array) -> Array:
-        return diagonal.reshape(-1, *x.shape[1:]) * x
+        return diagonal.reshape(len(diagonal), *x.shape[1:]) * x
 
 
 def _fixed(shape: Shape) -> list[int]:

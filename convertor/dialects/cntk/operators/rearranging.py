@@ -171,7 +171,7 @@ class RowStack(Operator):
     def infer(self, first: TensorType, *others: TensorType) -> TensorType:
         axis, pieces = self.piece_shapes([each.dims for each in (first, *others)])
         fixed = [size for piece in pieces if isinstance(size := piece[axis], int)]
-        total = sum(fixed) if len(fixed) == len(pieces) else None
+        total = sum(fixed) if len(fixed) == len(pieces) else None if others else pieces[0][axis]
         return result_type((*pieces[0][:axis], total, *pieces[0][axis + 1 :]), first, *others)
 
     def evaluate(self, *inputs: Array) -> Array:

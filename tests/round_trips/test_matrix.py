@@ -1,0 +1,86 @@
+"""Every source format to every target format and back, held to the answers that CNTK gave for the original."""
+
+import shutil
+from itertools import product
+
+import pytest
+
+import convertor
+from support import CNTK, assert_agrees, recorded_runs
+
+ENDINGS = {"cntk-v1": ".dnn", "onnx": ".onnx", "dbn": ".dbn", "dot": ".dot"}
+SOURCES = ["cntk-v2", *ENDINGS]
+# For each model, why a DBN file cannot hold it.
+MODELS = {
+    "mlp": None,
+    "svd_pair": None,
+    "digits_cnn": "no such operation",
+    "resnet": "no chain",
+    "seq_lstm": "no chain",
+}
+
+
+def convert(source, format, stem):
+    """A DOT file goes with its weights, in a safetensors file beside it."""
+    if source.suffix == ".dot" and not shutil.which("dot"):
+        pytest.skip("needs Graphviz")
+    options = {"weights": source.with_suffix(".safetensors")} if source.suffix == ".dot" else {}
+    target = stem.with_suffix(ENDINGS[format])
+    convertor.convert(source, target, **options)
+    if format == "dot":
+        convertor.convert(source, stem.with_suffix(".safetensors"), **options)
+    return target
+
+
+def source_file(model, format, folder):
+    """CNTK's own file where it wrote one."""
+    if format in ("cntk-v1", "cntk-v2"):
+        return CNTK / (model + ENDINGS.get(format, ".model"))
+    return convert(CNTK / f"{model}.model", format, folder / "source")
+
+
+def refusal(model, source, target):
+    if model == "seq_lstm" and source == "onnx" and target in ("cntk-v1", "dbn"):
+        return "recurrent nodes are not translated"
+    return MODELS[model] if target == "dbn" else None
+
+
+def assert_gives_recorded_answers(path, model):
+    if path.suffix == ".dot":
+        path = convert(path, "onnx", path.with_name("rebuilt"))
+    for run in recorded_runs(CNTK / f"{model}.model")[:2]:
+        if model in ("mlp", "svd_pair"):  # A DBN file keeps no names.
+            results = dict(zip(run.outputs, convertor.evaluate(path, *run.inputs.values()).values(), strict=True))
+        else:
+            results = convertor.evaluate(path, run.inputs)
+        assert results.keys() == run.outputs.keys()
+        for name, expected in run.outputs.items():
+            assert_agrees(results[name], expected, name=name)
+
+
+CELLS = [cell for cell in product(MODELS, SOURCES, ENDINGS) if not refusal(cell[0], "cntk-v2", cell[1])]
+
+
+@pytest.mark.parametrize(("model", "source", "target"), [cell for cell in CELLS if not refusal(*cell)])
+def test_there_and_back(model, source, target, tmp_path):
+    there = convert(source_file(model, source, tmp_path), target, tmp_path / "there")
+    assert_gives_recorded_answers(there, model)
+    home = "cntk-v1" if source == "cntk-v2" else source
+    if reason := refusal(model, target, home):
+        with pytest.raises(convertor.ConvertorError, match=reason):
+            convert(there, home, tmp_path / "back")
+    else:
+        assert_gives_recorded_answers(convert(there, home, tmp_path / "back"), model)
+
+
+@pytest.mark.parametrize(("model", "source", "target"), [cell for cell in CELLS if refusal(*cell)])
+def test_what_a_format_cannot_hold_is_refused(model, source, target, tmp_path):
+    path = source_file(model, source, tmp_path)
+    with pytest.raises(convertor.ConvertorError, match=refusal(model, source, target)):
+        convert(path, target, tmp_path / "there")
+    assert not list(tmp_path.glob("there*"))
+
+
+def test_cntk_v2_is_only_read(tmp_path):
+    with pytest.raises(convertor.ConvertorError, match="can only be read"):
+        convertor.convert(CNTK / "mlp.model", tmp_path / "out.model", target_format="cntk-v2")
