@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from convertor.comparison.comparer import Comparer
+from convertor.comparison.heads import with_heads_of
 from convertor.comparison.parameters import stored_differences
 from convertor.comparison.precision import Tolerance
 from convertor.comparison.sides import Side, is_stream
@@ -51,7 +52,10 @@ def compare(
         with about(file or name):
             runners.append(prediction_runner(model.copy(), file, outputs=outputs))
     for index in () if outputs else (0, 1):
-        runners[index] = with_outputs_of(runners[1 - index], runners[index], *sources[index])
+        other = runners[1 - index]
+        runners[index] = with_outputs_of(other, runners[index], *sources[index])
+        if len(other.outputs) == 1 and other.outputs[0].name != runners[index].outputs[0].name:
+            runners[index] = with_heads_of(other, sources[index][0], data, report, softmax=False) or runners[index]
     comparer = Comparer(runners[0], runners[1], tolerance, report)
     if alone := [repr(slot.name) for slot in (*comparer.outputs.only_first, *comparer.outputs.only_second)]:
         report.warn(f"not compared, since only one model has such an output: {listing(alone)}")

@@ -41,6 +41,8 @@ class Comparer:
         self.first.partners = dict(self.outputs.both)
         self.second.partners = {theirs: ours for ours, theirs in self.outputs.both}
         self._precisions = value_precisions(first.model) | value_precisions(second.model)
+        inner = inner_pairs(first.model, second.model).items()
+        self._inner = {ours: theirs for ours, theirs in inner if self._precision(ours, theirs) != RANDOM}
         self._faults: dict[Value, str] = {}
         self._errors = {ours: OutputError(ours.name) for ours, _ in self.outputs.both}
         self._compared: set[Value] = set()
@@ -93,12 +95,20 @@ class Comparer:
                 yield trial, expected
 
     def _outputs_of(self, side: Side, trial: Trial) -> Results:
-        return side.run(trial, [slot.value for slot in side.partners])
+        """The evaluator gives inner values at no cost. ONNX Runtime would no longer run the file as it is."""
+        wanted = [slot.value for slot in side.partners]
+        if side.runner.model.dialect == "cntk" and not self._report.lossy:
+            pairs = self._inner_for(trial)
+            wanted += pairs.keys() if side is self.first else pairs.values()
+        return side.run(trial, wanted)
+
+    def _inner_for(self, trial: Trial) -> dict[Value, Value]:
+        return {} if self.first.chunk_size or self.second.chunk_size else within_memory(self._inner, trial)
 
     def compare(self, data: Data | None) -> Comparison:
         models, lossy = (self.first.runner.model, self.second.runner.model), self._report.lossy
         parameters, changed = (0, {}) if lossy else changed_parameters(*models, self._tolerance, self._precisions)
-        inner, count, failure = inner_pairs(*models), 0, ""
+        count, failure = 0, ""
         for count, (trial, expected) in enumerate(self.trials(data), 1):
             self._report.progress("comparing", count - 1, 1 if lossy or data is not None else len(SPREADS))
             try:
@@ -107,8 +117,8 @@ class Comparer:
                 failure = error.message
                 break
             self._judge_outputs(trial, expected, actual)
-            if (self._faults or not lossy) and not (self.first.chunk_size or self.second.chunk_size):
-                self._judge_inner(trial, within_memory(inner, trial))
+            if self._faults or not lossy:
+                self._judge_inner(trial, expected, actual)
             if self._faults:
                 break
         self._note_limits()
@@ -150,23 +160,23 @@ class Comparer:
             if slot.value in suspects:
                 self._mark(slot, "differs" if slot.value in faulty else "rounding")
 
-    def _judge_inner(self, trial: Trial, pairs: dict[Value, Value]) -> None:
-        pairs = {ours: theirs for ours, theirs in pairs.items() if self._precision(ours, theirs) != RANDOM}
-        if not pairs:
-            return
+    def _judge_inner(self, trial: Trial, expected: Results, actual: Results) -> None:
+        pairs = self._inner_for(trial)
         try:
-            expected, actual = self.first.run(trial, list(pairs)), self.second.run(trial, list(pairs.values()))
+            for side, results, wanted in ((self.first, expected, pairs.keys()), (self.second, actual, pairs.values())):
+                if lacking := [value for value in wanted if value not in results]:
+                    results |= side.run(trial, lacking)
         except ConvertorError as error:
             self._report.warn(f"inner values could not be compared: {error.message}")
             return
         suspects = {}
         for ours, theirs in pairs.items():
-            gap = gap_between(expected[ours], actual.pop(theirs), any_shape=True)
+            gap = gap_between(result := expected.pop(ours), actual.pop(theirs), any_shape=True)
             precision = self._tolerance.for_inner(self._precision(ours, theirs))
             if not gap.misfit:  # Otherwise the name went to another form of the value, such as one not yet broadcast.
                 self._compared.add(ours)
                 if ours not in self._faults and gap.exceeds(precision) and not gap.is_rearrangement(precision):
-                    suspects[ours] = Suspect(expected[ours], gap, precision)
+                    suspects[ours] = Suspect(result, gap, precision)
         self._convict(trial, suspects)
 
     def _convict(self, trial: Trial, suspects: dict[Value, Suspect]) -> list[Value]:

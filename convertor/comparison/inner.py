@@ -49,8 +49,8 @@ def locate(graph: Graph, faults: Mapping[Value, str], changed: Mapping[Value, st
     for component in components(graph.nodes) if faults or changed else ():
         # A fault in a loop reaches all its nodes. A parameter is the likeliest cause, and a delay never one.
         nodes = sorted(step_order(component), key=is_delay) if len(component) > 1 else component
-        for node, value in ((node, value) for node in nodes for value in _parameters_of(node)):
-            if value in changed:
+        for node in nodes:
+            if value := next((each for each in _parameters_of(node) if each in changed), None):
                 return _name(node), f"in its parameter {value.label!r}, {changed[value]}"
         for value in (value for node in nodes for value in node.results):
             if value in faults:

@@ -18,7 +18,7 @@ from convertor.ir import Array, Dim, DType
 from convertor.running.runner import Result, Slot
 
 GIVE_DATA = "give inputs with --data IN.npz"
-_MOST_ELEMENTS = 1 << 29
+_LARGE_SAMPLE, _MOST_ELEMENTS = 100_000, 1 << 29
 
 
 class Spread(NamedTuple):
@@ -66,6 +66,8 @@ class TrialMaker:
     def make(self, recipe: Recipe, spread: Spread, seed: int) -> Trial:
         generator = np.random.default_rng(seed)
         shapes, axes = self._shapes(recipe, spread.batch)
+        if sum(math.prod(shape[1:]) for shape in shapes.values()) > _LARGE_SAMPLE:
+            shapes, axes = self._shapes(recipe, max(spread.batch - 1, 1))
         lengths: dict[object, Array] = {}
         trial = {}
         for form, shape in shapes.items():

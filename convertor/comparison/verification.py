@@ -8,6 +8,7 @@ from typing import BinaryIO
 
 from convertor.comparison import compare_weights, holds_only_weights, whereabouts, with_outputs_of
 from convertor.comparison.comparer import Comparer
+from convertor.comparison.heads import with_heads_of
 from convertor.comparison.precision import Tolerance
 from convertor.errors import ConvertorError, about, listing
 from convertor.files import map_file
@@ -84,10 +85,17 @@ class Verification:
             changed = self._report.lossy or self._options.passes
             return compare_weights(self._prepared if changed else self._reference, written, self._tolerance)
         reference, runner = self._get_ready(), prediction_runner(written.copy(), path)
-        if len(runner.outputs) != len(reference.outputs):
+        labels = {value.label for value in written.graph.values()}
+        keeps_names = self._format.literal or all(
+            each.label in labels for each in self._prepared.graph.values() if each.name
+        )
+        data = self._options.data
+        if not keeps_names and (headed := with_heads_of(reference, written, data, self._report, softmax=True)):
+            runner = headed
+        elif len(runner.outputs) != len(reference.outputs):
             runner = with_outputs_of(reference, runner, written, path)
         comparer = Comparer(reference, runner, self._tolerance, self._report)
-        result = comparer.compare(self._options.data)
+        result = comparer.compare(data)
         if result.agrees and (lost := [repr(slot.name) for slot in comparer.outputs.only_first]):
             return replace(result, agrees=False, reason=f"it lacks the output {listing(lost)}")
         return result

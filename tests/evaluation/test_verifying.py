@@ -54,6 +54,19 @@ def test_other_names_are_paired_by_position(tmp_path):
     assert report.comparison.parameters == 4
 
 
+@pytest.mark.parametrize(
+    ("head", "partner"), [("Softmax", "the softmax of 'output'"), ("Minus", "'ScaledLogLikelihood'")]
+)
+def test_a_dbn_file_is_held_to_what_its_reader_derives(head, partner, tmp_path):
+    net, generator = Net(), np.random.default_rng(0)
+    product = net.add("Times", net.parameter("W", generator.normal(size=(4, 3))), net.input("features", 4))
+    operands = [net.add("Plus", product, net.parameter("b", generator.normal(size=3)))]
+    if head == "Minus":
+        operands.append(net.add("Log", net.parameter("priors", [0.2, 0.3, 0.5])))
+    report = convertor.save(net.model(net.add(head, *operands, name="output")), tmp_path / "m.dbn", verify=True)
+    assert f"paired the output 'output' with {partner}" in report.notes
+
+
 def test_random_outputs_are_held_to_their_shape_only(tmp_path):
     report = convertor.convert(UNANSWERED / "random.model", tmp_path / "m.onnx", verify=True)
     assert "random" in {each.verdict for each in report.comparison.outputs}

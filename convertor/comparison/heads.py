@@ -1,0 +1,59 @@
+"""Pairs outputs with a file that stores only the scores of a classifier, under a name of its own, as DBN does."""
+
+from __future__ import annotations
+
+import math
+
+from convertor.comparison.comparer import Comparer
+from convertor.comparison.measuring import gap_between
+from convertor.comparison.precision import Tolerance
+from convertor.dialects.cntk.inference import add_node, infer_types
+from convertor.ir import Model, Value, prune, upstream
+from convertor.passes.interface import name_interface
+from convertor.passes.upgrade import upgrade
+from convertor.report import Report
+from convertor.running.cntk_runner import CntkRunner
+from convertor.running.npz import Data
+from convertor.running.runner import Runner
+
+
+def with_heads_of(other: Runner, model: Model, data: Data | None, report: Report, *, softmax: bool) -> Runner | None:
+    """A runner for a `cntk` model of one output, which has the outputs of `other`; None if there is no choice to make.
+
+    Each is whichever comes closest: the scores, a node that the file derives from them, or with `softmax` the
+    probabilities that such a format leaves to its reader.
+    """
+    if model.dialect != "cntk" or len(model.graph.outputs) != 1:
+        return None
+    model = model.copy()
+    upgrade(model)
+    graph = model.graph
+    if infer_types(graph):
+        return None
+    (scores,) = graph.outputs
+    ends = [node.output for node in graph.nodes if not node.output.uses and node.output.type == scores.type]
+    leaves = {*graph.parameters, *upstream([scores])}
+    derived = [end for end in ends if scores in (read := upstream([end])) and not (read - leaves) & {*graph.inputs}]
+    choices = {value: repr(value.label) for value in (scores, *derived)}
+    for value, label in list(choices.items()) if softmax else ():
+        choices[add_node(graph, "Softmax", value)] = f"the softmax of {label}"
+        choices[add_node(graph, "LogSoftmax", value)] = f"the log softmax of {label}"
+    if len(choices) == 1:
+        return None
+    name_interface(model)
+    graph.outputs = [add_node(graph, "Pass", scores, name=slot.name) for slot in other.outputs]
+    comparer = Comparer(other, CntkRunner(model), Tolerance(), Report())
+    trial, expected = next(comparer.trials(data))
+    results = comparer.second.run(trial, list(choices))
+    for ours, theirs in comparer.outputs.both:
+        errors: dict[Value, float] = {}
+        for value in choices:
+            gap = gap_between(expected[ours.value], results[value])
+            errors[value] = math.inf if gap.misfit else gap.errors.max(initial=0)
+        closest = min(errors, key=errors.__getitem__)
+        assert theirs.value.producer is not None
+        theirs.value.producer.set_input(0, closest)
+        if closest.label != ours.name:
+            report.note(f"paired the output {ours.name!r} with {choices[closest]}")
+    prune(graph)
+    return CntkRunner(model)
