@@ -88,3 +88,11 @@ def test_a_stack_of_one_keeps_its_free_sizes(tmp_path):
     stacked = net.add("RowStack", net.input("x", "height", "width"), axis=0)
     path = net.export(tmp_path, net.add("ReduceElements", stacked, name="y", reduction="Sum", axes=(1,)))
     np.testing.assert_array_equal(convertor.evaluate(path, x)["y"], x.sum(2, keepdims=True))
+
+
+def test_the_unused_second_result_of_an_output_stays_out_of_a_v1_file(tmp_path):
+    net = Net()  # The names differ only in case, so the output gets a uid, and every loose end would be an output.
+    path = net.export(tmp_path, net.add("TopK", net.input("x", 3), name="X", count=2))
+    convertor.convert(path, tmp_path / "net.dnn")
+    results = convertor.evaluate(tmp_path / "net.dnn", [[1, 3, 2]])
+    assert {name: array.tolist() for name, array in results.items()} == {"X": [[3, 2]]}

@@ -25,7 +25,9 @@ LOADED_AS_THEY_ARE = frozenset(_LOADED_AS_THEY_ARE.split())
 
 def rewrite(graph: Graph, faults: Faults, report: Report) -> Builder:
     """Change a typed graph, in which typing found `faults`. Every value that survives keeps its identity."""
-    roots = [value for node in graph.nodes if not any(each.uses for each in node.results) for value in node.results]
+    outputs = set(graph.outputs)
+    loose = [node for node in graph.nodes if not any(each.uses or each in outputs for each in node.results)]
+    roots = [value for node in loose for value in node.results]
     roots += [value for value in graph.parameters if not value.uses]
     b = Builder(graph, unify_precision(graph, report), report)
     find_reductions_over_time(graph)
