@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 from onnx import TensorProto
 
+from convertor.dialects.onnx.fields import PRIVATE
 from convertor.dialects.onnx.inference import constant_of, infer_types
 from convertor.dialects.onnx.precision_functions import inline_functions
 from convertor.dialects.onnx.precision_slots import control_ports, onnx_name, ports_of, signature_of, slots_of, value_at
@@ -43,7 +44,7 @@ class OnnxAnswers:
                     self._complete_types(node)
                     if retyping and node.op == "CastLike" and len(node.operands) == 2:
                         self._spell_out(node)
-        # ONNX Runtime needs no such import, but the checker does once there are casts.
+        # A model of only other domains' operators needs this once it has casts.
         model.opsets.setdefault("", 13)
 
     def _complete_types(self, node: Node) -> None:
@@ -84,6 +85,8 @@ class OnnxAnswers:
     def cast(self, value: Value, result: Value) -> Node:
         node = Node("Cast", [value], [result], name=f"{result.name}/Cast")
         self.retype(node)
+        if self._opset < 6:  # Such a Cast has no inference, so the file has to state its type.
+            result.private[PRIVATE] = {"value_info": None}
         return node
 
     def retype(self, node: Node) -> None:

@@ -31,7 +31,8 @@ def require_exact(network: Network, plan: Plan, format: Format) -> None:
     for value, tensor in network.constants.items():
         slot = network.source[value]
         dtype = plan.dtypes[slot]
-        lacked = format.dtypes and slot.dtype not in format.dtypes
+        # A bare number is rounded to the type of the node that reads it in any case.
+        lacked = any(format.dtypes and each.dtype not in format.dtypes for each in network.readers[value])
         if lacked and not holds(dtype, slot.dtype) and loss_of(tensor, dtype).error:
             raise ConvertorError(
                 f"{format.name} cannot hold {slot.dtype}, and {dtype} would round the parameter {value.label!r}",
