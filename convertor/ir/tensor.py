@@ -84,7 +84,12 @@ class Tensor:
     def astype(self, dtype: DType) -> Tensor:
         if dtype is self.dtype:
             return self
-        return Tensor.lazy(dtype, self.shape, lambda: self._load().astype(dtype.numpy))
+
+        def converted() -> Array:
+            with np.errstate(all="ignore"):  # What is out of range becomes infinite, as in any runtime's cast.
+                return self._load().astype(dtype.numpy)
+
+        return Tensor.lazy(dtype, self.shape, converted)
 
     def __repr__(self) -> str:
         return f"Tensor({self.type})"

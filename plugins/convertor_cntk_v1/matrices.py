@@ -15,7 +15,8 @@ DTYPES_BY_SIZE = {2: DType.FLOAT16, 4: DType.FLOAT32, 8: DType.FLOAT64}
 _CSC, _CSR = 6, 7
 _HEAD = row(U64, TEXT, I32)
 _HALF_CHUNK = 1 << 20
-_MOST_SPARSE_ELEMENTS = 1 << 31
+_MOST_SPARSE_ELEMENTS = 1 << 24
+_MOST_ZEROS_PER_VALUE = 1 << 10
 
 
 class MatrixForm(NamedTuple):
@@ -70,7 +71,7 @@ def _read_sparse(cursor: Cursor, dtype: DType, form: MatrixForm, nonzeros: int) 
     start = cursor.offset
     if form.format not in (_CSC, _CSR):
         raise Malformed(start, f"{form.format} is no format of a sparse matrix")
-    if form.rows * form.columns > _MOST_SPARSE_ELEMENTS:
+    if form.rows * form.columns > _MOST_SPARSE_ELEMENTS + _MOST_ZEROS_PER_VALUE * nonzeros:
         raise Malformed(start, f"a sparse {form.rows} × {form.columns} matrix is too large to make dense")
     values = _tensor(_take_elements(cursor, dtype, nonzeros), dtype, (nonzeros,))
     if not nonzeros:

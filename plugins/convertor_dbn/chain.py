@@ -24,6 +24,7 @@ from convertor_dbn.network import PRIVATE, Activation, Layer
 _PRODUCTS = ("Times", "TransposeTimes")
 _ARITHMETIC = ("ElementTimes", "Minus", "Negate", "Plus")
 # These scale and shift each element of the input at the given position.
+_WIDEST_LAYER = 2**24
 _NORMALIZERS = {
     "BatchNormalization": 0,
     "DiagTimes": 1,
@@ -192,6 +193,8 @@ def _activation(node: Node, layer: Affine, flow: Dataflow) -> Activation:
 
 def _scaling(node: Node, flow: Dataflow) -> Scaling:
     (x,), shape = flow.variable_operands(node), shape_of(node.output)
+    if size_of(x) > _WIDEST_LAYER:
+        raise refusal(node, f"it works on {size_of(x)} values, and a layer has at most {_WIDEST_LAYER}")
     ones, zeros = np.ones(size_of(x)), np.zeros(size_of(x))
     if node.op == "Negate":
         return Scaling(-ones, zeros, node)

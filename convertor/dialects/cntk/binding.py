@@ -49,7 +49,7 @@ def operator_of(node: Node) -> Operator:
     for name, value in node.attributes.items():
         if name not in signature.attributes:
             raise ConvertorError(f"it has no attribute {name!r}")
-        if not _conforms(value, signature.attributes[name]):
+        if not conforms(value, signature.attributes[name]):
             raise ConvertorError(f"its attribute {name!r} cannot be {value!r}")
     operator = declaration(**node.attributes)
     operator.node = node
@@ -76,7 +76,9 @@ def _arity(signature: _Signature) -> str:
     return f"{count} input{'s' * (most != 1)}"
 
 
-def _conforms(value: object, hint: Any) -> bool:
+def conforms(value: object, hint: Any) -> bool:
+    if isinstance(value, int) and abs(value) >= 2**64:  # No file has such an integer.
+        return False
     if hint is float:
         return isinstance(value, int | float)
     if hint in (int, bool, str, NoneType):
@@ -85,10 +87,10 @@ def _conforms(value: object, hint: Any) -> bool:
     if origin is Literal:
         return value in arguments
     if origin in (Union, UnionType):
-        return any(_conforms(value, option) for option in arguments)
+        return any(conforms(value, option) for option in arguments)
     if origin is tuple:
         if not isinstance(value, tuple):
             return False
         items = arguments[:1] * len(value) if arguments[-1] is Ellipsis else arguments
-        return len(items) == len(value) and all(map(_conforms, value, items))
+        return len(items) == len(value) and all(map(conforms, value, items))
     return True

@@ -13,13 +13,14 @@ from convertor.dialects.cntk.operator import Operator, require
 from convertor.dialects.cntk.operators.elementwise import Elementwise
 from convertor.dialects.cntk.operators.products import Times
 from convertor.dialects.cntk.problems import Problem
-from convertor.dialects.cntk.shapes import broadcast_type
+from convertor.dialects.cntk.shapes import broadcast_type, check_extent
 from convertor.errors import ConvertorError
 from convertor.ir import DType, Graph, Node, Shape, Tensor, TensorType, Value, components
 from convertor.ir.walk import is_cycle
 
 # A type that still changes after so many estimates grows without end.
 _MOST_CHANGES = 32
+_NOT_REAL = (DType.COMPLEX64, DType.COMPLEX128, DType.STRING)
 
 
 def infer_types(graph: Graph) -> list[Problem]:
@@ -42,6 +43,8 @@ def infer_node(node: Node) -> None:
         if not isinstance(value.type, TensorType):
             return
         require(value.type.shape is not None, f"the shape of its input {value.label!r} is unknown")
+        if value.producer is None:
+            check_extent(value.type.dims, f"its input {value.label!r}")
     _assign(node, operator.infer(*operand_types(operator)))
 
 
@@ -58,6 +61,9 @@ def operand_types(operator: Operator) -> list[TensorType]:
     A literal has no say, since CNTK stores a bare number as float32 whatever the graph's precision.
     """
     values, types = operator.node.operands, operator.input_types
+    for value, type in zip(values, types, strict=True):
+        if type.dtype in _NOT_REAL:
+            raise ConvertorError(f"its input {value.label!r} is {type.dtype}, which CNTK cannot compute with")
     sharing = [position for position in range(len(values)) if operator.shares_dtype(position)]
     if len({types[position].dtype for position in sharing}) > 1:
         voting = [position for position in sharing if not _is_literal(values[position])] or sharing
@@ -78,9 +84,21 @@ def _is_literal(value: Value) -> bool:
 def _assign(node: Node, inferred: TensorType | tuple[TensorType, ...]) -> None:
     types = inferred if isinstance(inferred, tuple) else (inferred,)
     require(0 < len(node.outputs) <= len(types), f"it has {len(node.outputs)} outputs, but gives {len(types)}")
+    for type in types:
+        check_extent(type.shape or (), "its result")
+        if type.dtype and not type.dtype.is_float:
+            _check_whole_numbers(node, type.dtype)
     for value, type in zip(node.outputs, types, strict=False):
         if value is not None:
             value.type = type
+
+
+def _check_whole_numbers(node: Node, dtype: DType) -> None:
+    """A float attribute, such as an initial state, may become a constant of the result's type."""
+    for name, value in node.attributes.items():
+        if isinstance(value, float):
+            fits = abs(value) < 2 ** (dtype.bits - 1) and (value >= 0 or not dtype.startswith("uint"))
+            require(fits, f"its attribute {name!r} is {value}, which {dtype} cannot hold")
 
 
 def _infer_nodes(nodes: list[Node]) -> list[Problem]:

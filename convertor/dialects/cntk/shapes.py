@@ -9,6 +9,8 @@ from convertor.ir import Array, Dim, Shape, TensorType
 
 BATCH = "batch"
 """The symbolic size of the batch axis."""
+MOST_AXES = 32
+MOST_ELEMENTS = 2**40
 
 
 def text(shape: Shape) -> str:
@@ -26,6 +28,20 @@ def size_of(shape: Iterable[Dim]) -> Dim:
             return None
         count *= size
     return count
+
+
+def check_extent(shape: Shape, what: str) -> None:
+    """Refuse a shape that only damage gives, so that sizes stay within NumPy's ranks and ONNX's integers."""
+    if len(shape) > MOST_AXES:
+        raise ConvertorError(f"{what} has {len(shape)} axes; the limit is {MOST_AXES}")
+    count = 1
+    for size in shape:
+        if isinstance(size, int):
+            if size < 1:
+                raise ConvertorError(f"{what} has the shape {text(shape)}, which holds no elements")
+            count *= size
+    if count > MOST_ELEMENTS:
+        raise ConvertorError(f"{what} has the shape {text(shape)}; the limit is {MOST_ELEMENTS} elements")
 
 
 def may_equal(a: Dim, b: Dim) -> bool:

@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, Literal
 
+from convertor.dialects.cntk.binding import conforms
 from convertor.dialects.cntk.inference import infer_node
 from convertor.errors import ConvertorError
-from convertor.ir import Graph, Node, Tensor, TensorType, UniqueNames, Value
+from convertor.ir import Dim, Graph, Node, Tensor, TensorType, UniqueNames, Value
 from convertor.report import Report
 
 Sizes = tuple[int, ...]
@@ -17,6 +18,16 @@ Rule = Callable[["Editor", Node], None]
 
 LAST_FLAT_VERSION = 2
 """Up to this version a sample was one column of a matrix, whatever shape it declared."""
+
+# What the rules take old attributes for. A file's reader gives nothing else, but a drawing or a program may.
+_KINDS: dict[str, Any] = {
+    **dict.fromkeys(("image", "maps", "strides", "window"), Sizes),
+    **dict.fromkeys(("begin", "length", "rows"), int),
+    "auto_pad": tuple[bool, ...],
+    "dtype": Literal["float16", "float32", "float64"],
+    "epsilon": float,
+    "shape": tuple[Dim, ...],
+}
 
 
 class Inexpressible(Exception):
@@ -35,6 +46,9 @@ class Editor:
 
     def apply(self, rule: Rule, node: Node) -> None:
         try:
+            for name, value in node.attributes.items():
+                if not conforms(value, _KINDS.get(name)) and value is not None:
+                    raise Inexpressible(f"cannot have {value!r} as its attribute {name!r}")
             rule(self, node)
         except Inexpressible as reason:
             become(node, "Retired", operation=node.op, reason=str(reason))
@@ -101,7 +115,7 @@ def operands(node: Node, count: int) -> list[Value]:
 
 
 def attribute(node: Node, name: str) -> Any:
-    if name not in node.attributes:
+    if name not in node.attributes or (name in _KINDS and node.attributes[name] is None):
         raise Inexpressible(f"lacks the attribute {name!r}")
     return node.attributes[name]
 

@@ -109,7 +109,7 @@ def _recover_groups(editor: Editor, node: Node) -> None:
     if editor.version < _FIRST_VERSION_WITH_GROUPS or not node.output.uid or node.attributes.get("transpose"):
         return
     window, x = node.attributes["window"], operands(node, 2)[1]
-    shape = x.tensor_type.dims if x.type else ()
+    shape = (x.tensor_type.shape if x.type else None) or ()
     if len(shape) != len(window) or not isinstance(shape[0], int) or window[0] < 1:
         return
     groups, rest = divmod(shape[0], window[0])

@@ -10,7 +10,7 @@ from functools import cache
 from convertor.dialects.cntk.operator import require
 from convertor.dialects.cntk.problems import Problem, refusal
 from convertor.dialects.onnx.inference import check, constant_of
-from convertor.errors import ConvertorError
+from convertor.errors import ConvertorError, about
 from convertor.ir import Graph, Model, Node, UniqueNames, Value, prune, sorted_nodes
 from convertor.passes.fold import fold_constants
 from convertor.report import Report
@@ -19,7 +19,7 @@ from convertor.translate.to_cntk.builder import Builder
 from convertor.translate.to_cntk.folding import folded
 from convertor.translate.to_cntk.functions import inline_functions
 from convertor.translate.to_cntk.idioms import recognize_idioms
-from convertor.translate.to_cntk.operand import Operand
+from convertor.translate.to_cntk.operand import Operand, require_modest_when_dense
 from convertor.translate.to_cntk.table import TRANSLATIONS, Rule
 
 LOWEST_OPSET = 7
@@ -103,7 +103,9 @@ def _translate_nodes(b: Builder, source: Graph, idioms: Mapping[Node, Rule]) -> 
             raise  # Otherwise the operators matter more: no option helps against them.
     for value in source.parameters:
         if tensor := constant_of(value, source):
-            operands[value] = Operand(tensor, tensor.shape, tensor.dtype, name=value.label)
+            with about(f"parameter {value.label!r}"):
+                require_modest_when_dense(value.tensor)
+                operands[value] = Operand(tensor, tensor.shape, tensor.dtype, name=value.label)
     roots = set(source.outputs)
     for node in nodes:
         try:

@@ -18,6 +18,7 @@ from convertor.report import Report
 from convertor.translate.to_cntk.operand import Frame, Operand, Sizes, known, require_apart
 
 FLOATS = (DType.FLOAT16, DType.FLOAT32, DType.FLOAT64)
+_LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 
 
 class Builder:
@@ -103,8 +104,9 @@ class Builder:
         if x.shape[axis] == 1:
             return x
         require_apart(x.is_known and self.batch_size and x.shape[axis] == rows * self.batch_size)
-        first, *others = np.split(x.array, x.shape[axis] // rows, axis)
-        require_apart(all(np.array_equal(first, other) for other in others))
+        samples = x.regrouped(axis, axis + 1, [x.shape[axis] // rows, rows]).array
+        first = samples.take(0, axis)
+        require_apart(np.all(samples == np.expand_dims(first, axis)))
         return replace(known(first), name=x.name)
 
     def apply(self, op: str, *given: Operand | float, dtype: DType | None = None) -> Operand:
@@ -154,4 +156,6 @@ def _as_float(tensor: Tensor, dtype: DType) -> Tensor:
         largest = max(abs(int(elements.min())), int(elements.max()))
         if largest > math.ldexp(2, np.finfo(dtype.numpy).nmant):
             raise ConvertorError(f"CNTK computes in {dtype}, which cannot count to {largest}")
+    elif tensor.size == 1 and dtype is DType.FLOAT32 and _LARGEST_FLOAT32 < abs(tensor.numpy().item()) < math.inf:
+        raise ConvertorError(f"it needs the number {tensor.numpy().item():g}, which {dtype} cannot hold")
     return tensor.astype(dtype)

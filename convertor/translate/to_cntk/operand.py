@@ -10,12 +10,15 @@ from typing import TypeVar
 import numpy as np
 
 from convertor.dialects.cntk.operator import require
+from convertor.dialects.cntk.shapes import MOST_AXES
 from convertor.errors import ConvertorError
-from convertor.ir import Array, DType, Tensor, Value
+from convertor.ir import Array, DType, SparseTensor, Tensor, Value
 
 Sizes = tuple[int, ...]
 _Entry = TypeVar("_Entry")
 _CELL_LIMIT = 2**31
+_LARGEST_MADE_CONSTANT = 2**24
+_MOST_ZEROS_PER_VALUE = 2**10
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -165,6 +168,18 @@ def require_apart(condition: object) -> None:
         raise mixing()
 
 
+def require_modest(count: int, stored: int = 0) -> None:
+    """Keep a damaged size from filling the memory. `stored` elements of the constant are accounted for by the file."""
+    if count > _LARGEST_MADE_CONSTANT + stored:
+        raise ConvertorError(f"it would take a constant of {count} elements; the limit is {_LARGEST_MADE_CONSTANT}")
+
+
+def require_modest_when_dense(content: object) -> None:
+    if isinstance(content, SparseTensor):
+        require_modest(math.prod(content.shape), _MOST_ZEROS_PER_VALUE * content.values.size)
+
+
 def require_addressable(shape: Sequence[int]) -> None:
+    require(len(shape) <= MOST_AXES, f"it has a value with {len(shape)} axes; the limit is {MOST_AXES}")
     if min(shape, default=0) < 0 or math.prod(shape) >= _CELL_LIMIT:
         raise ConvertorError(f"CNTK cannot hold a value of shape {list(shape)}")

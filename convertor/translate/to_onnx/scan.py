@@ -62,6 +62,8 @@ def _steps(node: Node) -> bool:
 def _open_state(b: Lowering, node: Node, operands: Operands, peers: list[Operand]) -> _State:
     delay, b.scope = cast(Delay, operator_of(node)), node.label
     sample = delay.output_type.dims
+    if not all(value in operands for value in node.operands[1:]):
+        raise ConvertorError("its initial state comes from its own loop")
     given = initial_state(b, delay, operands[node.operands[1]] if len(node.operands) > 1 else None)
     if delay.steps > 1:
         shape, initial = (delay.steps, *sample), outer_steps(b, delay, given)

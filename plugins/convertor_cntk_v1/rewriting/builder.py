@@ -152,7 +152,7 @@ def producer_of(value: Value) -> Node:
     return value.producer
 
 
-def require_modest(count: int, limit: int = 2**28) -> None:
+def require_modest(count: int, limit: int = 2**24) -> None:
     """Keep a damaged attribute from filling the memory."""
     if count > limit:
         raise ConvertorError(f"a v1 file has no such node, and to spell it out would take {count} parts")

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from convertor import ConvertorError
-from convertor.ir import Value
+from convertor.ir import Array, Value
 from convertor_cntk_v1.rewriting.builder import Builder, require_modest, rewrites, shape_of, size_of, with_size
 
 MOST_PIECES = 2**14
@@ -35,15 +35,11 @@ def _transpose(b: Builder, op: Any, x: Value) -> Value:
     return x
 
 
-def take(b: Builder, x: Value, axis: int, indices: Iterable[int]) -> Value:
+def take(b: Builder, x: Value, axis: int, indices: Array) -> Value:
     """A slice for each ascending run of the indices."""
-    runs: list[list[int]] = []
-    for index in indices:
-        if runs and runs[-1][1] == index:
-            runs[-1][1] += 1
-        else:
-            runs.append([index, index + 1])
-            require_modest(len(runs), MOST_PIECES)
+    breaks = np.flatnonzero(indices[1:] != indices[:-1] + 1) + 1
+    require_modest(len(breaks) + 1, MOST_PIECES)
+    runs = [(int(indices[first]), int(indices[end - 1]) + 1) for first, end in pairwise([0, *breaks, len(indices)])]
     return b.stack([b.slice(x, axis, begin, end) for begin, end in runs], axis)
 
 
@@ -62,7 +58,9 @@ def _slice(b: Builder, op: Any, x: Value) -> Value:
         size = shape_of(x)[axis]
         begin, end = begin + size * (begin < 0), end + size * (end <= 0)
         if stride < 0:
-            x = take(b, x, axis, range(begin, end)[::stride])
+            taken = range(begin, end)[::stride]
+            require_modest(len(taken), MOST_PIECES)
+            x = take(b, x, axis, np.array(taken))
         else:
             x = b.slice(x, axis, begin, end)
             x = _every(b, x, axis, stride) if stride > 1 else x
@@ -85,9 +83,9 @@ def _padding(b: Builder, op: Any, x: Value) -> Value:
     for axis, (size, head, foot) in enumerate(zip(shape_of(x), op.head, op.foot, strict=True)):
         if op.mode == "constant":
             x = b.pad(x, axis, head, foot, op.value)
-        else:
-            require_modest(size)
-            x = take(b, x, axis, np.pad(np.arange(size), (head, foot), op.mode).tolist())
+        elif head or foot:
+            require_modest(head + size + foot)
+            x = take(b, x, axis, np.pad(np.arange(size, dtype=np.int32), (head, foot), op.mode))
     return x
 
 
@@ -125,7 +123,7 @@ def _gather(b: Builder, op: Any, indices: Value, table: Value) -> Value:
         known = indices.tensor.numpy().ravel()
         if not np.all((known > -1) & (known < rows)):
             raise ConvertorError(f"an index lies outside 0 to {rows - 1}")
-        return take(b, table, 0, known.astype(int).tolist())
+        return take(b, table, 0, known.astype(int))
     if table.tensor is not None and not np.isfinite(table.tensor.numpy()).all():
         raise ConvertorError("it would become a product, which spreads the infinity or NaN in its table")
     hot = b.rewritten("OneHot", b.emit("Abs", indices), classes=rows)

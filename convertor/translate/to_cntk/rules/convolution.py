@@ -19,6 +19,7 @@ from convertor.translate.to_cntk.rules.windows import (
 )
 from convertor.translate.to_cntk.table import translates
 
+_MOST_GROUPS = 4096
 _LIMITS = "one image for each sample, and one kernel for all"
 
 
@@ -103,6 +104,7 @@ def conv_transpose(
         margins[axis + 2] = (0, margin)
     shape = (kernel.shape[1], *(slide.size for slide in slides if isinstance(slide.size, int)))
     require(min(shape) > 0, "its padding leaves nothing of the output")
+    require(group <= _MOST_GROUPS, f"it has more than {_MOST_GROUPS} groups")
     parts = []
     for start in range(0, channels, channels // group):  # CNTK has no groups here.
         members = range(start, start + channels // group)

@@ -15,6 +15,8 @@ from convertor.translate.to_cntk.rules.rearranging import padded, sliced
 from convertor.translate.to_cntk.rules.reductions import reduced
 from convertor.translate.to_cntk.table import translates
 
+_MOST_NEIGHBOURS = 1024
+
 
 def _per_channel(x: Operand, *vectors: Operand) -> list[Operand]:
     return [vector.regrouped(vector.rank, vector.rank, [1] * (x.rank - 1 - vector.rank)) for vector in vectors]
@@ -86,6 +88,7 @@ def local_response(
     require(size > 0, f"its size is {size}")
     channels = x.shape[x.sample_axis(1)]
     before, after = min((size - 1) // 2, channels - 1), min(size // 2, channels - 1)
+    require(before + after < _MOST_NEIGHBOURS, f"it spans more than {_MOST_NEIGHBOURS} channels")
     squares = padded(b, b.apply("ElementTimes", x, x), {1: (before, after)})
     neighbours = [sliced(b, squares, {1: range(start, start + channels)}) for start in range(before + after + 1)]
     energy = b.apply("Plus", scaled(b, reduce(partial(b.apply, "Plus"), neighbours), alpha / size), bias)

@@ -13,7 +13,7 @@ from convertor.dialects.cntk.operators.windows import Slide, require_fit
 from convertor.errors import ConvertorError
 from convertor.ir import Array
 from convertor.translate.to_cntk.builder import Builder
-from convertor.translate.to_cntk.operand import Operand, known, require_apart
+from convertor.translate.to_cntk.operand import Operand, known, require_apart, require_modest
 from convertor.translate.to_cntk.rules.elementwise import extreme
 from convertor.translate.to_cntk.rules.rearranging import padded, sliced
 from convertor.translate.to_cntk.rules.reductions import reduced
@@ -77,6 +77,7 @@ def pool(
     if not dilated and (not count_include_pad or slides == stated):
         return _pooling(b, "average", x, slides, include_pad=bool(count_include_pad))
     require(not count_include_pad or not dilated or slides == stated, "runtimes disagree on its last window's size")
+    require_modest(math.prod(counts(slides)))
     cells = reduce(np.multiply.outer, map(partial(_cells, bool(count_include_pad)), stated, sizes, counts(slides)))
     if dilated:
         return b.apply("ElementTimes", _tap_by_tap(b, x, slides, 0.0), known(1 / np.maximum(cells, 1)))

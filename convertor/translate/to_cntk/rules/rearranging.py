@@ -10,9 +10,9 @@ from itertools import accumulate, pairwise
 import numpy as np
 
 from convertor.dialects.cntk.operator import require
-from convertor.ir import Tensor
+from convertor.ir import Array, Tensor
 from convertor.translate.to_cntk.builder import Builder
-from convertor.translate.to_cntk.operand import Frame, Operand, integers, moved, require_apart, sizes_in
+from convertor.translate.to_cntk.operand import Frame, Operand, integers, moved, require_apart, require_modest, sizes_in
 from convertor.translate.to_cntk.rules.shapes import expanded
 from convertor.translate.to_cntk.table import translates
 
@@ -121,15 +121,12 @@ def concat(b: Builder, *operands: Operand, axis: int) -> Operand:
     return Operand(b.add("RowStack", *values, axis=frame.axis(axis, first.rank)), shape, first.dtype, batch_axis)
 
 
-def _picked(b: Builder, x: Operand, axis: int, indices: Sequence[int]) -> Operand:
+def _picked(b: Builder, x: Operand, axis: int, indices: Array) -> Operand:
     """The entries at constant indices, as slices joined."""
-    runs: list[range] = []
-    for index in indices:
-        if runs and index == runs[-1].stop:
-            runs[-1] = range(runs[-1].start, index + 1)
-        else:
-            runs.append(range(index, index + 1))
-    require(0 < len(runs) <= _MOST_PIECES, f"it would take {len(runs)} slices")
+    breaks = np.flatnonzero(indices[1:] != indices[:-1] + 1) + 1
+    count = len(breaks) + bool(len(indices))
+    require(0 < count <= _MOST_PIECES, f"it would take {count} slices")
+    runs = [range(int(indices[at]), int(indices[end - 1]) + 1) for at, end in pairwise([0, *breaks, len(indices)])]
     pieces = {run: sliced(b, x, {axis: run}) for run in dict.fromkeys(runs)}
     return concat(b, *(pieces[run] for run in runs), axis=axis)
 
@@ -142,8 +139,9 @@ def gather(b: Builder, table: Operand, indices: Operand, *, axis: int = 0) -> Op
         positions = indices.array
         require(np.all((-size <= positions) & (positions < size)), f"an index lies outside an axis of size {size}")
         if table.is_known:
+            require_modest(table.size // (size or 1) * indices.size, table.size)
             return moved(lambda array: np.take(array, positions, axis), table)
-        picked = _picked(b, table, axis, [index % size for index in integers(indices)])
+        picked = _picked(b, table, axis, positions.ravel() % size)
         return picked.regrouped(axis, axis + 1, indices.shape)
     require(not table.per_sample, "CNTK looks computed indices up only in a table that is the same for all samples")
     require(size <= 2**24, f"CNTK's indices are floats, which cannot count to {size}")
@@ -194,8 +192,9 @@ def padded(
     require(mode in ("edge", "reflect", "wrap"), f"its mode {mode!r} is not translated")
     for axis in busy:
         require(heads[axis] + feet[axis] <= _MOST_PIECES, "it pads too widely")
-        indices = np.pad(np.arange(x.shape[axis]), (heads[axis], feet[axis]), mode)  # type: ignore[call-overload]
-        x = _picked(b, x, axis, indices.tolist())
+        require_modest(x.shape[axis])
+        places = np.arange(x.shape[axis], dtype=np.int32)
+        x = _picked(b, x, axis, np.pad(places, (heads[axis], feet[axis]), mode))  # type: ignore[call-overload]
     return x
 
 

@@ -12,7 +12,7 @@ from convertor.dialects.cntk.inference import infer_node
 from convertor.dialects.cntk.operator import require
 from convertor.ir import DType, Node, Value
 from convertor.translate.to_cntk.builder import Builder
-from convertor.translate.to_cntk.operand import Frame, Operand, integers, known, require_apart
+from convertor.translate.to_cntk.operand import Frame, Operand, integers, known, require_apart, require_modest
 from convertor.translate.to_cntk.rules.elementwise import check_counting, converted, note_finite, require_float
 from convertor.translate.to_cntk.rules.rearranging import sliced, transpose
 from convertor.translate.to_cntk.table import translates
@@ -134,6 +134,7 @@ def softmax(b: Builder, x: Operand, *, axis: int | None = None) -> Operand:
         return Operand(b.add(b.node.op, b.value(x, (count,))), x.shape, x.dtype, x.batch_axis)
     scores = x.regrouped(start, stop, [count])
     if b.node.op == "Hardmax":
+        require_modest(count)
         positions = known(np.arange(count).reshape(-1, *[1] * (x.rank - stop)))
         hits = b.apply("Equal", _first_index(b, "Argmax", scores, start), positions, dtype=DType.BOOL)
         result = converted(b, hits, x.dtype)

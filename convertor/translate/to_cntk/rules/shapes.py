@@ -21,6 +21,8 @@ from convertor.translate.to_cntk.operand import (
     moved,
     require_addressable,
     require_apart,
+    require_modest,
+    require_modest_when_dense,
     sizes_in,
 )
 from convertor.translate.to_cntk.table import translates
@@ -42,7 +44,8 @@ def dropout(
 
 
 @translates("Constant")
-def constant(b: Builder, **_: Any) -> Operand:
+def constant(b: Builder, *, sparse_value: object = None, **_: Any) -> Operand:
+    require_modest_when_dense(sparse_value)
     tensor = constant_of(b.node.output, b.graph)
     if tensor is None:
         raise ConvertorError("it has no value")
@@ -84,6 +87,7 @@ def filled(b: Builder, shape: Operand, *, value: Tensor | None = None) -> Operan
 def eye(b: Builder, like: Operand, *, k: int = 0) -> Operand:
     require(like.rank == 2 and k == 0, "CNTK marks only the main diagonal of a matrix")
     if like.batch_axis is None:
+        require_modest(like.size)
         tensor = Tensor.lazy(like.dtype, like.shape, lambda: np.eye(like.shape[0], like.shape[1], 0, like.dtype.numpy))
         return Operand(tensor, like.shape, like.dtype)
     require_apart(like.batch_axis == 0 and like.shape[0] == 1)
@@ -111,9 +115,11 @@ def expanded(b: Builder, x: Operand, sizes: Sequence[int], batch_axis: int | Non
     shape = broadcast(x.shape, tuple(sizes))
     require_addressable(shape)
     if x.is_known and shape != x.shape:
+        require_modest(math.prod(shape))
         x = moved(lambda array: np.broadcast_to(array, shape), x)
     elif shape != x.shape:
         grown = [new if old == 1 else 1 for old, new in zip(x.shape, shape, strict=True)]
+        require_modest(math.prod(grown))
         x = b.apply("ElementTimes", x, known(np.broadcast_to(np.float32(1), grown)))
     return x if batch_axis is None else b.on_batch(x, batch_axis)
 
