@@ -12,7 +12,7 @@ from cntk_v1.rare_records import sparse_file
 from cntk_v1.spelling import pack
 from convertor import ConvertorError
 from convertor.ir import Node
-from support import CNTK, Net
+from support import CNTK, Net, run_onnx
 from to_cntk.graphs import BATCH, Onnx, floats, ints
 
 HUGE = 2**27
@@ -31,6 +31,7 @@ def one_node(op, shape, dtype="float32", **attributes):
         (one_node("Softmax", (3, 0)), "onnx", "holds no elements"),
         (one_node("Tanh", (3,), "complex64"), "onnx", "is complex64"),
         (one_node("Padding", (3,), "int64", head=(1,), foot=(0,), value=3e38), "onnx", "int64 cannot hold"),
+        (one_node("PastValue", (3,), steps=2**64 - 1), "onnx", "it delays by"),
         (one_node("RowRepeat", (3,), count=2**63), "onnx", "its result has the shape"),
         (one_node("RowRepeat", (3,), count=10**400), "onnx", "'count' cannot be"),
         (one_node("RowRepeat", (3,), count=HUGE), "dnn", "to spell it out"),
@@ -69,6 +70,22 @@ def test_onnx_nodes(tmp_path, build, reason):
     g.normal = lambda *shape: floats(0)  # No run is made, so the inputs need no data.
     with pytest.raises(ConvertorError, match=f"node '.*{reason}"):
         convertor.convert(g.save(build(g)), tmp_path / "m.dnn")
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_initial_value_beyond_float16_is_infinite(tmp_path):
+    net = Net()
+    path = net.export(
+        tmp_path, net.add("PastValue", net.input("x", 1, dtype="float16", sequence="t"), initial_value=1e9)
+    )
+    (result,) = run_onnx(path, {"x": np.ones((1, 2, 1), np.float16)}).values()
+    assert result.ravel().tolist() == [np.inf, 1]
+
+
+def test_a_diagonal_does_not_fit_a_free_size():
+    net = Net()
+    with pytest.raises(ConvertorError, match="does not fit"):
+        net.add("DiagTimes", net.parameter("d", np.ones(6)), net.input("x", "free"))
 
 
 def test_a_wide_input_is_no_dbn_layer(tmp_path):

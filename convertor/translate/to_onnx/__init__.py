@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from convertor.dialects.cntk.inference import infer_types
 from convertor.dialects.cntk.interface import depends_on_time
 from convertor.dialects.cntk.loops import all_inputs
@@ -43,7 +45,8 @@ def to_onnx(model: Model, options: Options, report: Report) -> Model:
             _simplify_sequences(source, options, report)
     b = Lowering(Graph(name=source.name or "model"), report, timed=timed, stateful=options.stateful and not problems)
     operands = lower_leaves(b, source, ragged=options.ragged)
-    problems += _lower_nodes(b, source, operands, problems)
+    with np.errstate(over="ignore"):  # An attribute beyond the range of its node's type becomes infinite.
+        problems += _lower_nodes(b, source, operands, problems)
     if problems:
         raise _refusal(problems)
     lower_outputs(b, source, operands)

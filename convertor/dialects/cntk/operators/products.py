@@ -122,7 +122,7 @@ class DiagTimes(Operator):
     """Multiplies each sample by a diagonal matrix, given as its diagonal."""
 
     def infer(self, diagonal: TensorType, x: TensorType) -> TensorType:
-        fits = may_equal(size_of(diagonal.dims), size_of(x.dims))
+        fits = size_of(diagonal.dims) == size_of(x.dims) is not None
         require(fits, f"a diagonal of shape {text(diagonal.dims)} does not fit {text(x.dims)}")
         return result_type(x.dims, x, diagonal)
 

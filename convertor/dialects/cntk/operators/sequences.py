@@ -29,7 +29,7 @@ class Delay(Temporal):
     shape: tuple[int, ...] | None = None
 
     def __post_init__(self) -> None:
-        require(self.steps > 0, f"it delays by {self.steps} steps")
+        require(0 < self.steps < 2**31, f"it delays by {self.steps} steps")
 
     def infer(self, x: TensorType, state: TensorType | None = None) -> TensorType:
         if state is not None:
