@@ -68,11 +68,10 @@ def test_through_dot(tmp_path):
     check(routes.through_dot, cases(SEEDS[::4]), tmp_path, same_ranks=True)
 
 
-def test_a_free_diagonal_that_turns_out_too_long_is_refused():
+def test_a_diagonal_that_may_turn_out_too_long_is_refused():
     net = Net()
-    model = net.model(net.add("DiagTimes", net.input("diagonal", "width"), net.input("x", 1)))
-    with pytest.raises(convertor.ConvertorError, match="DiagTimes"):
-        convertor.evaluate(model, np.ones((1, 3)), np.ones((1, 1)))
+    with pytest.raises(convertor.ConvertorError, match="does not fit"):
+        net.add("DiagTimes", net.input("diagonal", "width"), net.input("x", 1))
 
 
 def test_a_free_size_does_not_change_which_axes_a_product_sums():
@@ -96,3 +95,22 @@ def test_the_unused_second_result_of_an_output_stays_out_of_a_v1_file(tmp_path):
     convertor.convert(path, tmp_path / "net.dnn")
     results = convertor.evaluate(tmp_path / "net.dnn", [[1, 3, 2]])
     assert {name: array.tolist() for name, array in results.items()} == {"X": [[3, 2]]}
+
+
+def test_weights_with_a_free_size_multiply_a_constant(tmp_path):
+    net, weights, constant = Net(), np.arange(6.0).reshape(1, 3, 2), np.arange(12.0).reshape(4, 3)
+    y = net.add("Times", net.input("weights", "depth", 2), net.parameter("c", constant), name="y")
+    np.testing.assert_array_equal(convertor.evaluate(net.export(tmp_path, y), weights)["y"], constant @ weights)
+
+
+def test_an_initial_state_cannot_widen_an_input_with_a_free_size():
+    net = Net()
+    with pytest.raises(convertor.ConvertorError, match="larger than its input"):
+        net.add("PastValue", net.input("x", "width", 2, sequence="time"), net.parameter("state", np.ones((2, 1, 2))))
+
+
+def test_a_free_size_that_turns_out_too_short_to_mirror_is_refused():
+    net = Net()
+    model = net.model(net.add("Padding", net.input("x", "width"), head=(1,), foot=(0,), mode="reflect"))
+    with pytest.raises(convertor.ConvertorError, match="too short to mirror"):
+        convertor.evaluate(model, np.ones((1, 1)))

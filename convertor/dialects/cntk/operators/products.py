@@ -40,6 +40,8 @@ class Times(Operator):
         reduced, out = weights[:split], weights[split:]
         x = padded(x, split)
         if all(map(may_equal, reduced, x[len(x) - split :])):
+            pairs = zip(reduced, x[len(x) - split :], strict=True)
+            reduced = tuple(theirs if isinstance(theirs, int) else own for own, theirs in pairs)
             return Contraction(x[: len(x) - split], reduced, out)
         if split == 1:  # A v1 matrix may take several axes at once, as after a convolution.
             for start in reversed(range(len(x))):

@@ -221,6 +221,7 @@ class Padding(Operator):
         return result_type(tuple(shape), x)
 
     def evaluate(self, x: Array) -> Array:
+        self.infer(TensorType(None, x.shape[1:]))  # A free size may turn out too short to mirror.
         widths = [(0, 0), *zip(self.head, self.foot, strict=True)]
         return (
             np.pad(x, widths, constant_values=self.value) if self.mode == "constant" else np.pad(x, widths, self.mode)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from convertor.dialects.cntk.operator import Operator, built_in, require
-from convertor.dialects.cntk.shapes import broadcast_shapes, may_equal, result_type, size_of, text
+from convertor.dialects.cntk.shapes import broadcast_shapes, may_equal, padded, result_type, size_of, text
 from convertor.ir import TensorType
 
 
@@ -33,7 +33,8 @@ class Delay(Temporal):
 
     def infer(self, x: TensorType, state: TensorType | None = None) -> TensorType:
         if state is not None:
-            fits = may_equal(size_of(broadcast_shapes(x.dims, state.dims)), size_of(x.dims))
+            both = broadcast_shapes(x.dims, state.dims)
+            fits = all(map(may_equal, both, padded(x.dims, len(both))))
             require(fits, f"its initial state, {text(state.dims)}, is larger than its input, {text(x.dims)}")
         return result_type(x.dims, x)
 
