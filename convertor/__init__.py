@@ -1,6 +1,6 @@
 """Convert CNTK models to ONNX and other formats, without CNTK.
 
-The public API is what `__all__` lists here, in `convertor.ir` and in `convertor.cntk`.
+The public API is what `__all__` lists here and in the modules `ir`, `cntk`, `onnx` and `testing`.
 """
 
 from importlib import import_module
@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from convertor.errors import ConvertorError, NotAModelError
 from convertor.formats import Format, Source, Target
-from convertor.hooks import hookimpl
+from convertor.hooks import Pass, hookimpl
 from convertor.reading import load
-from convertor.report import Report
+from convertor.report import Comparison, OutputError, Port, Report
 from convertor.version import __version__
 
 if TYPE_CHECKING:
@@ -21,9 +21,13 @@ if TYPE_CHECKING:
     from convertor.validation import validate
 
 __all__ = [
+    "Comparison",
     "ConvertorError",
     "Format",
     "NotAModelError",
+    "OutputError",
+    "Pass",
+    "Port",
     "Report",
     "Source",
     "Target",

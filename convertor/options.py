@@ -26,7 +26,7 @@ class Options:
     keep_io_types: bool = False
     svd: str | float | Sequence[str | float] | None = None
     svd_config: str | os.PathLike[str] | None = None
-    svd_size: float | None = None
+    svd_size: float | str | None = None
     svd_align: int | None = None
     calibrate: str | os.PathLike[str] | Mapping[str, Any] | None = None
     opset: int | None = None

@@ -51,11 +51,7 @@ def save(
 
 
 def _writable_format(path: Path, name: str | None, options: Options) -> Format:
-    format = installed().format_named(name) if name else installed().format_of_ending(path)
-    if format.writer is None:
-        raise ConvertorError(
-            f"the format {format.name} can only be read", "`convertor formats` lists those that can be written"
-        )
+    format = installed().writable_format(path, name)
     if options.verify:
         from convertor.comparison.verification import check_verifiable
 
@@ -67,7 +63,7 @@ def _writable_format(path: Path, name: str | None, options: Options) -> Format:
 
 def _export(model: Model, source: StrPath | None, path: Path, format: Format, options: Options, report: Report) -> None:
     with about(source) if source else nullcontext():
-        model, reference = prepare(model, format, options, report)
+        model, reference = prepare(model, format, options, report, mapper_for(path))
     verification = None
     if reference:
         from convertor.comparison.verification import Verification

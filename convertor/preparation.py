@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
 from convertor.dialects.cntk.inference import infer_types
 from convertor.dialects.cntk.problems import refusal
 from convertor.errors import ConvertorError, about
+from convertor.files import map_file
 from convertor.formats import Format
 from convertor.hooks import Pass
 from convertor.ir import Model
@@ -17,20 +19,23 @@ from convertor.passes.named import pass_from_text
 from convertor.passes.select import keep_prediction, select_outputs
 from convertor.passes.softmax import Softmax
 from convertor.passes.upgrade import upgrade
+from convertor.passes.weights import load_weights, require_graph
 from convertor.report import Report
 from convertor.validation import check_structure
 
 
-def prepare(model: Model, format: Format, options: Options, report: Report) -> tuple[Model, Model | None]:
+def prepare(
+    model: Model, format: Format, options: Options, report: Report, mapper: Callable[[Path], memoryview] = map_file
+) -> tuple[Model, Model | None]:
     """The model for the writer, and with `verify` its reference: the source with only the interface options applied.
 
     The model is changed on the way.
     """
+    if format.dialect:
+        require_graph(model)
     if options.weights is not None:
-        from convertor.passes.weights import load_weights
-
         upgrade(model, report)
-        load_weights(model, Path(options.weights), report)
+        load_weights(model, Path(options.weights), report, mapper)
     check_structure(model)
     dialect = format.dialect or model.dialect
     _check_applicable(model, format, options)

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from convertor.cli.console import Console
-from convertor.errors import ConvertorError
+from convertor.errors import ConvertorError, unexpected
 
 _SUBCOMMANDS = ("inspect", "formats", "run", "compare")
 
@@ -34,13 +34,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         console.error(ConvertorError("interrupted"))
         return 130
-    except MemoryError:
-        console.error(ConvertorError("there is not enough memory for this model"))
     except BrokenPipeError:  # The reader, such as `head`, has seen enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except Exception as error:
         if getattr(options, "verbose", False):
             raise
-        hint = "this is a bug in convertor or in a plugin; -v shows where"
-        console.error(ConvertorError(f"{type(error).__name__}: {error}", hint))
+        console.error(unexpected(error))
     return 1

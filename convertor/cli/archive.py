@@ -24,7 +24,7 @@ def run(arguments: Namespace, console: Console) -> int:
     format = installed().writable_format(target, arguments.target_format)
     with progress_bar(quiet=arguments.quiet) as report.on_progress:
         outcomes = convert_archive(source, target, format, arguments.jobs or 1, conversion_options(arguments), report)
-    counts = Counter(outcome.status for outcome in outcomes)
+    counts: Counter[str] = Counter(outcome.status for outcome in outcomes)
     console.warnings(installed().warnings)
     for outcome in outcomes:
         own = [warning for warning in outcome.report.warnings if warning not in installed().warnings]
@@ -52,11 +52,14 @@ def _rows(outcomes: list[Outcome], source: Path, *, everything: bool) -> list[tu
     for status in _STATUSES:
         group = [each for each in outcomes if each.status == status]
         if status == "skipped" and len(group) > _SKIPPED_ROWS and not everything:  # A data set, most likely.
-            rows += [
-                (status, f"{count} (-v lists them)", why) for why, count in Counter(e.reason for e in group).items()
-            ]
+            reasons = Counter(each.reason for each in group)
+            rows += [(status, f"{count} files; -v lists them", reason) for reason, count in reasons.items()]
         else:
-            rows += [
-                (status, e.source.relative_to(source), e.target or " ".join(e.reason.split())[:200]) for e in group
-            ]
+            rows += [(status, each.source.relative_to(source), _result(each)) for each in group]
     return rows
+
+
+def _result(outcome: Outcome) -> str:
+    if outcome.target is None:
+        return " ".join(outcome.reason.split())[:200]
+    return f"{outcome.target}{', verified' * bool(outcome.report.comparison)}"

@@ -39,6 +39,12 @@ def add_comparing(parser: _ActionsContainer) -> None:
     add("--atol", type=float, metavar="X", help="the error allowed on top of that (both default by precision)")
 
 
+def positive(text: str) -> int:
+    if not text.strip().isdecimal() or int(text) < 1:
+        raise ArgumentTypeError(f"{text!r} is not a whole number from 1 up")
+    return int(text)
+
+
 def renaming(text: str) -> tuple[str, str]:
     old, _, new = (part.strip() for part in text.rpartition("="))
     if not old or not new:

@@ -3,11 +3,20 @@
 from __future__ import annotations
 
 import dataclasses
+import os
 from argparse import ArgumentParser, Namespace
 from typing import Any
 
 import convertor
-from convertor.cli.arguments import add_comparing, add_reporting, add_source_format, fixed_size, new_parser, renaming
+from convertor.cli.arguments import (
+    add_comparing,
+    add_reporting,
+    add_source_format,
+    fixed_size,
+    new_parser,
+    positive,
+    renaming,
+)
 from convertor.cli.compare import show_comparison
 from convertor.cli.console import Console, shape_text
 from convertor.cli.progress import progress_bar
@@ -15,7 +24,8 @@ from convertor.errors import ConvertorError
 from convertor.options import Options
 from convertor.report import Report
 
-_OTHER_COMMANDS = """other commands, each with its own --help:
+_OTHER_COMMANDS = """other uses; the subcommands have their own --help:
+  convertor DIR OUTDIR -t FORMAT       convert every model below a folder
   convertor inspect MODEL              what a model holds
   convertor run MODEL IN.npz OUT.npz   compute a model's outputs
   convertor compare A B                whether two models compute the same
@@ -25,13 +35,14 @@ _OTHER_COMMANDS = """other commands, each with its own --help:
 def parser() -> ArgumentParser:
     description = "Convert a model, for example from CNTK to ONNX: convertor in.model out.onnx"
     parser = new_parser("", description, usage="convertor IN OUT [options]", epilog=_OTHER_COMMANDS)
-    parser.add_argument("source", metavar="IN", help="the model to read")
-    parser.add_argument("target", metavar="OUT", help="the file to write")
+    parser.add_argument("source", metavar="IN", help="the model to read, or a folder of models")
+    parser.add_argument("target", metavar="OUT", help="the file to write, or a folder")
     parser.add_argument("--version", action="version", version=f"convertor {convertor.__version__}")
     add_source_format(parser)
     parser.add_argument(
         "-t", "--to", dest="target_format", metavar="FORMAT", help="the output's format (default: by ending)"
     )
+    parser.add_argument("-j", "--jobs", type=positive, metavar="N", help="for a folder: convert N models at a time")
     add_reporting(parser)
 
     checking = parser.add_argument_group("checking")
@@ -83,7 +94,7 @@ def parser() -> ArgumentParser:
         help="factor matrices, keeping this share of the sum of their singular values; repeatable",
     )
     add("--svd-config", metavar="FILE", help="read lines of pattern and ratio from a file")
-    add("--svd-size", type=float, metavar="SHARE", help="keep this share of the parameters' bytes")
+    add("--svd-size", metavar="SHARE", help="keep this share of the parameters' bytes")
     add("--svd-align", type=int, metavar="N", help="round ranks up to a multiple of N (default: 8)")
     add("--calibrate", metavar="IN.npz", help="minimise the error of each layer's output on these inputs")
 
@@ -102,6 +113,12 @@ def conversion_options(arguments: Namespace) -> dict[str, Any]:
 
 
 def run(arguments: Namespace, console: Console) -> int:
+    if os.path.isdir(arguments.source):
+        from convertor.cli import archive
+
+        if not arguments.target_format:
+            parser().error("converting a folder needs a format, such as -t onnx")
+        return archive.run(arguments, console)
     report = Report()
     try:
         with progress_bar(quiet=arguments.quiet) as report.on_progress:

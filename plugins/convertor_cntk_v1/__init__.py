@@ -18,7 +18,7 @@ def register_formats(register: Callable[[convertor.Format], None]) -> None:
             reader="convertor_cntk_v1.reader:read",
             writer="convertor_cntk_v1.writer:write",
             dialect="cntk",
-            dtypes=("float32", "float64", "float16"),
+            dtypes=("float32", "float64"),
             whole_graph=True,
             literal=True,
         )

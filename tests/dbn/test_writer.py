@@ -222,6 +222,6 @@ def test_outputs_of_different_layers_need_a_choice(net, path):
 
 
 def test_double_precision_is_not_narrowed_in_silence(net, path):
-    z = net.add("Times", net.parameter("W", W, "float64"), net.input("x", 6, dtype="float64"))
+    z = net.add("Times", net.parameter("W", W.astype("float64") / 3, "float64"), net.input("x", 6, dtype="float64"))
     with pytest.raises(convertor.ConvertorError, match="--dtype float32"):
         convertor.save(net.model(z), path)

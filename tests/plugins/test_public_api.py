@@ -8,8 +8,8 @@ import pytest
 from support import ROOT
 
 PUBLIC = {
-    "convertor": """ConvertorError Format NotAModelError Report Source Target __version__ compare convert evaluate
-        hookimpl load save upgrade validate""",
+    "convertor": """Comparison ConvertorError Format NotAModelError OutputError Pass Port Report Source Target
+        __version__ compare convert evaluate hookimpl load save upgrade validate""",
     "convertor.cntk": "USER_DOMAIN Lowering Operand Operator add_node infer_types operator_of",
     "convertor.ir": """DEFAULT_SEQUENCE_AXIS GROUPS Alias Array AttributeRef DType Dim Function Graph MapType Model Node
         OpaqueType OptionalType SequenceType Shape SparseTensor Tensor TensorType Type UniqueNames Value components

@@ -38,7 +38,7 @@ class CntkAnswers:
         # A node whose shape is unknown still computes in the type of its operands.
         nodes = [node for node in sorted_nodes(self._graph.nodes) if any(map(is_untyped, node.results))]
         for node in nodes * 2:  # Twice, since a delay may come before what it delays.
-            stated = DType(node.attributes["dtype"]) if is_cast(node) and "dtype" in node.attributes else None
+            stated = next((each for each in DType if is_cast(node) and node.attributes.get("dtype") == each), None)
             known = [dtype for value in node.operands if (dtype := float_of(value.type))]
             if dtype := stated or max(known, key=lambda each: each.bits, default=None):
                 for value in node.results:

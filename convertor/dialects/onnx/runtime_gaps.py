@@ -14,7 +14,7 @@ _NEVER_FLOAT64 = """Acos Acosh Asin Asinh Atan Atanh Attention AveragePool Col2I
     InstanceNormalization LeakyRelu LpPool LRN LSTM MaxRoiPool MaxUnpool Mean MeanVarianceNormalization MelWeightMatrix
     Mish Multinomial NonZero OneHot PRelu Resize RNN Selu Sinh Softplus Softsign Tan ThresholdedRelu Upsample"""
 _FLOAT64_FROM_OPSET = {"Clip": 12, "GridSample": 20, "Max": 8, "MaxPool": 8, "Min": 8}
-_NO_FLOAT64 = dict.fromkeys(_NEVER_FLOAT64.split(), math.inf) | _FLOAT64_FROM_OPSET
+NO_FLOAT64 = dict.fromkeys(_NEVER_FLOAT64.split(), math.inf) | _FLOAT64_FROM_OPSET
 # ONNX Runtime casts around other float16 nodes by itself.
 _NO_FLOAT16 = {
     *("BlackmanWindow", "HammingWindow", "HannWindow", "MelWeightMatrix"),
@@ -28,7 +28,7 @@ _DROPPED_AT_OPSET = {"MaxRoiPool": 22, "RandomNormalLike": 22, "RandomUniformLik
 def without_kernel(node: Node, opset: int) -> frozenset[DType]:
     """The types in which the node cannot run."""
     reduces = node.op in ("ScatterElements", "ScatterND") and node.attributes.get("reduction", "none") != "none"
-    lacking = {DType.FLOAT64: opset < _NO_FLOAT64.get(node.op, 0), DType.FLOAT16: reduces or node.op in _NO_FLOAT16}
+    lacking = {DType.FLOAT64: opset < NO_FLOAT64.get(node.op, 0), DType.FLOAT16: reduces or node.op in _NO_FLOAT16}
     return frozenset(dtype for dtype, lacks in lacking.items() if lacks)
 
 
@@ -69,7 +69,7 @@ def may_lack_kernels(model: Model) -> bool:
         DType.FLOAT16 in without_kernel(node, opset) or fragile_product(node) for node in nodes
     ):
         return True
-    if not any(node.op in _NO_FLOAT64 for node in nodes):
+    if not any(node.op in NO_FLOAT64 for node in nodes):
         return False
     pending = [value for value in leaves if float_of(value.type) is DType.FLOAT64]
     pending += [value for node in nodes if _makes_float64(node) for value in node.results]
@@ -78,7 +78,7 @@ def may_lack_kernels(model: Model) -> bool:
     while pending:
         value = pending.pop()
         readers = [use.node for use in value.uses if not is_cast(use.node) and use.node.op not in ("Shape", "Size")]
-        if value in returned or any(node.op in _NO_FLOAT64 for node in readers):
+        if value in returned or any(node.op in NO_FLOAT64 for node in readers):
             return True
         fresh = {result for node in readers for result in node.results} - seen
         seen |= fresh

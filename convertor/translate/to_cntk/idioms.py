@@ -8,7 +8,7 @@ import numpy as np
 
 from convertor.dialects.cntk.operators.elementwise import LOG_OF_NOTHING, LOG_THRESHOLD
 from convertor.dialects.onnx.inference import constant_of, infer_types
-from convertor.dialects.onnx.runtime_gaps import _NO_FLOAT64
+from convertor.dialects.onnx.runtime_gaps import NO_FLOAT64
 from convertor.dialects.onnx.types import code_of
 from convertor.ir import DType, Graph, Model, Node, TensorType, Value, prune, sorted_nodes
 from convertor.translate.to_cntk.builder import Builder
@@ -166,7 +166,7 @@ def _widen_again(model: Model) -> None:
     narrowed = [
         node
         for node in model.graph.nodes
-        if node.op in _NO_FLOAT64
+        if node.op in NO_FLOAT64
         and not node.domain
         and node.output not in roots
         and all(_is_cast(value.producer, DType.FLOAT32) for value in node.operands)

@@ -1,0 +1,104 @@
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from support import CNTK, UNANSWERED, assert_gives_recorded_answers
+
+MODELS = {
+    "exp 1/cntkSpeech.dnn.12": ("mlp.dnn", "exp 1/cntkSpeech.dnn.12.onnx"),
+    "exp 1/no ending": ("digits_cnn.model", "exp 1/no ending.onnx"),
+    "réseau.MODEL": ("checkpoint.model", "réseau.onnx"),
+    "twin.dnn": ("resnet.dnn", "twin.dnn.onnx"),
+    "Twin.model": ("seq_lstm.model", "Twin.model.onnx"),
+    "twin.dnn.model": ("unary.model", "twin.dnn_2.onnx"),
+}
+
+
+@pytest.fixture
+def archive(tmp_path):
+    folder = tmp_path / "in"
+    (folder / "exp 1").mkdir(parents=True)
+    for name, (fixture, _) in MODELS.items():
+        shutil.copy(CNTK / fixture, folder / name)
+    shutil.copy(CNTK / "checkpoint.model.ckp", folder / "réseau.MODEL.ckp")
+    (folder / "réseau.cntk").write_text("command = train\nmodelPath = out\n")
+    return folder
+
+
+def files_in(folder):
+    return {path.relative_to(folder).as_posix() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize("jobs", [1, 2])
+def test_the_tree_is_mirrored_with_a_name_for_each_model(jobs, archive, cli):
+    status, out, err = cli("in", "out", "-t", "onnx", "-j", jobs, "--verify")
+    assert (status, err, out.splitlines()[-1]) == (0, "", "6 converted, 2 skipped, 0 failed")
+    assert out.count(", verified") == 6
+    assert files_in("out") == {target for _, target in MODELS.values()}
+    for fixture, target in MODELS.values():
+        assert_gives_recorded_answers(Path("out", target), CNTK / fixture)
+
+
+def test_a_failure_stops_nothing_else(archive, cli):
+    (archive / "a-cut.dnn").write_bytes((CNTK / "mlp.dnn").read_bytes()[:900])
+    shutil.copy(UNANSWERED / "unsupported.model", archive / "assign.model")
+    status, out, err = cli("in", "out", "-t", "onnx", "--json")
+    result = {key: {Path(each["source"]).name: each for each in items} for key, items in json.loads(out).items()}
+    assert (status, err.count("error:"), len(result["converted"])) == (1, 2, 6)
+    assert "truncated" in result["failed"]["a-cut.dnn"]["reason"]
+    assert "Assign" in result["failed"]["assign.model"]["reason"]
+    assert "trainer state" in result["skipped"]["réseau.MODEL.ckp"]["reason"]
+
+
+def test_options_apply_to_each_model(archive, cli):
+    converted = json.loads(cli("in", "out", "-t", "onnx", "--dim", "batch=2", "--json").out)["converted"]
+    assert [each["inputs"][0]["shape"][0] for each in converted] == [2] * 6
+
+
+def test_an_output_folder_inside_the_input_is_not_read_again(archive, cli):
+    for _ in range(2):
+        assert cli("in", "in/out", "-t", "onnx").out.endswith("6 converted, 2 skipped, 0 failed\n")
+
+
+def test_no_output_lands_on_an_input(cli, tmp_path):
+    (tmp_path / "in" / "in").mkdir(parents=True)
+    shutil.copy(CNTK / "mlp.model", "in/in/net.model")
+    shutil.copy(CNTK / "resnet.model", "in/net.onnx")
+    assert cli("in", ".", "-t", "onnx").status == 0
+    assert Path("in/net.onnx").read_bytes() == (CNTK / "resnet.model").read_bytes()
+    assert_gives_recorded_answers("in/net.model.onnx", CNTK / "mlp.model")
+
+
+def test_a_worker_that_dies_fails_its_model_alone(archive, cli, install_plugin):
+    source = """
+import os, convertor
+
+class Crash:
+    def run(self, model, report):
+        if model.graph.inputs[0].name == "features" and model.format == "cntk-v1":
+            os._exit(1)
+
+@convertor.hookimpl
+def register_passes(register):
+    register("crash", Crash)
+"""
+    install_plugin("crashing_pass", source)
+    status, out, _ = cli("in", "out", "-t", "onnx", "-j", 2, "--pass", "crash")
+    assert (status, out.splitlines()[-1]) == (1, "5 converted, 2 skipped, 1 failed")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        (["in", "out"], 2, "needs a format"),
+        (["in", "out", "-t", "onnx", "-j", "0"], 2, "from 1 up"),
+        (["in", "in", "-t", "onnx"], 1, "is the folder being read"),
+        (["in", "in/twin.dnn", "-t", "onnx"], 1, "is a file"),
+    ],
+)
+def test_what_cannot_work_is_refused_at_once(arguments, status, message, archive, cli, tmp_path):
+    before = files_in(tmp_path)
+    outcome = cli(*arguments)
+    assert (outcome.status, message in outcome.err, files_in(tmp_path)) == (status, True, before)
