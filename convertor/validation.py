@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from convertor.dialects.cntk.binding import declaration_of
 from convertor.dialects.cntk.inference import infer_types
+from convertor.dialects.cntk.operators.retired import Retired
 from convertor.dialects.cntk.problems import refusal
 from convertor.errors import ConvertorError, listing
 from convertor.ir import Model
@@ -14,7 +15,7 @@ from convertor.passes.upgrade import upgrade
 def validate(model: Model) -> None:
     """Raise a `ConvertorError` for dangling edges, wrong arities, shapes or attributes, or the lack of an output.
 
-    An operator that nobody declares is no fault by itself: it stays in the graph, opaque.
+    An operator that nobody declares, or that CNTK gave up, is no fault by itself: it stays in the graph, opaque.
     """
     check_structure(model)
     if not model.graph.outputs:
@@ -26,7 +27,8 @@ def validate(model: Model) -> None:
         return
     model = model.copy()
     upgrade(model)
-    if problems := [problem for problem in infer_types(model.graph) if declaration_of(problem.node)]:
+    problems = [each for each in infer_types(model.graph) if declaration_of(each.node) not in (None, Retired)]
+    if problems:
         raise refusal(problems, "in the model cannot be right")
 
 

@@ -48,6 +48,13 @@ def test_a_cycle_needs_a_delay():
         convertor.validate(net.model(y))
 
 
+def test_a_criterion_of_an_early_cntk_is_no_fault():
+    net = Net()
+    y = net.add("Tanh", net.input("x", 2), name="y")
+    net.graph.add(Node("Retired", [y], attributes={"operation": "CRF", "reason": "was removed"}))
+    assert convertor.validate(net.model(y)) is None
+
+
 def test_a_model_needs_an_output():
     with pytest.raises(convertor.ConvertorError, match="no output"):
         convertor.validate(Net().model())

@@ -29,6 +29,12 @@ def test_nodes_and_weights_keep_their_names(tmp_path):
     assert [size.dim_param or size.dim_value for size in graph.output[0].type.tensor_type.shape.dim] == ["batch", 2]
 
 
+def test_an_axis_of_size_1_that_the_input_has_stays(tmp_path):
+    net = Net()
+    y = net.add("Plus", net.input("x", 1, 3), net.parameter("b", np.ones((1, 3))), name="y")
+    assert run_onnx(net.export(tmp_path, y), {"x": np.zeros((2, 1, 3), np.float32)})["y"].shape == (2, 1, 3)
+
+
 def test_a_reshape_that_is_undone_costs_nothing(tmp_path):
     net = Net()
     y = net.add("Tanh", net.add("Reshape", net.input("x", 2, 3), shape=(6,)))

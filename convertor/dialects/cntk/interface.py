@@ -28,6 +28,7 @@ def exported_shape(graph: Graph, output: Value) -> Shape:
     """
     shape = output.tensor_type.dims
     is_column = len(shape) == 2 and shape[0] == 1 and output.tensor_type.batch and not output.uid
-    if is_column and any(value.tensor is not None and value.tensor.shape == shape for value in graph.parameters):
-        return shape[1:]
-    return shape
+    if not is_column or not any(value.tensor and value.tensor.shape == shape for value in graph.parameters):
+        return shape
+    from_an_input = any(len(each := value.tensor_type.shape or ()) == 2 and each[0] == 1 for value in graph.inputs)
+    return shape if from_an_input else shape[1:]
