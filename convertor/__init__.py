@@ -10,7 +10,7 @@ from convertor.errors import ConvertorError, NotAModelError
 from convertor.formats import Format, Source, Target
 from convertor.hooks import Pass, hookimpl
 from convertor.reading import load
-from convertor.report import Comparison, OutputError, Port, Report
+from convertor.report import Comparison, OutputComparison, Port, Report
 from convertor.version import __version__
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ __all__ = [
     "ConvertorError",
     "Format",
     "NotAModelError",
-    "OutputError",
+    "OutputComparison",
     "Pass",
     "Port",
     "Report",
@@ -55,6 +55,8 @@ _LAZY = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
+        if name in ("cntk", "ir", "onnx", "testing"):
+            return import_module(f"convertor.{name}")
         if name not in _LAZY:
             raise AttributeError(f"module 'convertor' has no attribute {name!r}")
         return getattr(import_module(_LAZY[name]), name)

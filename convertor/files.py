@@ -22,14 +22,21 @@ def map_file(path: Path) -> memoryview:
         raise ConvertorError(f"cannot read {path}: {error.strerror}") from error
 
 
-def mapper_for(target: Path) -> Callable[[Path], memoryview]:
-    """Like `map_file`, but reads what may be overwritten along with `target`: Windows cannot replace a mapped file."""
+class InputFiles:
+    """The files that a conversion to `target` reads."""
 
-    def map_or_read(path: Path) -> memoryview:
-        data = map_file(path)
-        return memoryview(data.tobytes()) if os.path.realpath(path).startswith(os.path.realpath(target)) else data
+    def __init__(self, target: Path) -> None:
+        self._target = os.path.realpath(target)
+        self._read: set[str] = set()
 
-    return map_or_read
+    def map(self, path: Path) -> memoryview:
+        """Like `map_file`, but copies what may be overwritten: Windows cannot replace a mapped file."""
+        data, real = map_file(path), os.path.realpath(path)
+        self._read.add(real)
+        return memoryview(data.tobytes()) if real.startswith(self._target) else data
+
+    def __contains__(self, path: Path) -> bool:
+        return os.path.realpath(path) in self._read
 
 
 @contextmanager

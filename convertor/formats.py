@@ -51,6 +51,7 @@ class Format:
     The writer gets a valid model that it may change. It is in `dialect` (None: whichever the source has), and its
     floating-point types are among `dtypes` (None: any). With `whole_graph` it keeps the nodes that the outputs do not
     need. With `literal`, a CNTK v1 model that nothing has changed comes as it was read, old operators included.
+    `weights_only` says that the file holds no graph, so that options which shape one are refused.
     """
 
     name: str
@@ -64,3 +65,4 @@ class Format:
     dtypes: tuple[str, ...] | None = None
     whole_graph: bool = False
     literal: bool = False
+    weights_only: bool = False

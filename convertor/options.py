@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any
+
+from convertor.errors import ConvertorError, suggestion
 
 if TYPE_CHECKING:
     from convertor.hooks import Pass
@@ -36,8 +38,39 @@ class Options:
     rtol: float | None = None
     atol: float | None = None
 
+    @classmethod
+    def of(cls, keywords: Mapping[str, Any]) -> Options:
+        """The options that a caller gave, checked against each other. None or an empty list means the default."""
+        names = [each.name for each in fields(cls)]
+        if unknown := [name for name in keywords if name not in names]:
+            near = suggestion(unknown[0], [*names, "source_format", "target_format", "format"])
+            raise TypeError(f"there is no option {unknown[0]!r} here" + (f"; {near}" if near else ""))
+        given = {name: value for name, value in keywords.items() if value is not None and not _is_empty_list(value)}
+        options = cls(**given)
+        options._check_combination()
+        return options
+
+    def _check_combination(self) -> None:
+        modes = [_flag(name) for name in ("svd", "svd_config", "svd_size") if getattr(self, name) is not None]
+        if len(modes) > 1:
+            raise ConvertorError(f"{' and '.join(modes)} each choose the ranks", "give only one of them")
+        for names, present, needed in [
+            (("data", "rtol", "atol"), self.verify, "--verify"),
+            (("svd_align", "calibrate"), modes, "--svd, --svd-config or --svd-size"),
+        ]:
+            if not present and (idle := [name for name in names if getattr(self, name) is not None]):
+                raise ConvertorError(f"{_flag(idle[0])} applies only with {needed}")
+        if self.keep_io_types and not self.dtype:
+            raise ConvertorError("--keep-io-types applies only with --dtype")
+
     @property
     def compresses(self) -> bool:
-        """Whether any option of the SVD is given."""
-        others = (self.svd_config, self.svd_size, self.svd_align, self.calibrate)
-        return self.svd not in (None, (), []) or any(each is not None for each in others)
+        return any(each is not None for each in (self.svd, self.svd_config, self.svd_size))
+
+
+def _flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
+def _is_empty_list(value: object) -> bool:
+    return isinstance(value, list | tuple) and not value

@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import os
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 from convertor.errors import ConvertorError, about
-from convertor.files import mapper_for, staged_files
-from convertor.formats import Format, Target
+from convertor.files import InputFiles
+from convertor.formats import Format
 from convertor.ir import Model
 from convertor.options import Options
 from convertor.preparation import prepare
 from convertor.reading import read_model
-from convertor.registry import imported, installed
+from convertor.registry import installed
 from convertor.report import Report
-from convertor.summary import describe_interface
+from convertor.writing import Output
 
 StrPath = str | os.PathLike[str]
 
@@ -32,12 +31,15 @@ def convert(
 ) -> Report:
     """Convert the file `source` to the file `target`. The keywords are the command's flags: `outputs=["z"]`.
 
-    If `verify=True` finds a difference, the file stays, `report.comparison` has the figures, and the error is raised.
+    If `verify=True` finds a difference, `report.comparison` has the figures and the error is raised. The file stays,
+    unless it would have replaced the source.
     """
-    report, settings, path = report or Report(), Options(**options), Path(target)
-    format = _writable_format(path, target_format, settings)
-    model = read_model(Path(source), source_format, report, mapper_for(path))
-    _export(model, source, path, format, settings, report)
+    report, settings, path = _fresh(report), Options.of(options), _file_to_write(target)
+    format, inputs = _writable_format(path, target_format, settings), InputFiles(path)
+    model = read_model(Path(source), source_format, report, inputs.map)
+    with about(source):
+        model, reference = prepare(model, format, settings, report, inputs.map)
+    Output(path, format, settings, report, inputs).write(model, reference)
     return report
 
 
@@ -45,9 +47,25 @@ def save(
     model: Model, path: StrPath, *, format: str | None = None, report: Report | None = None, **options: Any
 ) -> Report:
     """Write a model in the format that the path's ending, or `format`, names. The model itself is not changed."""
-    report, settings = report or Report(), Options(**options)
-    _export(model.copy(), None, Path(path), _writable_format(Path(path), format, settings), settings, report)
+    report, settings, path = _fresh(report), Options.of(options), _file_to_write(path)
+    writable, inputs = _writable_format(path, format, settings), InputFiles(path)
+    Output(path, writable, settings, report, inputs).write(
+        *prepare(model.copy(), writable, settings, report, inputs.map)
+    )
     return report
+
+
+def _fresh(report: Report | None) -> Report:
+    """What an earlier conversion left in a report must not decide how this one is judged."""
+    report = report or Report()
+    report.lossy, report.comparison = False, None
+    return report
+
+
+def _file_to_write(target: StrPath) -> Path:
+    if os.fspath(target).endswith(("/", os.sep)):
+        raise ConvertorError(f"{target} names a folder", "name a file to write")
+    return Path(target)
 
 
 def _writable_format(path: Path, name: str | None, options: Options) -> Format:
@@ -56,31 +74,4 @@ def _writable_format(path: Path, name: str | None, options: Options) -> Format:
         from convertor.comparison.verification import check_verifiable
 
         check_verifiable(format, options)
-    elif idle := [flag for flag in ("data", "rtol", "atol") if getattr(options, flag) is not None]:
-        raise ConvertorError(f"--{idle[0]} applies only with --verify")
     return format
-
-
-def _export(model: Model, source: StrPath | None, path: Path, format: Format, options: Options, report: Report) -> None:
-    with about(source) if source else nullcontext():
-        model, reference = prepare(model, format, options, report, mapper_for(path))
-    verification = None
-    if reference:
-        from convertor.comparison.verification import Verification
-
-        verification = Verification(reference, model, format, options, report)
-    report.target_format = format.name
-    report.inputs, report.outputs = describe_interface(model)
-    with staged_files(path) as stage, about(path):
-        target = Target(
-            path=path,
-            file=stage(path),
-            report=report,
-            companion=lambda name: stage(path.with_name(name)),
-            external_data=options.external_data,
-        )
-        imported(format.writer)(model, target)
-        if verification:
-            verification.check_staged(target.file)
-    if verification:
-        verification.run(path)

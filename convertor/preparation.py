@@ -31,6 +31,7 @@ def prepare(
 
     The model is changed on the way.
     """
+    report.progress("preparing", 0, 1)
     if format.dialect:
         require_graph(model)
     if options.weights is not None:
@@ -55,7 +56,7 @@ def prepare(
     if reference:
         _run_passes(reference, [each for each in passes + softmax if isinstance(each, Softmax)], Report())
     translated = dialect != model.dialect
-    model = _translate(model, dialect, options, report)
+    model = _translate(model, dialect, _with_new_names(options), report)
     if options.dtype or translated or format.dtypes:
         from convertor.passes.precision import reconcile_precision
 
@@ -85,6 +86,16 @@ def _shape_interface(model: Model, format: Format, options: Options, report: Rep
     return {name: size for name, size in options.dims.items() if name not in early}
 
 
+def _with_new_names(options: Options) -> Options:
+    """`sparse_as_ids` may call an input by its name from before `rename`, as `outputs` does."""
+    wanted = options.sparse_as_ids
+    if isinstance(wanted, bool) or not options.rename:
+        return options
+    names = [name.strip() for name in wanted.split(",")] if isinstance(wanted, str) else wanted
+    new = options.rename.values()
+    return replace(options, sparse_as_ids=[name if name in new else options.rename.get(name, name) for name in names])
+
+
 def _passes(options: Options) -> list[Pass]:
     listed = [options.passes] if isinstance(options.passes, str) else options.passes
     return [pass_from_text(each) if isinstance(each, str) else each for each in listed]
@@ -105,8 +116,11 @@ def _check_applicable(model: Model, format: Format, options: Options) -> None:
             raise ConvertorError(f"--{name.replace('_', '-')} applies only when a CNTK model becomes ONNX")
     if options.opset is not None and not lowered and (model.dialect != "onnx" or options.opset != model.opsets.get("")):
         raise ConvertorError("--opset applies only when a CNTK model becomes ONNX; an ONNX model keeps its opset")
-    if options.keep_io_types and not options.dtype:
-        raise ConvertorError("--keep-io-types applies only with --dtype")
+    for flag, given in (("--rename", options.rename), ("--dim", options.dims), ("--softmax", options.softmax)):
+        if given and format.weights_only:
+            raise ConvertorError(f"{flag} does not apply to the format {format.name}, which holds no graph")
+    if "batch" in options.dims and (format.dialect or model.dialect) == model.dialect == "cntk":
+        raise ConvertorError(f"the format {format.name} cannot fix the batch size", "--dim batch=N applies to ONNX")
     if options.external_data and format.dialect != "onnx":
         raise ConvertorError("--external-data applies only when ONNX is written")
 

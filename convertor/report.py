@@ -17,7 +17,7 @@ class Port:
 
 
 @dataclass(frozen=True)
-class OutputError:
+class OutputComparison:
     """The largest error of an output in any run, by itself and relative to the output's largest magnitude.
 
     `verdict` is "agrees", "differs", "rounding" (beyond the tolerance only where rounding alone moves the reference
@@ -42,7 +42,7 @@ class Comparison:
     """
 
     agrees: bool
-    outputs: list[OutputError] = field(default_factory=list)
+    outputs: list[OutputComparison] = field(default_factory=list)
     node: str | None = None
     reason: str = ""
     trials: int = 0

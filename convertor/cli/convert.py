@@ -107,9 +107,16 @@ def parser() -> ArgumentParser:
 def conversion_options(arguments: Namespace) -> dict[str, Any]:
     """The keywords for `convertor.convert`."""
     given = {field.name: getattr(arguments, field.name) for field in dataclasses.fields(Options)}
-    given |= {name: dict(given[name] or ()) for name in ("rename", "dims")}
-    formats = {"source_format": arguments.source_format, "target_format": arguments.target_format}
-    return {name: value for name, value in given.items() if value is not None} | formats
+    for name, flag in (("rename", "--rename"), ("dims", "--dim")):
+        pairs = given[name] or ()
+        given[name] = dict(pairs)
+        if conflicts := [key for key, value in pairs if given[name][key] != value]:
+            parser().error(f"{flag} is given twice for {conflicts[0]!r}")
+    try:
+        Options.of(given)
+    except ConvertorError as error:
+        parser().error(error.message)
+    return given | {"source_format": arguments.source_format, "target_format": arguments.target_format}
 
 
 def run(arguments: Namespace, console: Console) -> int:
@@ -119,13 +126,19 @@ def run(arguments: Namespace, console: Console) -> int:
         if not arguments.target_format:
             parser().error("converting a folder needs a format, such as -t onnx")
         return archive.run(arguments, console)
+    if arguments.jobs:
+        parser().error("-j applies only to a folder")
+    if arguments.source in ("inspect", "run", "compare", "formats"):
+        parser().error(f"put {arguments.source} before any flag; for a file of that name, write ./{arguments.source}")
     report = Report()
     try:
         with progress_bar(quiet=arguments.quiet) as report.on_progress:
             convertor.convert(arguments.source, arguments.target, report=report, **conversion_options(arguments))
-    except ConvertorError:
+    except ConvertorError as error:
         console.warnings(report.warnings)
-        if report.comparison is not None:  # The file was written, and the figures show how it differs.
+        if arguments.json:
+            console.json(_result(arguments, report) | {"reason": error.message, "hint": error.hint})
+        elif report.comparison is not None:  # The figures show how the result differs.
             _show(arguments, report, console)
         raise
     console.warnings(report.warnings)
@@ -139,13 +152,17 @@ def as_data(report: Report) -> dict[str, Any]:
     return data
 
 
+def _result(arguments: Namespace, report: Report) -> dict[str, Any]:
+    return {"source": arguments.source, "target": arguments.target} | as_data(report)
+
+
 def format_text(name: str, version: str) -> str:
     return f"{name}, {'version ' * version[0].isdigit()}{version}" if version else name
 
 
 def _show(arguments: Namespace, report: Report, console: Console) -> None:
     if arguments.json:
-        console.json({"source": arguments.source, "target": arguments.target} | as_data(report))
+        console.json(_result(arguments, report))
         return
     source = format_text(report.source_format, report.source_version)
     target = format_text(report.target_format, report.target_version)

@@ -39,6 +39,7 @@ def compare(
     the largest magnitude in the first model's value; both default by precision. `report` gets notes and warnings.
     """
     tolerance, report = Tolerance(rtol, atol), report or Report()
+    report.lossy = False  # An earlier conversion may have set it, and it would excuse any difference.
     sources = [opened(each, report=report) for each in (first, second)]
     if any(holds_only_weights(model) for model, _ in sources):
         if data is not None or outputs:

@@ -17,7 +17,7 @@ from convertor.comparison.sides import Side, Trial, is_stream
 from convertor.comparison.trials import GIVE_DATA, SPREADS, Recipe, Spread, TrialMaker, recipes
 from convertor.errors import ConvertorError, listing
 from convertor.ir import Value
-from convertor.report import Comparison, OutputError, Report
+from convertor.report import Comparison, OutputComparison, Report
 from convertor.running.npz import Data
 from convertor.running.runner import Result, Runner, Slot
 
@@ -44,7 +44,7 @@ class Comparer:
         inner = inner_pairs(first.model, second.model).items()
         self._inner = {ours: theirs for ours, theirs in inner if self._precision(ours, theirs) != RANDOM}
         self._faults: dict[Value, str] = {}
-        self._errors = {ours: OutputError(ours.name) for ours, _ in self.outputs.both}
+        self._errors = {ours: OutputComparison(ours.name) for ours, _ in self.outputs.both}
         self._compared: set[Value] = set()
 
     def trials(self, data: Data | None) -> Iterator[tuple[Trial, Results]]:
@@ -125,7 +125,7 @@ class Comparer:
         node, reason = locate(models[0].graph, self._faults, changed)
         return Comparison(
             agrees=not (failure or reason),
-            outputs=list(self._errors.values()),
+            outputs=[] if failure else list(self._errors.values()),
             node=node,
             reason=reason or failure,
             trials=count,

@@ -72,11 +72,12 @@ class Verification:
         elif self._options.data is not None:
             raise ConvertorError(f"--data does not apply to the format {self._format.name}, which holds no graph")
 
-    def run(self, path: Path) -> None:
-        with about(f"{path} was written, but could not be verified"):
+    def run(self, path: Path, lead: str) -> None:
+        """`lead` opens a refusal, and says what became of the file."""
+        with about(f"{lead} could not be verified"):
             result = self._report.comparison = self._compare(path)
         if not result.agrees:
-            raise ConvertorError(f"{path} was written, but differs from its source{whereabouts(result)}")
+            raise ConvertorError(f"{lead} differs from its source{whereabouts(result)}")
 
     def _compare(self, path: Path) -> Comparison:
         written = load(path, format=self._format.name)

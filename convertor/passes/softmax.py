@@ -24,7 +24,11 @@ class Softmax:
     def run(self, model: Model, report: Report) -> None:
         graph = model.graph
         infer_types(model)
-        chosen = [value for value in graph.outputs if self.output in (None, value.name, value.uid)]
+        require(graph.outputs, "the model has no output to turn into probabilities")
+        fed_back = {f"next_{value.name}" for value in graph.inputs if value.name.startswith("state_")}
+        chosen = [value for value in graph.outputs if self.output in (value.name, value.uid)]
+        if self.output is None:  # The state of a stream is no score.
+            chosen = [value for value in graph.outputs if value.name not in fed_back]
         require(
             chosen,
             f"there is no output {self.output!r}",

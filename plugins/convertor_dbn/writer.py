@@ -37,6 +37,9 @@ def _network(model: Model, report: Report) -> Network:
     if sum(size > 1 for size in shape_of(chain.input)) > 1:
         report.note(f"the input {chain.input.label!r}, {chain.input.type}, becomes a vector, its last axis fastest")
 
+    if {value.name for value in (chain.input, *graph.outputs)} - {"features", "output", "ScaledLogLikelihood"}:
+        report.note("a DBN file holds no names: it reads back with the input 'features' and the output 'output'")
+
     stored: Network | None = model.private.get(PRIVATE)
     frame, ivector = _statistics(chain, stored, report)
     layers = [_layer(each, first=each is chain.layers[0]) for each in chain.layers[:-1]]

@@ -20,6 +20,7 @@ Pieces = list[memoryview | Tensor]
 
 
 def write(model: Model, target: Target) -> None:
+    target.report.progress("checking", 0, 1)
     message, left_out = to_message(model, target.report)
     structure = message.SerializeToString()
     pieces = _place_weights(structure, left_out, _embed)
@@ -28,6 +29,8 @@ def write(model: Model, target: Target) -> None:
         pieces = _place_weights(structure, left_out, data_file.add)
         _stream(data_file.pieces, target.companion(data_file.name), target.report)
         target.report.note(f"the weights are in {data_file.name}; keep it beside {target.path.name}")
+    elif target.external_data:
+        target.report.note("no tensor is large enough for external data, so the model is one file")
     _stream(pieces, target.file, target.report)
     target.report.target_version = f"opset {model.opsets['']}" if "" in model.opsets else f"IR {message.ir_version}"
 

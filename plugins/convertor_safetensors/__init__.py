@@ -20,5 +20,6 @@ def register_formats(register: Callable[[convertor.Format], None]) -> None:
             reader="convertor_safetensors.reader:read",
             writer="convertor_safetensors.writer:write",
             whole_graph=True,
+            weights_only=True,
         )
     )

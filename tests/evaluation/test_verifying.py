@@ -105,7 +105,6 @@ def test_own_data(cli, flags):
         (["m.onnx", "--verify", "--data", "ragged.npz"], "add --ragged"),
         (["m.onnx", "--verify", "--data", "ragged.npz", "--ragged", "--dim", "batch=1"], "takes [1, time, 7]"),
         (["m.onnx", "--verify", "--rtol", "nan"], "--rtol cannot be nan"),
-        (["m.onnx", "--atol", "1"], "--atol applies only with --verify"),
         (["m.svg", "--verify"], "can only be written"),
         (["m.dot", "--verify"], "holds no weights"),
         (["m.safetensors", "--verify", "--data", "ragged.npz"], "holds no graph"),

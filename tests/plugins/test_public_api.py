@@ -8,7 +8,7 @@ import pytest
 from support import ROOT
 
 PUBLIC = {
-    "convertor": """Comparison ConvertorError Format NotAModelError OutputError Pass Port Report Source Target
+    "convertor": """Comparison ConvertorError Format NotAModelError OutputComparison Pass Port Report Source Target
         __version__ compare convert evaluate hookimpl load save upgrade validate""",
     "convertor.cntk": "USER_DOMAIN Lowering Operand Operator add_node infer_types operator_of",
     "convertor.ir": """DEFAULT_SEQUENCE_AXIS GROUPS Alias Array AttributeRef DType Dim Function Graph MapType Model Node

@@ -46,8 +46,6 @@ def reconcile_precision(model: Model, format: Format, options: Options, report: 
 
 def _asked_dtype(options: Options, format: Format) -> DType | None:
     if options.dtype is None:
-        if options.keep_io_types:
-            raise ConvertorError("--keep-io-types applies only with --dtype")
         return None
     choices = [each for each in _CHOICES if not format.dtypes or each in format.dtypes]
     if options.dtype not in choices:

@@ -37,13 +37,6 @@ class Settings:
 
 def read_settings(options: Options) -> Settings:
     texts = [] if options.svd is None else options.svd if isinstance(options.svd, list | tuple) else [options.svd]
-    modes = {"--svd": texts or None, "--svd-config": options.svd_config, "--svd-size": options.svd_size}
-    given = [flag for flag, value in modes.items() if value is not None]
-    if len(given) > 1:
-        raise ConvertorError(f"{' and '.join(given)} each choose the ranks", "give only one of them")
-    if not given:
-        flag = "--svd-align" if options.calibrate is None else "--calibrate"
-        raise ConvertorError(f"{flag} applies only with --svd, --svd-config or --svd-size")
     alignment = _DEFAULT_ALIGNMENT if options.svd_align is None else options.svd_align
     if not isinstance(alignment, Integral) or alignment < 1:
         raise ConvertorError(f"--svd-align must be a whole number from 1 up, not {alignment!r}")

@@ -20,5 +20,6 @@ def register_formats(register):
             reader="convertor_npz.reader:read",
             writer="convertor_npz.writer:write",
             whole_graph=True,
+            weights_only=True,
         )
     )
