@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import gc
 import os
 import sys
@@ -25,6 +26,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     console = Console(quiet=getattr(options, "quiet", False))
     if arguments is None:
         gc.disable()  # A graph is many long-lived objects, which the collector would scan again and again.
+        atexit.register(gc.freeze)  # The interpreter would otherwise take them all apart as it exits.
     try:
         status: int = command.run(options, console)
         sys.stdout.flush()

@@ -10,6 +10,7 @@ from convertor.ir.tensor import SparseTensor, Tensor
 from convertor.ir.types import TensorType, Type
 
 GROUPS = ("features", "labels", "criteria", "evaluation", "outputs")
+_PLAIN = (int, float, str)
 
 
 class Alias(NamedTuple):
@@ -138,12 +139,12 @@ class Node:
     @property
     def operands(self) -> list[Value]:
         """The inputs that are not left out."""
-        return [value for value in self._inputs if value is not None]
+        return [*filter(None, self._inputs)]
 
     @property
     def results(self) -> list[Value]:
         """The outputs that are not left out."""
-        return [value for value in self._outputs if value is not None]
+        return [*filter(None, self._outputs)]
 
     @property
     def output(self) -> Value:
@@ -159,15 +160,7 @@ class Node:
         self.inputs = (*self._inputs[:position], value, *self._inputs[position + 1 :])
 
     def subgraphs(self) -> Iterator[Graph]:
-        pending = list(reversed(self.attributes.values()))
-        while pending:
-            attribute = pending.pop()
-            if isinstance(attribute, Graph):
-                yield attribute
-            elif isinstance(attribute, dict):
-                pending.extend(reversed(attribute.values()))
-            elif isinstance(attribute, tuple) and attribute and not isinstance(attribute[0], int | float | str):
-                pending.extend(reversed(attribute))
+        return _graphs_in(self.attributes) if self.attributes else iter(())
 
     def __repr__(self) -> str:
         return f"Node({self.op!r}, {self.label!r})"
@@ -240,12 +233,25 @@ class Graph:
         return f"Graph({self.name!r}, {len(self._nodes)} nodes)"
 
 
+def _graphs_in(attribute: Any) -> Iterator[Graph]:
+    pending = [attribute]
+    while pending:
+        attribute = pending.pop()
+        if isinstance(attribute, tuple):
+            if attribute and not isinstance(attribute[0], _PLAIN):
+                pending.extend(reversed(attribute))
+        elif isinstance(attribute, dict):
+            pending.extend(reversed(attribute.values()))
+        elif isinstance(attribute, Graph):
+            yield attribute
+
+
 def map_subgraphs(attribute: Any, change: Callable[[Graph], Graph]) -> Any:
     """The attribute with each graph in it passed through `change`."""
     if isinstance(attribute, Graph):
         return change(attribute)
     if isinstance(attribute, dict):
         return {key: map_subgraphs(item, change) for key, item in attribute.items()}
-    if isinstance(attribute, tuple) and attribute and not isinstance(attribute[0], int | float | str):
+    if isinstance(attribute, tuple) and attribute and not isinstance(attribute[0], _PLAIN):
         return tuple(map_subgraphs(item, change) for item in attribute)
     return attribute

@@ -5,8 +5,9 @@ from __future__ import annotations
 import dataclasses
 import inspect
 import math
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from functools import cache
+from operator import call
 from types import NoneType, UnionType
 from typing import Any, Literal, NamedTuple, Union, cast, get_args, get_origin, get_type_hints
 
@@ -23,7 +24,7 @@ USER_DOMAIN = "user"
 class _Signature(NamedTuple):
     fewest: int
     most: float
-    attributes: dict[str, Any]
+    attributes: dict[str, Callable[[Any], bool]]
     required: frozenset[str]
 
 
@@ -49,7 +50,7 @@ def operator_of(node: Node) -> Operator:
     for name, value in node.attributes.items():
         if name not in signature.attributes:
             raise ConvertorError(f"it has no attribute {name!r}")
-        if not conforms(value, signature.attributes[name]):
+        if not signature.attributes[name](value):
             raise ConvertorError(f"its attribute {name!r} cannot be {value!r}")
     operator = declaration(**node.attributes)
     operator.node = node
@@ -65,7 +66,7 @@ def _signature(declaration: Any) -> _Signature:
     return _Signature(
         fewest=sum(each.default is each.empty for each in named),
         most=len(named) if len(named) == len(inputs) else math.inf,
-        attributes={field.name: hints[field.name] for field in fields},
+        attributes={field.name: _test_for(hints[field.name]) for field in fields},
         required=frozenset(each.name for each in fields if each.default is each.default_factory),  # Both MISSING.
     )
 
@@ -77,20 +78,24 @@ def _arity(signature: _Signature) -> str:
 
 
 def conforms(value: object, hint: Any) -> bool:
-    if isinstance(value, int) and abs(value) >= 2**64:  # No file has such an integer.
-        return False
-    if hint is float:
-        return isinstance(value, int | float)
-    if hint in (int, bool, str, NoneType):
-        return isinstance(value, hint)
+    return _test_for(hint)(value)
+
+
+@cache
+def _test_for(hint: Any) -> Callable[[Any], bool]:
+    """Taking a hint apart costs more than testing a value, so it is done once."""
     origin, arguments = get_origin(hint), get_args(hint)
-    if origin is Literal:
-        return value in arguments
     if origin in (Union, UnionType):
-        return any(conforms(value, option) for option in arguments)
+        options = [_test_for(option) for option in arguments]
+        return lambda value: any(test(value) for test in options)
+    if origin is tuple and arguments[-1] is Ellipsis:
+        item = _test_for(arguments[0])
+        return lambda value: isinstance(value, tuple) and all(map(item, value))
     if origin is tuple:
-        if not isinstance(value, tuple):
-            return False
-        items = arguments[:1] * len(value) if arguments[-1] is Ellipsis else arguments
-        return len(items) == len(value) and all(map(conforms, value, items))
-    return True
+        items = [_test_for(each) for each in arguments]
+        return lambda value: isinstance(value, tuple) and len(value) == len(items) and all(map(call, items, value))
+    if origin is Literal:
+        return lambda value: value in arguments
+    kinds = (int, float) if hint is float else hint if hint in (int, bool, str, NoneType) else object
+    # No file has an integer beyond 64 bits.
+    return lambda value: isinstance(value, kinds) and not (isinstance(value, int) and abs(value) >= 2**64)

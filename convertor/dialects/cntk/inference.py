@@ -25,8 +25,9 @@ _NOT_REAL = (DType.COMPLEX64, DType.COMPLEX128, DType.STRING)
 
 def infer_types(graph: Graph) -> list[Problem]:
     """Type what can be typed, and list the nodes at fault. Whatever depends on those has the type None."""
+    inputs = set(graph.inputs)
     for value in graph.parameters:
-        if value.tensor is not None and value not in graph.inputs:
+        if value.tensor is not None and value not in inputs:
             value.type = TensorType(value.tensor.dtype, value.tensor.shape)
     problems: list[Problem] = []
     for component in components(graph.nodes, all_inputs):

@@ -55,7 +55,10 @@ def padded(shape: Shape, rank: int) -> Shape:
 
 def trimmed(shape: Shape) -> Shape:
     """The shape without its leading 1s."""
-    return shape[next((index for index, size in enumerate(shape) if size != 1), len(shape)) :]
+    for index, size in enumerate(shape):
+        if size != 1:
+            return shape[index:]
+    return ()
 
 
 def axis_index(axis: int, rank: int) -> int:
@@ -65,6 +68,8 @@ def axis_index(axis: int, rank: int) -> int:
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
+    if len(set(shapes)) == 1:
+        return shapes[0]
     rank = max(map(len, shapes))
     result: list[Dim] = []
     for sizes in zip(*(padded(shape, rank) for shape in shapes), strict=True):
