@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from convertor import ConvertorError, Source
+from convertor import ConvertorError, Report, Source
 from convertor.cntk import USER_DOMAIN
 from convertor.ir import DType, Graph, Model, Node, TensorType, Value
 from convertor_cntk_v1.codecs import sequence_axis
@@ -33,6 +33,7 @@ from convertor_cntk_v1.stored import (
 _TAGS = {*PRECISIONS, *(f"{result},{operand}" for result in PRECISIONS for operand in PRECISIONS)}
 _MATRIX_HEAD = re.compile(pack_text("BMAT") + b"([\4\10])\0{7}")
 _SMALLEST_NODE = 16
+_NODES_PER_UPDATE = 1000
 
 
 def read(source: Source) -> Model:
@@ -43,7 +44,7 @@ def read(source: Source) -> Model:
     count = U64.read(cursor)
     cursor.need(count * _SMALLEST_NODE, f"a list of {count} nodes")
     cursor.expect("BNodeList")
-    network = _read_nodes(cursor, version, count)
+    network = _read_nodes(cursor, version, count, source.report)
     network.read_relations()
     sections = network.read_groups()
     cursor.expect("ECN")
@@ -70,19 +71,19 @@ def _read_version(cursor: Cursor) -> int:
     return version
 
 
-def _read_nodes(cursor: Cursor, version: int, count: int) -> _Network:
+def _read_nodes(cursor: Cursor, version: int, count: int, report: Report) -> _Network:
     if version >= 7:
-        return _Network(cursor, version, count, None)
+        return _Network(cursor, version, count, report, None)
     # There are no tags yet. A matrix shows the precision, and failing that the length of a delay node's record.
     if matrix := _MATRIX_HEAD.search(cursor.data, cursor.offset):
-        return _Network(cursor, version, count, DTYPES_BY_SIZE[matrix[1][0]])
+        return _Network(cursor, version, count, report, DTYPES_BY_SIZE[matrix[1][0]])
     start = cursor.offset
     try:
-        return _Network(cursor, version, count, DType.FLOAT32)
+        return _Network(cursor, version, count, report, DType.FLOAT32)
     except Malformed as error:
         cursor.offset = start
         try:
-            return _Network(cursor, version, count, DType.FLOAT64)
+            return _Network(cursor, version, count, report, DType.FLOAT64)
         except Malformed:
             raise error from None
 
@@ -90,7 +91,7 @@ def _read_nodes(cursor: Cursor, version: int, count: int) -> _Network:
 class _Network:
     """Reads the list of nodes when it is made, and the sections after that on demand."""
 
-    def __init__(self, cursor: Cursor, version: int, count: int, file_dtype: DType | None) -> None:
+    def __init__(self, cursor: Cursor, version: int, count: int, report: Report, file_dtype: DType | None) -> None:
         self.cursor = cursor
         self.version = version
         self.lookahead = Lookahead(cursor.data, version, count)
@@ -99,6 +100,8 @@ class _Network:
         self.axes: set[str] = set()
         for index in range(count):
             self._read_record(index, file_dtype)
+            if (index + 1) % _NODES_PER_UPDATE == 0:
+                report.progress("reading", index + 1, count)
         cursor.expect("ENodeList")
 
     def _read_record(self, index: int, file_dtype: DType | None) -> None:

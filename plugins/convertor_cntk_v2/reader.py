@@ -17,7 +17,7 @@ _GRAPH_KEYS = {"type", "version", "root", "inputs", "primitive_functions"}
 
 
 def read(source: Source) -> Model:
-    entries, trailer = decode(source.data)
+    entries, trailer = decode(source.data, source.report)
     if "Learners" in entries:
         raise _trainer_state(source.path)
     if _GRAPH_KEYS.isdisjoint(entries):

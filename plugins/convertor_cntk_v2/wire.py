@@ -9,11 +9,12 @@ import struct
 from dataclasses import dataclass
 from typing import Any
 
-from convertor import ConvertorError
+from convertor import ConvertorError, Report
 
 MAX_DEPTH = 100
 MAX_RANK = 32
 _MEMO_BYTES = 1024
+_ITEMS_PER_UPDATE = 1000
 _FRAME = struct.Struct("<4sI")
 
 # A field's tag is its number, times 8, plus its wire type.
@@ -46,15 +47,15 @@ class StoredArray:
     elements: memoryview
 
 
-def decode(data: memoryview) -> tuple[dict[str, Any], memoryview | None]:
+def decode(data: memoryview, report: Report) -> tuple[dict[str, Any], memoryview | None]:
     """The file's dictionary and, if the file is framed as those over 2 GB are, the tensor bytes that follow it."""
     if bytes(data[:4]) != b"ktnc":
-        return _Decoder(data).dictionary(0, len(data), 0), None
+        return _Decoder(data, report).dictionary(0, len(data), 0), None
     start = _FRAME.size
     end = start + (_FRAME.unpack_from(data)[1] if len(data) >= start else 0)
     if end > len(data):
         raise ConvertorError(f"byte 4: the graph ends at byte {end}, but the file at {len(data)}; is it truncated?")
-    return _Decoder(data).dictionary(start, end, 0), data[end:]
+    return _Decoder(data, report).dictionary(start, end, 0), data[end:]
 
 
 def _damaged(position: int, what: str) -> ConvertorError:
@@ -76,8 +77,9 @@ class _Decoder:
     The inline tests for one-byte lengths are shortcuts that pay; the general case always follows them.
     """
 
-    def __init__(self, data: memoryview) -> None:
+    def __init__(self, data: memoryview, report: Report) -> None:
         self.data = data
+        self.report = report
         # Most entries recur byte for byte: versions, types, axes, shapes and whole sets of attributes.
         self.entries: dict[bytes, tuple[str, Any]] = {}
 
@@ -185,6 +187,8 @@ class _Decoder:
         while position < end:
             first, position = self.span(_BYTES_1, position, end)
             items.append(self.value(first, position, depth))
+            if len(items) % _ITEMS_PER_UPDATE == 0:
+                self.report.progress("reading", position, len(self.data))
         return items
 
     def string(self, start: int, end: int) -> str:

@@ -29,6 +29,7 @@ from convertor.translate.to_onnx.slices import find_slices
 from convertor.translate.to_onnx.tidying import forget_inner_types, tidy
 
 LOWEST_OPSET = 18
+_NODES_PER_UPDATE = 1000
 
 
 def to_onnx(model: Model, options: Options, report: Report) -> Model:
@@ -73,7 +74,10 @@ def _simplify_sequences(source: Graph, options: Options, report: Report) -> None
 def _lower_nodes(b: Lowering, source: Graph, operands: Operands, known: list[Problem]) -> list[Problem]:
     faulty = {problem.node for problem in known}
     outputs, problems = set(source.outputs), []
-    for component in components(source.nodes, all_inputs):
+    ordered = components(source.nodes, all_inputs)
+    for done, component in enumerate(ordered):
+        if done % _NODES_PER_UPDATE == 0:
+            b.report.progress("translating", done, len(ordered))
         if is_cycle(component, all_inputs) and component[0].output.type is not None:
             problems += lower_loop(b, component, operands, outputs)
         else:
