@@ -46,7 +46,7 @@ def recipes() -> Iterator[Recipe]:
     """From the most telling inputs to the most harmless, for a model that refuses the earlier ones."""
     numbers: Literal["by role", "flags", "ones"]
     for numbers in ("by role", "flags", "ones"):
-        for steps, free_size in ((7, 13), (24, 32), (24, 64), (40, 224)):
+        for steps, free_size in ((7, 13), (24, 32), (24, 64), (40, 224), (3, 1)):
             yield from (Recipe(steps, free_size, tied, numbers) for tied in (False, True))
 
 

@@ -79,6 +79,30 @@ def test_random_numbers_have_their_distribution(distribution, arguments, mean, d
     assert (draws.mean(), draws.std()) == pytest.approx((mean, deviation), abs=0.03 * deviation)
 
 
+@pytest.mark.parametrize("op", ["Sigmoid", "StableSigmoid"])
+def test_the_log_of_a_tiny_sigmoid_is_right(op, tmp_path):
+    net = Net()
+    small = net.add("Plus", net.add(op, net.input("x", 5)), net.parameter("epsilon", 1e-30))
+    x = np.array([[-60, -19.8, -15, 0, 100]], np.float32)
+    result = run_onnx(net.export(tmp_path, net.add("Log", small, name="y")), {"x": x})["y"]
+    np.testing.assert_allclose(result, np.log(1 / (1 + np.exp(-x.astype(float))) + 1e-30), atol=2e-5)
+
+
+def test_a_clipped_relu_loads_in_float64(tmp_path):
+    net = Net()
+    rectified = net.add("RectifiedLinear", net.input("x", 3, dtype="float64"))
+    y = net.add("Clip", net.parameter("low", 0.5), net.parameter("high", 6), rectified, name="y")
+    assert run_onnx(net.export(tmp_path, y), {"x": np.array([[-1.0, 2, 7]])})["y"].tolist() == [[0.5, 2, 6]]
+
+
+def test_padding_is_no_index(tmp_path):
+    net = Net()
+    index = net.add("Minus", net.input("x", sequence="time"), net.parameter("first", 32))
+    y = net.add("PastValue", net.add("Gather", index, net.parameter("table", [5, 7])), name="y")
+    feed = {"x": np.array([[33, 32, 32], [32, 33, 0]], np.float32), "x_lengths": np.array([3, 2])}
+    assert run_onnx(net.export(tmp_path, y, ragged=True), feed)["y"].tolist() == [[0, 7, 5], [0, 5, 0]]
+
+
 def test_random_nodes_are_warned_of(tmp_path):
     report = convertor.convert(UNANSWERED / "random.model", tmp_path / "out.onnx")
     assert any("random numbers" in warning for warning in report.warnings)

@@ -93,7 +93,9 @@ class MaxUnpooling(Operator):
 
 @built_in
 class ROIPooling(Operator):
-    """Inputs (x, boxes). `output_shape` is (height, width). With `relative`, a box is x, y, w, h as fractions."""
+    """`output_shape` is (height, width). With `relative`, a box is x, y, w, h as fractions. Negative or inverted
+    boxes give other results than in CNTK.
+    """
 
     index_inputs = (1,)
 

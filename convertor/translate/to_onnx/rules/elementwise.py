@@ -29,10 +29,8 @@ _DIRECT: dict[type[Operator], str] = {
     cntk.Negate: "Neg",
     cntk.Plus: "Add",
     cntk.RectifiedLinear: "Relu",
-    cntk.Sigmoid: "Sigmoid",
     cntk.Sin: "Sin",
     cntk.Sinh: "Sinh",
-    cntk.StableSigmoid: "Sigmoid",
     cntk.Tan: "Tan",
     cntk.Tanh: "Tanh",
 }
@@ -119,6 +117,8 @@ def select(b: Lowering, op: Operator, *operands: Operand) -> Operand:
 @lowers(cntk.Clip)
 def clip(b: Lowering, op: Operator, low: Operand, high: Operand, x: Operand) -> Operand:
     if low.scalar is not None and high.scalar is not None and low.scalar <= high.scalar:
+        if x.dtype is DType.FLOAT64:  # ONNX Runtime fails to load a float64 Clip that follows a Relu.
+            return b.elementwise(lambda x: b.Min(b.Max(x, low.scalar), high.scalar), x)
         return b.elementwise(lambda x: b.Clip(x, low.scalar, high.scalar), x)
     return b.elementwise(
         lambda low, high, x: b.Where(b.Less(x, low), low, b.Where(b.Greater(x, high), high, x)), low, high, x

@@ -14,7 +14,7 @@ from convertor.translate.to_onnx.operand import Operand
 
 @lowers(cntk.Gather)
 def gather(b: Lowering, op: Operator, indices: Operand, table: Operand) -> Value:
-    return b.Gather(table, b.cast(indices, DType.INT64))
+    return b.Gather(table, b.cast(b.time.masked(indices, 0), DType.INT64))
 
 
 @lowers(cntk.OneHot)

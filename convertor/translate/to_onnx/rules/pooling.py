@@ -29,6 +29,11 @@ def pooling(b: Lowering, op: cntk.Pooling, x: Operand) -> Operand:
             f"{op.node.label!r} rounds its size up until a window's centre lies outside the input; "
             "CNTK may read stray cells there, but the ONNX model keeps to the window"
         )
+    if not x.type.batch:
+        b.report.warn(
+            f"{op.node.label!r} pools a value without a batch axis; "
+            "CNTK may read other cells there, but the ONNX model keeps to the window"
+        )
     first, stop = _first_pooled(slides), len(slides)
     while stop > first:  # A box's mean or maximum can be taken a few axes at a time.
         done = x.shape[stop:]
