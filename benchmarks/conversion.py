@@ -36,7 +36,8 @@ class Run(NamedTuple):
 
 def process(command, source, target):
     """Run `command source target`. The peak is that of the resident set, which counts mapped pages."""
-    target.unlink(missing_ok=True)
+    for old in target.parent.glob(f"{target.name}*"):  # Replacing a file would make ext4 wait for the disk.
+        old.unlink()
     os.sync()
     started = time.perf_counter()
     child = subprocess.Popen([*command, source, target], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
@@ -111,17 +112,20 @@ def time_bilstm(arguments, scratch):
         session.run(None, feed)
         return Run(time.perf_counter() - started)
 
-    exports = {f"convertor {version}": (CONVERTOR, ending) for version, ending in ENDINGS.items()}
+    def session_of(command, version, *switches):
+        process(command, arguments.directory / f"bilstm{ENDINGS[version]}", scratch / "out.onnx")
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads, options.log_severity_level = arguments.threads, 3
+        # The threads of an idle session would spin, and take the cores from the one whose turn it is.
+        for switch in ("session.force_spinning_stop", *switches):
+            options.add_session_config_entry(switch, "1")
+        return onnxruntime.InferenceSession(scratch / "out.onnx", options)
+
+    sessions = {version: session_of(CONVERTOR, version) for version in ENDINGS}
+    # CNTK's export lists its weights as inputs, which keeps ONNX Runtime from packing them.
+    sessions["v2, unpacked"] = session_of(CONVERTOR, "v2", "session.disable_prepacking")
     if arguments.cntk_python:
-        exports["CNTK"] = [arguments.cntk_python, "-c", EXPORTER], ENDINGS["v2"]
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = arguments.threads, 3
-    # The threads of an idle session would spin, and take the cores from the one whose turn it is.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
-    sessions = {}
-    for name, (command, ending) in exports.items():
-        process(command, arguments.directory / f"bilstm{ending}", scratch / "out.onnx")
-        sessions[name] = onnxruntime.InferenceSession(scratch / "out.onnx", options)
+        sessions["CNTK"] = session_of([arguments.cntk_python, "-c", EXPORTER], "v2")
     for steps in STEPS:
         sequence = np.random.default_rng(0).standard_normal((steps, 80), np.float32)
         runs = in_turns({name: partial(infer, each, sequence) for name, each in sessions.items()}, 3 * arguments.runs)
