@@ -52,6 +52,8 @@ def _keep_flat(graph: Graph, columns: set[Value]) -> None:
 
 def _like_biases(graph: Graph, parameters: list[Value]) -> set[Value]:
     """The outputs whose leading axis of size 1 is taken for a bias's and is not exported, unless they have a uid."""
+    if any((value.tensor_type.shape or ())[:-1] == (1,) for value in graph.inputs):  # Then the axis is the input's.
+        return set()
     shapes: set[object] = {value.tensor.shape for value in parameters if value.tensor}
     types = {value: value.type for value in graph.outputs if isinstance(value.type, TensorType)}
     return {value for value, type in types.items() if type.batch and type.shape in shapes and type.dims[:-1] == (1,)}

@@ -24,11 +24,11 @@ def exported_shape(graph: Graph, output: Value) -> Shape:
     """The sample shape of an output.
 
     Models from `cntk.exe`, whose values have no uid, often store a bias as a matrix of one column. That gives the
-    sum a stray axis of size 1, which is left out.
+    sum a stray axis of size 1, which is left out unless an input has one too.
     """
     shape = output.tensor_type.dims
     is_column = len(shape) == 2 and shape[0] == 1 and output.tensor_type.batch and not output.uid
     if not is_column or not any(value.tensor and value.tensor.shape == shape for value in graph.parameters):
         return shape
-    from_an_input = any(len(each := value.tensor_type.shape or ()) == 2 and each[0] == 1 for value in graph.inputs)
+    from_an_input = any((value.tensor_type.shape or ())[:-1] == (1,) for value in graph.inputs)
     return shape if from_an_input else shape[1:]
