@@ -8,8 +8,8 @@ import numpy as np
 from onnx import TensorProto
 
 from convertor.dialects.onnx.fields import PRIVATE
+from convertor.dialects.onnx.functions import inline_functions
 from convertor.dialects.onnx.inference import constant_of, infer_types
-from convertor.dialects.onnx.precision_functions import inline_functions
 from convertor.dialects.onnx.precision_slots import control_ports, onnx_name, ports_of, signature_of, slots_of, value_at
 from convertor.dialects.onnx.types import code_of, dtype_of
 from convertor.dialects.precision import Slot, float_of, is_cast, is_untyped, with_dtype
@@ -31,7 +31,7 @@ class OnnxAnswers:
     def prepare(self, *, retyping: bool) -> None:
         model = self._model
         if retyping and model.functions:
-            inline_functions(model)
+            inline_functions(model)  # Each call may need other types.
             self._report.note("the model's functions were inlined, since each call may need other types")
         interface = {value: value.type for value in model.graph.outputs if not is_untyped(value)}
         infer_types(model)

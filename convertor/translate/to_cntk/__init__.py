@@ -9,6 +9,7 @@ from functools import cache
 
 from convertor.dialects.cntk.operator import require
 from convertor.dialects.cntk.problems import Problem, refusal
+from convertor.dialects.onnx.functions import inline_functions
 from convertor.dialects.onnx.inference import check, constant_of
 from convertor.errors import ConvertorError, about
 from convertor.ir import Graph, Model, Node, UniqueNames, Value, prune, sorted_nodes
@@ -17,7 +18,6 @@ from convertor.report import Report
 from convertor.translate.to_cntk import interface, rules  # noqa: F401 - `rules` fills the table.
 from convertor.translate.to_cntk.builder import Builder
 from convertor.translate.to_cntk.folding import folded
-from convertor.translate.to_cntk.functions import inline_functions
 from convertor.translate.to_cntk.idioms import recognize_idioms
 from convertor.translate.to_cntk.operand import Operand, require_modest_when_dense
 from convertor.translate.to_cntk.table import TRANSLATIONS, Rule
@@ -43,7 +43,11 @@ def to_cntk(model: Model, report: Report) -> Model:
     if opset > NEWEST_OPSET:
         report.warn(f"the operators of opset {opset} were translated by their meaning in opset {NEWEST_OPSET}")
     _check_valid(model)
-    inline_functions(model)
+    if model.functions:
+        distinct = {(each.domain, each.name) for each in model.functions}
+        require(len(distinct) == len(model.functions), "overloaded functions are not translated", "use onnx.inliner")
+        inline_functions(model)
+        prune(model.graph)
     interface.freeze_defaults(source, report)
     idioms = recognize_idioms(model)
     names = UniqueNames(value.label for value in source.values())

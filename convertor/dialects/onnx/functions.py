@@ -1,4 +1,4 @@
-"""Replaces the calls of a model's own functions by their bodies, since each call may need other types."""
+"""Replaces the calls of a model's own functions by their bodies."""
 
 from __future__ import annotations
 
@@ -52,6 +52,8 @@ def _inline(graph: Graph, call: Node, function: Function) -> list[Node]:
             formal.producer.outputs = [actual if value is formal else value for value in formal.producer.outputs]
             moved[formal] = actual
         elif actual is not None:
+            if formal in body.inputs and actuals.get(formal) is None:
+                raise ConvertorError(f"node {call.label!r} returns an input that it was not given")
             nodes.append(Node("Identity", [formal], [actual]))
     replacements = {formal: actuals.get(formal) for formal in body.inputs} | moved
     for formal, actual in replacements.items():
