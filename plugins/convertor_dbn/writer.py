@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from convertor import ConvertorError, Report, Target
+from convertor import Report, Target
 from convertor.ir import Array, Model
 from convertor_dbn.chain import Affine, Chain, find_chain
 from convertor_dbn.dataflow import Dataflow, changes_nothing, refusal, require_float32, shape_of
@@ -28,8 +28,6 @@ def write(model: Model, target: Target) -> None:
 
 def _network(model: Model, report: Report) -> Network:
     graph, flow = model.graph, Dataflow(model.graph)
-    if graph.parameters and not (graph.nodes or graph.inputs):
-        raise ConvertorError("the model has weights, but no graph", "load them into one with --weights")
     head = find_head(graph, flow, report)
     chain = find_chain(head.scores, flow, report)
     for node in head.nodes:
