@@ -6,19 +6,19 @@ The public API is what `__all__` lists here and in the modules `ir`, `cntk`, `on
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from convertor.errors import ConvertorError, NotAModelError
-from convertor.formats import Format, Source, Target
-from convertor.hooks import Pass, hookimpl
-from convertor.reading import load
-from convertor.report import Comparison, OutputComparison, Port, Report
-from convertor.version import __version__
+from convertor.conversion.reading import load
+from convertor.core.errors import ConvertorError, NotAModelError
+from convertor.core.formats import Format, Source, Target
+from convertor.core.hooks import Pass, hookimpl
+from convertor.core.report import Comparison, OutputComparison, Port, Report
+from convertor.core.version import __version__
 
 if TYPE_CHECKING:
-    from convertor.comparison import compare
+    from convertor.conversion.comparing import compare
+    from convertor.conversion.evaluation import evaluate
+    from convertor.conversion.pipeline import convert, save
+    from convertor.conversion.validation import validate
     from convertor.passes.upgrade import upgrade
-    from convertor.pipeline import convert, save
-    from convertor.running import evaluate
-    from convertor.validation import validate
 
 __all__ = [
     "Comparison",
@@ -44,12 +44,12 @@ __all__ = [
 
 # These need NumPy, which `convertor --help` and a plugin's registration should not wait for.
 _LAZY = {
-    "compare": "convertor.comparison",
-    "convert": "convertor.pipeline",
-    "evaluate": "convertor.running",
-    "save": "convertor.pipeline",
+    "compare": "convertor.conversion.comparing",
+    "convert": "convertor.conversion.pipeline",
+    "evaluate": "convertor.conversion.evaluation",
+    "save": "convertor.conversion.pipeline",
     "upgrade": "convertor.passes.upgrade",
-    "validate": "convertor.validation",
+    "validate": "convertor.conversion.validation",
 }
 
 if not TYPE_CHECKING:

@@ -11,20 +11,20 @@ from typing import Any
 
 import numpy as np
 
-from convertor.comparison import compare, holds_only_weights
+from convertor.conversion.comparing import compare, holds_only_weights
+from convertor.conversion.evaluation import prediction_runner
+from convertor.conversion.pipeline import save
+from convertor.conversion.plan import prepare
+from convertor.conversion.reading import read_model
+from convertor.core.errors import ConvertorError, listing
+from convertor.core.files import map_file
+from convertor.core.formats import Format
+from convertor.core.options import Options
+from convertor.core.registry import installed
+from convertor.core.report import Report
 from convertor.dialects.cntk.inference import add_node
-from convertor.errors import ConvertorError, listing
-from convertor.files import map_file
-from convertor.formats import Format
 from convertor.ir import DType, Graph, Model, SparseTensor, Tensor, TensorType, Value, named_parameters
-from convertor.options import Options
 from convertor.passes.weights import load_weights
-from convertor.pipeline import save
-from convertor.preparation import prepare
-from convertor.reading import read_model
-from convertor.registry import installed
-from convertor.report import Report
-from convertor.running import prediction_runner
 
 __all__ = ["check_round_trip", "check_truncations", "sample_model"]
 

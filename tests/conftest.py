@@ -3,7 +3,7 @@ from typing import NamedTuple
 import pytest
 
 from convertor.cli import main
-from convertor.registry import installed
+from convertor.core.registry import installed
 
 
 class Outcome(NamedTuple):

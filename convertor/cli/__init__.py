@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from convertor.cli.console import Console
-from convertor.errors import ConvertorError, unexpected
+from convertor.core.errors import ConvertorError, unexpected
 
 _SUBCOMMANDS = ("inspect", "formats", "run", "compare")
 

@@ -8,8 +8,8 @@ from argparse import ArgumentParser, Namespace
 from convertor.cli.arguments import add_comparing, add_reporting, new_parser
 from convertor.cli.console import Console
 from convertor.cli.progress import progress_bar
-from convertor.errors import ConvertorError
-from convertor.report import Comparison, Report
+from convertor.core.errors import ConvertorError
+from convertor.core.report import Comparison, Report
 
 
 def parser() -> ArgumentParser:
@@ -25,7 +25,7 @@ def parser() -> ArgumentParser:
 
 
 def run(arguments: Namespace, console: Console) -> int:
-    from convertor.comparison import compare, whereabouts
+    from convertor.conversion.comparing import compare, whereabouts
 
     report = Report()
     options = {name: getattr(arguments, name) for name in ("data", "rtol", "atol")}

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from convertor.errors import ConvertorError
+from convertor.core.errors import ConvertorError
 
 _COLOURS = {"error": "bold red", "warning": "yellow", "hint": "cyan"}
 

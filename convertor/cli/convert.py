@@ -20,9 +20,9 @@ from convertor.cli.arguments import (
 from convertor.cli.compare import show_comparison
 from convertor.cli.console import Console, shape_text
 from convertor.cli.progress import progress_bar
-from convertor.errors import ConvertorError
-from convertor.options import Options
-from convertor.report import Report
+from convertor.core.errors import ConvertorError
+from convertor.core.options import Options
+from convertor.core.report import Report
 
 _OTHER_COMMANDS = """other uses; the subcommands have their own --help:
   convertor DIR OUTDIR -t FORMAT       convert every model below a folder
@@ -121,11 +121,11 @@ def conversion_options(arguments: Namespace) -> dict[str, Any]:
 
 def run(arguments: Namespace, console: Console) -> int:
     if os.path.isdir(arguments.source):
-        from convertor.cli import archive
+        from convertor.cli import folders
 
         if not arguments.target_format:
             parser().error("converting a folder needs a format, such as -t onnx")
-        return archive.run(arguments, console)
+        return folders.run(arguments, console)
     if arguments.jobs:
         parser().error("-j applies only to a folder")
     if arguments.source in ("inspect", "run", "compare", "formats"):

@@ -7,13 +7,13 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from convertor.archive import Outcome, convert_archive
 from convertor.cli.console import Console
 from convertor.cli.convert import as_data, conversion_options
 from convertor.cli.progress import progress_bar
-from convertor.errors import ConvertorError
-from convertor.registry import installed
-from convertor.report import Report
+from convertor.conversion.folders import Outcome, convert_archive
+from convertor.core.errors import ConvertorError
+from convertor.core.registry import installed
+from convertor.core.report import Report
 
 _STATUSES = ("converted", "skipped", "failed")
 _SKIPPED_ROWS = 30

@@ -6,7 +6,7 @@ from argparse import ArgumentParser, Namespace
 
 from convertor.cli.arguments import add_reporting, new_parser
 from convertor.cli.console import Console
-from convertor.registry import installed
+from convertor.core.registry import installed
 
 
 def parser() -> ArgumentParser:

@@ -8,9 +8,9 @@ from typing import Any
 from convertor.cli.arguments import add_reporting, add_source_format, new_parser
 from convertor.cli.console import Console, shape_text, size_text
 from convertor.cli.convert import format_text
-from convertor.errors import about, listing
-from convertor.reading import load
-from convertor.report import Report
+from convertor.conversion.reading import load
+from convertor.core.errors import about, listing
+from convertor.core.report import Report
 
 
 def parser() -> ArgumentParser:
@@ -23,7 +23,7 @@ def parser() -> ArgumentParser:
 
 
 def run(arguments: Namespace, console: Console) -> int:
-    from convertor.summary import describe
+    from convertor.conversion.summary import describe
 
     report = Report()
     try:

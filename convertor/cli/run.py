@@ -8,8 +8,8 @@ from pathlib import Path
 
 from convertor.cli.arguments import add_reporting, add_source_format, new_parser
 from convertor.cli.console import Console, shape_text
-from convertor.errors import ConvertorError, about
-from convertor.report import Report
+from convertor.core.errors import ConvertorError, about
+from convertor.core.report import Report
 
 
 def parser() -> ArgumentParser:
@@ -26,7 +26,7 @@ def parser() -> ArgumentParser:
 
 
 def run(arguments: Namespace, console: Console) -> int:
-    from convertor.running import feeds_from, opened, prediction_runner
+    from convertor.conversion.evaluation import feeds_from, opened, prediction_runner
     from convertor.running.npz import write_arrays
 
     if os.path.realpath(arguments.target) == os.path.realpath(arguments.model):

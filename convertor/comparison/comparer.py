@@ -15,9 +15,9 @@ from convertor.comparison.precision import RANDOM, Precision, Tolerance, value_p
 from convertor.comparison.sensitivity import Suspect, unexplained
 from convertor.comparison.sides import Side, Trial, is_stream
 from convertor.comparison.trials import GIVE_DATA, SPREADS, Recipe, Spread, TrialMaker, recipes
-from convertor.errors import ConvertorError, listing
+from convertor.core.errors import ConvertorError, listing
+from convertor.core.report import Comparison, OutputComparison, Report
 from convertor.ir import Value
-from convertor.report import Comparison, OutputComparison, Report
 from convertor.running.npz import Data
 from convertor.running.runner import Result, Runner, Slot
 

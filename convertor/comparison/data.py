@@ -9,7 +9,7 @@ import numpy as np
 
 from convertor.comparison.pairing import refit, vocabulary
 from convertor.comparison.sides import Side, Trial
-from convertor.errors import ConvertorError, about
+from convertor.core.errors import ConvertorError, about
 from convertor.running.binding import bind
 from convertor.running.npz import Data, read_inputs
 from convertor.running.runner import Result, Slot

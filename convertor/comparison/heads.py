@@ -7,11 +7,11 @@ import math
 from convertor.comparison.comparer import Comparer
 from convertor.comparison.measuring import gap_between
 from convertor.comparison.precision import Tolerance
+from convertor.core.report import Report
 from convertor.dialects.cntk.inference import add_node, infer_types
 from convertor.ir import Model, Value, prune, upstream
 from convertor.passes.interface import name_interface
 from convertor.passes.upgrade import upgrade
-from convertor.report import Report
 from convertor.running.cntk_runner import CntkRunner
 from convertor.running.npz import Data
 from convertor.running.runner import Runner

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from convertor.core.errors import ConvertorError, listing
+from convertor.core.report import Report
 from convertor.dialects.cntk.shapes import text
-from convertor.errors import ConvertorError, listing
 from convertor.ir import Array, Dim
-from convertor.report import Report
 from convertor.running.runner import Slot
 
 

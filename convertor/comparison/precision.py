@@ -6,8 +6,8 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from convertor.core.errors import ConvertorError
 from convertor.dialects.cntk.binding import declaration_of
-from convertor.errors import ConvertorError
 from convertor.ir import DType, Model, Node, TensorType, Value, components
 from convertor.ir.walk import reads
 

@@ -14,7 +14,7 @@ import numpy as np
 from convertor.comparison.measuring import Gap, gap_between
 from convertor.comparison.precision import Precision
 from convertor.comparison.sides import Side, Trial
-from convertor.errors import ConvertorError
+from convertor.core.errors import ConvertorError
 from convertor.ir import Value
 from convertor.running.runner import Noise, Result
 

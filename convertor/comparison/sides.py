@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from convertor.comparison.pairing import refit
+from convertor.core.errors import ConvertorError
 from convertor.dialects.cntk.evaluation.packing import Packed, live_steps
-from convertor.errors import ConvertorError
 from convertor.ir import DEFAULT_SEQUENCE_AXIS, Dim, Value
 from convertor.running.runner import Noise, Result, Runner, Slot
 

@@ -11,9 +11,9 @@ import numpy as np
 from convertor.comparison.pairing import matching_axes, vocabulary
 from convertor.comparison.roles import PLAIN, Role, role_of
 from convertor.comparison.sides import CHUNKS, Side, Trial
+from convertor.core.errors import ConvertorError
 from convertor.dialects.cntk.evaluation.packing import live_steps
 from convertor.dialects.cntk.shapes import BATCH
-from convertor.errors import ConvertorError
 from convertor.ir import Array, Dim, DType
 from convertor.running.runner import Result, Slot
 

@@ -12,11 +12,11 @@ from convertor.comparison.heads import with_heads_of
 from convertor.comparison.parameters import stored_differences
 from convertor.comparison.precision import Tolerance
 from convertor.comparison.sides import Side, is_stream
-from convertor.errors import ConvertorError, about, listing
+from convertor.conversion.evaluation import ModelOrPath, opened, prediction_runner
+from convertor.core.errors import ConvertorError, about, listing
+from convertor.core.report import Comparison, Report
 from convertor.ir import Model
 from convertor.passes.upgrade import upgrade
-from convertor.report import Comparison, Report
-from convertor.running import ModelOrPath, opened, prediction_runner
 from convertor.running.npz import Data
 from convertor.running.onnx_runner import onnx_runtime
 from convertor.running.runner import Runner

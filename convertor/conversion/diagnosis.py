@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from convertor.errors import ConvertorError, NotAModelError
+from convertor.core.errors import ConvertorError, NotAModelError
 
 _HEAD_BYTES = 1 << 16
 _SCANNED_BYTES = 1 << 26

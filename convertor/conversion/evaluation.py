@@ -7,19 +7,19 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from convertor.errors import ConvertorError, about
+from convertor.conversion.reading import load
+from convertor.conversion.validation import check_structure
+from convertor.core.errors import ConvertorError, about
+from convertor.core.report import Report
 from convertor.ir import Array, Model
 from convertor.passes.interface import name_interface
 from convertor.passes.select import keep_prediction, select_outputs
 from convertor.passes.upgrade import upgrade
-from convertor.reading import load
-from convertor.report import Report
 from convertor.running.binding import bind
 from convertor.running.cntk_runner import CntkRunner
 from convertor.running.npz import Data, read_inputs
 from convertor.running.onnx_runner import OnnxRunner
 from convertor.running.runner import Runner
-from convertor.validation import check_structure
 
 ModelOrPath = Model | str | os.PathLike[str]
 

@@ -15,12 +15,12 @@ from signal import SIG_IGN, SIGINT, signal
 from typing import Any, Literal
 
 import convertor
-from convertor.diagnosis import unknown_format
-from convertor.errors import ConvertorError, NotAModelError, unexpected
-from convertor.files import map_file
-from convertor.formats import Format
-from convertor.registry import installed
-from convertor.report import Report
+from convertor.conversion.diagnosis import unknown_format
+from convertor.core.errors import ConvertorError, NotAModelError, unexpected
+from convertor.core.files import map_file
+from convertor.core.formats import Format
+from convertor.core.registry import installed
+from convertor.core.report import Report
 
 
 @dataclass

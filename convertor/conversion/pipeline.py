@@ -6,16 +6,16 @@ import os
 from pathlib import Path
 from typing import Any
 
-from convertor.errors import ConvertorError, about
-from convertor.files import InputFiles
-from convertor.formats import Format
+from convertor.conversion.plan import prepare
+from convertor.conversion.reading import read_model
+from convertor.conversion.writing import Output
+from convertor.core.errors import ConvertorError, about
+from convertor.core.files import InputFiles
+from convertor.core.formats import Format
+from convertor.core.options import Options
+from convertor.core.registry import installed
+from convertor.core.report import Report
 from convertor.ir import Model
-from convertor.options import Options
-from convertor.preparation import prepare
-from convertor.reading import read_model
-from convertor.registry import installed
-from convertor.report import Report
-from convertor.writing import Output
 
 StrPath = str | os.PathLike[str]
 
@@ -71,7 +71,7 @@ def _file_to_write(target: StrPath) -> Path:
 def _writable_format(path: Path, name: str | None, options: Options) -> Format:
     format = installed().writable_format(path, name)
     if options.verify:
-        from convertor.comparison.verification import check_verifiable
+        from convertor.conversion.verification import check_verifiable
 
         check_verifiable(format, options)
     return format

@@ -6,22 +6,22 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
+from convertor.conversion.validation import check_structure
+from convertor.core.errors import ConvertorError, about
+from convertor.core.files import map_file
+from convertor.core.formats import Format
+from convertor.core.hooks import Pass
+from convertor.core.options import Options
+from convertor.core.report import Report
+from convertor.core.settings import pass_from_text
 from convertor.dialects.cntk.inference import infer_types
 from convertor.dialects.cntk.problems import refusal
-from convertor.errors import ConvertorError, about
-from convertor.files import map_file
-from convertor.formats import Format
-from convertor.hooks import Pass
 from convertor.ir import Model
-from convertor.options import Options
 from convertor.passes.interface import fix_sizes, name_interface, rename_interface, symbolic_sizes
-from convertor.passes.named import pass_from_text
 from convertor.passes.select import keep_prediction, select_outputs
 from convertor.passes.softmax import Softmax
 from convertor.passes.upgrade import upgrade
 from convertor.passes.weights import load_weights, require_graph
-from convertor.report import Report
-from convertor.validation import check_structure
 
 
 def prepare(

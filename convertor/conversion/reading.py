@@ -7,12 +7,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from convertor.diagnosis import line_end_damage, unknown_format
-from convertor.errors import ConvertorError, about
-from convertor.files import map_file
-from convertor.formats import Source
-from convertor.registry import imported, installed
-from convertor.report import Report
+from convertor.conversion.diagnosis import line_end_damage, unknown_format
+from convertor.core.errors import ConvertorError, about
+from convertor.core.files import map_file
+from convertor.core.formats import Source
+from convertor.core.registry import imported, installed
+from convertor.core.report import Report
 
 if TYPE_CHECKING:
     from convertor.ir import Model

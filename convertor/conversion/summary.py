@@ -7,13 +7,13 @@ from collections import Counter
 from dataclasses import asdict
 from typing import Any
 
+from convertor.core.report import Port
 from convertor.dialects.cntk.interface import depends_on_time, exported_shape
 from convertor.dialects.cntk.shapes import BATCH
 from convertor.dialects.typing import infer_types
 from convertor.ir import Graph, Model, Node, TensorType, Value, prune, sorted_nodes
 from convertor.passes.interface import name_interface
 from convertor.passes.upgrade import upgrade
-from convertor.report import Port
 
 
 def describe_interface(model: Model) -> tuple[list[Port], list[Port]]:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+from convertor.core.errors import ConvertorError, listing
 from convertor.dialects.cntk.binding import declaration_of
 from convertor.dialects.cntk.inference import infer_types
 from convertor.dialects.cntk.operators.retired import Retired
 from convertor.dialects.cntk.problems import refusal
-from convertor.errors import ConvertorError, listing
 from convertor.ir import Model
 from convertor.ir.structure import structural_problems
 from convertor.passes.upgrade import upgrade

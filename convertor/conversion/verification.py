@@ -6,18 +6,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
 
-from convertor.comparison import compare_weights, holds_only_weights, whereabouts, with_outputs_of
 from convertor.comparison.comparer import Comparer
 from convertor.comparison.heads import with_heads_of
 from convertor.comparison.precision import Tolerance
-from convertor.errors import ConvertorError, about, listing
-from convertor.files import map_file
-from convertor.formats import Format
+from convertor.conversion.comparing import compare_weights, holds_only_weights, whereabouts, with_outputs_of
+from convertor.conversion.evaluation import prediction_runner
+from convertor.conversion.reading import load, read_model
+from convertor.core.errors import ConvertorError, about, listing
+from convertor.core.files import map_file
+from convertor.core.formats import Format
+from convertor.core.options import Options
+from convertor.core.report import Comparison, Report
 from convertor.ir import Model
-from convertor.options import Options
-from convertor.reading import load, read_model
-from convertor.report import Comparison, Report
-from convertor.running import prediction_runner
 from convertor.running.onnx_runner import onnx_runtime
 from convertor.running.runner import Runner
 

@@ -7,17 +7,17 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, BinaryIO
 
-from convertor.errors import ConvertorError, about
-from convertor.files import InputFiles, map_file, staged_files
-from convertor.formats import Format, Target
+from convertor.conversion.summary import describe_interface
+from convertor.core.errors import ConvertorError, about
+from convertor.core.files import InputFiles, map_file, staged_files
+from convertor.core.formats import Format, Target
+from convertor.core.options import Options
+from convertor.core.registry import imported
+from convertor.core.report import Report
 from convertor.ir import Model
-from convertor.options import Options
-from convertor.registry import imported
-from convertor.report import Report
-from convertor.summary import describe_interface
 
 if TYPE_CHECKING:
-    from convertor.comparison.verification import Verification
+    from convertor.conversion.verification import Verification
 
 
 @dataclass
@@ -35,7 +35,7 @@ class Output:
         if reference is None:
             self._write_to(self.path, model, None)
             return
-        from convertor.comparison.verification import Verification
+        from convertor.conversion.verification import Verification
 
         verification = Verification(reference, model, self.format, self.options, self.report)
         if self.path not in self.inputs:

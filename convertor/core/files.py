@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from convertor.errors import ConvertorError
+from convertor.core.errors import ConvertorError
 
 
 def map_file(path: Path) -> memoryview:

@@ -7,7 +7,7 @@ from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
-from convertor.report import Report
+from convertor.core.report import Report
 
 if TYPE_CHECKING:
     from convertor.ir import Model

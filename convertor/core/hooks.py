@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import pluggy
 
-from convertor.formats import Format
-from convertor.report import Report
+from convertor.core.formats import Format
+from convertor.core.report import Report
 
 if TYPE_CHECKING:
     from convertor.ir import Model

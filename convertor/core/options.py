@@ -7,10 +7,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any
 
-from convertor.errors import ConvertorError, suggestion
+from convertor.core.errors import ConvertorError, suggestion
 
 if TYPE_CHECKING:
-    from convertor.hooks import Pass
+    from convertor.core.hooks import Pass
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pluggy
 
-from convertor import hooks
-from convertor.errors import ConvertorError, suggestion
-from convertor.formats import Format
+from convertor.core import hooks
+from convertor.core.errors import ConvertorError, suggestion
+from convertor.core.formats import Format
 
 if TYPE_CHECKING:
     from convertor.dialects.cntk.operator import Operator

@@ -6,9 +6,9 @@ import dataclasses
 import re
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
-from convertor.errors import ConvertorError, suggestion
-from convertor.hooks import Pass
-from convertor.registry import imported, installed
+from convertor.core.errors import ConvertorError, suggestion
+from convertor.core.hooks import Pass
+from convertor.core.registry import imported, installed
 
 _FLAGS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 

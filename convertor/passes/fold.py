@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from convertor.core.errors import ConvertorError
+from convertor.core.report import Report
 from convertor.dialects.cntk.binding import operator_of
 from convertor.dialects.cntk.inference import add_node, infer_node, infer_types, operand_types
 from convertor.dialects.cntk.operator import Operator, require
 from convertor.dialects.cntk.shapes import size_of
-from convertor.errors import ConvertorError
 from convertor.ir import Graph, Model, Node, Tensor, TensorType, Value, sorted_nodes
-from convertor.report import Report
 
 # A result this small may be made from a parameter that has other uses too.
 _SMALL = 64

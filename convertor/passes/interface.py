@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 
-from convertor.errors import ConvertorError, listing, suggestion
+from convertor.core.errors import ConvertorError, listing, suggestion
 from convertor.ir import Graph, Model, Node, TensorType, UniqueNames, Value
 from convertor.passes.select import IDENTITY
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from convertor.errors import ConvertorError, listing, suggestion
+from convertor.core.errors import ConvertorError, listing, suggestion
+from convertor.core.report import Report
 from convertor.ir import Alias, Graph, Model, Node, Value, prune
-from convertor.report import Report
 
 IDENTITY = {"cntk": "Pass", "onnx": "Identity"}
 

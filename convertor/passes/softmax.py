@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from convertor.core.errors import ConvertorError, suggestion
+from convertor.core.report import Report
 from convertor.dialects.cntk.inference import add_node
 from convertor.dialects.cntk.operator import require
 from convertor.dialects.typing import infer_types
-from convertor.errors import ConvertorError, suggestion
 from convertor.ir import Graph, Model, Node, TensorType, Value
-from convertor.report import Report
 
 _TRANSPARENT = ("Pass", "Dropout", "Reshape", "Squeeze", "Identity", "Flatten")
 

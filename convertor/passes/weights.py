@@ -8,13 +8,13 @@ from pathlib import Path
 
 import numpy as np
 
-from convertor.errors import ConvertorError, NotAModelError, about, listing, suggestion
-from convertor.files import map_file
+from convertor.conversion.reading import read_model
+from convertor.core.errors import ConvertorError, NotAModelError, about, listing, suggestion
+from convertor.core.files import map_file
+from convertor.core.report import Report
 from convertor.ir import DType, Graph, Model, SparseTensor, Tensor, TensorType, Value, named_parameters, upstream
 from convertor.ir.walk import reads
 from convertor.passes.upgrade import upgrade
-from convertor.reading import read_model
-from convertor.report import Report
 
 # Each search for near names looks at every name, so only the first few mismatches get one.
 _MOST_SUGGESTIONS = 50

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from convertor.core.errors import ConvertorError, listing, suggestion
 from convertor.dialects.cntk.shapes import text
-from convertor.errors import ConvertorError, listing, suggestion
 from convertor.ir import Array, DType
 from convertor.running.runner import Slot
 

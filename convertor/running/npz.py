@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from convertor.errors import ConvertorError
-from convertor.files import staged_files
+from convertor.core.errors import ConvertorError
+from convertor.core.files import staged_files
 from convertor.ir import Array
 
 _HOW_TO_SAVE = "save plain arrays under the inputs' names: numpy.savez(path, NAME=array)"

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from convertor.errors import ConvertorError
+from convertor.core.errors import ConvertorError
+from convertor.core.report import Report
 from convertor.ir import Array, DType, Model, Tensor, TensorType, Value
-from convertor.report import Report
 from convertor.running.runner import LENGTHS, Noise, Result, Runner, Slot, fractional_scale
 
 _LONGEST_MESSAGE = 400

@@ -8,7 +8,7 @@ from collections import Counter
 import convertor
 from bad_files import byte_damage, graph_damage
 from bad_files.originals import companion
-from convertor.summary import describe
+from convertor.conversion.summary import describe
 
 LARGEST_OUTPUT = 256 << 20
 _FORMATS = ["cntk-v1"] * 5 + ["cntk-v2"] * 5 + ["onnx"] * 6 + ["dot"] * 2 + ["dbn", "safetensors"]

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import convertor
-from convertor.running import opened, prediction_runner
+from convertor.conversion.evaluation import opened, prediction_runner
 from support import assert_agrees, recorded_models, recorded_runs
 
 

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import convertor
+from convertor.core.registry import installed
 from convertor.ir import DType, Graph, Model, Tensor
-from convertor.registry import installed
 from convertor.testing import check_round_trip
 from support import CNTK, ROOT, assert_gives_recorded_answers
 

@@ -58,7 +58,7 @@ def test_a_format_uses_only_public_names_and_no_other_format(package):
 @pytest.mark.parametrize(
     "source",
     [
-        "from convertor.errors import about",
+        "from convertor.core.errors import about",
         "from convertor import registry",
         "import convertor.ir.walk",
         "import convertor as c\nc.pipeline.prepare",

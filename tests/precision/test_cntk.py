@@ -8,8 +8,8 @@ from safetensors.numpy import load_file
 
 import convertor
 from convertor import ConvertorError, Format, Report
+from convertor.core.options import Options
 from convertor.ir import DType, Tensor
-from convertor.options import Options
 from convertor.passes.precision import reconcile_precision
 from precision.graphs import convert, numbers
 from support import CNTK, Net, assert_agrees, assert_gives_recorded_answers, operators_in, recorded_runs, run_onnx

@@ -5,7 +5,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 import convertor
-from convertor.report import Report
+from convertor.core.report import Report
 from convertor.translate.to_cntk import to_cntk
 from support import assert_agrees, run_onnx
 

@@ -5,7 +5,7 @@ import pytest
 from onnx import helper
 
 import convertor
-from convertor.report import Report
+from convertor.core.report import Report
 from convertor.translate.to_cntk import to_cntk, translated_operators
 from support import TOLERANCE, Net, assert_agrees, recorded_models, recorded_runs, run_onnx
 from to_cntk.graphs import BATCH, ints

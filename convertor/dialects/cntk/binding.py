@@ -11,11 +11,11 @@ from operator import call
 from types import NoneType, UnionType
 from typing import Any, Literal, NamedTuple, Union, cast, get_args, get_origin, get_type_hints
 
+from convertor.core.errors import ConvertorError
+from convertor.core.registry import installed
 from convertor.dialects.cntk import operators  # noqa: F401 - Fills the table.
 from convertor.dialects.cntk.operator import BUILT_IN, Operator
-from convertor.errors import ConvertorError
 from convertor.ir import Node
-from convertor.registry import installed
 
 USER_DOMAIN = "user"
 """The domain of a user-defined function, which no built-in operator of the same name may stand in for."""

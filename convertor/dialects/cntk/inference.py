@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from convertor.core.errors import ConvertorError
 from convertor.dialects.cntk.binding import operator_of
 from convertor.dialects.cntk.loops import all_inputs, check_directions, is_delay, step_order
 from convertor.dialects.cntk.operator import Operator, require
@@ -14,7 +15,6 @@ from convertor.dialects.cntk.operators.elementwise import Elementwise
 from convertor.dialects.cntk.operators.products import Times
 from convertor.dialects.cntk.problems import Problem
 from convertor.dialects.cntk.shapes import broadcast_type, check_extent
-from convertor.errors import ConvertorError
 from convertor.ir import DType, Graph, Node, Shape, Tensor, TensorType, Value, components
 from convertor.ir.walk import is_cycle
 

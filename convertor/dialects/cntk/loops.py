@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from convertor.core.errors import ConvertorError
 from convertor.dialects.cntk.binding import declaration_of
-from convertor.errors import ConvertorError
 from convertor.ir import Node, Value, components
 from convertor.ir.walk import Reads, is_cycle
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from inspect import get_annotations
 from typing import Any, ClassVar, TypeVar, dataclass_transform
 
-from convertor.errors import ConvertorError
+from convertor.core.errors import ConvertorError
 from convertor.ir import Node, TensorType
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from convertor.errors import ConvertorError, listing
+from convertor.core.errors import ConvertorError, listing
 from convertor.ir import Node
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from convertor.errors import ConvertorError
+from convertor.core.errors import ConvertorError
 from convertor.ir import Array, Dim, Shape, TensorType
 
 BATCH = "batch"

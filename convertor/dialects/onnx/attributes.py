@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from onnx import AttributeProto, defs
 
-from convertor.errors import ConvertorError
+from convertor.core.errors import ConvertorError
 from convertor.ir import AttributeRef, Graph, SparseTensor, Tensor, Type
 
 FIELDS: dict[int, str] = {

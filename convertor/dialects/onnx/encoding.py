@@ -8,14 +8,14 @@ from typing import Any
 
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, ValueInfoProto
 
+from convertor.core.errors import ConvertorError
+from convertor.core.report import Report
 from convertor.dialects.onnx.attributes import FIELDS, ITEM_KINDS, kind_of, schema_kinds
 from convertor.dialects.onnx.fields import PRIVATE, write_notes, write_opsets
 from convertor.dialects.onnx.naming import node_names, value_names
 from convertor.dialects.onnx.tensors import write_sparse_tensor, write_tensor
 from convertor.dialects.onnx.types import ir_version_of, read_type, write_type
-from convertor.errors import ConvertorError
 from convertor.ir import AttributeRef, Function, Graph, Node, SparseTensor, Tensor, UniqueNames, Value, sorted_nodes
-from convertor.report import Report
 
 
 class Encoder:

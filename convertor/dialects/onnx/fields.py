@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from google.protobuf.message import Message
 from onnx import OperatorSetIdProto, StringStringEntryProto
 
-from convertor.errors import ConvertorError
+from convertor.core.errors import ConvertorError
 
 PRIVATE = "onnx"
 """The key in `private` for what a message has and the IR has no place for."""

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from convertor.core.errors import ConvertorError
 from convertor.dialects.onnx.fields import PRIVATE
-from convertor.errors import ConvertorError
 from convertor.ir import AttributeRef, Function, Graph, Model, Node, Value
 
 _MOST_NODES = 1_000_000

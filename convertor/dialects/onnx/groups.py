@@ -5,9 +5,9 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping
 
-from convertor.errors import listing
+from convertor.core.errors import listing
+from convertor.core.report import Report
 from convertor.ir import GROUPS, Graph, Model, Value
-from convertor.report import Report
 
 KEY = "convertor.groups"
 VERSION = 1

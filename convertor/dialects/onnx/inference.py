@@ -10,12 +10,12 @@ import numpy as np
 from google.protobuf.message import Error as ProtobufError
 from onnx import GraphProto, ModelProto, ValueInfoProto, checker, shape_inference
 
+from convertor.core.errors import ConvertorError
+from convertor.core.report import Report
 from convertor.dialects.onnx.model_encoding import encode
 from convertor.dialects.onnx.naming import check_interface_names
 from convertor.dialects.onnx.types import read_type
-from convertor.errors import ConvertorError
 from convertor.ir import Array, Graph, Model, OptionalType, SequenceType, SparseTensor, Tensor, TensorType, Type, Value
-from convertor.report import Report
 
 _CONSTANT_TYPES = {"value_float": np.float32, "value_int": np.int64, "value_string": np.object_}
 _LONGEST_MESSAGE = 600

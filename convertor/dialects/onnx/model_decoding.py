@@ -8,14 +8,14 @@ import onnx
 from google.protobuf.message import Message
 from onnx import ModelProto, TensorProto, TrainingInfoProto
 
+from convertor.core.errors import ConvertorError
+from convertor.core.report import Report
 from convertor.dialects.onnx.decoding import Decoder, Scope
 from convertor.dialects.onnx.fields import PRIVATE, part_of, read_notes, read_opsets
 from convertor.dialects.onnx.groups import restore_groups
 from convertor.dialects.onnx.origin import Origin
 from convertor.dialects.onnx.tensors import ExternalData, read_tensor, write_tensor
-from convertor.errors import ConvertorError
 from convertor.ir import Model
-from convertor.report import Report
 
 _KEPT_FIELDS = (
     "ir_version",

@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 
 from onnx import GraphProto, ModelProto, ValueInfoProto, helper
 
+from convertor.core.errors import ConvertorError, listing
+from convertor.core.report import Report
+from convertor.core.version import __version__
 from convertor.dialects.onnx.encoding import Encoder
 from convertor.dialects.onnx.fields import PRIVATE, write_notes, write_opsets
 from convertor.dialects.onnx.groups import groups_entry
 from convertor.dialects.onnx.origin import Origin
-from convertor.errors import ConvertorError, listing
 from convertor.ir import Graph, Model, Tensor, Value
-from convertor.report import Report
-from convertor.version import __version__
 
 
 @dataclass(frozen=True)

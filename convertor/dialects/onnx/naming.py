@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from convertor.errors import ConvertorError
+from convertor.core.errors import ConvertorError
 from convertor.ir import Graph, Node, UniqueNames, Value
 
 

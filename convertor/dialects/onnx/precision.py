@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 from onnx import TensorProto
 
+from convertor.core.report import Report
 from convertor.dialects.onnx.fields import PRIVATE
 from convertor.dialects.onnx.functions import inline_functions
 from convertor.dialects.onnx.inference import constant_of, infer_types
@@ -14,7 +15,6 @@ from convertor.dialects.onnx.precision_slots import control_ports, onnx_name, po
 from convertor.dialects.onnx.types import code_of, dtype_of
 from convertor.dialects.precision import Slot, float_of, is_cast, is_untyped, with_dtype
 from convertor.ir import DType, Model, Node, SparseTensor, Tensor, TensorType, Value, sorted_nodes
-from convertor.report import Report
 
 _TYPE_ATTRIBUTES = ("dtype", "output_datatype", "output_dtype")
 

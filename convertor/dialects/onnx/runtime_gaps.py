@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 
+from convertor.core.report import Report
 from convertor.dialects.onnx.types import code_of
 from convertor.dialects.precision import float_of, is_cast
 from convertor.ir import DType, Model, Node, TensorType, Value
-from convertor.report import Report
 
 _NEVER_FLOAT64 = """Acos Acosh Asin Asinh Atan Atanh Attention AveragePool Col2Im Conv ConvTranspose Cosh Det Elu Erf
     GeGLU Gelu GlobalAveragePool GlobalLpPool GlobalMaxPool GroupNormalization GRU Hardmax HardSigmoid HardSwish

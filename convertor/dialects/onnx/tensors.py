@@ -8,9 +8,9 @@ from collections.abc import Callable, Mapping
 import numpy as np
 from onnx import SparseTensorProto, TensorProto, numpy_helper
 
+from convertor.core.errors import ConvertorError
 from convertor.dialects.onnx.fields import PRIVATE, read_entries, text
 from convertor.dialects.onnx.types import code_of, dtype_of
-from convertor.errors import ConvertorError
 from convertor.ir import DType, SparseTensor, Tensor
 
 ExternalData = Callable[[Mapping[str, str], int], memoryview]

@@ -6,8 +6,8 @@ from itertools import zip_longest
 
 from onnx import TensorShapeProto, TypeProto
 
+from convertor.core.errors import ConvertorError
 from convertor.dialects.onnx.fields import text
-from convertor.errors import ConvertorError
 from convertor.ir import Dim, DType, MapType, OpaqueType, OptionalType, SequenceType, TensorType, Type
 
 # The number of each in TensorProto.DataType, and the IR version that brought it.

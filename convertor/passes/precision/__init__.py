@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
+from convertor.core.errors import ConvertorError
+from convertor.core.formats import Format
+from convertor.core.options import Options
+from convertor.core.report import Report
 from convertor.dialects.cntk.precision import CntkAnswers
 from convertor.dialects.precision import Answers, float_of
-from convertor.errors import ConvertorError
-from convertor.formats import Format
 from convertor.ir import DType, Model, Node
-from convertor.options import Options
 from convertor.passes.precision.account import report_exceptions, report_rounding, require_exact, require_held
 from convertor.passes.precision.casting import apply_plan
 from convertor.passes.precision.network import Network
 from convertor.passes.precision.plan import make_plan
-from convertor.report import Report
 
 _CHOICES = (DType.FLOAT64, DType.FLOAT32, DType.FLOAT16)
 

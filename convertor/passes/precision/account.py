@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable
 
+from convertor.core.errors import ConvertorError, listing
+from convertor.core.formats import Format
+from convertor.core.report import Report
 from convertor.dialects.precision import Role, Slot, float_of
-from convertor.errors import ConvertorError, listing
-from convertor.formats import Format
 from convertor.ir import DType, Value
 from convertor.passes.precision.network import Network
 from convertor.passes.precision.numbers import Loss, holds, loss_of
 from convertor.passes.precision.plan import Plan
-from convertor.report import Report
 
 
 def require_held(plan: Plan, format: Format) -> None:

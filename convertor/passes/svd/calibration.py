@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from convertor.conversion.evaluation import runner_for
+from convertor.core.errors import ConvertorError, about
+from convertor.core.report import Report
 from convertor.dialects.linear import LinearLayers
-from convertor.errors import ConvertorError, about
 from convertor.ir import Array, upstream
 from convertor.passes.interface import name_interface
 from convertor.passes.select import keep_prediction
 from convertor.passes.svd.weights import Weight, Weights
-from convertor.report import Report
-from convertor.running import runner_for
 from convertor.running.binding import bind
 from convertor.running.npz import Data, read_inputs
 

@@ -9,18 +9,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from convertor.core.errors import ConvertorError
+from convertor.core.options import Options
+from convertor.core.report import Report
 from convertor.dialects.cntk.linear import CntkLayers
 from convertor.dialects.linear import LinearLayers
-from convertor.errors import ConvertorError
 from convertor.ir import Array, Model
-from convertor.options import Options
 from convertor.passes.svd.budget import Choices, ranks_and_costs, spread
 from convertor.passes.svd.calibration import Calibration
 from convertor.passes.svd.selection import ratios_by_rule
 from convertor.passes.svd.settings import read_settings
 from convertor.passes.svd.spectrum import Spectrum, projected
 from convertor.passes.svd.weights import Weight, Weights
-from convertor.report import Report
 
 
 class _Factored(NamedTuple):

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from convertor.errors import ConvertorError, listing
+from convertor.core.errors import ConvertorError, listing
+from convertor.core.report import Report
 from convertor.passes.svd.settings import Rule
 from convertor.passes.svd.weights import Weight
-from convertor.report import Report
 
 
 def ratios_by_rule(weights: Sequence[Weight], rules: Sequence[Rule], report: Report) -> dict[Weight, float]:

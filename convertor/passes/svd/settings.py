@@ -9,8 +9,8 @@ from numbers import Integral
 from pathlib import Path
 from typing import NamedTuple
 
-from convertor.errors import ConvertorError, about
-from convertor.options import Options
+from convertor.core.errors import ConvertorError, about
+from convertor.core.options import Options
 
 _DEFAULT_ALIGNMENT = 8
 _COMMENT = re.compile(r"(^|\s)(#|//).*")

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from convertor.core.report import Report
 from convertor.ir import Model
-from convertor.report import Report
 
 __all__ = ["upgrade"]
 

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 
+from convertor.core.errors import ConvertorError
+from convertor.core.report import Report
 from convertor.dialects.cntk.inference import infer_types
 from convertor.dialects.cntk.loops import all_inputs, is_delay, step_order
-from convertor.errors import ConvertorError
 from convertor.ir import DType, Graph, Node, TensorType, components, upstream
 from convertor.ir.walk import is_cycle
 from convertor.passes.upgrade import columns, images, vocabulary
 from convertor.passes.upgrade.editor import LAST_FLAT_VERSION, Editor, Rule, known_type, retype
-from convertor.report import Report
 
 
 def upgrade_graph(graph: Graph, version: int, report: Report) -> None:

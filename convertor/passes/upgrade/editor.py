@@ -7,11 +7,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Literal
 
+from convertor.core.errors import ConvertorError
+from convertor.core.report import Report
 from convertor.dialects.cntk.binding import conforms
 from convertor.dialects.cntk.inference import infer_node
-from convertor.errors import ConvertorError
 from convertor.ir import Dim, Graph, Node, Tensor, TensorType, UniqueNames, Value
-from convertor.report import Report
 
 Sizes = tuple[int, ...]
 Rule = Callable[["Editor", Node], None]

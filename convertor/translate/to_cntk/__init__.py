@@ -7,14 +7,14 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache
 
+from convertor.core.errors import ConvertorError, about
+from convertor.core.report import Report
 from convertor.dialects.cntk.operator import require
 from convertor.dialects.cntk.problems import Problem, refusal
 from convertor.dialects.onnx.functions import inline_functions
 from convertor.dialects.onnx.inference import check, constant_of
-from convertor.errors import ConvertorError, about
 from convertor.ir import Graph, Model, Node, UniqueNames, Value, prune, sorted_nodes
 from convertor.passes.fold import fold_constants
-from convertor.report import Report
 from convertor.translate.to_cntk import interface, rules  # noqa: F401 - `rules` fills the table.
 from convertor.translate.to_cntk.builder import Builder
 from convertor.translate.to_cntk.folding import folded

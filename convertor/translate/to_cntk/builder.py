@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from convertor.core.errors import ConvertorError
+from convertor.core.report import Report
 from convertor.dialects.cntk.inference import add_node
 from convertor.dialects.cntk.operator import require
 from convertor.dialects.cntk.shapes import broadcast_shapes
-from convertor.errors import ConvertorError
 from convertor.ir import DType, Graph, Node, Tensor, UniqueNames, Value
-from convertor.report import Report
 from convertor.translate.to_cntk.operand import Frame, Operand, Sizes, known, require_apart
 
 FLOATS = (DType.FLOAT16, DType.FLOAT32, DType.FLOAT64)

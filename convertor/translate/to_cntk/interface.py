@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from convertor.core.errors import ConvertorError, about, listing
+from convertor.core.report import Report
 from convertor.dialects.cntk.operator import require
-from convertor.errors import ConvertorError, about, listing
 from convertor.ir import DType, Graph, TensorType, Value
-from convertor.report import Report
 from convertor.translate.to_cntk.builder import Builder, rename
 from convertor.translate.to_cntk.operand import Operand
 

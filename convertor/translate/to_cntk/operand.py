@@ -9,9 +9,9 @@ from typing import TypeVar
 
 import numpy as np
 
+from convertor.core.errors import ConvertorError
 from convertor.dialects.cntk.operator import require
 from convertor.dialects.cntk.shapes import MOST_AXES
-from convertor.errors import ConvertorError
 from convertor.ir import Array, DType, SparseTensor, Tensor, Value
 
 Sizes = tuple[int, ...]

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import numpy as np
 
+from convertor.core.errors import ConvertorError, listing
+from convertor.core.options import Options
+from convertor.core.report import Report
 from convertor.dialects.cntk.inference import infer_types
 from convertor.dialects.cntk.interface import depends_on_time
 from convertor.dialects.cntk.loops import all_inputs
 from convertor.dialects.cntk.problems import Problem, refusal
 from convertor.dialects.onnx.runtime_gaps import warn_of_dropped_operators
-from convertor.errors import ConvertorError, listing
 from convertor.ir import Graph, Model, components
 from convertor.ir.walk import is_cycle
-from convertor.options import Options
 from convertor.passes.fold import fold_constants
-from convertor.report import Report
 from convertor.translate.to_onnx.axis_names import name_axes
 from convertor.translate.to_onnx.broadcasts import detach_layouts, drop_full_masks, postpone_broadcasts
 from convertor.translate.to_onnx.causality import stream_problems

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Container
 
+from convertor.core.errors import ConvertorError
 from convertor.dialects.cntk.binding import operator_of
 from convertor.dialects.cntk.operator import BUILT_IN, Operator
 from convertor.dialects.cntk.operators import sequences
 from convertor.dialects.cntk.problems import Problem
-from convertor.errors import ConvertorError
 from convertor.ir import Graph, Value, sorted_nodes
 from convertor.translate.to_onnx.stream import NEEDS_WHOLE_SEQUENCES, lookahead
 

@@ -10,6 +10,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from convertor.core.errors import ConvertorError, listing, suggestion
+from convertor.core.report import Report
 from convertor.dialects.cntk.binding import declaration_of, operator_of
 from convertor.dialects.cntk.inference import add_node
 from convertor.dialects.cntk.loops import is_delay
@@ -17,10 +19,8 @@ from convertor.dialects.cntk.operator import Operator, built_in, require
 from convertor.dialects.cntk.operators.elementwise import Identity
 from convertor.dialects.cntk.operators.products import SUM_OVER_TIME, Times
 from convertor.dialects.cntk.shapes import result_type, size_of, text, trimmed
-from convertor.errors import ConvertorError, listing, suggestion
 from convertor.ir import DType, Graph, Node, Shape, Tensor, TensorType, Value
 from convertor.ir.graph import Use
-from convertor.report import Report
 from convertor.translate.to_onnx.lowering import Lowering, lowers
 from convertor.translate.to_onnx.operand import Operand
 from convertor.translate.to_onnx.tidying import drop_unused

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from convertor.core.errors import ConvertorError
 from convertor.dialects.cntk.operators.sequences import Delay, PastValue
 from convertor.dialects.cntk.shapes import padded, text, trimmed
-from convertor.errors import ConvertorError
 from convertor.ir import Shape, Value
 from convertor.translate.to_onnx.lowering import Lowering
 from convertor.translate.to_onnx.operand import Operand

@@ -6,11 +6,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, TypeVar
 
+from convertor.core.report import Report
 from convertor.dialects.cntk.operator import Operator
 from convertor.dialects.cntk.shapes import broadcast_shapes, padded, result_type, trimmed
 from convertor.dialects.onnx.builder import Builder, dtype_of
 from convertor.ir import Graph, Shape, TensorType, Value
-from convertor.report import Report
 from convertor.translate.to_onnx.operand import Operand
 from convertor.translate.to_onnx.reshaping import reshape_sample
 from convertor.translate.to_onnx.stream import Stream

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import MutableMapping
 from dataclasses import replace
 
+from convertor.core.errors import ConvertorError
+from convertor.core.registry import installed
 from convertor.dialects.cntk.binding import declaration_of, operator_of
 from convertor.dialects.cntk.inference import operand_types
 from convertor.dialects.cntk.problems import Problem
-from convertor.errors import ConvertorError
 from convertor.ir import Node, Value
-from convertor.registry import installed
 from convertor.translate.to_onnx import rules  # noqa: F401 - Fills the table.
 from convertor.translate.to_onnx.lowering import RULES, Lowering, Rule
 from convertor.translate.to_onnx.operand import Operand

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from convertor.core.errors import ConvertorError
 from convertor.dialects.cntk.interface import exported_shape
 from convertor.dialects.cntk.shapes import BATCH
-from convertor.errors import ConvertorError
 from convertor.ir import DType, Graph, Shape, TensorType, Value
 from convertor.translate.to_onnx.lowering import Lowering
 from convertor.translate.to_onnx.nodes import Operands

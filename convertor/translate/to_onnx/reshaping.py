@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from convertor.core.errors import ConvertorError
 from convertor.dialects.cntk.shapes import text
 from convertor.dialects.onnx.builder import Builder
-from convertor.errors import ConvertorError
 from convertor.ir import Shape, Tensor, Value
 
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NoReturn
 
+from convertor.core.errors import ConvertorError
 from convertor.dialects.cntk.shapes import BATCH, text
 from convertor.dialects.onnx.builder import Builder
-from convertor.errors import ConvertorError
 from convertor.ir import DType, Shape, TensorType, Value
 
 NEEDS_WHOLE_SEQUENCES = "leave out --stateful and feed whole sequences"

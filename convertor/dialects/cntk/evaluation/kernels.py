@@ -6,13 +6,13 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from convertor.core.errors import ConvertorError
 from convertor.dialects.cntk.binding import operator_of
 from convertor.dialects.cntk.evaluation.packing import Packed, with_rows
 from convertor.dialects.cntk.evaluation.sequences import KERNELS
 from convertor.dialects.cntk.inference import operand_types
 from convertor.dialects.cntk.operator import Operator, require
 from convertor.dialects.cntk.operators.recurrent import OptimizedRNNStack
-from convertor.errors import ConvertorError
 from convertor.ir import Array, Node, Value
 
 Disturbance = Callable[[Operator, Array], Array]

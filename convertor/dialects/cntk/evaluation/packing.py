@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from convertor.core.errors import listing
 from convertor.dialects.cntk.operator import require
-from convertor.errors import listing
 from convertor.ir import Array
 
 

@@ -7,6 +7,7 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
+from convertor.core.errors import ConvertorError
 from convertor.dialects.cntk.binding import declaration_of
 from convertor.dialects.cntk.evaluation.kernels import Disturbance, Kernel
 from convertor.dialects.cntk.evaluation.packing import Packed
@@ -15,7 +16,6 @@ from convertor.dialects.cntk.evaluation.stepping import Loop
 from convertor.dialects.cntk.loops import all_inputs
 from convertor.dialects.cntk.operator import Operator
 from convertor.dialects.cntk.problems import Problem
-from convertor.errors import ConvertorError
 from convertor.ir import Graph, Value, components, upstream
 from convertor.ir.walk import is_cycle
 

@@ -7,12 +7,12 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
+from convertor.core.errors import ConvertorError
 from convertor.dialects.cntk.evaluation.kernels import Disturbance, Kernel
 from convertor.dialects.cntk.evaluation.packing import Packed, with_rows
 from convertor.dialects.cntk.evaluation.sequences import state_rows
 from convertor.dialects.cntk.loops import step_order
 from convertor.dialects.cntk.operators.sequences import Delay, PastValue, ReconcileDynamicAxis
-from convertor.errors import ConvertorError
 from convertor.ir import Array, Node, Value
 
 

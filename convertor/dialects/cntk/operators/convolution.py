@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from convertor.core.errors import ConvertorError
 from convertor.dialects.cntk.operator import Operator, built_in, require
 from convertor.dialects.cntk.operators.windows import (
     Slide,
@@ -22,7 +23,6 @@ from convertor.dialects.cntk.operators.windows import (
     widened,
 )
 from convertor.dialects.cntk.shapes import may_equal, result_type, size_of, text
-from convertor.errors import ConvertorError
 from convertor.ir import Array, Dim, Shape, TensorType
 
 _INPUT_SIZE = -1

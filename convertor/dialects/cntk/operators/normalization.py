@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
+from convertor.core.errors import ConvertorError
 from convertor.dialects.cntk.operator import Operator, built_in, require
 from convertor.dialects.cntk.operators.windows import widened
 from convertor.dialects.cntk.shapes import may_equal, padded, result_type, size_of, text, trimmed
-from convertor.errors import ConvertorError
 from convertor.ir import Array, Shape, TensorType
 
 

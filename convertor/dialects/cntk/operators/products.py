@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from convertor.core.errors import ConvertorError
 from convertor.dialects.cntk.operator import Operator, built_in, require
 from convertor.dialects.cntk.shapes import flat, may_equal, padded, result_type, size_of, text
-from convertor.errors import ConvertorError
 from convertor.ir import Array, Shape, TensorType
 
 SUM_OVER_TIME = -2

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from convertor.core.errors import ConvertorError
 from convertor.dialects.cntk.operator import Operator, built_in
-from convertor.errors import ConvertorError
 from convertor.ir import TensorType
 
 

@@ -8,9 +8,9 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from convertor.core.errors import ConvertorError
 from convertor.dialects.cntk.operator import require
 from convertor.dialects.cntk.shapes import text
-from convertor.errors import ConvertorError
 from convertor.ir import Array, Dim, Shape
 
 # CNTK addresses the cells of a sample with 32-bit integers.

@@ -7,9 +7,9 @@ from functools import partial, reduce
 
 import numpy as np
 
+from convertor.core.errors import ConvertorError
 from convertor.dialects.cntk.operator import require
 from convertor.dialects.onnx.types import dtype_of
-from convertor.errors import ConvertorError
 from convertor.ir import DType, Tensor, Value
 from convertor.translate.to_cntk.builder import Builder
 from convertor.translate.to_cntk.operand import Frame, Operand

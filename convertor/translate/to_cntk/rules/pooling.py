@@ -8,9 +8,9 @@ from functools import partial, reduce
 
 import numpy as np
 
+from convertor.core.errors import ConvertorError
 from convertor.dialects.cntk.operator import require
 from convertor.dialects.cntk.operators.windows import Slide, require_fit
-from convertor.errors import ConvertorError
 from convertor.ir import Array
 from convertor.translate.to_cntk.builder import Builder
 from convertor.translate.to_cntk.operand import Operand, known, require_apart, require_modest

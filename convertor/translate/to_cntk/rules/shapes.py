@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from convertor.core.errors import ConvertorError
 from convertor.dialects.cntk.operator import require
 from convertor.dialects.onnx.inference import constant_of
-from convertor.errors import ConvertorError
 from convertor.ir import Tensor
 from convertor.translate.to_cntk.builder import Builder, broadcast
 from convertor.translate.to_cntk.operand import (

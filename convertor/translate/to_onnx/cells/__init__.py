@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+from convertor.core.errors import listing
+from convertor.core.options import Options
+from convertor.core.report import Report
 from convertor.dialects.cntk.loops import all_inputs, is_delay
-from convertor.errors import listing
 from convertor.ir import Graph, Node, components
 from convertor.ir.walk import is_cycle
-from convertor.options import Options
-from convertor.report import Report
 from convertor.translate.to_onnx.cells.forms import NotPlainError
 from convertor.translate.to_onnx.cells.layers import Layer, make_layer
 from convertor.translate.to_onnx.cells.matching import match_cell

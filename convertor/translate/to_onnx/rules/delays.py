@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
+from convertor.core.errors import ConvertorError
 from convertor.dialects.cntk.operators import sequences as cntk
-from convertor.errors import ConvertorError
 from convertor.ir import Value
 from convertor.translate.to_onnx.initial_states import initial_state, outer_steps
 from convertor.translate.to_onnx.lowering import Lowering, lowers

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from convertor.core.errors import ConvertorError
 from convertor.dialects.cntk.operators.recurrent import OptimizedRNNStack
 from convertor.dialects.cntk.shapes import size_of
 from convertor.dialects.onnx.builder import dtype_of
-from convertor.errors import ConvertorError
 from convertor.ir import Array, DType, Tensor, Value
 from convertor.translate.to_onnx.cells.fused import FusedCell
 from convertor.translate.to_onnx.lowering import Lowering, lowers

@@ -1,0 +1,1 @@
+"""Decides whether two models compute the same results."""

@@ -1,0 +1,1 @@
+"""Errors, the report, options, files, formats and the plugin registry. It knows no operator."""
