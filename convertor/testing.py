@@ -55,7 +55,7 @@ def check_round_trip(format: str, model: Model | None = None) -> None:
     """
     model = model or sample_model()
     with _failing(f"{format} does not make the round trip"), TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        declared = installed().format_named(format)
+        declared = installed().writable_format(Path(), format)
         paths = [Path(folder, each, "model" + "".join(declared.suffixes[:1])) for each in ("first", "second")]
         for path in paths:
             path.parent.mkdir()
@@ -65,14 +65,14 @@ def check_round_trip(format: str, model: Model | None = None) -> None:
         if declared.sniff:
             found = installed().format_of_content(memoryview(first[paths[0].name]))
             _expect(found is declared, f"its file is taken for {found.name if found else 'no known format'}")
-        back = read_model(paths[0], format, Report(), lambda file: memoryview(file.read_bytes()))
+        back = read_model(paths[0], declared.name, Report(), lambda file: memoryview(file.read_bytes()))
         if holds_only_weights(back):
             written, _ = prepare(model.copy(), declared, Options(), Report())
             _check_weights(written, back)
             return
         if any(value.tensor is None for value in back.graph.parameters):
             save(model, weights := Path(folder, "weights.safetensors"))
-            load_weights(back, weights, Report())
+            load_weights(back, read_model(weights, None, Report(), map_file), weights, Report())
         _check_answers(model, back)
 
 

@@ -40,7 +40,11 @@ def parser() -> ArgumentParser:
     parser.add_argument("--version", action="version", version=f"convertor {convertor.__version__}")
     add_source_format(parser)
     parser.add_argument(
-        "-t", "--to", dest="target_format", metavar="FORMAT", help="the output's format (default: by ending)"
+        "-t",
+        "--to",
+        dest="target_format",
+        metavar="FORMAT[:KEY=VALUE,...]",
+        help="the output's format (default: by ending), and its options",
     )
     parser.add_argument("-j", "--jobs", type=positive, metavar="N", help="for a folder: convert N models at a time")
     add_reporting(parser)
@@ -106,7 +110,7 @@ def parser() -> ArgumentParser:
 
 def conversion_options(arguments: Namespace) -> dict[str, Any]:
     """The keywords for `convertor.convert`."""
-    given = {field.name: getattr(arguments, field.name) for field in dataclasses.fields(Options)}
+    given: dict[str, Any] = {field.name: getattr(arguments, field.name, None) for field in dataclasses.fields(Options)}
     for name, flag in (("rename", "--rename"), ("dims", "--dim")):
         pairs = given[name] or ()
         given[name] = dict(pairs)
@@ -135,12 +139,14 @@ def run(arguments: Namespace, console: Console) -> int:
         with progress_bar(quiet=arguments.quiet) as report.on_progress:
             convertor.convert(arguments.source, arguments.target, report=report, **conversion_options(arguments))
     except ConvertorError as error:
+        _show_plan(arguments, report, console)
         console.warnings(report.warnings)
         if arguments.json:
             console.json(_result(arguments, report) | {"reason": error.message, "hint": error.hint})
         elif report.comparison is not None:  # The figures show how the result differs.
             _show(arguments, report, console)
         raise
+    _show_plan(arguments, report, console)
     console.warnings(report.warnings)
     _show(arguments, report, console)
     return 0
@@ -158,6 +164,12 @@ def _result(arguments: Namespace, report: Report) -> dict[str, Any]:
 
 def format_text(name: str, version: str) -> str:
     return f"{name}, {'version ' * version[0].isdigit()}{version}" if version else name
+
+
+def _show_plan(arguments: Namespace, report: Report, console: Console) -> None:
+    if arguments.verbose and not arguments.json and (report.plan or report.target_format):
+        console.line("plan" if report.plan else "plan: no steps; the model is written as it was read")
+        console.table(enumerate(report.plan, 1), "  ")
 
 
 def _show(arguments: Namespace, report: Report, console: Console) -> None:

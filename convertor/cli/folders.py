@@ -12,8 +12,10 @@ from convertor.cli.convert import as_data, conversion_options
 from convertor.cli.progress import progress_bar
 from convertor.conversion.folders import Outcome, convert_archive
 from convertor.core.errors import ConvertorError
+from convertor.core.options import Options
 from convertor.core.registry import installed
 from convertor.core.report import Report
+from convertor.core.settings import format_settings
 
 _STATUSES = ("converted", "skipped", "failed")
 _SKIPPED_ROWS = 30
@@ -22,6 +24,7 @@ _SKIPPED_ROWS = 30
 def run(arguments: Namespace, console: Console) -> int:
     source, target, report = Path(arguments.source), Path(arguments.target), Report()
     format = installed().writable_format(target, arguments.target_format)
+    format_settings(format, arguments.target_format, Options())  # One error, not one for each file.
     with progress_bar(quiet=arguments.quiet) as report.on_progress:
         outcomes = convert_archive(source, target, format, arguments.jobs or 1, conversion_options(arguments), report)
     counts: Counter[str] = Counter(outcome.status for outcome in outcomes)

@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
+from typing import Any
 
 from convertor.cli.arguments import add_reporting, new_parser
 from convertor.cli.console import Console
-from convertor.core.registry import installed
+from convertor.core.errors import ConvertorError
+from convertor.core.formats import Format
+from convertor.core.registry import imported, installed
+from convertor.core.settings import described_options
 
 
 def parser() -> ArgumentParser:
@@ -18,11 +22,12 @@ def parser() -> ArgumentParser:
 def run(arguments: Namespace, console: Console) -> int:
     registry = installed()
     formats, passes = registry.formats.values(), list(registry.passes)
+    options = {each.name: _options(each, console) for each in formats}
     console.warnings(registry.warnings)
     if arguments.json:
         described = [
             {"name": each.name, "read": bool(each.reader), "write": bool(each.writer)}
-            | {"suffixes": each.suffixes, "description": each.description}
+            | {"suffixes": each.suffixes, "description": each.description, "options": options[each.name]}
             for each in formats
         ]
         console.json({"formats": described, "passes": passes})
@@ -38,5 +43,20 @@ def run(arguments: Namespace, console: Console) -> int:
         for each in formats
     ]
     console.table([("format", "read", "write", "endings", ""), *rows])
+    if typed := [(f"-t {name}:{','.join(map(_option_text, own))}",) for name, own in options.items() if own]:
+        console.line("options for writing, with their defaults")
+        console.table(typed, "  ")
     console.line(f"\npasses: {', '.join(passes)}".strip())
     return 0
+
+
+def _options(format: Format, console: Console) -> list[dict[str, Any]]:
+    try:
+        return described_options(imported(format.options))
+    except ConvertorError as error:
+        console.warnings([error.message])
+        return []
+
+
+def _option_text(option: dict[str, Any]) -> str:
+    return f"{option['name']}={option['type'].upper() if option['default'] is None else option['default']}"

@@ -11,14 +11,11 @@ from convertor.conversion.reading import load
 from convertor.conversion.validation import check_structure
 from convertor.core.errors import ConvertorError, about
 from convertor.core.report import Report
+from convertor.dialects.table import dialect_of
 from convertor.ir import Array, Model
-from convertor.passes.interface import name_interface
-from convertor.passes.select import keep_prediction, select_outputs
-from convertor.passes.upgrade import upgrade
+from convertor.passes.prediction import extract_prediction
 from convertor.running.binding import bind
-from convertor.running.cntk_runner import CntkRunner
 from convertor.running.npz import Data, read_inputs
-from convertor.running.onnx_runner import OnnxRunner
 from convertor.running.runner import Runner
 
 ModelOrPath = Model | str | os.PathLike[str]
@@ -50,18 +47,14 @@ def opened(model: ModelOrPath, format: str | None = None, report: Report | None 
 def prediction_runner(model: Model, file: Path | None = None, *, outputs: str | Sequence[str] = ()) -> Runner:
     """A runner with the inputs and outputs of the export. The model, just as read from `file`, is changed."""
     check_structure(model)
-    if outputs:
-        select_outputs(model, outputs)
-    if not model.graph.outputs and not model.graph.nodes:
+    if not (outputs or model.graph.outputs or model.graph.nodes):
         raise ConvertorError("it holds only weights, and no graph to run", "put them into a model with --weights")
-    if outputs or model.dialect == "cntk":
-        keep_prediction(model.graph, Report())
-    if model.dialect == "onnx":
-        return OnnxRunner(model, file if model.format == "onnx" and not outputs else None)
-    upgrade(model)
-    keep_prediction(model.graph, Report())  # The upgrade frees what lay behind stored statistics.
-    name_interface(model)
-    return CntkRunner(model)
+    dialect = dialect_of(model)
+    if outputs or not dialect.is_export:
+        extract_prediction(model, Report(), outputs)
+    elif model.format == dialect.name:  # The runtime can load the very file.
+        return dialect.runner(model, file)
+    return dialect.runner(model)
 
 
 def runner_for(model: Model) -> Runner:
@@ -69,7 +62,7 @@ def runner_for(model: Model) -> Runner:
 
     `runner.run(feeds_from(path, runner), values)` gives any values of the main graph.
     """
-    return CntkRunner(model) if model.dialect == "cntk" else OnnxRunner(model)
+    return dialect_of(model).runner(model)
 
 
 def feeds_from(data: Data, runner: Runner) -> dict[str, Any]:

@@ -50,7 +50,7 @@ def convert_archive(
         else:
             outcomes.append(_refused(path, error))
     tasks = dict(zip(models, _targets(source, target, models, format), strict=True))
-    work = partial(_convert_one, options={**options, "target_format": format.name})
+    work = partial(_convert_one, options={"target_format": format.name, **options})
     report.progress("converting", 0, len(tasks))
     for done, outcome in enumerate(_in_parallel(work, tasks, jobs) if jobs > 1 else map(work, tasks.items()), 1):
         outcomes.append(outcome)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from convertor.core.formats import Format
 from convertor.core.options import Options
 from convertor.core.registry import installed
 from convertor.core.report import Report
+from convertor.core.settings import format_settings
 from convertor.ir import Model
 
 StrPath = str | os.PathLike[str]
@@ -34,8 +36,9 @@ def convert(
     If `verify=True` finds a difference, `report.comparison` has the figures and the error is raised. The file stays,
     unless it would have replaced the source.
     """
-    report, settings, path = _fresh(report), Options.of(options), _file_to_write(target)
-    format, inputs = _writable_format(path, target_format, settings), InputFiles(path)
+    report, path = _fresh(report), _file_to_write(target)
+    format, settings = writer_for(path, target_format, Options.of(options), report)
+    inputs = InputFiles(path)
     model = read_model(Path(source), source_format, report, inputs.map)
     with about(source):
         model, reference = prepare(model, format, settings, report, inputs.map)
@@ -47,8 +50,9 @@ def save(
     model: Model, path: StrPath, *, format: str | None = None, report: Report | None = None, **options: Any
 ) -> Report:
     """Write a model in the format that the path's ending, or `format`, names. The model itself is not changed."""
-    report, settings, path = _fresh(report), Options.of(options), _file_to_write(path)
-    writable, inputs = _writable_format(path, format, settings), InputFiles(path)
+    report, path = _fresh(report), _file_to_write(path)
+    writable, settings = writer_for(path, format, Options.of(options), report)
+    inputs = InputFiles(path)
     Output(path, writable, settings, report, inputs).write(
         *prepare(model.copy(), writable, settings, report, inputs.map)
     )
@@ -68,10 +72,15 @@ def _file_to_write(target: StrPath) -> Path:
     return Path(target)
 
 
-def _writable_format(path: Path, name: str | None, options: Options) -> Format:
-    format = installed().writable_format(path, name)
+def writer_for(path: Path, name: str | None, options: Options, report: Report) -> tuple[Format, Options]:
+    """The format to write, and the options with its own settings filled in. This needs no model, so it fails early."""
+    try:
+        format = installed().writable_format(path, name)
+    finally:  # A broken plugin may be why the format is missing.
+        for warning in installed().warnings:
+            report.warn(warning)
     if options.verify:
         from convertor.conversion.verification import check_verifiable
 
         check_verifiable(format, options)
-    return format
+    return format, replace(options, target_options=format_settings(format, name, options))

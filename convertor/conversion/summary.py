@@ -7,26 +7,26 @@ from collections import Counter
 from dataclasses import asdict
 from typing import Any
 
-from convertor.core.report import Port
+from convertor.core.report import Port, Report
 from convertor.dialects.cntk.interface import depends_on_time, exported_shape
 from convertor.dialects.cntk.shapes import BATCH
-from convertor.dialects.typing import infer_types
-from convertor.ir import Graph, Model, Node, TensorType, Value, prune, sorted_nodes
-from convertor.passes.interface import name_interface
+from convertor.dialects.table import dialect_of
+from convertor.ir import Graph, Model, Node, TensorType, Value, sorted_nodes
+from convertor.passes.prediction import extract_prediction
 from convertor.passes.upgrade import upgrade
 
 
 def describe_interface(model: Model) -> tuple[list[Port], list[Port]]:
     """The inputs and the outputs of the prediction, with the names and shapes that their arrays have."""
-    if model.dialect == "cntk" or any(value.type is None for value in model.graph.outputs):
+    dialect = dialect_of(model)
+    if not dialect.is_export or any(value.type is None for value in model.graph.outputs):
         model = model.copy()
+        if model.graph.outputs and not dialect.is_export:
+            extract_prediction(model, Report())
         upgrade(model)
-        if model.dialect == "cntk" and model.graph.outputs:
-            prune(model.graph)
-            name_interface(model)
-        infer_types(model)
+        dialect.infer_types(model)
     graph = model.graph
-    timed = model.dialect == "cntk" and depends_on_time(graph)
+    timed = dialect.has_dynamic_axes and depends_on_time(graph)
     inputs = [_port(value, timed) for value in graph.inputs if value.tensor is None]
     return inputs, [_port(value, timed, graph) for value in graph.outputs]
 
@@ -62,7 +62,7 @@ def describe(model: Model, *, nodes: bool) -> dict[str, Any]:
         typed = model.copy()
         twins = dict(zip(graph.values(), typed.graph.values(), strict=True))
         upgrade(typed)
-        infer_types(typed)
+        dialect_of(typed).infer_types(typed)
         description["nodes"] = [_node(node, twins) for node in sorted_nodes(graph.nodes)]
     return description
 

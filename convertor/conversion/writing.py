@@ -65,7 +65,8 @@ class Output:
                 file=stage(path),
                 report=self.report,
                 companion=companion,
-                external_data=self.options.external_data,
+                external_data=getattr(self.options.target_options, "external_data", self.options.external_data),
+                options=self.options.target_options,
             )
             imported(self.format.writer)(model, target)
             if verification:

@@ -51,10 +51,10 @@ def listing(items: Iterable[str], limit: int = 8) -> str:
     return ", ".join(items[:limit]) + rest
 
 
-def suggestion(typed: str, known: Iterable[str]) -> str | None:
+def suggestion(typed: str, known: Iterable[str], most: int = 3) -> str | None:
     """A hint that offers the known names nearest to a mistyped one."""
     spellings: dict[str, list[str]] = {}
     for name in dict.fromkeys(known):
         spellings.setdefault(name.casefold(), []).append(name)
-    near = [name for match in get_close_matches(typed.casefold(), spellings) for name in spellings[match]]
+    near = [name for match in get_close_matches(typed.casefold(), spellings, most) for name in spellings[match]]
     return f"did you mean {' or '.join(map(repr, near))}?" if near else None

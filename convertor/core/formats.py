@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 from convertor.core.report import Report
 
 if TYPE_CHECKING:
-    from convertor.ir import Model
+    from convertor.ir import Array, Model
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,7 +31,8 @@ class Target:
     """A file to write. `file` is a temporary one, which becomes `path` once the writer has returned.
 
     `companion(name)` opens a further file in the same folder; all of them are complete before any is renamed.
-    `external_data` says that the user wants the weights in such a file.
+    `external_data` says that the user wants the weights in such a file. `options` is an instance of the format's
+    `options` class.
     """
 
     path: Path
@@ -39,19 +40,24 @@ class Target:
     report: Report
     companion: Callable[[str], BinaryIO]
     external_data: bool = False
+    options: Any = None
 
 
 @dataclass(frozen=True)
 class Format:
     """A file format.
 
-    `sniff(data)` says whether a file's content is of this format; `suffixes` choose it for an output. `reader` and
-    `writer` are functions, or "module:function" so that nothing heavy is imported before it is needed.
+    `sniff(data)` says whether a file's content is of this format; `suffixes` choose it for an output. `reader`,
+    `writer`, `runner` and `options` may be given as "module:name", so that they are imported only when needed.
 
     The writer gets a valid model that it may change. It is in `dialect` (None: whichever the source has), and its
     floating-point types are among `dtypes` (None: any). With `whole_graph` it keeps the nodes that the outputs do not
-    need. With `literal`, a CNTK v1 model that nothing has changed comes as it was read, old operators included.
-    `weights_only` says that the file holds no graph, so that options which shape one are refused.
+    need. With `literal`, a model that no option changes comes as it was read, old operators included.
+    `weights_only` says that the file holds no graph, so options that change a graph are refused.
+
+    `options` is a dataclass whose fields users set with `-t NAME:KEY=VALUE`. `runner(path)` loads a file that was just
+    written, for --verify, and returns a function from the inputs by name to the outputs in order. `drops_softmax` says
+    that the file stores a classifier's scores and leaves a final softmax to the program that reads it.
     """
 
     name: str
@@ -66,3 +72,10 @@ class Format:
     whole_graph: bool = False
     literal: bool = False
     weights_only: bool = False
+    options: type | str | None = None
+    runner: Callable[[Path], Callable[[dict[str, Array]], Sequence[Array]]] | str | None = None
+    drops_softmax: bool = False
+
+    def __post_init__(self) -> None:
+        if self.dialect not in ("cntk", "onnx", None):
+            raise ValueError(f"the format {self.name!r} has the dialect {self.dialect!r}, not 'cntk', 'onnx' or None")

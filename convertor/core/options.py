@@ -12,6 +12,16 @@ from convertor.core.errors import ConvertorError, suggestion
 if TYPE_CHECKING:
     from convertor.core.hooks import Pass
 
+VERIFY_OPTIONS = ("verify", "data", "rtol", "atol")
+_SVD_MODES = ("svd", "svd_config", "svd_size")
+# The options on the left make sense only with one of those on the right.
+_NEEDS = {
+    ("data", "rtol", "atol"): ("verify",),
+    ("svd_align", "calibrate"): _SVD_MODES,
+    ("keep_io_types",): ("dtype",),
+}
+_FLAGS = {"dims": "--dim", "passes": "--pass"}
+
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
@@ -33,6 +43,7 @@ class Options:
     calibrate: str | os.PathLike[str] | Mapping[str, Any] | None = None
     opset: int | None = None
     external_data: bool = False
+    target_options: Any = None
     verify: bool = False
     data: str | os.PathLike[str] | Mapping[str, Any] | None = None
     rtol: float | None = None
@@ -50,26 +61,31 @@ class Options:
         options._check_combination()
         return options
 
+    @property
+    def given(self) -> list[str]:
+        """The names of the options that are not at their defaults."""
+        return [name for name, default in vars(type(self)()).items() if _differs(getattr(self, name), default)]
+
     def _check_combination(self) -> None:
-        modes = [_flag(name) for name in ("svd", "svd_config", "svd_size") if getattr(self, name) is not None]
-        if len(modes) > 1:
+        given = self.given
+        if len(modes := [flag_of(name) for name in _SVD_MODES if name in given]) > 1:
             raise ConvertorError(f"{' and '.join(modes)} each choose the ranks", "give only one of them")
-        for names, present, needed in [
-            (("data", "rtol", "atol"), self.verify, "--verify"),
-            (("svd_align", "calibrate"), modes, "--svd, --svd-config or --svd-size"),
-        ]:
-            if not present and (idle := [name for name in names if getattr(self, name) is not None]):
-                raise ConvertorError(f"{_flag(idle[0])} applies only with {needed}")
-        if self.keep_io_types and not self.dtype:
-            raise ConvertorError("--keep-io-types applies only with --dtype")
+        for names, needed in _NEEDS.items():
+            if (idle := [name for name in names if name in given]) and not set(needed) & set(given):
+                raise ConvertorError(f"{flag_of(idle[0])} applies only with {' or '.join(map(flag_of, needed))}")
 
     @property
     def compresses(self) -> bool:
-        return any(each is not None for each in (self.svd, self.svd_config, self.svd_size))
+        return any(getattr(self, name) is not None for name in _SVD_MODES)
 
 
-def _flag(name: str) -> str:
-    return f"--{name.replace('_', '-')}"
+def flag_of(option: str) -> str:
+    return _FLAGS.get(option, f"--{option.replace('_', '-')}")
+
+
+def _differs(value: object, default: object) -> bool:
+    # Every default is None or empty, and where it is None, 0 is a value.
+    return value is not None if default is None else bool(value)
 
 
 def _is_empty_list(value: object) -> bool:

@@ -32,14 +32,35 @@ class Registry:
 
     def __init__(self) -> None:
         self.warnings: list[str] = []
+        self._plugins: list[str] = []
         self._manager = pluggy.PluginManager(hooks.PROJECT)
         self._manager.add_hookspecs(hooks)
 
     def add(self, name: str, load: Callable[[], object]) -> None:
         try:
-            self._manager.register(load(), name)
+            self._manager.register(plugin := load(), name)
         except (Exception, SystemExit) as error:
             self._broken(name, error)
+        else:
+            self._plugins.append(name)
+            self._warn_of_idle_hooks(name, plugin)
+
+    def _warn_of_idle_hooks(self, name: str, plugin: object) -> None:
+        """pluggy passes over a hook that is misspelt, or that lacks its decorator."""
+        known = [hook for hook, caller in vars(self._manager.hook).items() if caller.has_spec()]
+        marked = {
+            caller.name: implementation
+            for caller in self._manager.get_hookcallers(plugin) or ()
+            for implementation in caller.get_hookimpls()
+            if implementation.plugin is plugin
+        }
+        for hook, implementation in marked.items():
+            if hook not in known and not implementation.optionalhook:
+                near = suggestion(hook, known, most=1) or f"the hooks are {', '.join(known)}"
+                self.warnings.append(f"plugin {name!r} implements {hook!r}, which is no hook; {near}")
+        for hook in known:
+            if hook not in marked and hasattr(plugin, hook):
+                self.warnings.append(f"plugin {name!r} defines {hook!r} without @convertor.hookimpl; it is ignored")
 
     @cached_property
     def formats(self) -> dict[str, Format]:
@@ -72,7 +93,9 @@ class Registry:
         return None
 
     def writable_format(self, path: Path, name: str | None) -> Format:
-        """The format called `name`, or else the one that the path's ending stands for."""
+        """The format called `name`, which may end in `:KEY=VALUE,...`; or else the one for the path's ending."""
+        if name and name not in self.formats:
+            name = name.partition(":")[0].strip() or name
         format = self.format_named(name) if name else self.format_of_ending(path)
         if format.writer is None:
             hint = "`convertor formats` lists those that can be written"
@@ -89,7 +112,9 @@ class Registry:
 
     def _collect(self, hook: str, found: dict[str, Any], entry: Callable[..., tuple[str, Any]]) -> dict[str, Any]:
         """Call the hook plugin by plugin, as pluggy's own call would stop at the first failure."""
-        for implementation in getattr(self._manager.hook, hook).get_hookimpls():
+        implementations = getattr(self._manager.hook, hook).get_hookimpls()
+        # In the order of registration: pluggy's would let a `trylast` plugin take the name of a built-in format.
+        for implementation in [each for name in self._plugins for each in implementations if each.plugin_name == name]:
             plugin = implementation.plugin_name
 
             def register(*args: Any, plugin: str = plugin, **keywords: Any) -> None:
@@ -123,6 +148,8 @@ def imported(reference: Any) -> Any:
         return reference
     try:
         return resolve_name(reference)
+    except ConvertorError:  # The plugin knows best what is missing.
+        raise
     except Exception as error:
         message = f"the plugin code {reference!r} failed to import: {type(error).__name__}: {error}"
         raise ConvertorError(message, "reinstall the plugin, with its dependencies") from error

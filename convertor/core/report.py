@@ -57,6 +57,7 @@ class Comparison:
 class Report:
     """Filled in as a conversion runs.
 
+    `plan` describes the steps between reading and writing.
     `tables` holds rows of plain values by topic, for example a row for each matrix that a pass changed.
     `lossy` is set by a step that changes the results because the user asked for it, such as SVD or narrowing.
     `on_progress(task, done, total)` is called during long work.
@@ -68,6 +69,7 @@ class Report:
     target_version: str = ""
     inputs: list[Port] = field(default_factory=list)
     outputs: list[Port] = field(default_factory=list)
+    plan: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     tables: dict[str, list[dict[str, Any]]] = field(default_factory=dict)

@@ -9,9 +9,10 @@ import numpy as np
 from convertor.core.errors import ConvertorError
 from convertor.core.report import Report
 from convertor.dialects.cntk.binding import operator_of
-from convertor.dialects.cntk.inference import add_node, infer_node, infer_types, operand_types
-from convertor.dialects.cntk.operator import Operator, require
+from convertor.dialects.cntk.inference import add_node, infer_node, operand_types
+from convertor.dialects.cntk.operator import Operator
 from convertor.dialects.cntk.shapes import size_of
+from convertor.dialects.table import dialect_of
 from convertor.ir import Graph, Model, Node, Tensor, TensorType, Value, sorted_nodes
 
 # A result this small may be made from a parameter that has other uses too.
@@ -23,9 +24,11 @@ class Fold:
     """Compute ahead what depends on parameters alone. A conversion from CNTK to ONNX always does."""
 
     def run(self, model: Model, report: Report) -> None:
-        require(model.dialect == "cntk", "the pass 'fold' works on CNTK models only")
-        infer_types(model.graph)
-        fold_constants(model.graph)
+        dialect = dialect_of(model)
+        if dialect.fold_constants is None:
+            raise ConvertorError("the pass 'fold' works on CNTK models only")
+        dialect.infer_types(model)
+        dialect.fold_constants(model)
 
 
 def fold_constants(graph: Graph) -> None:

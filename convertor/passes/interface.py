@@ -7,8 +7,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from convertor.core.errors import ConvertorError, listing, suggestion
+from convertor.dialects.ports import keeping_roles
+from convertor.dialects.table import dialect_of
 from convertor.ir import Graph, Model, Node, TensorType, UniqueNames, Value
-from convertor.passes.select import IDENTITY
 
 
 def name_interface(model: Model) -> None:
@@ -18,7 +19,7 @@ def name_interface(model: Model) -> None:
     for position, value in enumerate(graph.outputs):
         if value in seen:
             copy = Value(f"{value.label}_output", value.type)
-            graph.outputs[position] = graph.add(Node(IDENTITY[model.dialect], [value], [copy])).output
+            graph.outputs[position] = graph.add(Node(dialect_of(model).identity, [value], [copy])).output
         seen.add(value)
     interface = [*graph.inputs, *graph.outputs]
     counts = Counter(value.name for value in interface)
@@ -28,25 +29,31 @@ def name_interface(model: Model) -> None:
             value.name = names.claim(value.uid or value.name or ("output" if value.producer else "input"))
 
 
-def rename_interface(graph: Graph, renames: Mapping[str, str]) -> None:
-    interface = list(dict.fromkeys([*graph.inputs, *graph.outputs]))
+def port_named(graph: Graph, name: str) -> Value | None:
+    """The one input or output that has this name, or else this uid."""
+    ports = dict.fromkeys([*graph.inputs, *graph.outputs])
+    found = [value for value in ports if value.name == name] or [value for value in ports if value.uid == name]
+    return found[0] if name and len(found) == 1 else None
+
+
+def rename_interface(model: Model, renames: Mapping[str, str]) -> None:
+    ports = list(dict.fromkeys([*model.graph.inputs, *model.graph.outputs]))
     chosen: dict[Value, str] = {}
     for old, new in renames.items():
-        found = [value for value in interface if value.name == old] or [
-            value for value in interface if value.uid == old
-        ]
-        if len(found) != 1 or not old:
-            labels = [value.label for value in interface]
+        if (value := port_named(model.graph, old)) is None:
+            labels = [value.label for value in ports]
             hint = suggestion(old, labels) or f"they are {listing(map(repr, labels))}"
             raise ConvertorError(f"cannot rename {old!r}: no single input or output has that name", hint)
         if not new:
             raise ConvertorError(f"cannot rename {old!r} to an empty name")
-        chosen[found[0]] = new
-    counts = Counter(chosen.get(value, value.name) for value in interface)
-    for value, new in chosen.items():
-        if counts[new] > 1:
-            raise ConvertorError(f"cannot rename {value.label!r} to {new!r}: another input or output has that name")
-        value.name = new
+        chosen[value] = new
+    counts = Counter(chosen.get(value, value.name) for value in ports)
+    with keeping_roles(model):
+        for value, new in chosen.items():
+            if counts[new] > 1:
+                message = f"cannot rename {value.label!r} to {new!r}: another input or output has that name"
+                raise ConvertorError(message)
+            value.name = new
 
 
 def symbolic_sizes(graph: Graph) -> list[str]:

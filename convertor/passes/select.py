@@ -6,9 +6,8 @@ from collections.abc import Sequence
 
 from convertor.core.errors import ConvertorError, listing, suggestion
 from convertor.core.report import Report
+from convertor.dialects.table import dialect_of
 from convertor.ir import Alias, Graph, Model, Node, Value, prune
-
-IDENTITY = {"cntk": "Pass", "onnx": "Identity"}
 
 _Index = dict[str, dict[Value, Alias]]
 
@@ -28,7 +27,7 @@ def select_outputs(model: Model, wanted: str | Sequence[str]) -> None:
     outputs: list[Value] = []
     for value, alias in dict.fromkeys(_find(name, index, own) for name in names):
         if alias != (value.name, value.uid) and (value.producer is None or value in outputs):
-            value = graph.add(Node(IDENTITY[model.dialect], [value], [Value(type=value.type)])).output
+            value = graph.add(Node(dialect_of(model).identity, [value], [Value(type=value.type)])).output
         value.name, value.uid = alias
         outputs.append(value)
     graph.outputs = outputs
@@ -36,7 +35,7 @@ def select_outputs(model: Model, wanted: str | Sequence[str]) -> None:
 
 
 def keep_prediction(graph: Graph, report: Report) -> None:
-    """Prune the graph, and say which of the file's roots and inputs went."""
+    """Prune the graph, and note which of the file's roots and inputs were dropped."""
     if not graph.outputs:
         ends = [repr(value.label) for node in graph.nodes for value in node.results if not value.uses]
         raise ConvertorError(
@@ -53,7 +52,7 @@ def keep_prediction(graph: Graph, report: Report) -> None:
 
 
 def _index(graph: Graph) -> _Index:
-    """For each name or uid, the values that answer to it, and under which of their identities."""
+    """For each name or uid, the values that have it, each with the alias that matched."""
     index: _Index = {}
     for value in graph.values():
         own = Alias(value.name, value.uid)

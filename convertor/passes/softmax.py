@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from convertor.core.errors import ConvertorError, suggestion
 from convertor.core.report import Report
-from convertor.dialects.cntk.inference import add_node
 from convertor.dialects.cntk.operator import require
-from convertor.dialects.typing import infer_types
-from convertor.ir import Graph, Model, Node, TensorType, Value
+from convertor.dialects.ports import added_ports
+from convertor.dialects.table import dialect_of
+from convertor.ir import Graph, Model, TensorType, Value
 
 _TRANSPARENT = ("Pass", "Dropout", "Reshape", "Squeeze", "Identity", "Flatten")
 
@@ -22,13 +22,13 @@ class Softmax:
     axis: int | None = None
 
     def run(self, model: Model, report: Report) -> None:
-        graph = model.graph
-        infer_types(model)
+        graph, dialect = model.graph, dialect_of(model)
+        dialect.infer_types(model)
         require(graph.outputs, "the model has no output to turn into probabilities")
-        fed_back = {f"next_{value.name}" for value in graph.inputs if value.name.startswith("state_")}
+        fed_back = set(added_ports(model).states.values())
         chosen = [value for value in graph.outputs if self.output in (value.name, value.uid)]
         if self.output is None:  # The state of a stream is no score.
-            chosen = [value for value in graph.outputs if value.name not in fed_back]
+            chosen = [value for value in graph.outputs if value not in fed_back]
         require(
             chosen,
             f"there is no output {self.output!r}",
@@ -37,28 +37,14 @@ class Softmax:
         for scores in chosen:
             if _is_softmax(scores):
                 report.warn(f"output {scores.label!r} holds probabilities already, and was left as it is")
-            elif scores.type is not None or model.dialect == "onnx":  # Else the translation names the node at fault.
-                probabilities = (self._cntk if model.dialect == "cntk" else self._onnx)(model, scores)
-                _take_place(graph, scores, probabilities)
+            elif scores.type is not None or dialect.is_export:  # Otherwise a later step names the node at fault.
+                axis = self._class_axis(scores, dialect.has_dynamic_axes)
+                _take_place(graph, scores, dialect.add_softmax(model, scores, axis))
 
-    def _cntk(self, model: Model, scores: Value) -> Value:
-        graph, shape = model.graph, scores.tensor_type.dims
-        axis = self._class_axis(scores, 0)
-        if scores.tensor_type.batch and all(size == 1 for index, size in enumerate(shape) if index != axis):
-            return add_node(graph, "Softmax", scores)
-        name = f"{scores.label}/softmax"
-        total = add_node(graph, "ReduceElements", scores, name=f"{name}/total", reduction="LogSum", axes=(axis,))
-        return add_node(graph, "Exp", add_node(graph, "Minus", scores, total, name=f"{name}/log"))
-
-    def _onnx(self, model: Model, scores: Value) -> Value:
-        require(isinstance(scores.type, TensorType) and scores.type.shape, f"the shape of {scores.label!r} is unknown")
-        shape = scores.tensor_type.dims
-        axis = self._class_axis(scores, int(len(shape) > 1))
-        flattens = model.opsets.get("", 13) < 13 and any(size != 1 for size in shape[axis + 1 :])
-        require(not flattens, "before opset 13, Softmax works only along the last axis")
-        return model.graph.add(Node("Softmax", [scores], [Value(type=scores.type)], {"axis": axis})).output
-
-    def _class_axis(self, scores: Value, first: int) -> int:
+    def _class_axis(self, scores: Value, has_dynamic_axes: bool) -> int:
+        is_typed = isinstance(scores.type, TensorType) and scores.type.shape is not None
+        require(is_typed, f"the shape of {scores.label!r} is unknown")
+        first = 0 if has_dynamic_axes else int(len(scores.tensor_type.dims) > 1)
         sample = scores.tensor_type.dims[first:]
         if self.axis is not None:
             require(-len(sample) <= self.axis < len(sample), f"a sample of {scores.label!r} has no axis {self.axis}")

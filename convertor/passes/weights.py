@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from convertor.conversion.reading import read_model
 from convertor.core.errors import ConvertorError, NotAModelError, about, listing, suggestion
-from convertor.core.files import map_file
 from convertor.core.report import Report
 from convertor.ir import DType, Graph, Model, SparseTensor, Tensor, TensorType, Value, named_parameters, upstream
 from convertor.ir.walk import reads
@@ -20,9 +17,9 @@ from convertor.passes.upgrade import upgrade
 _MOST_SUGGESTIONS = 50
 
 
-def load_weights(model: Model, path: Path, report: Report, mapper: Callable[[Path], memoryview] = map_file) -> None:
-    """Give each parameter the data that the file has under its key. After a mismatch the model is unchanged."""
-    stored, wanted = _stored_tensors(path, mapper, report), named_parameters(model.graph)
+def load_weights(model: Model, weights: Model, path: Path, report: Report) -> None:
+    """Give each parameter the data under its key in `weights`, read from `path`. A mismatch changes nothing."""
+    stored, wanted = _stored_tensors(weights, path), named_parameters(model.graph)
     if wanted and not stored:
         raise ConvertorError(f"{path} holds no weights", "give --weights a .safetensors file or a trained model")
     loaded: dict[Value, Tensor | SparseTensor] = {}
@@ -70,13 +67,7 @@ def require_graph(model: Model) -> None:
         raise NotAModelError("it holds weights, but no graph", "load it into one: convertor GRAPH OUT --weights FILE")
 
 
-def _stored_tensors(
-    path: Path, mapper: Callable[[Path], memoryview], report: Report
-) -> dict[str, Tensor | SparseTensor]:
-    own = Report()  # The conversion's report describes the file that the graph came from.
-    source = read_model(path, None, own, mapper)
-    for warning in own.warnings:
-        report.warn(warning)
+def _stored_tensors(source: Model, path: Path) -> dict[str, Tensor | SparseTensor]:
     with about(path):
         upgrade(source)
     return {key: value.tensor for key, value in named_parameters(source.graph).items() if value.tensor is not None}

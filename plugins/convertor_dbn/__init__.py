@@ -18,5 +18,6 @@ def register_formats(register: Callable[[convertor.Format], None]) -> None:
             dialect="cntk",
             dtypes=("float32",),
             whole_graph=True,
+            drops_softmax=True,
         )
     )

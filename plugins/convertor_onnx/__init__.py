@@ -1,9 +1,15 @@
 """The ONNX format."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import convertor
 from convertor_onnx.sniffing import looks_like_onnx
+
+
+@dataclass(frozen=True)
+class OnnxOptions:
+    external_data: bool = False
 
 
 @convertor.hookimpl
@@ -17,5 +23,6 @@ def register_formats(register: Callable[[convertor.Format], None]) -> None:
             reader="convertor_onnx.reader:read",
             writer="convertor_onnx.writer:write",
             dialect="onnx",
+            options=OnnxOptions,
         )
     )

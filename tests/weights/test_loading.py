@@ -4,10 +4,15 @@ from safetensors.numpy import load_file, save_file
 
 import convertor
 from convertor.ir import DType, named_parameters
-from convertor.passes.weights import load_weights, require_graph
+from convertor.passes import weights as loading
+from convertor.passes.weights import require_graph
 from support import CNTK, Net, assert_gives_recorded_answers, run_onnx
 
 W, B = np.arange(6, dtype="float32").reshape(2, 3), np.float32([1, 2, 3])
+
+
+def load_weights(model, path, report):
+    loading.load_weights(model, convertor.load(path), path, report)
 
 
 def layer(dtype="float32"):

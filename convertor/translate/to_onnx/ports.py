@@ -5,6 +5,7 @@ from __future__ import annotations
 from convertor.core.errors import ConvertorError
 from convertor.dialects.cntk.interface import exported_shape
 from convertor.dialects.cntk.shapes import BATCH
+from convertor.dialects.ports import lengths_name
 from convertor.ir import DType, Graph, Shape, TensorType, Value
 from convertor.translate.to_onnx.lowering import Lowering
 from convertor.translate.to_onnx.nodes import Operands
@@ -23,7 +24,7 @@ def lower_leaves(b: Lowering, source: Graph, *, ragged: bool) -> Operands:
         operands[value] = Operand(port, type, b.lead_of(type), type.dims)
         if b.timed and type.sequence and type.sequence not in b.time:
             if ragged:
-                added.append(Value(f"{value.label}_lengths", TensorType(DType.INT64, (BATCH,))))
+                added.append(Value(lengths_name(value.label), TensorType(DType.INT64, (BATCH,))))
             b.time.define(type.sequence, port, added[-1] if ragged else None)
     _check_names(source, added, "--ragged")
     b.graph.inputs += added

@@ -19,7 +19,7 @@ from convertor.translate.to_onnx.initial_states import initial_state, outer_step
 from convertor.translate.to_onnx.lowering import Lowering
 from convertor.translate.to_onnx.nodes import Operands, bind, leave_stand_ins, lower_node
 from convertor.translate.to_onnx.operand import Operand
-from convertor.translate.to_onnx.stream import Slot
+from convertor.translate.to_onnx.stream import StreamState
 
 
 @dataclass(slots=True)
@@ -29,7 +29,7 @@ class _State:
     delay: Delay
     shape: Shape
     start: Value
-    slot: Slot | None
+    slot: StreamState | None
     current: Value
 
 

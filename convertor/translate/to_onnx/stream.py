@@ -8,6 +8,7 @@ from typing import NoReturn
 from convertor.core.errors import ConvertorError
 from convertor.dialects.cntk.shapes import BATCH, text
 from convertor.dialects.onnx.builder import Builder
+from convertor.dialects.ports import SEQUENCE_START, state_names
 from convertor.ir import DType, Shape, TensorType, Value
 
 NEEDS_WHOLE_SEQUENCES = "leave out --stateful and feed whole sequences"
@@ -18,7 +19,7 @@ def lookahead() -> ConvertorError:
 
 
 @dataclass(slots=True)
-class Slot:
+class StreamState:
     """One state. `value` is what this chunk starts from."""
 
     input: Value
@@ -33,18 +34,18 @@ class Slot:
 class Stream:
     def __init__(self, b: Builder) -> None:
         self._b = b
-        self._start = Value("sequence_start", TensorType(DType.BOOL, (BATCH,)))
-        self._slots: list[Slot] = []
+        self._start = Value(SEQUENCE_START, TensorType(DType.BOOL, (BATCH,)))
+        self._states: list[StreamState] = []
 
-    def open(self, initial: Value, shape: Shape, dtype: DType) -> Slot:
+    def open(self, initial: Value, shape: Shape, dtype: DType) -> StreamState:
         """A state of `[batch, *shape]`, which is `initial`, broadcast, where a sequence starts."""
         if not all(isinstance(size, int) for size in shape):
             raise ConvertorError(f"its state, {text(shape)}, has a free size", "fix it with --dim")
         b = self._b
-        given = Value(f"state_{len(self._slots)}", TensorType(dtype, (BATCH, *shape)))
+        given = Value(state_names(len(self._states))[0], TensorType(dtype, (BATCH, *shape)))
         start = b.Unsqueeze(self._start, list(range(1, len(shape) + 1))) if shape else self._start
-        self._slots.append(Slot(given, b.Where(start, b.cast(initial, dtype), given)))
-        return self._slots[-1]
+        self._states.append(StreamState(given, b.Where(start, b.cast(initial, dtype), given)))
+        return self._states[-1]
 
     def refuse_lookahead(self) -> NoReturn:
         raise lookahead()
@@ -52,8 +53,8 @@ class Stream:
     def ports(self) -> tuple[list[Value], list[Value]]:
         """The inputs and the outputs that the model gains."""
         outputs = []
-        for slot in self._slots:
-            self._b.scope = f"next_{slot.input.name}"
-            outputs.append(self._b.Identity(slot.next))
-            outputs[-1].name, outputs[-1].type = self._b.scope, slot.input.type
-        return [slot.input for slot in self._slots] + [self._start] * bool(outputs), outputs
+        for number, state in enumerate(self._states):
+            self._b.scope = state_names(number)[1]
+            outputs.append(self._b.Identity(state.next))
+            outputs[-1].name, outputs[-1].type = self._b.scope, state.input.type
+        return [state.input for state in self._states] + [self._start] * bool(outputs), outputs

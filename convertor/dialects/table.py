@@ -1,0 +1,90 @@
+"""Everything that differs between the two dialects. Other code reads this table and never tests a dialect's name."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any
+
+from convertor.core.errors import ConvertorError
+
+if TYPE_CHECKING:
+    from convertor.core.formats import Format
+    from convertor.core.options import Options
+    from convertor.core.report import Report
+    from convertor.dialects.linear import LinearLayers
+    from convertor.ir import Model, Value
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dialect:
+    name: str
+    identity: str
+    """The operator that passes its input on."""
+    is_export: bool
+    """Whether a model is already a prediction graph with unique input and output names, without training nodes."""
+    has_dynamic_axes: bool
+    """Whether a type keeps the batch and time axes apart from its shape, so that their sizes cannot be fixed."""
+    translation_options: tuple[str, ...]
+    """The options that `translate` consumes."""
+
+    translate: Callable[[Model, Format, Options, Report], Model]
+    """Turns a model of the other dialect into this one, and may destroy the original."""
+    infer_types: Callable[[Model], object]
+    """Types every value whose type can be worked out."""
+    check: Callable[[Model], None]
+    """Raises a `ConvertorError` if a node has wrong inputs or attributes. The model must be upgraded."""
+    require_types: Callable[[Model, Format], None] | None
+    """Types the model for a writer, and refuses the nodes that a format of predictions cannot do without."""
+    fold_constants: Callable[[Model], None] | None
+    add_softmax: Callable[[Model, Value, int], Value]
+    """Adds a softmax along an axis of the value's shape."""
+    linear_layers: Callable[[Model], LinearLayers]
+    runner: Callable[..., Any]
+
+
+def _lazy(reference: str) -> Callable[..., Any]:
+    """A function that is imported on its first call, so that a conversion loads only the code it needs."""
+    return lambda *arguments, **keywords: resolve_name(f"convertor.{reference}")(*arguments, **keywords)
+
+
+CNTK = Dialect(
+    name="cntk",
+    identity="Pass",
+    is_export=False,
+    has_dynamic_axes=True,
+    translation_options=(),
+    translate=lambda model, format, options, report: _lazy("translate.to_cntk:to_cntk")(model, report),
+    infer_types=lambda model: _lazy("dialects.cntk.inference:infer_types")(model.graph),
+    check=_lazy("dialects.cntk.checks:check"),
+    require_types=_lazy("dialects.cntk.checks:require_types"),
+    fold_constants=lambda model: _lazy("passes.fold:fold_constants")(model.graph),
+    add_softmax=_lazy("dialects.cntk.softmax:add_softmax"),
+    linear_layers=_lazy("dialects.cntk.linear:CntkLayers"),
+    runner=_lazy("running.cntk_runner:CntkRunner"),
+)
+
+ONNX = Dialect(
+    name="onnx",
+    identity="Identity",
+    is_export=True,
+    has_dynamic_axes=False,
+    translation_options=("ragged", "stateful", "sparse_as_ids", "opset"),
+    translate=lambda model, format, options, report: _lazy("translate.to_onnx:to_onnx")(model, options, report),
+    infer_types=_lazy("dialects.onnx.inference:infer_types"),
+    check=_lazy("dialects.onnx.inference:check"),
+    require_types=None,
+    fold_constants=None,
+    add_softmax=_lazy("dialects.onnx.softmax:add_softmax"),
+    linear_layers=_lazy("dialects.onnx.linear:OnnxLayers"),
+    runner=_lazy("running.onnx_runner:OnnxRunner"),
+)
+
+DIALECTS = {dialect.name: dialect for dialect in (CNTK, ONNX)}
+
+
+def dialect_of(model: Model) -> Dialect:
+    if model.dialect not in DIALECTS:
+        raise ConvertorError(f"the model's dialect is {model.dialect!r}, not 'cntk' or 'onnx'")
+    return DIALECTS[model.dialect]
