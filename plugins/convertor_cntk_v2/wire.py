@@ -47,15 +47,31 @@ class StoredArray:
     elements: memoryview
 
 
-def decode(data: memoryview, report: Report) -> tuple[dict[str, Any], memoryview | None]:
-    """The file's dictionary and, if the file is framed as those over 2 GB are, the tensor bytes that follow it."""
+def message_range(data: memoryview) -> tuple[int, int]:
+    """Where the file's dictionary lies. Files over 2 GB have a frame: a header before it, and the tensors after it."""
     if bytes(data[:4]) != b"ktnc":
-        return _Decoder(data, report).dictionary(0, len(data), 0), None
+        return 0, len(data)
     start = _FRAME.size
     end = start + (_FRAME.unpack_from(data)[1] if len(data) >= start else 0)
     if end > len(data):
         raise ConvertorError(f"byte 4: the graph ends at byte {end}, but the file at {len(data)}; is it truncated?")
-    return _Decoder(data, report).dictionary(start, end, 0), data[end:]
+    return start, end
+
+
+def decode(data: memoryview, start: int, end: int, report: Report) -> dict[str, Any]:
+    """The dictionary in `data[start:end]`."""
+    return _Decoder(data, report).dictionary(start, end, 0)
+
+
+def split_dictionary(data: memoryview, start: int, end: int) -> dict[str, tuple[int, int]]:
+    """The byte range of each value of the dictionary in `data[start:end]`. The values are not decoded."""
+    decoder, ranges = _Decoder(data, Report()), {}
+    _, position = decoder.number(_NUMBER_1, start, end)
+    while position < end:
+        first, position = decoder.span(_BYTES_2, position, end)
+        first, last = decoder.span(_BYTES_1, first, position)
+        ranges[decoder.string(first, last)] = decoder.last_span(_BYTES_2, last, position), position
+    return ranges
 
 
 def _damaged(position: int, what: str) -> ConvertorError:

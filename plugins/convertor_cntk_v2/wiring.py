@@ -90,7 +90,7 @@ class Wiring:
         for position, entries in enumerate(model.each("inputs", dict)):
             self._add_variable(entries, position)
         root = self._function(model.get("root", str), model)
-        self.outputs = list(dict.fromkeys(map(root.output_uid, range(self._output_count(root)))))
+        self.outputs = [root.output_uid(index) for index in range(self._output_count(root))]
         self._resolve_all(model)
 
     def _add_function(self, function: Function) -> None:

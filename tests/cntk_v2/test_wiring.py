@@ -1,7 +1,9 @@
 """Blocks, names, root groups, and files whose references are damaged."""
 
+import numpy as np
 import pytest
 
+import convertor
 from cntk_v2.encoding import (
     COMBINE,
     DYNAMIC,
@@ -25,6 +27,7 @@ from cntk_v2.encoding import (
 )
 from convertor import ConvertorError
 from convertor.ir import DType, TensorType
+from support import run_onnx
 
 X = variable("X", name="x")
 NEGATED = function("N", NEGATE, "X", name="negated")
@@ -66,8 +69,13 @@ def test_an_output_is_named_as_its_block_even_if_that_has_no_name():
 def test_a_value_with_two_identities_is_passed_on():
     aliases = [function("A", NO_OP, out("N"), name="again"), function("B", NO_OP, "X", name="echo")]
     graph = graph_of([X], [NEGATED, *aliases, function("C", COMBINE, out("A"), out("N"), out("B"), out("N"))])
-    assert identities(graph.outputs) == [("again", out("A")), ("negated", out("N")), ("echo", out("B"))]
-    assert [value.producer.op for value in graph.outputs] == ["Pass", "Negate", "Pass"]
+    assert identities(graph.outputs) == [
+        ("again", out("A")),
+        ("negated", out("N")),
+        ("echo", out("B")),
+        ("negated", out("N")),
+    ]
+    assert [value.producer.op for value in graph.outputs] == ["Pass", "Negate", "Pass", "Negate"]
     assert identities(graph.inputs) == [("x", "X")]
 
 
@@ -141,7 +149,7 @@ def test_depth_is_no_limit():
 def deeply_nested():
     message = b""
     for _ in range(2000):
-        message = field(2, field(1, b"key") + field(2, field(2, 10) + field(12, message)))
+        message = field(2, field(1, b"root") + field(2, field(2, 10) + field(12, message)))
     return message
 
 
@@ -163,7 +171,7 @@ def deeply_nested():
         (model([parameter("X", floats(3)) | {"shape": (4,)}], [NEGATED]), "its tensor's is"),
         (model([variable("X", (1,) * 100)], [NEGATED]), "more than 32 axes"),
         (model([X], [NEGATED], version=4), "newer than CNTK 2.7"),
-        (dictionary({"epoch": 3}), "no model"),
+        (model([X], [NEGATED]).replace(b"root", b"boot"), "ends without 'root'"),
         (deeply_nested(), "nested more than 100 deep"),
         (b"\x08\x02\x12" + b"\xff" * 8 + b"\x7f", "byte 2: a field needs"),
     ],
@@ -172,3 +180,24 @@ def deeply_nested():
 def test_damage_is_named(data, message):
     with pytest.raises(ConvertorError, match=message):
         read(data)
+
+
+@pytest.mark.parametrize(
+    ("data", "what"),
+    [
+        (dictionary({"epoch": 3}), "a CNTK dictionary with the keys 'epoch'"),
+        (dictionary({"version": 1, "type": "Learner", "sample_count": 9}), "the saved state of a CNTK learner"),
+        (dictionary({"version": 1, "type": "Variable", "uid": "V"}), "a CNTK dictionary of the type 'Variable'"),
+        (dictionary({}) + field(2, field(1, b"new") + field(2, field(99, 1))), "a CNTK dictionary with the keys 'new'"),
+    ],
+    ids=lambda item: item if isinstance(item, str) else "",
+)
+def test_an_intact_dictionary_that_is_no_model_says_what_it_is(data, what):
+    with pytest.raises(convertor.NotAModelError, match=f"this is {what}, not a model"):
+        read(data)
+
+
+def test_an_output_that_is_combined_twice_is_exported_twice(tmp_path):
+    convertor.save(read(model([X], [NEGATED, function("C", COMBINE, out("N"), out("N"))])), tmp_path / "net.onnx")
+    results = run_onnx(tmp_path / "net.onnx", {"x": np.array([[1, 2, 3]], np.float32)})
+    assert [result.tolist() for result in results.values()] == [[[-1, -2, -3]]] * 2
