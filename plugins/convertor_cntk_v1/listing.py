@@ -16,6 +16,7 @@ from convertor_cntk_v1.roots import SECTIONS, prediction
 from convertor_cntk_v1.stored import (
     KEY,
     NEWEST_VERSION,
+    OUTSIDE_BMP,
     PRECISION_NAMES,
     UNKNOWN_DOMAIN,
     Section,
@@ -98,6 +99,8 @@ def _names(values: list[Value]) -> dict[Value, str]:
     for value, name in names.items():
         if "\0" in name or not name.encode("utf-16-le", "ignore").decode("utf-16-le") == name:
             raise _refusal(value, "a v1 file cannot hold that name")
+        if OUTSIDE_BMP.search(name) and not ((record := stored_record(value)) and record.name == name):
+            raise _refusal(value, "CNTK cannot load a v1 name with characters above U+FFFF", "rename it")
         if name and taken.claim(name) != name:
             raise _refusal(value, "another node has that name, and CNTK ignores the case of letters", "rename one")
     for value, name in names.items():

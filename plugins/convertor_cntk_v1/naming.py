@@ -5,18 +5,19 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import replace
 
-from convertor import ConvertorError
-from convertor.ir import Graph, Node, UniqueNames, Value, upstream
+from convertor import ConvertorError, Report
+from convertor.ir import Graph, Node, TensorType, UniqueNames, Value, upstream
 from convertor_cntk_v1.codecs import stored_axis
-from convertor_cntk_v1.stored import folded
+from convertor_cntk_v1.stored import OUTSIDE_BMP, folded
 
 # A name ends at a NUL, is UTF-16, and is taken apart at the mark of a uid.
 _UNWRITABLE = re.compile("[\0\ud800-\udfff]")
 _UID_MARK = "__v2libuid__"
 
 
-def name_interface(graph: Graph) -> None:
+def name_interface(graph: Graph, report: Report) -> None:
     """Make each output a node of its own, since CNTK returns no others, and name them and the inputs as ONNX would."""
     seen: set[Value] = set()
     for position, value in enumerate(graph.outputs):
@@ -34,6 +35,25 @@ def name_interface(graph: Graph) -> None:
             value.name = names.claim(value.uid or value.name or ("output" if value.producer else "input"))
     if unwritable := [repr(value.name) for value in interface if _UNWRITABLE.search(value.name)]:
         raise ConvertorError(f"a v1 file cannot hold the name {', '.join(unwritable)}", "choose another with --rename")
+    for value in interface:
+        if OUTSIDE_BMP.search(value.name):
+            old, value.name = value.name, names.claim(OUTSIDE_BMP.sub("_", value.name))
+            report.note(f"renamed {old!r} to {value.name!r}: CNTK cannot load a v1 name with characters above U+FFFF")
+            for ports in (report.inputs, report.outputs):
+                ports[:] = [replace(port, name=value.name) if port.name == old else port for port in ports]
+
+
+def rename_sequence_axes(graph: Graph) -> None:
+    """Replace the characters that CNTK cannot load in the names of sequence axes. Call it before inferring types."""
+    inputs = {value: value.type for value in graph.inputs if isinstance(value.type, TensorType)}
+    creators = [node for node in graph.nodes if node.op == "Where" and isinstance(node.attributes.get("axis"), str)]
+    axes = [*(type.sequence or "" for type in inputs.values()), *(node.attributes["axis"] for node in creators)]
+    names = UniqueNames(axes, fold=folded)
+    new = {axis: names.claim(OUTSIDE_BMP.sub("_", axis)) for axis in dict.fromkeys(axes) if OUTSIDE_BMP.search(axis)}
+    for value, type in inputs.items():
+        value.type = replace(type, sequence=new.get(type.sequence, type.sequence))
+    for node in creators:
+        node.attributes["axis"] = new.get(node.attributes["axis"], node.attributes["axis"])
 
 
 def name_values(graph: Graph, helpers: Mapping[Value, str], with_uid: set[Value]) -> None:
@@ -57,6 +77,7 @@ def name_values(graph: Graph, helpers: Mapping[Value, str], with_uid: set[Value]
         kind = value.producer.op if value.producer else "Constant" if value.tensor else "Input"
         is_shared = counts[folded(value.name)] > 1 and value.name in taken
         wanted = f"{helpers[value]}.{kind}" if value in helpers else value.uid * is_shared or value.label or kind
-        value.name, value.uid = taken.claim(_UNWRITABLE.sub("_", wanted).replace(_UID_MARK, "_")), ""
+        writable = OUTSIDE_BMP.sub("_", _UNWRITABLE.sub("_", wanted)).replace(_UID_MARK, "_")
+        value.name, value.uid = taken.claim(writable), ""
     for node in graph.nodes:
         node.name = node.output.name

@@ -13,7 +13,7 @@ from convertor_cntk_v1.fields import Decoder
 from convertor_cntk_v1.lookahead import Lookahead
 from convertor_cntk_v1.matrices import DTYPES_BY_SIZE
 from convertor_cntk_v1.primitives import NAMES, U64, Cursor, Malformed, pack_text
-from convertor_cntk_v1.records import INPUTS, PARAMETERS, RECORDS, USER_DEFINED
+from convertor_cntk_v1.records import INPUTS, PARAMETERS, RECORDS, UNVERSIONED, USER_DEFINED
 from convertor_cntk_v1.roots import SECTIONS, prediction
 from convertor_cntk_v1.stored import (
     KEY,
@@ -124,20 +124,27 @@ class _Network:
     def _read_payload(self, index: int, operation: str, dtype: DType) -> tuple[dict[str, Any], dict[str, Any]]:
         cursor, start = self.cursor, self.cursor.offset
         if operation not in RECORDS:
-            payload = cursor.take(self.lookahead.next_record(index, start) - start, "a record")
-            return {"payload": bytes(payload)} if payload else {}, {}
+            payload = self._raw_payload(index, start)
+            return {"payload": payload} if payload else {}, {}
+        may_differ = operation in UNVERSIONED
         for guess in (False, True):
             cursor.offset = start
             fields = Decoder(cursor, self.version, dtype, guess)
             try:
                 RECORDS[operation](fields)
             except Malformed:
-                if guess or not fields.guessed:
+                if not may_differ and (guess or not fields.guessed):
                     raise
                 continue
-            if not fields.guessed or self.lookahead.record_follows(index, cursor.offset):
+            if not (fields.guessed or may_differ) or self.lookahead.record_follows(index, cursor.offset):
                 return fields.attributes, fields.extras
+        if may_differ:
+            return {}, {"payload": self._raw_payload(index, start)}
         raise Malformed(start, f"no layout of {operation} fits its record; the file is damaged")
+
+    def _raw_payload(self, index: int, start: int) -> bytes:
+        self.cursor.offset = start
+        return bytes(self.cursor.take(self.lookahead.next_record(index, start) - start, "a record"))
 
     def _add(self, record: StoredRecord, attributes: dict[str, Any]) -> Value:
         name, uid = split_name(record.name)

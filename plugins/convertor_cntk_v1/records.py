@@ -14,12 +14,17 @@ Record = Callable[[Fields], None]
 INPUTS = ("InputValue", "SparseInputValue")
 PARAMETERS = ("LearnableParameter", "SparseLearnableParameter")
 USER_DEFINED = ("UserDefinedV2Function", "CustomProxyOpNode")
+UNVERSIONED = ("EditDistanceError", "LatticeSequenceWithSoftmax", "Trace")
+"""Operations whose payload CNTK builds changed without a new model version, and which no prediction depends on.
+
+A payload that does not have the known layout is kept as bytes. The 2.0 betas wrote none for EditDistanceError.
+"""
 
 _WITHOUT_PAYLOAD = """
     DynamicAxis Abs Acos Asin Asinh Atan Atanh Cosh Cosine Exp ExponentialLinearUnit Floor Log Negate Pass Reciprocal
     RectifiedLinear Sigmoid StableSigmoid Sin Sinh Sqrt StopGradient StraightThrough Tan Tanh
     Softmax LogSoftmax Hardmax SumElements SumColumnElements MatrixL1Reg MatrixL2Reg Diagonal EpochAccumulator
-    LabelsToGraph ToBatchAxisNode UnpackBatchAxis OutputMultiplexer
+    LabelsToGraph ToBatchAxisNode UnpackBatchAxis UnpackBatchAixs OutputMultiplexer SelectUserDefinedV2FunctionOutput
     Plus Minus ElementTimes LogPlus Pow Equal NotEqual Less LessEqual Greater GreaterEqual CosDistance KhatriRaoProduct
     Scale ColumnElementTimes RowElementTimes DiagTimes LookupTable If Clip CosDistanceWithNegativeSamples
     PerDimMeanVarNormalization PerDimMeanVarDeNormalization
@@ -336,8 +341,11 @@ def _edit_distance(fields: Fields) -> None:
 
 @_record("ForwardBackward")
 def _forward_backward(fields: Fields) -> None:
-    fields.attribute("delay_limit", I32, -1)
-    fields.attribute("blank_token", U64, 0)
+    if fields.variant("has payload", True):
+        fields.attribute("delay_limit", I32, -1)
+        fields.attribute("blank_token", U64, 0)
+    else:  # The 2.0 betas stored nothing, and loaded the node with the default token, the largest size_t.
+        fields.implied("blank_token", 2**64 - 1, 0)
 
 
 @_record("NCEBasedCrossEntropyWithSoftmax")

@@ -7,7 +7,7 @@ from typing import Any
 from convertor import Report
 from convertor.cntk import add_node, infer_types
 from convertor.ir import Graph, Model, TensorType, Value
-from convertor_cntk_v1.naming import name_interface, name_values
+from convertor_cntk_v1.naming import name_interface, name_values, rename_sequence_axes
 from convertor_cntk_v1.records import INPUTS, PARAMETERS
 from convertor_cntk_v1.rewriting.builder import size_of
 from convertor_cntk_v1.rewriting.driver import rewrite
@@ -20,7 +20,8 @@ _PRECOMPUTED = "cntk.precomputed"
 
 def renew(model: Model, report: Report) -> None:
     graph = model.graph
-    name_interface(graph)
+    name_interface(graph, report)
+    rename_sequence_axes(graph)
     faults = {node.output: error for node, error in infer_types(graph)}
     columns = {value for value in _like_biases(graph, graph.parameters) if not value.uid}
     builder = rewrite(graph, faults, report)

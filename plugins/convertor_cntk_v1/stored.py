@@ -16,6 +16,9 @@ UNKNOWN_DOMAIN = "cntk-v1"
 PRECISIONS = {"float": DType.FLOAT32, "double": DType.FLOAT64, "half": DType.FLOAT16}
 PRECISION_NAMES = {dtype: name for name, dtype in PRECISIONS.items()}
 
+OUTSIDE_BMP = re.compile("[\U00010000-\U0010ffff]")
+"""Characters such as emoji. CNTK on Linux reads their UTF-16 surrogates as two characters, and then fails."""
+
 _V2_NAME = re.compile("__v2libuid__(.+?)__v2libname__(.*)", re.DOTALL)
 
 

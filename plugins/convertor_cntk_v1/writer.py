@@ -44,7 +44,9 @@ def _write_record(entry: Entry, version: int, target: Target) -> None:
     write = target.file.write
     write(pack_text(entry.precision) * (version >= 7) + pack_text(entry.operation) + pack_text(entry.name))
     fields = Encoder(write, version, dtype_of(entry.precision), entry.attributes, entry.extras)
-    if entry.operation in RECORDS:
+    if "payload" in entry.extras:
+        write(entry.extras["payload"])
+    elif entry.operation in RECORDS:
         RECORDS[entry.operation](fields)
     else:
         write(fields.unwritten.pop("payload", b""))

@@ -225,3 +225,13 @@ def test_refusals_come_together(tmp_path):
     net.graph.inputs.append(Value("table", TensorType(z.type.dtype, (3,))))
     with pytest.raises(ConvertorError, match=r"(?s)3 nodes .*Mystery.*UnpackBatchAxis.*input \('table'\)"):
         renewed(net.model(opaque, net.add("UnpackBatchAxis", z), net.graph.inputs[-1]), tmp_path)
+
+
+def test_characters_outside_the_bmp_are_replaced(tmp_path):
+    net = Net()
+    x = net.input("中😀", 2, sequence="😀")
+    model, report = renewed(net.model(net.add("Exp", net.add("Sin", x, name="in😀ner"), name="中_")), tmp_path)
+    assert (names(model.graph.inputs), names(model.graph.outputs)) == (["中__2"], ["中_"])
+    assert [port.name for port in report.inputs] == ["中__2"]
+    assert "renamed '中😀' to '中__2'" in report.notes[0]
+    assert "😀".encode("utf-16-le") not in (tmp_path / "new.dnn").read_bytes()

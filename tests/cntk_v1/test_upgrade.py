@@ -108,3 +108,22 @@ def test_node_without_an_equivalent_is_refused_only_if_needed(version, add, mess
     convertor.convert(path, tmp_path / "net.onnx", outputs=["y"])
     with pytest.raises(ConvertorError, match=f"'it'.*{message}"):
         convertor.convert(path, tmp_path / "net.onnx", outputs=["it"])
+
+
+def test_the_misspelt_unpacking_of_version_2_2(tmp_path):
+    file = File(30)
+    unpacked = file.node("UnpackBatchAixs", "all", file.input("x", 3, axis="__noSequenceAxis"))
+    path = file.predicts(file.node("ToBatchAxisNode", "y", file.node("Negate", "minus", unpacked))).save(tmp_path)
+    assert convertor.evaluate(path, [[1, 2, 3], [4, 5, 6]])["y"].tolist() == [[-1, -2, -3], [-4, -5, -6]]
+
+
+@pytest.mark.parametrize("op", ["SelectUserDefinedV2FunctionOutput", "OutputMultiplexer"])
+def test_further_outputs_of_a_user_function_keep_their_positions(op, tmp_path):
+    file = File(22)
+    function = file.node("UserDefinedV2Function", "__v2libuid__F__v2libname__first", file.input("x", 3))
+    file.node(op, "__v2libuid__F_Output_3__v2libname__fourth", function)
+    file.node(op, "__v2libuid__F_Output_1__v2libname__second", function)
+    model = convertor.load(file.save(tmp_path))
+    convertor.upgrade(model)
+    (node,) = model.graph.nodes
+    assert [value and value.name for value in node.outputs] == ["first", "second", None, "fourth"]

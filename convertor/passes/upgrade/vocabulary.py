@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -31,8 +32,10 @@ NEW_NAMES = {
     "RNN": "OptimizedRNNStack",
     "RowElementTimes": "ElementTimes",
     "Scale": "ElementTimes",
+    "SelectUserDefinedV2FunctionOutput": "OutputMultiplexer",
     "Trace": "Pass",
     "Transpose": "TransposeDimensions",
+    "UnpackBatchAixs": "UnpackBatchAxis",  # Misspelt in CNTK 2.2.
 }
 _REMOVED = (
     "CRF",
@@ -106,12 +109,19 @@ def _dynamic_axis(editor: Editor, node: Node) -> None:
     editor.graph.remove(node)
 
 
-def _second_output(editor: Editor, node: Node) -> None:
+def _further_output(editor: Editor, node: Node) -> None:
+    """A v1 node has one output, so CNTK adds a node for each further one. Only its uid says which one it selects."""
     value, source = node.output, operands(node, 1)[0].producer
     if source is None or not (source.domain or source.op in ("TopK", "UnpackSequence")):
         raise Inexpressible("reads no node that has several outputs")
+    stated = re.search(r"_Output_(\d\d?)$", value.uid)
+    position = int(stated[1]) if stated else len(source.outputs)
+    outputs = [*source.outputs, *[None] * (position + 1 - len(source.outputs))]
+    if outputs[position] is not None:
+        raise Inexpressible(f"selects output {position} of {source.label!r}, which already has another name")
     editor.graph.remove(node)
-    source.outputs = [*source.outputs, value]
+    outputs[position] = value
+    source.outputs = outputs
 
 
 def _variance(editor: Editor, node: Node) -> None:
@@ -155,7 +165,7 @@ RULES: dict[str, Rule] = {
     "MaxUnpooling": _without_layout,
     "Mean": _statistic,
     "OptimizedRNNStack": _rnn_stack,
-    "OutputMultiplexer": _second_output,
+    "OutputMultiplexer": _further_output,
     "PastValue": _delay,
     "Pooling": _without_layout,
     "Reshape": _reshape,
