@@ -64,16 +64,23 @@ _LAST_WRITERS = Op(
 _ROW_NUMBERS = Op("Reshape", Op("Cast", Op("Range", 0, Op("Gather", _SHAPE, 0), 1), **_ANY), [-1, 1, 1])
 _REGIONS = Op("Add", Op("Pad", "boxes", [0, 0, 1, 0, 0, 0]), Op("Mul", _ROW_NUMBERS, [1, 0, 0, 0, 0]))
 _SOFT_GAP = Op("Neg", Op("Abs", Op("Sub", "x", "y")))
+_TOTAL = Op("Add", Op("Exp", _SOFT_GAP), 1)
+_LOG1P = Op("Add", Op("Log", _TOTAL), Op("Div", Op("Sub", Op("Exp", _SOFT_GAP), Op("Sub", _TOTAL, 1)), _TOTAL))
+_POSITIVE = Op("Greater", "x", 0)
+_DECAY = Op("Exp", Op("Where", _POSITIVE, Op("Neg", "x"), "x"))
 
 _IDIOMS = [
     Idiom(Op("Where", Op("Less", "x", LOG_THRESHOLD), LOG_OF_NOTHING, Op("Log", "x")), "x", _single("Log")),
     Idiom(Op("Sqrt", Op("Max", "x", 0)), "x", _single("Sqrt")),
+    Idiom(Op("Sqrt", Op("Where", _POSITIVE, "x", 0)), "x", _single("Sqrt")),
+    Idiom(Op("Div", Op("Where", _POSITIVE, 1, _DECAY), Op("Add", _DECAY, 1)), "x", _single("StableSigmoid")),
     Idiom(Op("Where", Op("Equal", "x", 0), 0, Op("Reciprocal", "x")), "x", _single("Reciprocal")),
     Idiom(
         Op("Where", Op("And", Op("Equal", "x", 0), Op("Less", "y", 0)), 0, Op("Pow", "x", "y")), "x y", _single("Pow")
     ),
     Idiom(Op("Add", Op("Max", "x", "y"), Op("Softplus", _SOFT_GAP)), "x y", _single("LogPlus")),
     Idiom(Op("Add", Op("Max", "x", "y"), Op("Log", Op("Add", Op("Exp", _SOFT_GAP), 1))), "x y", _single("LogPlus")),
+    Idiom(Op("Add", Op("Max", "x", "y"), _LOG1P), "x y", _single("LogPlus")),
     Idiom(Op("Where", Op("Cast", "c", to=code_of(DType.BOOL)), "x", "y"), "c x y", _choose),
     Idiom(
         Op("Where", Op("Less", "x", "low"), "low", Op("Where", Op("Greater", "x", "high"), "high", "x")),

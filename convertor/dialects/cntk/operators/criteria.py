@@ -60,7 +60,7 @@ class CrossEntropy(Criterion):
 @built_in
 class CrossEntropyWithSoftmax(Criterion):
     def evaluate(self, labels: Array, prediction: Array) -> Array:
-        return _total(flat(labels) * (log_sum_exp(flat(prediction), 1) - flat(prediction)))
+        return _total(flat(labels) * (log_sum_exp(flat(prediction)) - flat(prediction)))
 
 
 @built_in

@@ -54,6 +54,12 @@ def clipped_log(x: Array) -> Array:
     return np.where((x < LOG_THRESHOLD) | (x == 0), LOG_OF_NOTHING, np.log(x))
 
 
+def sigmoid(x: Array) -> Array:
+    result: Array = np.exp(-x)
+    result += 1
+    return np.reciprocal(result, out=result)
+
+
 @built_in
 class Abs(Unary):
     function = np.abs
@@ -146,7 +152,11 @@ class ElementTimes(Binary):
 
 @built_in
 class LogPlus(Binary):
-    function = np.logaddexp
+    """`log(exp(a) + exp(b))`. For two equal infinities CNTK gives NaN, and the ONNX export may not."""
+
+    def evaluate(self, a: Array, b: Array) -> Array:
+        a, b = aligned(a, b)
+        return np.asarray(np.maximum(a, b) + np.log1p(np.exp(-np.abs(a - b))))
 
 
 @built_in
@@ -181,26 +191,33 @@ class GreaterEqual(Binary):
 
 @built_in
 class Sigmoid(Unary):
-    def evaluate(self, x: Array) -> Array:
-        small = np.exp(-np.abs(x))
-        return np.where(x < 0, small, 1) / (1 + small)
+    function = sigmoid
 
 
 @built_in
 class StableSigmoid(Sigmoid):
-    pass
+    def evaluate(self, x: Array) -> Array:
+        result = sigmoid(x)
+        if not result.all():  # Where exp(-x) overflows, this operator still gives subnormal numbers.
+            np.exp(x, out=result, where=result == 0)
+        return result
 
 
 @built_in
 class RectifiedLinear(Unary):
+    """For minus infinity in float32, CNTK gives NaN and the ONNX export gives 0."""
+
     def evaluate(self, x: Array) -> Array:
-        return np.where(x < 0, 0, x)
+        if x.dtype != np.float32:
+            return np.fmax(x, 0)
+        # CNTK's float32 kernel computes x / 2 + |x| / 2.
+        return np.maximum(x, 0) if x.min(initial=0) > -np.inf else x / 2 + np.abs(x) / 2
 
 
 @built_in
 class ExponentialLinearUnit(Unary):
     def evaluate(self, x: Array) -> Array:
-        return np.where(x < 0, np.expm1(x), x)
+        return np.where(x < 0, np.exp(x) - 1, x)
 
 
 @built_in
@@ -212,10 +229,10 @@ class Log(Unary):
 
 @built_in
 class Sqrt(Unary):
-    """0 for negative numbers."""
+    """0 for negative numbers and for NaN."""
 
     def evaluate(self, x: Array) -> Array:
-        return np.where(x < 0, 0, np.sqrt(x))
+        return np.sqrt(np.fmax(x, 0))
 
 
 @built_in
@@ -240,7 +257,9 @@ class Pow(Binary):
 
     def evaluate(self, a: Array, b: Array) -> Array:
         a, b = aligned(a, b)
-        return np.where((a == 0) & (b != 0), 0, np.power(a, b))
+        is_int32 = (b == np.floor(b)) & (b >= -(2.0**31)) & (b < 2.0**31)
+        power = np.where((a < 0) & ~is_int32, np.nan, np.power(a, b))
+        return np.where((a == 0) & (b != 0), 0, power)
 
 
 @built_in

@@ -45,7 +45,8 @@ class Pooling(Operator):
     def evaluate(self, x: Array) -> Array:
         slides = self.slides(x.shape[1:])
         if self.kind == "max":
-            return _reduced(np.maximum, padded_cells(x, slides, -np.inf), slides)
+            # CNTK skips NaN, and starts from minus infinity.
+            return np.fmax(_reduced(np.fmax, padded_cells(x, slides, -np.inf), slides), -np.inf)
         total = _reduced(np.add, padded_cells(widened(x), slides, 0), slides)
         if self.include_pad:
             return (total / math.prod(slide.window for slide in slides)).astype(x.dtype)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -11,12 +13,37 @@ from convertor.dialects.cntk.operator import Operator, built_in, require
 from convertor.dialects.cntk.shapes import axis_index, flat, may_equal, result_type, size_of, text
 from convertor.ir import Array, TensorType
 
+SMALLEST_NORM = 1e-30
+"""CosDistance divides by this in place of a smaller norm."""
 
-def log_sum_exp(x: Array, axis: int | tuple[int, ...], keepdims: bool = True) -> Array:
-    peak = x.max(axis, keepdims=True)
+
+def log_sum_exp(x: Array) -> Array:
+    """Reduces the last axis to size 1."""
+    peak = x.max(-1, keepdims=True)
     peak = np.where(np.isfinite(peak), peak, 0)
-    result = np.log(np.exp(x - peak).sum(axis, keepdims=True)) + peak
-    return result if keepdims else result.squeeze(axis)
+    return np.asarray(np.log(np.exp(x - peak).sum(-1, keepdims=True)) + peak)
+
+
+def _running_log_sum(x: Array) -> Array:
+    """CNTK adds one element at a time, which gives NaN as soon as the total and an element are the same infinity."""
+    undefined = ((x == np.inf).sum(-1) > 1) | ((x[..., :2] == -np.inf).sum(-1) > 1)
+    return np.where(undefined, np.nan, log_sum_exp(x)[..., 0])
+
+
+def _running_extreme(pick: np.ufunc, x: Array) -> Array:
+    """CNTK computes `best > element ? best : element`, so a NaN makes it forget the earlier elements."""
+    result: Array = pick.reduce(x, -1)
+    if np.isnan(result).any():
+        forgotten = np.logical_or.accumulate(np.isnan(x[..., ::-1]), -1)[..., ::-1]
+        result = pick.reduce(np.where(forgotten, x[..., -1:], x), -1)
+    return result
+
+
+def _index_of_maximum(x: Array) -> Array:
+    """CNTK skips a NaN, unless it is the first element."""
+    missing = np.isnan(x)
+    missing[..., 0] = False
+    return np.asarray((np.where(missing, -np.inf, x) if missing.any() else x).argmax(-1))
 
 
 class SoftmaxFamily(Operator):
@@ -44,7 +71,7 @@ class Softmax(SoftmaxFamily):
 class LogSoftmax(SoftmaxFamily):
     def along_last_axis(self, x: Array) -> Array:
         shifted = x - x.max(-1, keepdims=True)
-        return shifted - log_sum_exp(shifted, -1)
+        return shifted - log_sum_exp(shifted)
 
 
 @built_in
@@ -52,25 +79,29 @@ class Hardmax(SoftmaxFamily):
     """1 at the first maximum of the whole sample."""
 
     def along_last_axis(self, x: Array) -> Array:
-        result = np.arange(x.shape[-1]) == x.argmax(-1, keepdims=True)
+        result = np.arange(x.shape[-1]) == _index_of_maximum(x)[..., None]
         return result.astype(x.dtype)
 
 
-_REDUCERS: dict[str, Callable[..., Any]] = {
-    "Sum": np.sum,
-    "Mean": np.mean,
-    "Max": np.max,
-    "Min": np.min,
-    "Prod": np.prod,
-    "LogSum": log_sum_exp,
-    "Argmax": np.argmax,
-    "Argmin": np.argmin,
+# Each removes the last axis. CNTK accumulates in float64.
+_REDUCERS: dict[str, Callable[[Array], Any]] = {
+    "Sum": partial(np.sum, axis=-1, dtype=np.float64),
+    "Mean": lambda x: x.sum(-1, np.float64).astype(np.promote_types(x.dtype, np.float32)) / x.shape[-1],
+    "Prod": partial(np.prod, axis=-1, dtype=np.float64),
+    "Max": partial(_running_extreme, np.maximum),
+    "Min": partial(_running_extreme, np.minimum),
+    "LogSum": _running_log_sum,
+    "Argmax": _index_of_maximum,
+    "Argmin": lambda x: _index_of_maximum(-x),
 }
 
 
 @built_in
 class ReduceElements(Operator):
-    """Reduces `axes` of each sample (None: all of them), or time, or the batch, or everything. Indices are floats."""
+    """Reduces `axes` of each sample (None: all of them), or time, or the batch, or everything. Indices are floats.
+
+    A mean that lists an axis twice divides by its size twice, as in CNTK.
+    """
 
     reduction: Literal["Sum", "Mean", "Max", "Min", "Prod", "LogSum", "Argmax", "Argmin"]
     over: Literal["sample", "time", "batch", "all"] = "sample"
@@ -93,6 +124,11 @@ class ReduceElements(Operator):
         # An axis beyond the rank has size 1, as everywhere in CNTK.
         return tuple(sorted({axis_index(axis, rank) for axis in self.axes if axis >= -rank}))
 
+    def extra_divisors(self, rank: int) -> list[int]:
+        """The axes by whose sizes a mean is divided once more, because `axes` repeats them."""
+        listed = Counter(axis_index(axis, rank) for axis in self.axes or () if axis >= -rank)
+        return list((listed - Counter(set(listed))).elements()) if self.reduction == "Mean" else []
+
     def infer(self, x: TensorType) -> TensorType:
         require(self.over != "time" or x.sequence, "it reduces over time, but its input is no sequence")
         require(self.over != "batch" or not x.sequence, "it reduces over the batch, but its input is a sequence")
@@ -105,8 +141,10 @@ class ReduceElements(Operator):
         axes = [axis + 1 for axis in self.sample_axes(x.ndim - 1)] + ([] if self.over == "sample" else [0])
         kept = [axis for axis in range(x.ndim) if axis not in axes]
         gathered = x.transpose(*kept, *axes).reshape(*(x.shape[axis] for axis in kept), -1)
-        result = np.asarray(_REDUCERS[self.reduction](gathered, -1, keepdims=True), x.dtype)
-        return result.reshape(
+        result = _REDUCERS[self.reduction](gathered)
+        for axis in self.extra_divisors(x.ndim - 1):
+            result = result / x.shape[axis + 1]
+        return np.asarray(result, x.dtype).reshape(
             [
                 1 if axis in axes else n
                 for axis, n in enumerate(x.shape)
@@ -136,8 +174,8 @@ class CosDistance(Operator):
 
     def evaluate(self, a: Array, b: Array) -> Array:
         a, b = flat(a), flat(b)
-        norms = np.linalg.norm(a, axis=1) * np.linalg.norm(b, axis=1)
-        return np.where(norms == 0, 0, (a * b).sum(1) / norms)
+        first, second = (np.linalg.norm(each.astype(np.float64), axis=1).clip(SMALLEST_NORM) for each in (a, b))
+        return np.asarray((a * b).sum(1) / first / second, a.dtype)
 
 
 @built_in

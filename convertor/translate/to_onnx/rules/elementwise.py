@@ -76,7 +76,7 @@ def log(b: Lowering, op: Operator, x: Operand) -> Operand:
 
 @lowers(cntk.Sqrt)
 def sqrt(b: Lowering, op: Operator, x: Operand) -> Operand:
-    return b.elementwise(lambda x: b.Sqrt(b.Max(x, 0)), x)
+    return b.elementwise(lambda x: b.Sqrt(b.Where(b.Greater(x, 0), x, 0)), x)
 
 
 @lowers(cntk.Reciprocal)
@@ -99,10 +99,16 @@ def power(b: Lowering, op: Operator, base: Operand, exponent: Operand) -> Operan
 @lowers(cntk.LogPlus)
 def log_plus(b: Lowering, op: Operator, left: Operand, right: Operand) -> Operand:
     if left.dtype is DType.FLOAT64:  # No Softplus kernel has that precision.
-        return b.elementwise(lambda x, y: b.Add(b.Max(x, y), b.Log(b.Add(b.Exp(_gap(b, x, y)), 1))), left, right)
+        return b.elementwise(lambda x, y: b.Add(b.Max(x, y), _log1p(b, b.Exp(_gap(b, x, y)))), left, right)
     if 0 in (left.scalar, right.scalar):
         return b.elementwise(b.Softplus, left if right.scalar == 0 else right)
     return b.elementwise(lambda x, y: b.Add(b.Max(x, y), b.Softplus(_gap(b, x, y))), left, right)
+
+
+def _log1p(b: Lowering, x: Value) -> Value:
+    """`log(1 + x)` for x from 0 to 1. The second term restores the digits of x that the sum rounds away."""
+    total = b.Add(x, 1)
+    return b.Add(b.Log(total), b.Div(b.Sub(x, b.Sub(total, 1)), total))
 
 
 def _gap(b: Lowering, x: Value, y: Value) -> Value:

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
 from convertor.dialects.cntk.operator import Operator
 from convertor.dialects.cntk.operators import reductions as cntk
 from convertor.dialects.cntk.shapes import padded, size_of
+from convertor.dialects.onnx.builder import dtype_of
 from convertor.ir import DType, Value
 from convertor.translate.to_onnx.lowering import Lowering, lowers
 from convertor.translate.to_onnx.operand import Operand
@@ -55,15 +58,24 @@ def reduce(b: Lowering, op: cntk.ReduceElements, x: Operand) -> Operand:
     if dynamic and (lengths := b.time.lengths(x)):
         result = _reduce_real_steps(b, op, x, lengths, reduced)
     else:
-        result = b.node(_REDUCERS[op.reduction], x, reduced, keepdims=int(keep))[0]
+        result = _reduced(b, op, x, reduced, keep=keep)
+    for axis in op.extra_divisors(len(x.shape)):
+        result = b.Div(result, b.cast(b.Squeeze(b.sizes(b.sample_size(x, axis))), x.dtype))
     stored = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape) if keep or axis not in axes)
     return Operand(result, op.output_type, x.lead - len(dynamic), stored)
+
+
+def _reduced(b: Lowering, op: cntk.ReduceElements, x: Operand, axes: list[int], *, keep: bool = False) -> Value:
+    if op.reduction == "LogSum":
+        # If the first element is -inf, ONNX Runtime shifts by 0 instead of by the maximum, and the rest may underflow.
+        x = b.elementwise(lambda value: b.Max(value, np.finfo(x.dtype.numpy).min), x)
+    return b.node(_REDUCERS[op.reduction], x, axes, keepdims=int(keep))[0]
 
 
 def _reduce_real_steps(b: Lowering, op: cntk.ReduceElements, x: Operand, lengths: Value, axes: list[int]) -> Value:
     neutral = b.time.masked(x, _NEUTRAL[op.reduction])
     if op.reduction != "Mean":
-        return b.node(_REDUCERS[op.reduction], neutral, axes, keepdims=0)[0]
+        return _reduced(b, op, neutral, axes)
     if op.over == "time":
         count = b.time.spread(lengths, 1, len(x.shape))
     else:
@@ -95,8 +107,14 @@ def sum_of_sample(b: Lowering, op: Operator, x: Operand) -> Value:
 def cosine(b: Lowering, op: Operator, left: Operand, right: Operand) -> Value:
     lead = max(left.lead, right.lead)
     x, y = flattened(b, left, lead), flattened(b, right, lead)
-    norms = b.Mul(b.ReduceL2(x, [-1], keepdims=0), b.ReduceL2(y, [-1], keepdims=0))
-    return b.Where(b.Equal(norms, 0), 0, b.Div(b.ReduceSum(b.Mul(x, y), [-1], keepdims=0), norms))
+    return b.Div(b.Div(b.ReduceSum(b.Mul(x, y), [-1], keepdims=0), _norm(b, x)), _norm(b, y))
+
+
+def _norm(b: Lowering, x: Value) -> Value:
+    """The vector is scaled first, because its squares may overflow or underflow where its norm does not."""
+    smallest = max(cntk.SMALLEST_NORM, float(np.finfo(dtype_of(x).numpy).smallest_subnormal))
+    peak = b.Max(b.ReduceMax(b.Abs(x), [-1]), smallest)
+    return b.Squeeze(b.Max(b.Mul(b.ReduceL2(b.Div(x, peak), [-1]), peak), smallest), [-1])
 
 
 @lowers(cntk.TopK)
