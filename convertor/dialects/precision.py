@@ -55,8 +55,6 @@ class Slot:
     allowed: frozenset[DType] | None = None
     """The types that the operator is defined for; None for any."""
     without_kernel: frozenset[DType] = frozenset()
-    precedes: Node | None = None
-    """A node whose type it must take, since no cast may come between them. A float16 node computes in float32."""
     adapts: bool = False
     """Whether it gives any type that is wanted, from any type, as a constant or a cast does."""
     layouts: list[Value] = field(default_factory=list)

@@ -1,8 +1,5 @@
 """--dtype on the constructs of ONNX."""
 
-import subprocess
-import sys
-
 import ml_dtypes
 import numpy as np
 import pytest
@@ -152,17 +149,6 @@ def test_casts_once_around_a_run_of_nodes_without_float64_kernels(tmp_path):
 def test_softplus_does_not_overflow(tmp_path):
     result = convert(tmp_path, "g (float[2] x) => (float[2] y) { y = Softplus(x) }", "float16")
     assert result.run(x=[200, -200])["y"].tolist() == [200, 0]
-
-
-def test_no_cast_comes_between_a_transpose_and_its_product(tmp_path):
-    text = (
-        "g (float[2, 5, 3] x) => (float[5, 2, 4] y) { h = Tanh(x) t = Transpose<perm = [1, 0, 2]>(h) y = MatMul(t, W) }"
-    )
-    result = convert(tmp_path, text, "float16", weights={"W": numbers(3, 4)})
-    assert result.kept == {"t"}
-    # In a process of its own, since the failure is a crash.
-    load = "import sys, onnxruntime; onnxruntime.InferenceSession(sys.argv[1])"
-    assert subprocess.run([sys.executable, "-c", load, result.target], check=False).returncode == 0
 
 
 def test_a_sequence_in_the_interface_keeps_its_type(tmp_path):

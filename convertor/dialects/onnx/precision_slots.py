@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from onnx import defs
 
-from convertor.dialects.onnx.runtime_gaps import fragile_product, without_kernel
+from convertor.dialects.onnx.runtime_gaps import without_kernel
 from convertor.dialects.onnx.types import code_of
 from convertor.dialects.precision import Read, Role, Slot, float_of, is_untyped, role_table
 from convertor.ir import DType, Graph, Node, TensorType, Value
@@ -141,7 +141,6 @@ def _role(node: Node) -> Role:
 
 def _describe(slot: Slot, node: Node, opset: int) -> None:
     slot.without_kernel = without_kernel(node, opset)
-    slot.precedes = fragile_product(node)
     slot.adapts = node.op in ("Constant", "ConstantOfShape") or node.op in _SHAPE_READERS
     slot.indices = [read.value for read in slot.reads if read.position in _INDEX_INPUTS.get(node.op, ())]
     if node.op in _SHAPE_READERS:

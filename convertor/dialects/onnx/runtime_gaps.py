@@ -7,7 +7,7 @@ import math
 from convertor.core.report import Report
 from convertor.dialects.onnx.types import code_of
 from convertor.dialects.precision import float_of, is_cast
-from convertor.ir import DType, Model, Node, TensorType, Value
+from convertor.ir import DType, Model, Node
 
 _NEVER_FLOAT64 = """Acos Acosh Asin Asinh Atan Atanh Attention AveragePool Col2Im Conv ConvTranspose Cosh Det Elu Erf
     GeGLU Gelu GlobalAveragePool GlobalLpPool GlobalMaxPool GroupNormalization GRU Hardmax HardSigmoid HardSwish
@@ -21,7 +21,6 @@ _NO_FLOAT16 = {
     *("EyeLike", "RandomNormal", "RandomUniform"),
     *("MeanVarianceNormalization", "Mish", "Softplus"),  # It would unfold these into formulas that overflow.
 }
-_MOST_REMOVED = 4
 _DROPPED_AT_OPSET = {"MaxRoiPool": 22, "RandomNormalLike": 22, "RandomUniformLike": 22}
 
 
@@ -32,41 +31,13 @@ def without_kernel(node: Node, opset: int) -> frozenset[DType]:
     return frozenset(dtype for dtype, lacks in lacking.items() if lacks)
 
 
-def fragile_product(node: Node) -> Node | None:
-    """The MatMul that a Transpose must reach without a cast.
-
-    ONNX Runtime crashes as it loads a Transpose of the first axis, a Cast, and a product of operands that differ in
-    rank. It removes scalar factors first, and adds such a Cast itself in front of a float16 MatMul.
-    """
-    order = node.attributes.get("perm") if node.op == "Transpose" and not node.domain else None
-    if not isinstance(order, tuple) or len(order) < 3 or order[:-2] != tuple(range(1, len(order) - 1)):
-        return None
-    pending = [(value, 0) for value in node.results]
-    for value, depth in pending:
-        for reader, _ in value.uses:
-            if reader.op == "MatMul" and any(_rank(each) != len(order) for each in reader.operands):
-                return reader
-            scales = reader.op in ("Div", "Mul") and any(map(_is_constant, reader.operands))
-            if depth < _MOST_REMOVED and (scales or reader.op in ("Cast", "Dropout", "Identity")):
-                pending += [(result, depth + 1) for result in reader.results]
-    return None
-
-
-def _rank(value: Value) -> int | None:
-    return len(value.type.shape) if isinstance(value.type, TensorType) and value.type.shape is not None else None
-
-
-def _is_constant(value: Value) -> bool:
-    return value.tensor is not None or (value.producer is not None and value.producer.op == "Constant")
-
-
 def may_lack_kernels(model: Model) -> bool:
     """Whether float64 or float16 can reach an operator that cannot run in it. This needs no type inference."""
     graphs, opset = list(model.graph.all_graphs()), model.opsets.get("", 0)
     nodes = [node for graph in graphs for node in graph.nodes]
     leaves = [value for graph in graphs for value in (*graph.inputs, *graph.parameters, *graph.outputs)]
     if any(float_of(value.type) is DType.FLOAT16 for value in leaves) and any(
-        DType.FLOAT16 in without_kernel(node, opset) or fragile_product(node) for node in nodes
+        DType.FLOAT16 in without_kernel(node, opset) for node in nodes
     ):
         return True
     if not any(node.op in NO_FLOAT64 for node in nodes):

@@ -19,6 +19,14 @@ _CHOICES = (DType.FLOAT64, DType.FLOAT32, DType.FLOAT16)
 
 def reconcile_precision(model: Model, format: Format, options: Options, report: Report) -> None:
     """Bring the model's floating-point types to those that the user asks for, or else that the format holds."""
+    _retype(model, format, options, report)
+    if model.dialect == "onnx":
+        from convertor.dialects.onnx.matmul_ranks import equalize_matmul_ranks
+
+        equalize_matmul_ranks(model)
+
+
+def _retype(model: Model, format: Format, options: Options, report: Report) -> None:
     asked = _asked_dtype(options, format)
     held = tuple(map(DType, format.dtypes)) if format.dtypes else None
     answers: Answers

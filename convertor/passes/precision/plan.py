@@ -43,7 +43,6 @@ def make_plan(network: Network, asked: DType | None, held: tuple[DType, ...] | N
             dtype, plan.bridged[slot] = DType.FLOAT32, dtype
         plan.dtypes[slot] = dtype
     _spare_casts_around_moves(network, plan)
-    _follow_successors(network, plan)
     _adapt(network, plan, retyping=asked is not None)
     return plan
 
@@ -93,18 +92,6 @@ def _spare_casts_around_moves(network: Network, plan: Plan) -> None:
             )
             if is_exact and all(_defined(slot, dtype) is dtype for slot in group):
                 plan.dtypes.update(dict.fromkeys(group, dtype))
-
-
-def _follow_successors(network: Network, plan: Plan) -> None:
-    for slot in network.slots:
-        if slot.precedes and (successor := network.source.get(slot.precedes.output)):
-            dtype = plan.dtypes[successor]
-            if dtype is DType.FLOAT16:
-                dtype = DType.FLOAT32
-                plan.kept.setdefault(slot, "ONNX Runtime would crash on loading the model")
-            readers = [plan.dtypes[each] for value in slot.results for each in network.readers[value]]
-            if holds(dtype, plan.dtypes[slot]) or all(holds(dtype, each) for each in readers):
-                plan.dtypes[slot] = dtype
 
 
 def _adapt(network: Network, plan: Plan, *, retyping: bool) -> None:
