@@ -77,7 +77,7 @@ def check_round_trip(format: str, model: Model | None = None) -> None:
 
 
 def check_truncations(path: str | os.PathLike[str], *, format: str | None = None, cuts: int = 2000) -> None:
-    """Read a whole file, and then its beginnings: all of them, or about `cuts` if there are more.
+    """Read a whole file, and then truncated copies: one for every length, or about `cuts` if there are more.
 
     Each must raise a `ConvertorError`, or give the same graph and weights. The file is not changed.
     """
@@ -130,7 +130,7 @@ def _check_answers(model: Model, back: Model) -> None:
 
 
 def _lengths(size: int, cuts: int) -> list[int]:
-    """A quarter at either end, where headers and trailers are, and the rest spread between."""
+    """The lengths to cut the file to: a quarter of them at each end, where headers and trailers are."""
     if size <= cuts:
         return list(range(size))
     spread = np.linspace(0, size - 1, cuts - cuts // 4 * 2, dtype=np.int64).tolist()
@@ -139,7 +139,7 @@ def _lengths(size: int, cuts: int) -> list[int]:
 
 def _read_cut(path: Path, data: memoryview, format: Format) -> Model:
     if format.sniff:
-        format.sniff(data)  # It may say either, but not fail.
+        format.sniff(data)  # Either answer is fine, but it must not raise.
     return read_model(path, format.name, Report(), lambda file: data if file == path else map_file(file))
 
 
@@ -151,7 +151,7 @@ def _content(tensor: Tensor | SparseTensor | None) -> tuple[TensorType | None, o
 
 
 def _described(model: Model) -> dict[str, object]:
-    """All that decides what a model computes, part by part, in a form that can be compared."""
+    """Everything that affects a model's results, as a dictionary of comparable parts."""
     bodies = [model.graph, *(function.body for function in model.functions)]
     graphs = [graph for body in bodies for graph in body.all_graphs()]
     numbers: dict[Value | None, int] = {}

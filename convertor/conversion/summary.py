@@ -43,7 +43,7 @@ def _port(value: Value, timed: bool, output_of: Graph | None = None) -> Port:
 
 
 def describe(model: Model, *, nodes: bool) -> dict[str, Any]:
-    """The inputs and outputs of the default export, and all else as the file has it."""
+    """The inputs and outputs are those of the default export; everything else is as stored in the file."""
     graph = model.graph
     inputs, outputs = describe_interface(model)
     parameters = [_parameter(value) for each in graph.all_graphs() for value in each.parameters]
@@ -68,7 +68,7 @@ def describe(model: Model, *, nodes: bool) -> dict[str, Any]:
 
 
 def _parameter(value: Value) -> dict[str, Any]:
-    """A graph that awaits its weights knows only their types."""
+    """A parameter may have a type but no data yet, as in a DOT file."""
     type = value.tensor.type if value.tensor else value.tensor_type
     shape = [size for size in type.shape or () if isinstance(size, int)]
     size = value.tensor.nbytes if value.tensor else math.prod(shape) * (type.dtype.bits if type.dtype else 0) // 8

@@ -8,7 +8,7 @@ from difflib import get_close_matches
 
 
 class ConvertorError(Exception):
-    """A refusal: `message` says where and what, `hint` what to do next."""
+    """Bad or unsupported input. `message` says where and what, `hint` what to do next."""
 
     def __init__(self, message: str, hint: str | None = None) -> None:
         super().__init__(message)
@@ -20,11 +20,11 @@ class ConvertorError(Exception):
 
 
 class NotAModelError(ConvertorError):
-    """The file is whole, but holds something else. The conversion of a folder skips it."""
+    """The file is intact, but is not a model. A folder conversion skips it."""
 
 
 def unexpected(error: Exception) -> ConvertorError:
-    """What to tell the user of an exception that is no refusal."""
+    """Turn an unexpected exception into an error message for the user."""
     if isinstance(error, MemoryError):
         return ConvertorError("there is not enough memory for this model")
     if isinstance(error, OSError) and error.filename:
@@ -36,7 +36,7 @@ def unexpected(error: Exception) -> ConvertorError:
 
 @contextmanager
 def about(subject: object) -> Iterator[None]:
-    """Put the subject, such as a file, in front of any refusal."""
+    """Put the subject, such as a file, in front of the message of any `ConvertorError`."""
     try:
         yield
     except ConvertorError as error:

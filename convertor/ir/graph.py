@@ -14,7 +14,7 @@ _PLAIN = (int, float, str)
 
 
 class Alias(NamedTuple):
-    """Another name and uid that a value answers to, such as those of a block around it."""
+    """Another name and uid by which a value can be selected, such as those of the block that outputs it."""
 
     name: str
     uid: str
@@ -38,8 +38,8 @@ class Value:
     """An edge: a graph's input, a parameter (it has a `tensor`), or a node's output.
 
     `name` may be empty or shared; `uid`, where the file has one, is unique. On every part of the IR, `metadata` is
-    text that belongs to the model, and `private` holds what only one format's faithful rewrite needs, under that
-    format's name. Entries of `private` are shared between copies: replace them, never change them.
+    text that belongs to the model, and `private` holds what one format needs to rewrite its file exactly, under
+    that format's name. Entries of `private` are shared between copies: replace them, never change them.
     """
 
     name: str = ""

@@ -1,4 +1,4 @@
-"""A graph with all that a file holds around it."""
+"""A graph, with its dialect, opsets, functions and metadata."""
 
 from __future__ import annotations
 
@@ -25,8 +25,8 @@ class Function:
 class Model:
     """A graph whose operators belong to `dialect`: "cntk" or "onnx".
 
-    `opsets` gives the version of each operator domain. A `cntk` model that has one, under "", still speaks the
-    vocabulary of that v1 file version; `convertor.upgrade` brings it up to date. `format` and `format_version`
+    `opsets` gives the version of each operator domain. A `cntk` model that has one, under "", still has the
+    operators of that v1 file version; `convertor.upgrade` brings it up to date. `format` and `format_version`
     describe the file that the model was read from.
     """
 

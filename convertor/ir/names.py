@@ -1,4 +1,4 @@
-"""Distinct names, for formats that wire by name."""
+"""Unique names, for formats that connect nodes by name."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 
 
 class UniqueNames:
-    """Hands out each name once. `fold` maps names that the format takes for equal to one key."""
+    """Hands out each name once. `fold` gives equal keys to names that the format treats as equal."""
 
     def __init__(self, taken: Iterable[str] = (), fold: Callable[[str], str] = str) -> None:
         self._fold = fold

@@ -6,7 +6,7 @@ from convertor.ir.graph import GROUPS, Graph, Value
 
 
 def structural_problems(graph: Graph) -> list[str]:
-    """Describe each edge or root that leads nowhere, and each value with no single source."""
+    """Describe each edge or root that points outside the graph, and each value that is defined twice."""
     problems: list[str] = []
     pending: list[tuple[Graph, tuple[set[Value], ...]]] = [(graph, ())]
     while pending:

@@ -65,7 +65,7 @@ class Tensor:
         return self._load().reshape(self.shape)
 
     def buffer(self) -> memoryview:
-        """The elements as `from_buffer` takes them; a copy only if they do not lie that way already."""
+        """The elements as `from_buffer` takes them; a copy only if they are stored in another layout."""
         if self._packed is not None:
             return self._packed
         elements = np.ascontiguousarray(self.numpy(), self.dtype.numpy).reshape(-1).view(np.uint8)

@@ -1,4 +1,4 @@
-"""Walks over a graph. None recurses along edges, so depth is no limit."""
+"""Walks over a graph. They are iterative, so a graph may have any depth."""
 
 from __future__ import annotations
 

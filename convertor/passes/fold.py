@@ -1,4 +1,4 @@
-"""Computes ahead what depends on parameters alone, unless that would make the model larger."""
+"""Constant folding: precomputes nodes that depend only on parameters, unless the model would grow."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _SMALL = 64
 
 @dataclass(frozen=True)
 class Fold:
-    """Compute ahead what depends on parameters alone. A conversion from CNTK to ONNX always does."""
+    """Precompute the nodes that depend only on parameters. A conversion from CNTK to ONNX always does this."""
 
     def run(self, model: Model, report: Report) -> None:
         dialect = dialect_of(model)
@@ -77,7 +77,7 @@ def _fold(graph: Graph, node: Node, roots: set[Value]) -> None:
 
 
 def _apply_factors_in_turn(graph: Graph, node: Node, roots: set[Value]) -> None:
-    """Turn (U·V)·x, as CNTK's SVD leaves it, into U·(V·x)."""
+    """Turn (U·V)·x, which CNTK's SVD produces, into U·(V·x)."""
     weights, x = node.operands
     product = weights.producer
     if product is None or product.op != "Times" or weights.tensor_type.batch:

@@ -1,4 +1,4 @@
-"""Proves that a graph is a chain, and gathers its nodes into affine layers."""
+"""Checks that a graph is a single chain of nodes, and groups them into affine layers."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from convertor import ConvertorError, Report
 from convertor.ir import Array, Node, Value
 from convertor_dbn.dataflow import (
     Dataflow,
-    changes_nothing,
+    is_identity,
     is_op,
     operator,
     refusal,
@@ -23,8 +23,8 @@ from convertor_dbn.network import PRIVATE, Activation, Layer
 
 _PRODUCTS = ("Times", "TransposeTimes")
 _ARITHMETIC = ("ElementTimes", "Minus", "Negate", "Plus")
-# These scale and shift each element of the input at the given position.
 _WIDEST_LAYER = 2**24
+# Operators that scale and shift each element, with the position of their data input.
 _NORMALIZERS = {
     "BatchNormalization": 0,
     "DiagTimes": 1,
@@ -40,7 +40,7 @@ _ACTIVATIONS = {
 
 
 class Scaling(NamedTuple):
-    """x * scale + offset, element by element, in float64. `node` is the first that has a part in it."""
+    """x * scale + offset, element by element, in float64. `node` is the first node that contributes to it."""
 
     scale: Array
     offset: Array
@@ -52,7 +52,7 @@ class Scaling(NamedTuple):
 
 @dataclass
 class Affine:
-    """activation(x @ weights + bias). `stored` is the layer of a DBN file that the product was read from."""
+    """activation(x @ weights + bias). `stored` is the original layer, if the model came from a DBN file."""
 
     weights: Array
     bias: Array
@@ -71,8 +71,8 @@ class Affine:
     def _become(self, weights: Array, bias: Array, scaling: Scaling, report: Report) -> None:
         self.weights, self.bias = weights.astype(np.float32), bias.astype(np.float32)
         if not (np.isfinite(self.weights).all() and np.isfinite(self.bias).all()):
-            raise refusal(scaling.node, "folded into the layer beside it, it gives numbers that are not finite")
-        report.note(f"folded {scaling.node.label!r} into the weights and bias of the layer beside it")
+            raise refusal(scaling.node, "folding it into the adjacent layer gives weights that are not finite")
+        report.note(f"folded {scaling.node.label!r} into the weights and bias of the adjacent layer")
 
 
 class Chain(NamedTuple):
@@ -106,14 +106,14 @@ def find_chain(end: Value, flow: Dataflow, report: Report) -> Chain:
             if not is_open:
                 raise refusal(node, "it follows no weight matrix")
             layers[-1].activation = _activation(node, layers[-1], flow)
-        elif not changes_nothing(node):
+        elif not is_identity(node):
             scaling = _scaling(node, flow)
             if is_open:
                 layers[-1].absorb_output(scaling, report)
             elif (scaling.scale != 1).any() or scaling.offset.any():
                 pending = pending.then(scaling) if pending else scaling
     if pending:
-        raise refusal(pending.node, "it changes the last activation, and no layer follows that could take it in")
+        raise refusal(pending.node, "it changes the last activation, and there is no later layer to fold it into")
     return Chain(start, normalization, layers)
 
 
@@ -132,13 +132,13 @@ def _path_to(end: Value, flow: Dataflow) -> tuple[Value, list[Node]]:
 
 
 def _check(node: Node, flow: Dataflow) -> None:
-    """Refuse all that shows without computing on the weights."""
+    """The checks that need only operators and types, not the values of the weights."""
     for value in node.operands:
         if value.type is None:
-            flow.array(value)  # Names the constant node that is at fault.
+            flow.array(value)  # Raises an error that names the faulty constant node.
     operator(node)
     (x,) = flow.variable_operands(node)
-    if not (is_op(node, *_PRODUCTS, *_ARITHMETIC, *_NORMALIZERS, *_ACTIVATIONS) or changes_nothing(node)):
+    if not (is_op(node, *_PRODUCTS, *_ARITHMETIC, *_NORMALIZERS, *_ACTIVATIONS) or is_identity(node)):
         final = is_op(node, "Softmax", "LogSoftmax")
         raise refusal(node, "a softmax can only end the network" if final else "the format has no such operation")
     require_float32(node.output)
@@ -154,7 +154,7 @@ def _check(node: Node, flow: Dataflow) -> None:
 
 
 def _factors(node: Node, flow: Dataflow) -> list[Affine]:
-    """One layer, or one for each factor where the matrix is a product, as CNTK's SVD leaves it."""
+    """One layer for a plain matrix; one per factor for a product of matrices, which CNTK's SVD produces."""
     (x,) = flow.variable_operands(node)
     weights = next(value for value in node.operands if value is not x)
     if node.op == "TransposeTimes" or weights is node.operands[1]:

@@ -1,4 +1,4 @@
-"""Tells the part of a typed graph that the input flows through from the part that is constant."""
+"""Splits a typed graph into the values that depend on the input and those that are constant."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def _at(node: Node) -> Iterator[None]:
 
 
 def operator(node: Node) -> Operator:
-    """The operator of a node whose inputs are typed; a refusal, with the reason, if its own result is not."""
+    """The operator of a node whose inputs are typed. If its output could not be typed, raise the reason."""
     with _at(node):
         found = operator_of(node)
         if found.refusal:
@@ -64,13 +64,13 @@ def is_op(node: Node, *ops: str) -> bool:
     return node.op in ops and not node.domain
 
 
-def changes_nothing(node: Node) -> bool:
+def is_identity(node: Node) -> bool:
     """Whether the node's result is its input, element for element."""
     if is_op(node, "TransposeDimensions"):
         before = shape_of(node.operands[0])
         if (long_axes := sum(size > 1 for size in before)) > _MOST_PROBED_AXES:
             return False
-        # The order of the long axes shows just as well when each of them has two elements.
+        # Two elements per axis are enough to see whether the order of the elements changes.
         probe = np.arange(2**long_axes)
         moved = operator(node).evaluate(probe.reshape(1, *(min(size, 2) for size in before)))
         return np.array_equal(moved.ravel(), probe)
@@ -94,7 +94,7 @@ class Dataflow:
     def array(self, value: Value) -> Array:
         """The elements of a constant value."""
         if value.tensor is not None:
-            # A bare number may be stored in any precision; it takes on that of the graph.
+            # A scalar may be stored in any precision; CNTK converts it to that of the graph.
             if value.tensor.dtype.is_float and math.prod(value.tensor.shape) > 1:
                 require_float32(value)
             return value.tensor.numpy().astype(np.float32, copy=False)
@@ -108,9 +108,9 @@ class Dataflow:
     def _compute(self, node: Node) -> None:
         found = operator(node)
         if not found.deterministic or found.temporal or type(found).evaluate is Operator.evaluate:
-            raise refusal(node, "its value cannot be computed ahead")
+            raise refusal(node, "its value cannot be computed at conversion time")
         if node.output.tensor_type.batch:
-            raise refusal(node, "it makes a batch of its own")
+            raise refusal(node, "it turns a constant into a batch")
         arrays = [self.array(value)[None] for value in node.operands]
         with _at(node):
             computed = found.evaluate(*arrays)

@@ -11,7 +11,7 @@ import numpy as np
 from convertor.ir import Array
 
 PRIVATE = "dbn"
-"""The key under which a model keeps the `Network` that it was read from, and each product its `Layer`."""
+"""The key in `private` under which a model keeps its original `Network`, and each Times node its `Layer`."""
 
 
 class Activation(IntEnum):
@@ -43,9 +43,9 @@ ACTIVATIONS = {
 
 @dataclass(frozen=True, eq=False)
 class Layer:
-    """activation(x @ weights + bias). The rest has no effect on the result.
+    """activation(x @ weights + bias). The other fields do not affect the result.
 
-    `visible_bias` serves pretraining. `blocks` and `trailer` are the bytes that DBN.exe puts around the matrices.
+    `visible_bias` is used only in pretraining. `blocks` and `trailer` are the bytes before and after the matrices.
     """
 
     type: str
@@ -91,7 +91,7 @@ class Network:
 
 
 def prior_fault(priors: Array, tolerance: float = 1e-2) -> str | None:
-    """Why the numbers are not probabilities. A trainer sums priors over millions of frames, so not exactly."""
+    """Why the numbers are not probabilities, or None. Priors summed over millions of frames miss 1 slightly."""
     with np.errstate(all="ignore"):
         if not (priors >= 0).all():
             return "some are not numbers" if np.isnan(priors).any() else "some are negative, as logarithms would be"

@@ -8,14 +8,14 @@ import numpy as np
 
 from convertor import ConvertorError, Report
 from convertor.ir import Array, Graph, Node, Value
-from convertor_dbn.dataflow import Dataflow, changes_nothing, is_op, refusal, shape_of, size_of
+from convertor_dbn.dataflow import Dataflow, is_identity, is_op, refusal, shape_of, size_of
 from convertor_dbn.network import prior_fault
 
-# A bare constant passes for log priors only if it looks very much like them.
+# A plain constant counts as log priors only if its exponentials sum to 1 within this tolerance.
 _FOLDED_TOLERANCE = 1e-3
 
 
-class Head(NamedTuple):
+class OutputStage(NamedTuple):
     """`scores` is the result of the last layer, and `nodes` are those between it and the outputs."""
 
     scores: Value
@@ -23,24 +23,24 @@ class Head(NamedTuple):
     nodes: list[Node]
 
 
-def find_head(graph: Graph, flow: Dataflow, report: Report) -> Head:
+def find_output_stage(graph: Graph, flow: Dataflow, report: Report) -> OutputStage:
     if not graph.outputs:
         raise ConvertorError("the model names no output", "choose one with --outputs")
-    heads = [_behind(output, flow) for output in graph.outputs]
-    scores, found = heads[0].scores, [head.priors for head in heads if head.priors is not None]
-    if any(head.scores is not scores for head in heads) or not all(np.array_equal(each, found[0]) for each in found):
+    stages = [_stage_of(output, flow) for output in graph.outputs]
+    scores, found = stages[0].scores, [stage.priors for stage in stages if stage.priors is not None]
+    if any(stage.scores is not scores for stage in stages) or not all(np.array_equal(each, found[0]) for each in found):
         labels = ", ".join(repr(value.label) for value in graph.outputs[:8])
         raise ConvertorError(f"the model has several outputs, {labels}, and DBN holds one", "choose it with --outputs")
-    for output, head in zip(graph.outputs, heads, strict=True):
-        if head.priors is not None:
+    for output, stage in zip(graph.outputs, stages, strict=True):
+        if stage.priors is not None:
             report.note(f"the file holds {scores.label!r} and the priors; {output.label!r} is its ScaledLogLikelihood")
-        elif not all(map(changes_nothing, head.nodes)):
+        elif not all(map(is_identity, stage.nodes)):
             report.note(f"the file holds the scores {scores.label!r}; a reader applies the softmax of {output.label!r}")
-    priors = found[0] if found else _priors_beside(scores, flow, report)
-    return Head(scores, priors, [node for head in heads for node in head.nodes])
+    priors = found[0] if found else _priors_elsewhere(scores, flow, report)
+    return OutputStage(scores, priors, [node for stage in stages for node in stage.nodes])
 
 
-def _behind(output: Value, flow: Dataflow) -> Head:
+def _stage_of(output: Value, flow: Dataflow) -> OutputStage:
     nodes: list[Node] = []
     value, priors = _origin(output, nodes), None
     if node := value.producer:
@@ -52,25 +52,25 @@ def _behind(output: Value, flow: Dataflow) -> Head:
                 raise refusal(node, f"the priors whose logarithm it subtracts are not probabilities: {fault}")
             nodes.append(node)
             value = _origin(node.operands[0], nodes)
-    return Head(value, priors, nodes)
+    return OutputStage(value, priors, nodes)
 
 
 def _origin(value: Value, passed: list[Node]) -> Value:
-    """Go back past the nodes that change nothing."""
-    while value.type and value.producer and changes_nothing(value.producer):
+    """Skip back over identity nodes, and append them to `passed`."""
+    while value.type and value.producer and is_identity(value.producer):
         passed.append(value.producer)
         value = value.producer.operands[0]
     return value
 
 
 def _softmax(node: Node) -> list[Node]:
-    """The nodes, last first, of a softmax or log softmax over the whole sample that ends in `node`, if one does."""
+    """If `node` ends a softmax or log softmax over the whole sample, the nodes that compute it, last first."""
     if node.output.type is None:
         return []
     if is_op(node, "Softmax", "LogSoftmax"):
         whole = node.output.tensor_type.batch or shape_of(node.output)[-1:] == (size_of(node.output),)
         return [node] if whole else []
-    # Along a given axis, it is spelled exp(z - log(sum(exp(z)))).
+    # A softmax along one axis is stored as exp(z - log(sum(exp(z)))).
     difference = node.operands[0].producer if is_op(node, "Exp") else node
     if difference is None or not is_op(difference, "Minus"):
         return []
@@ -84,7 +84,7 @@ def _softmax(node: Node) -> list[Node]:
 
 
 def _subtracted_priors(node: Node, flow: Dataflow) -> Array | None:
-    """p, if the node is z - log(p). The logarithm may have been computed ahead."""
+    """p, if the node is z - log(p). The logarithm may already be folded into a constant."""
     if node.output.type is None or not is_op(node, "Minus") or flow.variable_operands(node) != node.operands[:1]:
         return None
     z, subtrahend = node.operands
@@ -97,13 +97,13 @@ def _subtracted_priors(node: Node, flow: Dataflow) -> Array | None:
     return None if prior_fault(priors, _FOLDED_TOLERANCE) else priors.astype(np.float32)
 
 
-def _priors_beside(scores: Value, flow: Dataflow, report: Report) -> Array | None:
-    """The priors of a node that is no output, but subtracts their logarithm from the scores."""
+def _priors_elsewhere(scores: Value, flow: Dataflow, report: Report) -> Array | None:
+    """Look for a node outside the outputs that subtracts log priors from the scores, and return the priors."""
     pending = [scores]
     for value in pending:
         for node, _ in value.uses:
             try:
-                if node.output.type and changes_nothing(node):
+                if node.output.type and is_identity(node):
                     pending.append(node.output)
                 elif (priors := _subtracted_priors(node, flow)) is not None:
                     if not (fault := prior_fault(priors)):

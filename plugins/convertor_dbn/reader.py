@@ -50,7 +50,7 @@ def _normalized(graph: Graph, features: Value, network: Network) -> Value:
 
 
 def _layer(graph: Graph, x: Value, layer: Layer, prefix: str, name: str) -> Value:
-    """The layer's result, before any softmax, as `name` if that is given."""
+    """Add the layer's nodes, without any softmax. `name` names the result, unless it is empty."""
     weights = graph.add_parameter(f"{prefix}.W", Tensor(layer.weights))
     product = graph.add(Node("Times", [weights, x], name=f"{prefix}.t"))
     product.private[PRIVATE] = layer

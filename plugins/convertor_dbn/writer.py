@@ -10,10 +10,10 @@ import numpy as np
 from convertor import Report, Target
 from convertor.ir import Array, Model
 from convertor_dbn.chain import Affine, Chain, find_chain
-from convertor_dbn.dataflow import Dataflow, changes_nothing, refusal, require_float32, shape_of
+from convertor_dbn.dataflow import Dataflow, is_identity, refusal, require_float32, shape_of
 from convertor_dbn.encoding import encode
-from convertor_dbn.head import Head, find_head
 from convertor_dbn.network import FIRST_SIGMOID, OUTPUT, PRIVATE, TYPES, Activation, Layer, Network, Statistics
+from convertor_dbn.output_stage import OutputStage, find_output_stage
 
 # Once a comment holds a "=", DBN.exe reads it as training state.
 _COMMENT = b"Converted by convertor"
@@ -28,9 +28,9 @@ def write(model: Model, target: Target) -> None:
 
 def _network(model: Model, report: Report) -> Network:
     graph, flow = model.graph, Dataflow(model.graph)
-    head = find_head(graph, flow, report)
-    chain = find_chain(head.scores, flow, report)
-    for node in head.nodes:
+    stage = find_output_stage(graph, flow, report)
+    chain = find_chain(stage.scores, flow, report)
+    for node in stage.nodes:
         require_float32(node.output)
     if sum(size > 1 for size in shape_of(chain.input)) > 1:
         report.note(f"the input {chain.input.label!r}, {chain.input.type}, becomes a vector, its last axis fastest")
@@ -41,8 +41,8 @@ def _network(model: Model, report: Report) -> Network:
     stored: Network | None = model.private.get(PRIVATE)
     frame, ivector = _statistics(chain, stored, report)
     layers = [_layer(each, first=each is chain.layers[0]) for each in chain.layers[:-1]]
-    layers.append(_last_layer(chain, head, report))
-    priors = _priors(head, layers[-1], report) if layers[-1].type == OUTPUT else None
+    layers.append(_last_layer(chain, stage, report))
+    priors = _priors(stage, layers[-1], report) if layers[-1].type == OUTPUT else None
     return Network(stored.comment if stored else _COMMENT, frame, ivector, layers, priors)
 
 
@@ -52,7 +52,7 @@ def _statistics(chain: Chain, stored: Network | None, report: Report) -> tuple[S
     # Adding 0 turns -0 into 0.
     mean, deviation = (-offset / scale + 0).astype(np.float32), (1 / scale).astype(np.float32)
     if stored and all(map(np.array_equal, stored.normalization(), (mean, scale.astype(np.float32)))):
-        return stored.frame, stored.ivector  # Inverting twice would move the last bit.
+        return stored.frame, stored.ivector  # Inverting twice could change the last bit.
     if scaling and not (np.isfinite(mean) & np.isfinite(deviation) & (deviation > 0)).all():
         chain.layers[0].absorb_input(scaling, report)
         mean, deviation = np.zeros(size, np.float32), np.ones(size, np.float32)
@@ -61,9 +61,9 @@ def _statistics(chain: Chain, stored: Network | None, report: Report) -> tuple[S
 
 
 def _frame_length(statistics: Array) -> int:
-    """The shortest frame that both rows repeat an odd number of times; DBN.exe takes its window from that."""
+    """The shortest period that the statistics repeat an odd number of times. DBN.exe derives its window from it."""
     size = statistics.shape[1]
-    if (statistics == statistics[:, :1]).all():  # That shows no window.
+    if (statistics == statistics[:, :1]).all():  # Constant statistics say nothing about the window.
         return size
     small = [length for length in range(1, math.isqrt(size) + 1) if size % length == 0]
     lengths = [*small, *(size // length for length in reversed(small))]
@@ -79,26 +79,26 @@ def _layer(affine: Affine, *, first: bool, activation: Activation | None = None)
     return Layer(type, activation, affine.weights, affine.bias, zeros)
 
 
-def _last_layer(chain: Chain, head: Head, report: Report) -> Layer:
+def _last_layer(chain: Chain, stage: OutputStage, report: Report) -> Layer:
     last, first = chain.layers[-1], len(chain.layers) == 1
-    stored, scored = last.stored, head.priors is not None or not all(map(changes_nothing, head.nodes))
+    stored, scored = last.stored, stage.priors is not None or not all(map(is_identity, stage.nodes))
     if last.activation is Activation.NONE:
         stays_linear = stored and stored.activation is Activation.NONE and (stored.type == OUTPUT or not scored)
         if scored and stored and stored.type != OUTPUT:  # Only a perceptron has priors.
             last.stored = None
         return _layer(last, first=first, activation=None if stays_linear else Activation.SOFTMAX)
-    if culprit := next((node for node in head.nodes if not changes_nothing(node)), None):
+    if culprit := next((node for node in stage.nodes if not is_identity(node)), None):
         raise refusal(culprit, "it follows an activation, and DBN has a softmax and priors only after an affine layer")
     report.warn(
-        f"{head.scores.label!r} is an activation, so the file is a stack with no output layer and no priors; "
+        f"{stage.scores.label!r} is an activation, so the file is a stack with no output layer and no priors; "
         "CNTK's reader adds a random output layer to such a file"
     )
     return _layer(last, first=first)
 
 
-def _priors(head: Head, last: Layer, report: Report) -> Array:
-    if head.priors is not None:
-        return head.priors
+def _priors(stage: OutputStage, last: Layer, report: Report) -> Array:
+    if stage.priors is not None:
+        return stage.priors
     report.note(
         "the file gets uniform priors, which shift all of a decoder's scores alike; "
         "to keep a model's own, choose the node that subtracts their logarithm with --outputs"

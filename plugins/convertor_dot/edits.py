@@ -1,4 +1,4 @@
-"""What follows from edits by hand: types that are no longer true, and changes that have no effect."""
+"""Handles hand edits of a DOT file: recomputes outdated types, and warns of edits that have no effect."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ class Edits:
         self._retyped: dict[Node, Statement] = {}
 
     def add(self, part: Node | Value, statement: Statement, now: Seal) -> None:
-        """Compare a node, an input or a parameter with the seal that it was written with."""
+        """Compare a node, an input or a parameter with the checksums in its `seal` attribute."""
         written = Seal.parse(statement.raw("seal"))
         values = part.results if isinstance(part, Node) else [part]
         if (now.meaning, now.types) != (written.meaning, written.types):
@@ -31,7 +31,7 @@ class Edits:
                 f"{statement.subject}: only its label was changed, which has no effect; edit op, name or attributes"
             )
 
-    def settle(self) -> None:
+    def apply(self) -> None:
         if not self._changed:
             return
         graph = self._model.graph
@@ -68,10 +68,10 @@ class Edits:
 
         graph = self._model.graph
         inputs, parameters = graph.inputs, graph.parameters
-        # To inference, a parameter whose data is still to come is one more input.
+        # Shape inference must see a parameter without data as an input.
         graph.inputs = list(dict.fromkeys([*inputs, *(value for value in parameters if value.tensor is None)]))
         graph.parameters = [value for value in parameters if value.tensor is not None]
-        with suppress(ConvertorError):  # The fault shows again when the model is written.
+        with suppress(ConvertorError):  # The writer will report the same error.
             infer_types(self._model)
         graph.inputs, graph.parameters = inputs, parameters
         for value in graph.outputs:

@@ -1,4 +1,4 @@
-"""The attributes that carry the model, as opposed to those that draw it."""
+"""The DOT attributes that store the model. Those that only affect the picture are in styles.py."""
 
 from __future__ import annotations
 

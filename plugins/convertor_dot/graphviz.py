@@ -22,7 +22,7 @@ def render(text: str, format: str, report: Report) -> bytes:
 
 
 def parse(text: str) -> dict[str, Any]:
-    """The graph as `dot -Tdot_json` describes it, with an underscore before each key that is no attribute."""
+    """The graph as `dot -Tdot_json` describes it, with an underscore before each key that Graphviz added."""
     # `dot` always lays a graph out. This engine only packs boxes, in linear time.
     output, _ = _run(text, ["-Tdot_json", "-Kosage", "-Gsplines=none"], "read this DOT file", None)
     try:

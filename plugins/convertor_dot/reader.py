@@ -1,4 +1,4 @@
-"""Our DOT → Model. Parameters come without their data, unless the file spells it out."""
+"""Our DOT → Model. Parameters have no data, except small ones whose `value` is in the file."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ def _check_header(header: Statement, parsed: dict[str, Any]) -> None:
 
 
 def _order(id: str) -> tuple[bool, int, str]:
-    """Our own ids by number, then new ones, so that the order of the statements does not matter."""
+    """Our ids by number, then the user's by name, so that the order of the statements does not matter."""
     match = _ID_NUMBER.fullmatch(id)
     return not match, int(match[1]) if match else 0, id
 
@@ -98,7 +98,7 @@ class _Reader:
                 seal = Seal.of(statement.fields, [], "")
                 edits.add(leaf, statement, seal)
                 if leaf.tensor is not None and Seal.parse(statement.raw("seal")).meaning not in ("", seal.meaning):
-                    self._shield_from_weights(leaf, statement)
+                    self._protect_edited_value(leaf, statement)
         for id, node in nodes.items():
             sources = self._sources(id)
             node.inputs = [source and self._result(*source) for source in sources]
@@ -110,7 +110,7 @@ class _Reader:
         for id, statement in self._statements.items():
             advice = '; an operator\'s settings go in attributes="..."' if id in nodes else ""
             statement.warn_of_unread(self._report, advice)
-        edits.settle()
+        edits.apply()
         return self._model
 
     def _value(self, statement: Statement, result: int) -> Value:
@@ -225,8 +225,8 @@ class _Reader:
                 self._report.warn(f"{field} lists {reference}, which is no node's id; it was left out")
         return roots
 
-    def _shield_from_weights(self, value: Value, statement: Statement) -> None:
-        """The weights that were saved with the file still hold the old value, under the old key."""
+    def _protect_edited_value(self, value: Value, statement: Statement) -> None:
+        """Rename an edited constant, since --weights would otherwise restore its old value."""
         if statement.raw("kind") == "default":
             self._report.warn(f"{statement.subject}: --weights replaces its edited value, if it has {value.name!r}")
             return

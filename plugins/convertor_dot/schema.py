@@ -20,7 +20,7 @@ def value_field(name: str, result: int) -> str:
 
 
 class Seal(NamedTuple):
-    """Checksums of a node as it was written, by which the reader tells what was edited and what is merely stale."""
+    """Checksums of a node as it was written, from which the reader learns which of its parts were edited."""
 
     meaning: str = ""
     types: str = ""

@@ -28,7 +28,7 @@ _GRAPHVIZ_ATTRIBUTES = frozenset(
 
 
 class Statement:
-    """`subject` is what messages call it. It remembers what was asked for, to tell of attributes without effect."""
+    """`subject` is what messages call it. It records which attributes were read, to warn of the others."""
 
     def __init__(self, subject: str, fields: Mapping[str, Any]) -> None:
         self.subject = subject

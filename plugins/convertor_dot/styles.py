@@ -1,4 +1,4 @@
-"""What a node looks like: its style and its label."""
+"""The colour, shape and label of each node in the picture."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ _LONGEST_LINE = 28
 _MOST_RESULTS = 4
 
 
-class Looks:
+class Styles:
     def __init__(self, graph: Graph) -> None:
         self._roles = dict.fromkeys(graph.outputs, "outputs")
         for group in ("labels", "evaluation", "criteria"):
@@ -66,7 +66,7 @@ class Looks:
         shapes, kind = [_shape(value) for value in shown], _kind(node)
         if roots and kind not in DELAY_COLORS:
             return _label(_name(roots[0]), [node.op], shapes), _STYLES[self._roles[roots[0]]]
-        # Left to itself, Graphviz strews a row of parameters on both sides of the main path.
+        # Otherwise Graphviz scatters a row of parameters on both sides of the main path.
         ordering = "ordering=in" * (sum(value.tensor is not None for value in node.operands) > 2)
         style = ", ".join(filter(None, [_STYLES[kind], ordering]))
         return _label(node.op, [node.name or (_name(shown[0]) if shown else "")], shapes), style
@@ -112,7 +112,7 @@ def _lines(texts: Iterable[str], longest: int = _LONGEST_LINE) -> str:
 
 
 def _markup(text: str, longest: int = _LONGEST_LINE) -> str:
-    """Text for an HTML-like label, in which Graphviz still expands \\N and its kin."""
+    """Text for an HTML-like label, in which Graphviz still expands escapes such as \\N."""
     if len(text) > longest:
         text = f"{text[: longest // 3]}…{text[-(longest - longest // 3 - 1) :]}"
     return html.escape(printable(text)).replace("\\", "\\\\").replace("]", "&#93;")

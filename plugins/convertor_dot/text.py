@@ -12,7 +12,7 @@ _ESCAPE = re.compile(r"\\(?:[\\nrt]|x[0-9a-f]{2}|u[0-9a-f]{4}|U00(?:0[0-9a-f]|10
 
 
 def printable(text: str) -> str:
-    """The text with Python's escapes in place of what cannot be seen."""
+    """The text with Python's escapes in place of unprintable characters."""
     return text if text.isprintable() else "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
 
 

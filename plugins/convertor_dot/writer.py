@@ -9,8 +9,8 @@ from convertor import ConvertorError, Target
 from convertor.ir import Graph, Model, Node, Value, components, named_parameters
 from convertor_dot import graphviz
 from convertor_dot.fields import graph_fields, leaf_fields, node_fields
-from convertor_dot.looks import DEFAULTS, DELAY_COLORS, Looks, caption
 from convertor_dot.schema import VERSION, VERSION_FIELD, Seal
+from convertor_dot.styles import DEFAULTS, DELAY_COLORS, Styles, caption
 from convertor_dot.text import assignments
 
 _HEADING = """\
@@ -58,7 +58,7 @@ class _Drawing:
         self._graphs = list(model.graph.all_graphs())
         self.lacks = "subgraphs" if len(self._graphs) > 1 else "functions" if model.functions else ""
         self._with_data = with_data and not self.lacks
-        self._looks = Looks(model.graph)
+        self._styles = Styles(model.graph)
         self._keys = {value: key for key, value in named_parameters(model.graph).items()}
         self._ids: dict[Value | Node, str] = {}
         self._sources: dict[Value, tuple[str, int]] = {}
@@ -89,7 +89,7 @@ class _Drawing:
         return "\n".join([*lines, "}", ""])
 
     def _statements(self, graph: Graph, title: str) -> Iterator[str | tuple[Graph, str]]:
-        """The graph's nodes, and in their places its subgraphs, which are still to be expanded."""
+        """The statements for the graph's nodes. A subgraph is yielded as it is, for the caller to expand."""
         is_main = graph is self._model.graph
         inputs = dict.fromkeys(graph.inputs)
         roots = {*graph.outputs, *(value for group in graph.groups.values() for value in group)} if is_main else set()
@@ -113,20 +113,20 @@ class _Drawing:
 
     def _leaf(self, value: Value, is_input: bool) -> str:
         fields = leaf_fields(value, self._keys.get(value), is_input) if self._with_data else {}
-        return self._statement(self._ids[value], fields, [], *self._looks.leaf(value, is_input))
+        return self._statement(self._ids[value], fields, [], *self._styles.leaf(value, is_input))
 
     def _node(self, node: Node) -> str:
         fields = node_fields(node, self._model.dialect) if self._with_data else {}
         sources = [self._references[value] if value else "" for value in node.inputs]
-        return self._statement(self._ids[node], fields, sources, *self._looks.node(node))
+        return self._statement(self._ids[node], fields, sources, *self._styles.node(node))
 
     def _statement(self, id: str, fields: dict[str, str], sources: list[str], label: str, style: str) -> str:
-        looks = f"label=<{label}>" if label else 'label=""'
-        looks += f", {style}" if style else ""
+        appearance = f"label=<{label}>" if label else 'label=""'
+        appearance += f", {style}" if style else ""
         if not self._with_data:
-            return f"  {id} [{looks}];"
+            return f"  {id} [{appearance}];"
         seal = Seal.of(fields | {"label": label}, sources, self._fields["opsets"] if "op" in fields else "")
-        return f'  {id} [{assignments(fields)},\n      {looks}, seal="{seal}"];'
+        return f'  {id} [{assignments(fields)},\n      {appearance}, seal="{seal}"];'
 
     def _edges(self, graph: Graph) -> Iterator[str]:
         has_delays = any(node.op in DELAY_COLORS for node in graph.nodes)
