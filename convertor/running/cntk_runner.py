@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from convertor.dialects.cntk.evaluation import Packed, evaluate_graph, unevaluable
-from convertor.dialects.cntk.evaluation.rounding import error_scale
+from convertor.running.noise import error_scale
 from convertor.dialects.cntk.inference import infer_types
 from convertor.dialects.cntk.interface import depends_on_time, exported_shape
 from convertor.dialects.cntk.operator import Operator, require
