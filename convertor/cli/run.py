@@ -39,7 +39,7 @@ def run(arguments: Namespace, console: Console) -> int:
     with about(arguments.model):
         runner = prediction_runner(model, file, outputs=arguments.outputs or ())
     feeds = feeds_from(arguments.data, runner)
-    with about(arguments.model):
+    with about(arguments.model), runner:
         results = runner.outputs_for(feeds)
     write_arrays(Path(arguments.target), results)
     if arguments.json:

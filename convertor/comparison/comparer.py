@@ -17,9 +17,10 @@ from convertor.comparison.sides import Side, Trial, is_stream
 from convertor.comparison.trials import GIVE_DATA, SPREADS, Recipe, Spread, TrialMaker, recipes
 from convertor.core.errors import ConvertorError, listing
 from convertor.core.report import Comparison, OutputComparison, Report
+from convertor.data.spec import ArraySpec
 from convertor.ir import Value
 from convertor.running.npz import Data
-from convertor.running.runner import Result, Runner, Slot
+from convertor.running.runner import Result, Runner
 
 _DRAWS = 3
 _ROOM = 1e30
@@ -185,7 +186,7 @@ class Comparer:
             self._faults.setdefault(value, suspects[value].gap.describe(suspects[value].precision))
         return faulty
 
-    def _record(self, slot: Slot, gap: Gap, precision: Precision) -> None:
+    def _record(self, slot: ArraySpec, gap: Gap, precision: Precision) -> None:
         old = self._errors[slot]
         relative = gap.largest / gap.magnitude if gap.magnitude else 0.0
         matches = gap.top_matches() if self._report.lossy else None
@@ -198,7 +199,7 @@ class Comparer:
             top1_share=None if matches is None else float(matches.mean()),
         )
 
-    def _mark(self, slot: Slot, verdict: str) -> None:
+    def _mark(self, slot: ArraySpec, verdict: str) -> None:
         if self._errors[slot].verdict != "differs":
             self._errors[slot] = replace(self._errors[slot], verdict=verdict)
 

@@ -10,9 +10,10 @@ import numpy as np
 from convertor.comparison.pairing import refit, vocabulary
 from convertor.comparison.sides import Side, Trial
 from convertor.core.errors import ConvertorError, about
+from convertor.data.spec import ArraySpec
 from convertor.running.binding import bind
 from convertor.running.npz import Data, read_inputs
-from convertor.running.runner import Result, Slot
+from convertor.running.runner import Result
 
 
 def trial_from(data: Data, first: Side, second: Side) -> Trial:
@@ -51,5 +52,5 @@ def trial_from(data: Data, first: Side, second: Side) -> Trial:
     return trial
 
 
-def _axis(slot: Slot) -> object:
+def _axis(slot: ArraySpec) -> object:
     return (slot.shape or ())[1:2]

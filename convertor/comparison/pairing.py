@@ -11,26 +11,30 @@ import numpy as np
 
 from convertor.core.errors import ConvertorError, listing
 from convertor.core.report import Report
+from convertor.data.spec import ArraySpec
 from convertor.dialects.cntk.shapes import text
 from convertor.ir import Array, Dim
-from convertor.running.runner import Slot
 
 
 class Pairs(NamedTuple):
-    both: list[tuple[Slot, Slot]]
-    only_first: list[Slot]
-    only_second: list[Slot]
+    both: list[tuple[ArraySpec, ArraySpec]]
+    only_first: list[ArraySpec]
+    only_second: list[ArraySpec]
 
 
-def _uid(slot: Slot) -> str:
+def _uid(slot: ArraySpec) -> str:
     # An export names a value by its uid if it has no name of its own, and v1 stores the uid of the node.
     return (slot.value.uid or slot.name).removesuffix("_Output_0")
 
 
-def pair_slots(first: Sequence[Slot], second: Sequence[Slot], kind: str, report: Report) -> Pairs:
+def pair_slots(first: Sequence[ArraySpec], second: Sequence[ArraySpec], kind: str, report: Report) -> Pairs:
     """By name, then by uid, then by position."""
-    partners: dict[Slot, Slot] = {}
-    keys: dict[str, Callable[[Slot], object]] = {"name": lambda slot: slot.name, "uid": _uid, "position": lambda _: 0}
+    partners: dict[ArraySpec, ArraySpec] = {}
+    keys: dict[str, Callable[[ArraySpec], object]] = {
+        "name": lambda slot: slot.name,
+        "uid": _uid,
+        "position": lambda _: 0,
+    }
     left, right = list(first), list(second)
     for method, key in keys.items():
         if method == "position":
@@ -52,11 +56,11 @@ def pair_slots(first: Sequence[Slot], second: Sequence[Slot], kind: str, report:
     return Pairs([(slot, partners[slot]) for slot in first if slot in partners], left, right)
 
 
-def _fixed_size(slot: Slot) -> int:
+def _fixed_size(slot: ArraySpec) -> int:
     return math.prod(size for size in (slot.shape or ())[1 + slot.timed :] if isinstance(size, int))
 
 
-def vocabulary(dense: Slot, ids: Slot) -> int:
+def vocabulary(dense: ArraySpec, ids: ArraySpec) -> int:
     """The length of the one-hot rows in `dense`, if `ids` takes their indices; otherwise 0."""
     if not (dense.dtype and dense.dtype.is_float and ids.dtype and ids.dtype.numpy.kind == "i"):
         return 0
@@ -65,7 +69,7 @@ def vocabulary(dense: Slot, ids: Slot) -> int:
     return words if words > 1 else 0
 
 
-def matching_axes(a: Slot, b: Slot) -> dict[int, Dim]:
+def matching_axes(a: ArraySpec, b: ArraySpec) -> dict[int, Dim]:
     """For the axes of `a` that `b` has too, their size in `b`. Axes of size 1 may be missing from either."""
     ours, theirs = a.shape or (), b.shape or ()
     if vocabulary(a, b) or vocabulary(b, a):
@@ -77,7 +81,7 @@ def matching_axes(a: Slot, b: Slot) -> dict[int, Dim]:
     return dict(zip(axes, sizes, strict=True)) if len(axes) == len(sizes) else dict(enumerate(theirs[: bool(ours)]))
 
 
-def refit(array: Array, origin: Slot, goal: Slot) -> Array:
+def refit(array: Array, origin: ArraySpec, goal: ArraySpec) -> Array:
     """An array for the input `origin` as its partner `goal` takes it."""
     if goal.dtype is None or goal.shape is None:
         return array
@@ -98,11 +102,11 @@ def refit(array: Array, origin: Slot, goal: Slot) -> Array:
         return array.astype(goal.dtype.numpy, copy=False)
 
 
-def _axes(slot: Slot, array: Array) -> list[tuple[Dim, int]]:
+def _axes(slot: ArraySpec, array: Array) -> list[tuple[Dim, int]]:
     return list(zip(slot.shape or (), array.shape, strict=False))
 
 
-def _reshaped(array: Array, origin: Slot, goal: Slot) -> Array:
+def _reshaped(array: Array, origin: ArraySpec, goal: ArraySpec) -> Array:
     wanted = goal.shape or ()
     free = [size for declared, size in _axes(origin, array) if not isinstance(declared, int)]
     sizes = iter(free if len(free) == sum(not isinstance(size, int) for size in wanted) else [])

@@ -16,7 +16,8 @@ from convertor.comparison.precision import Precision
 from convertor.comparison.sides import Side, Trial
 from convertor.core.errors import ConvertorError
 from convertor.ir import Value
-from convertor.running.runner import Noise, Result
+from convertor.running.noise import Noise
+from convertor.running.runner import Result
 
 # Each draw is also run mirrored, so that a near tie falls both ways.
 _DRAWS = 6
@@ -61,7 +62,7 @@ def unexplained(side: Side, trial: Trial, suspects: Mapping[Value, Suspect]) -> 
     """The suspects that rounding does not account for."""
     remaining = {value: _Case(each) for value, each in suspects.items()}
     for size in sorted({each.precision.noise for each in suspects.values()} - {0}):
-        for noise in (Noise(sign * size, seed) for seed in range(_DRAWS) for sign in (1, -1)):
+        for noise in (Noise(sign * size, seed, True) for seed in range(_DRAWS) for sign in (1, -1)):
             if not (wanted := [value for value in remaining if suspects[value].precision.noise == size]):
                 break
             try:

@@ -11,11 +11,13 @@ import numpy as np
 
 from convertor.comparison.pairing import refit
 from convertor.core.errors import ConvertorError
+from convertor.data.spec import ArraySpec
 from convertor.dialects.cntk.evaluation.packing import Packed, live_steps
 from convertor.ir import DEFAULT_SEQUENCE_AXIS, Dim, Value
-from convertor.running.runner import Noise, Result, Runner, Slot
+from convertor.running.noise import Noise
+from convertor.running.runner import Result, Runner
 
-Trial = Mapping[Slot, Result]
+Trial = Mapping[ArraySpec, Result]
 """An array for each input. Where both models have the input, it is in the form that the first takes."""
 
 CHUNKS = 3
@@ -41,7 +43,7 @@ class Side:
         self.inputs = [slot for slot in runner.inputs if not (slot.optional or slot.lengths_of or slot.name in hidden)]
         self.outputs = [slot for slot in runner.outputs if slot.name not in hidden]
         self.forms = {slot: slot for slot in self.inputs}
-        self.partners: dict[Slot, Slot] = {}
+        self.partners: dict[ArraySpec, ArraySpec] = {}
         self.lengths = {slot.lengths_of: slot for slot in runner.inputs if slot.lengths_of}
 
     def feeds(self, trial: Trial) -> dict[str, Any]:
@@ -57,7 +59,7 @@ class Side:
                 raise ConvertorError("the sequences differ in length, which one model cannot take", "add --ragged")
         return feeds
 
-    def _whole(self, slot: Slot) -> Slot:
+    def _whole(self, slot: ArraySpec) -> ArraySpec:
         """The input as it would be for whole sequences, in place of chunks of a fixed size."""
         if slot.shape and self.chunk_size and slot in self._sequences:
             return replace(slot, shape=(slot.shape[0], None, *slot.shape[2:]))
@@ -90,7 +92,7 @@ class Side:
         )
 
     @property
-    def _sequences(self) -> dict[Slot, Dim]:
+    def _sequences(self) -> dict[ArraySpec, Dim]:
         """The inputs that have a time axis, and the name of that axis."""
         named = {slot: _time_of(form if form.timed else slot) for slot, form in self.forms.items()}
         known = {slot: axis for slot, axis in named.items() if slot.timed or self.forms[slot].timed}
@@ -124,9 +126,9 @@ class Side:
         return results | joined
 
 
-def _time_of(slot: Slot) -> Dim:
+def _time_of(slot: ArraySpec) -> Dim:
     return next(iter((slot.shape or ())[1:]), None)
 
 
-def _sample(slot: Slot) -> list[int]:
+def _sample(slot: ArraySpec) -> list[int]:
     return [size if isinstance(size, int) else 1 for size in (slot.shape or ())[1:]]

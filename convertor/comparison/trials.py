@@ -12,10 +12,11 @@ from convertor.comparison.pairing import matching_axes, vocabulary
 from convertor.comparison.roles import PLAIN, Role, role_of
 from convertor.comparison.sides import CHUNKS, Side, Trial
 from convertor.core.errors import ConvertorError
+from convertor.data.spec import ArraySpec
 from convertor.dialects.cntk.evaluation.packing import live_steps
 from convertor.dialects.cntk.shapes import BATCH
 from convertor.ir import Array, Dim, DType
-from convertor.running.runner import Result, Slot
+from convertor.running.runner import Result
 
 GIVE_DATA = "give inputs with --data IN.npz"
 _LARGE_SAMPLE, _MOST_ELEMENTS = 100_000, 1 << 29
@@ -53,7 +54,7 @@ def recipes() -> Iterator[Recipe]:
 class TrialMaker:
     def __init__(self, first: Side, second: Side) -> None:
         self._sides = first, second
-        self._members: dict[Slot, list[tuple[Side, Slot]]] = {}
+        self._members: dict[ArraySpec, list[tuple[Side, ArraySpec]]] = {}
         for side in self._sides:
             for slot, form in side.forms.items():
                 self._members.setdefault(form, []).append((side, slot))
@@ -87,7 +88,7 @@ class TrialMaker:
             trial[form] = Result(array, own if self._ragged and form in axes else None)
         return trial
 
-    def _role(self, form: Slot) -> Role:
+    def _role(self, form: ArraySpec) -> Role:
         members = self._members[form]
         for _, slot in members:
             if words := vocabulary(form, slot):
@@ -100,7 +101,7 @@ class TrialMaker:
         dtypes = {slot.dtype for _, slot in members if slot.dtype and not slot.dtype.is_float}
         return Role("ids", 256) if dtypes == {DType.UINT8} else Role("flags") if dtypes else PLAIN
 
-    def _shapes(self, recipe: Recipe, batch: int) -> tuple[dict[Slot, list[int]], dict[Slot, object]]:
+    def _shapes(self, recipe: Recipe, batch: int) -> tuple[dict[ArraySpec, list[int]], dict[ArraySpec, object]]:
         """The shape of each input, and the sequence axis of those that have one."""
         names = {form: [self._names(form, axis) for axis in range(len(form.shape or ()))] for form in self._members}
         sizes: dict[object, int] = {}
@@ -108,7 +109,7 @@ class TrialMaker:
             if fixed := [size for size in each if isinstance(size, int)]:
                 sizes |= {name: fixed[0] for name in each if not isinstance(name, int)}
         times = {names[form][1][0] for form, members in self._members.items() if any(slot.timed for _, slot in members)}
-        shapes: dict[Slot, list[int]] = {form: [] for form in names}
+        shapes: dict[ArraySpec, list[int]] = {form: [] for form in names}
         for form, axes in names.items():
             for axis, each in enumerate(axes):
                 known = [name if isinstance(name, int) else sizes[name] for name in each if _is_known(name, sizes)]
@@ -119,10 +120,10 @@ class TrialMaker:
         on_axis = {form: axes[1][0] for form, axes in names.items() if len(axes) > 1 and axes[1][0] in times}
         return shapes, {form: axis for form, axis in on_axis.items() if form.timed or self._is_timed(form, axis)}
 
-    def _is_timed(self, form: Slot, axis: object) -> bool:
+    def _is_timed(self, form: ArraySpec, axis: object) -> bool:
         return not isinstance(axis, int) or any(slot.timed for _, slot in self._members[form])
 
-    def _names(self, form: Slot, axis: int) -> list[object]:
+    def _names(self, form: ArraySpec, axis: int) -> list[object]:
         """What each model calls the size of an axis: a number, or a key that is equal for equal sizes."""
         names: list[object] = []
         for side, slot in self._members[form]:

@@ -18,7 +18,7 @@ from convertor.core.report import Comparison, Report
 from convertor.ir import Model
 from convertor.passes.upgrade import upgrade
 from convertor.running.npz import Data
-from convertor.running.onnx_runner import onnx_runtime
+from convertor.running.onnx_runner import OnnxRunner
 from convertor.running.runner import Runner
 
 
@@ -47,7 +47,7 @@ def compare(
         report.comparison = compare_weights(sources[0][0], sources[1][0], tolerance)
         return report.comparison
     if any(model.dialect == "onnx" for model, _ in sources):
-        onnx_runtime()
+        OnnxRunner.require_runtime()
     runners = []
     for (model, file), name in zip(sources, ("the first model", "the second model"), strict=True):
         with about(file or name):

@@ -33,8 +33,8 @@ def evaluate(model: ModelOrPath, /, *inputs: Any, outputs: str | Sequence[str] =
         if twice := mapping.keys() & named.keys():
             raise ConvertorError(f"input {min(twice)!r} is given twice")
         inputs, named = (), {**mapping, **named}
-    runner = prediction_runner(*opened(model), outputs=outputs)
-    return runner.outputs_for(bind(runner.inputs, inputs, named))
+    with prediction_runner(*opened(model), outputs=outputs) as runner:
+        return runner.outputs_for(bind(runner.inputs, inputs, named))
 
 
 def opened(model: ModelOrPath, format: str | None = None, report: Report | None = None) -> tuple[Model, Path | None]:

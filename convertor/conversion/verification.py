@@ -18,7 +18,7 @@ from convertor.core.formats import Format
 from convertor.core.options import Options
 from convertor.core.report import Comparison, Report
 from convertor.ir import Model
-from convertor.running.onnx_runner import onnx_runtime
+from convertor.running.onnx_runner import OnnxRunner
 from convertor.running.runner import Runner
 
 
@@ -28,7 +28,7 @@ def check_verifiable(format: Format, options: Options) -> None:
     if format.reader is None:
         raise ConvertorError(f"--verify must read the result back, and the format {format.name} can only be written")
     if format.dialect == "onnx":
-        onnx_runtime()
+        OnnxRunner.require_runtime()
 
 
 class Verification:
@@ -47,7 +47,7 @@ class Verification:
             return self._runner
         with about("--verify cannot run the source"):
             if self._reference.dialect == "onnx":
-                onnx_runtime()
+                OnnxRunner.require_runtime()
             self._runner = prediction_runner(self._reference.copy())
         if self._options.data is not None:
             comparer = Comparer(self._runner, prediction_runner(self._prepared.copy()), self._tolerance, Report())

@@ -1,1 +1,1 @@
-"""Runs a model of either dialect, on arrays that are named and laid out as in the ONNX export."""
+"""Runs models, on arrays that are named and laid out as in the ONNX export."""

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from convertor.core.errors import ConvertorError, listing, suggestion
+from convertor.data.spec import ArraySpec
 from convertor.dialects.cntk.shapes import text
 from convertor.ir import Array, DType
-from convertor.running.runner import Slot
 
 
-def bind(slots: Sequence[Slot], positional: Sequence[Any], named: Mapping[str, Any]) -> dict[str, Any]:
+def bind(slots: Sequence[ArraySpec], positional: Sequence[Any], named: Mapping[str, Any]) -> dict[str, Any]:
     """The arrays by input name, each of the element type and shape that its input takes."""
     known = {slot.name: slot for slot in slots}
     takes = f"the model takes {listing(map(str, slots), 12) or 'no input'}"
@@ -44,7 +44,7 @@ def bind(slots: Sequence[Slot], positional: Sequence[Any], named: Mapping[str, A
     return feeds
 
 
-def _as_array(slot: Slot, value: Any) -> Any:
+def _as_array(slot: ArraySpec, value: Any) -> Any:
     if slot.dtype is None:
         return value
     try:
@@ -59,7 +59,7 @@ def _as_array(slot: Slot, value: Any) -> Any:
     return _cast(slot, array, slot.dtype.numpy)
 
 
-def _cast(slot: Slot, array: Array, dtype: np.dtype[Any]) -> Array:
+def _cast(slot: ArraySpec, array: Array, dtype: np.dtype[Any]) -> Array:
     if array.dtype == dtype:
         return array
     with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
@@ -75,7 +75,7 @@ def _cast(slot: Slot, array: Array, dtype: np.dtype[Any]) -> Array:
     return cast
 
 
-def _check_shape(slot: Slot, array: Array, sizes: dict[str, tuple[int, str]]) -> None:
+def _check_shape(slot: ArraySpec, array: Array, sizes: dict[str, tuple[int, str]]) -> None:
     if slot.shape is None:
         return
     pairs = list(zip(slot.shape, array.shape, strict=False))

@@ -1,32 +1,69 @@
-"""Where two correct implementations of a node may round differently."""
+"""Simulated rounding errors, with which a comparison finds out how far rounding alone can move a result."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from convertor.dialects.cntk.operator import Operator
 from convertor.ir import Array
 
+# These operators only move or pick elements.
 _EXACT = {
     *("Abs", "Negate", "RectifiedLinear", "If", "Clip", "Pass", "StopGradient", "Dropout", "ConstantOp", "Gather"),
     *("Reshape", "Squeeze", "TransposeDimensions", "Slice", "RowStack", "RowRepeat", "Padding", "Crop", "TopK"),
     *("UnpackBatchAxis", "ToBatchAxisNode", "MaxUnpooling", "ROIPooling", "ReconcileDynamicAxis", "PastValue"),
     *("FutureValue", "GatherPacked", "UnpackSequence", "ToSequence", "ToSequenceLike"),
 }
+# Runtimes compute these to an absolute error, which is large for a result near 0.
 _SATURATING = {"Sigmoid", "StableSigmoid", "Tanh", "OptimizedRNNStack"}
+_CANCELLING = {"ExponentialLinearUnit", "Log", "LogPlus", "LogSoftmax", "CrossEntropyWithSoftmax", "Logistic"}
 _SUMMING = {"Times", "TransposeTimes", "Convolution", "BatchNormalization", "SumColumnElements", "CosDistance"}
+_ABSOLUTE = 0.25
+# In float32 a saturating function may be off by 1e-4 of its result. More than that is a lost value, not rounding.
+_LARGEST_RELATIVE = 50
 
 
-def error_scale(operator: Operator, rows: Array, magnitudes: Callable[[Array], Array]) -> Array | float | None:
-    """What the rounding error of each element is proportional to; None if the node only moves or picks elements."""
-    attributes = operator.node.attributes
-    if operator.op in _EXACT or attributes.get("kind") == "max" or attributes.get("reduction") in ("Max", "Min"):
-        return None
-    if operator.op in _SATURATING:  # Runtimes approximate these to an absolute error.
-        return 0.25
-    scale = magnitudes(rows)
-    if operator.op in _SUMMING:  # A sum that happens to be small has the error of its neighbours.
-        return scale + (scale > 0) * scale.mean(tuple(range(1, rows.ndim)) or 0, np.float64, keepdims=True)
-    return scale
+@dataclass
+class Noise:
+    """Random errors of the relative `size`, for one run. The same seed with the opposite size mirrors them.
+
+    With `loses_tiny_values`, functions such as the sigmoid get their full absolute error even for a result near 0.
+    """
+
+    size: float
+    seed: int
+    loses_tiny_values: bool = False
+    _generator: np.random.Generator = field(init=False)
+
+    def __post_init__(self) -> None:
+        self._generator = np.random.default_rng(self.seed)
+
+    def added_to(self, array: Array) -> Array:
+        return self._added(array, _magnitudes(array))
+
+    def added_to_result(self, operator: Operator, rows: Array) -> Array:
+        """The result of a `cntk` node, with the errors by which two correct implementations of it may differ."""
+        op, attributes = operator.op, operator.node.attributes
+        if op in _EXACT or attributes.get("kind") == "max" or attributes.get("reduction") in ("Max", "Min"):
+            return rows
+        if self.loses_tiny_values and (op in _SATURATING or op in _CANCELLING):
+            return self._added(rows, np.maximum(np.abs(rows), _ABSOLUTE))
+        if op in _SATURATING:
+            return self._added(rows, np.minimum(_LARGEST_RELATIVE * np.abs(rows), _ABSOLUTE))
+        scale = _magnitudes(rows)
+        if op in _SUMMING:  # A sum that happens to be small has the error of its neighbours.
+            axes = tuple(range(1, rows.ndim)) or 0
+            scale = scale + (scale > 0) * scale.mean(axes, np.float64, keepdims=True).astype(scale.dtype)
+        return self._added(rows, scale)
+
+    def _added(self, array: Array, scale: Array) -> Array:
+        with np.errstate(all="ignore"):
+            errors = (self._generator.random(array.shape, np.float32) - 0.5) * (2 * self.size) * scale
+            return np.where(np.isfinite(errors), array + errors, array).astype(array.dtype, copy=False)
+
+
+def _magnitudes(array: Array) -> Array:
+    """The magnitudes, but 0 for whole numbers: those are exact, and may be indices or flags."""
+    return np.abs(array) * (array != np.rint(array))

@@ -1,42 +1,21 @@
-"""What the runners of both dialects have in common."""
+"""What all runners have in common."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
-import numpy as np
-
+from convertor.data.spec import ArraySpec
 from convertor.dialects.cntk.evaluation.packing import live_steps
-from convertor.dialects.cntk.shapes import text
-from convertor.ir import Array, DType, Model, Shape, Value
+from convertor.ir import Array, Model, Value
+from convertor.running.noise import Noise
 
-LENGTHS = "_lengths"
-
-
-@dataclass(frozen=True, eq=False)
-class Slot:
-    """An input or output as an array. `dtype` is None for what is no tensor, and `shape` if the rank is unknown.
-
-    `timed` says that axis 1 is known to be time. An input with `lengths_of` holds the lengths of that input.
-    """
-
-    name: str
-    value: Value
-    dtype: DType | None
-    shape: Shape | None
-    timed: bool = False
-    optional: bool = False
-    lengths_of: str | None = None
-
-    def __str__(self) -> str:
-        form = f"{self.dtype or self.value.type} {'' if self.shape is None else text(self.shape)}".strip()
-        return f"{self.name!r} ({form}{', optional' * self.optional})"
+Feeds = Mapping[str, Any]
+"""An array for each input, by name."""
 
 
 class Result(NamedTuple):
-    """A computed value. It has `lengths` if it is known to be padded sequences."""
+    """A computed value. It has `lengths` if it is known to hold padded sequences."""
 
     array: Any
     lengths: Array | None = None
@@ -47,32 +26,35 @@ class Result(NamedTuple):
         return self.array if self.lengths is None else self.array[live_steps(self.lengths, self.array.shape[1])]
 
 
-@dataclass(frozen=True)
-class Noise:
-    """Random errors of about the relative `size` of rounding. The same seed with the opposite size mirrors them."""
-
-    size: float
-    seed: int
-
-    def added(self, generator: np.random.Generator, array: Array, scale: Array | float) -> Array:
-        errors = self.size * generator.uniform(-1, 1, array.shape) * scale
-        return np.where(np.isfinite(errors), array + errors, array).astype(array.dtype)
-
-
-def fractional_scale(array: Array) -> Array:
-    """The magnitudes, but 0 for whole numbers: those are exact, and may be indices or flags."""
-    return np.where(array == np.rint(array), 0, np.abs(array))
-
-
 class Runner:
-    model: Model
-    inputs: list[Slot]
-    outputs: list[Slot]
+    """Runs one model. Use it in a `with` block, which frees the runtime and its files at the end."""
 
-    def run(self, feeds: Mapping[str, Any], wanted: Sequence[Value], noise: Noise | None = None) -> dict[Value, Result]:
-        """Any values of the main graph, from inputs that `bind` has checked."""
+    model: Model
+    inputs: list[ArraySpec]
+    outputs: list[ArraySpec]
+    is_opaque = False
+    """Whether only the outputs can be seen, and no inner values or parameters."""
+
+    @staticmethod
+    def require_runtime() -> None:
+        """Raise a ConvertorError if a library that this kind of runner needs is not installed."""
+
+    def preload(self, wanted: Sequence[Value]) -> None:
+        """Start to load, in the background, what `run` will need for these values."""
+
+    def run(self, feeds: Feeds, wanted: Sequence[Value], noise: Noise | None = None) -> dict[Value, Result]:
+        """Compute any values of the main graph, from inputs that `bind` has checked."""
         raise NotImplementedError
 
-    def outputs_for(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
-        results = self.run(feeds, [slot.value for slot in self.outputs])
-        return {slot.name: results[slot.value].array for slot in self.outputs}
+    def outputs_for(self, feeds: Feeds) -> dict[str, Any]:
+        results = self.run(feeds, [spec.value for spec in self.outputs])
+        return {spec.name: results[spec.value].array for spec in self.outputs}
+
+    def close(self) -> None:
+        """Free the runtime. A later `run` loads the model again."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -1,0 +1,198 @@
+"""Runs a runtime in a child process, so that a crash in it becomes an ordinary error.
+
+The child is a new interpreter that imports nothing of the caller's script. Models and arrays reach it through a pipe,
+so there are no temporary files. It ends when that pipe closes, and so never outlives its parent.
+"""
+
+from __future__ import annotations
+
+import atexit
+import os
+import pickle
+import signal
+import subprocess
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from pkgutil import resolve_name
+from typing import Any
+
+from convertor.core.errors import ConvertorError
+from convertor.running.worker import portable
+
+_START = "import sys; sys.path[:] = sys.argv[1:]; from convertor.running.worker import main; main()"
+_LONGEST_MESSAGE = 400
+_MOST_IDLE = 3
+
+Loader = Callable[..., Callable[..., Any]]
+
+
+class RuntimeFailure(ConvertorError):
+    """The runtime crashed or cannot load the model, so other inputs will not help."""
+
+
+class IsolatedModel:
+    """A model that `loader(*arguments)` loads in a child process. Calling it calls the function that the loader gave.
+
+    Loading goes on in the background until the first call. `title` names the runtime in messages.
+    """
+
+    def __init__(self, title: str, loader: Loader | str, *arguments: Any) -> None:
+        self._title = title
+        self._failure: RuntimeFailure | None = None
+        self._is_loaded = False
+        self._host: _Child | _ThisProcess | None = None
+        name = _importable_name(loader)
+        self._host = _idle_child() if name and _has_interpreter() else _ThisProcess()
+        self._host.send("load", _search_path(), name or loader, arguments)
+
+    def __call__(self, *arguments: Any) -> Any:
+        if self._failure:
+            raise RuntimeFailure(self._failure.message, self._failure.hint)
+        assert self._host is not None
+        if not self._is_loaded:
+            self._reply("load")
+            self._is_loaded = True
+        self._host.send("call", *arguments)
+        return self._reply("run")
+
+    def _reply(self, action: str) -> Any:
+        assert self._host is not None
+        result, error = self._host.receive()
+        if error is None:
+            return result
+        if isinstance(error, MemoryError):
+            raise error
+        if isinstance(error, ChildProcessError):
+            message, hint = f"{self._title} crashed as it tried to {action} the model ({error})", None
+        elif isinstance(error, ConvertorError):
+            message, hint = error.message, error.hint
+        else:
+            reason = " ".join(str(error).split())[:_LONGEST_MESSAGE]
+            message, hint = f"{self._title} cannot {action} the model: {reason}", None
+        if action == "load" or isinstance(error, ChildProcessError):
+            self._failure = RuntimeFailure(message, hint)
+            raise RuntimeFailure(message, hint)
+        raise ConvertorError(message, hint)
+
+    def close(self) -> None:
+        """When this returns, the runtime has let go of the model's files."""
+        host, self._host = self._host, None
+        if isinstance(host, _Child):
+            host.release()
+
+    def __del__(self) -> None:
+        self.close()
+
+
+class _Child:
+    def __init__(self) -> None:
+        try:
+            self._process = subprocess.Popen(
+                [sys.executable, "-c", _START, *_search_path()],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+                cwd=os.path.abspath(os.sep),  # On Windows, a working directory cannot be deleted.
+                creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
+            )
+        except OSError as error:
+            raise ConvertorError(f"cannot start a process to run the model in: {error.strerror}") from error
+        self._parent = os.getpid()
+        self._is_busy = False
+
+    @property
+    def is_usable(self) -> bool:
+        """False also in a fork of the parent, where the pipes are shared."""
+        return self._parent == os.getpid() and not self._is_busy and self._process.poll() is None
+
+    def send(self, *request: Any) -> None:
+        assert self._process.stdin is not None
+        self._is_busy = True
+        with suppress(OSError):  # If the child has died, `receive` says how.
+            pickle.dump(request, self._process.stdin, protocol=5)
+            self._process.stdin.flush()
+
+    def receive(self) -> tuple[Any, Exception | None]:
+        assert self._process.stdout is not None
+        try:
+            reply = pickle.load(self._process.stdout)
+        except (EOFError, OSError, pickle.UnpicklingError):
+            return None, ChildProcessError(_cause_of_death(self._process.wait()))
+        self._is_busy = False
+        return reply
+
+    def release(self) -> None:
+        """Keep the process for the next model if it is idle, since starting one takes longer than most runs."""
+        if self.is_usable and len(_IDLE) < _MOST_IDLE and not sys.is_finalizing():
+            self.send("unload")
+            self.receive()
+            _IDLE.append(self)
+        else:
+            self.stop()
+
+    def stop(self) -> None:
+        if self._parent == os.getpid():
+            self._process.kill()
+            with suppress(OSError), self._process:  # Closes the pipes, and waits.
+                pass
+
+
+class _ThisProcess:
+    """Stands in for a child where none can help: in a frozen application, or for a loader that cannot be imported."""
+
+    def send(self, method: str, *arguments: Any) -> None:
+        self._reply: tuple[Any, Exception | None] = None, None
+        try:
+            if method == "load":
+                _, loader, given = arguments
+                self._function = (resolve_name(loader) if isinstance(loader, str) else loader)(*given)
+            else:
+                self._reply = self._function(*arguments), None
+        except Exception as error:
+            self._reply = None, portable(error)
+
+    def receive(self) -> tuple[Any, Exception | None]:
+        return self._reply
+
+
+_IDLE: list[_Child] = []
+
+
+def _idle_child() -> _Child:
+    with suppress(IndexError):
+        while not (child := _IDLE.pop()).is_usable:
+            child.stop()
+        return child
+    return _Child()
+
+
+@atexit.register
+def _stop_idle_children() -> None:
+    while _IDLE:
+        _IDLE.pop().stop()
+
+
+def _has_interpreter() -> bool:
+    return bool(sys.executable) and not getattr(sys, "frozen", False)
+
+
+def _search_path() -> list[str]:
+    return [os.path.abspath(folder) for folder in sys.path]
+
+
+def _importable_name(loader: Loader | str) -> str | None:
+    if isinstance(loader, str):
+        return loader
+    module, name = getattr(loader, "__module__", "__main__"), getattr(loader, "__qualname__", "")
+    if module == "__main__" or getattr(sys.modules.get(module), name, None) is not loader:
+        return None
+    package = module.partition(".")[0]
+    return f"{module}:{name}" if any(finder.find_spec(package, None) for finder in sys.meta_path) else None
+
+
+def _cause_of_death(status: int) -> str:
+    if status >= 0:
+        return f"exit status {status:#x}" if status > 255 else f"exit status {status}"
+    cause = signal.strsignal(-status) or f"signal {-status}"
+    return cause.lower() + ", perhaps for lack of memory" * (-status == getattr(signal, "SIGKILL", 0))
