@@ -9,8 +9,8 @@ from convertor.cntk import add_node, infer_types
 from convertor.ir import Graph, Model, TensorType, Value
 from convertor_cntk_v1.naming import name_interface, name_values, rename_sequence_axes
 from convertor_cntk_v1.records import INPUTS, PARAMETERS
-from convertor_cntk_v1.rewriting.builder import size_of
-from convertor_cntk_v1.rewriting.driver import rewrite
+from convertor.dialects.cntk.builder import size_of
+from convertor.passes.decompose.driver import rewrite
 from convertor_cntk_v1.roots import prediction
 from convertor_cntk_v1.stored import KEY, NEWEST_VERSION, PRECISION_NAMES, StoredRecord, stored_record
 

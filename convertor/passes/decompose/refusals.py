@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from convertor import ConvertorError, Report
 from convertor.ir import Graph, Value, prune, upstream
-from convertor_cntk_v1.rewriting.builder import is_fixed
+from convertor.dialects.cntk.builder import is_fixed
 
 Faults = dict[Value, ConvertorError]
 _MOST_NAMED = 4

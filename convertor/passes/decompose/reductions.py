@@ -6,9 +6,9 @@ import math
 from typing import Any
 
 from convertor.ir import Value
-from convertor_cntk_v1.rewriting.builder import Builder, require_modest, rewrites, shape_of, size_of
-from convertor_cntk_v1.rewriting.rearranging import positions
-from convertor_cntk_v1.rewriting.sequences import reduce_over_time
+from convertor.dialects.cntk.builder import Builder, require_modest, rewrites, shape_of, size_of
+from convertor.passes.decompose.rearranging import positions
+from convertor.passes.decompose.sequences import reduce_over_time
 
 _MOST_RANKS = 1024
 

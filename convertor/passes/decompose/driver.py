@@ -6,11 +6,11 @@ from dataclasses import replace
 
 from convertor import ConvertorError, Report
 from convertor.ir import Graph, Node, TensorType, Value, sorted_nodes
-from convertor_cntk_v1.rewriting import elementwise, normalization, products, reductions, windows  # noqa: F401
-from convertor_cntk_v1.rewriting.builder import RULES, Builder, is_fixed, producer_of
-from convertor_cntk_v1.rewriting.precision import unify_precision
-from convertor_cntk_v1.rewriting.refusals import Faults, leave_out_or_refuse
-from convertor_cntk_v1.rewriting.sequences import find_reductions_over_time, reconcile_axes
+from convertor.passes.decompose import elementwise, normalization, products, reductions, windows  # noqa: F401
+from convertor.dialects.cntk.builder import RULES, Builder, is_fixed, producer_of
+from convertor_cntk_v1.precision import unify_precision
+from convertor.passes.decompose.refusals import Faults, leave_out_or_refuse
+from convertor.passes.decompose.sequences import find_reductions_over_time, reconcile_axes
 
 _LOADED_AS_THEY_ARE = """
     Abs Acos Asin Cosh Cosine Exp Floor Log Negate Reciprocal RectifiedLinear Sigmoid StableSigmoid Sin Sinh Sqrt Tanh

@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from convertor.ir import Value
-from convertor_cntk_v1.rewriting.builder import Builder, rewrites, shape_of, size_of
+from convertor.dialects.cntk.builder import Builder, rewrites, shape_of, size_of
 
 _SUM_OVER_TIME = -2
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from convertor.ir import DType, Value
-from convertor_cntk_v1.rewriting.builder import Builder, rewrites, shape_of
+from convertor.dialects.cntk.builder import Builder, rewrites, shape_of
 
 _MOST_FACTORS = 64
 

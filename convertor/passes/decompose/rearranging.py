@@ -10,7 +10,7 @@ import numpy as np
 
 from convertor import ConvertorError
 from convertor.ir import Array, Value
-from convertor_cntk_v1.rewriting.builder import Builder, require_modest, rewrites, shape_of, size_of, with_size
+from convertor.dialects.cntk.builder import Builder, require_modest, rewrites, shape_of, size_of, with_size
 
 MOST_PIECES = 2**14
 

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from convertor.ir import Array, Value
-from convertor_cntk_v1.rewriting.builder import Builder, require_modest, rewrites, shape_of, size_of, with_size
-from convertor_cntk_v1.rewriting.rearranging import MOST_PIECES
+from convertor.dialects.cntk.builder import Builder, require_modest, rewrites, shape_of, size_of, with_size
+from convertor.passes.decompose.rearranging import MOST_PIECES
 
 Slide = Any
 """A window's way along one axis, as the operators describe it."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from convertor.ir import Tensor, Value
-from convertor_cntk_v1.rewriting.builder import Builder, Sizes, rewrites, shape_of, size_of
+from convertor.dialects.cntk.builder import Builder, Sizes, rewrites, shape_of, size_of
 from convertor_cntk_v1.stored import KEY
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from convertor import ConvertorError
 from convertor.cntk import operator_of
 from convertor.ir import Graph, Node, Value
-from convertor_cntk_v1.rewriting.builder import Builder, is_fixed, producer_of, rewrites, shape_of
+from convertor.dialects.cntk.builder import Builder, is_fixed, producer_of, rewrites, shape_of
 
 _NEUTRAL = {"Sum": 0.0, "Prod": 1.0, "Max": -math.inf, "Min": math.inf, "LogSum": -math.inf}
 _COMBINERS = {"Sum": "Plus", "Prod": "ElementTimes", "LogSum": "LogPlus"}
