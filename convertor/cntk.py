@@ -1,9 +1,26 @@
 """The `cntk` dialect, for plugins that read it, write it or add an operator to it."""
 
 from convertor.dialects.cntk.binding import USER_DOMAIN, operator_of
+from convertor.dialects.cntk.builder import Builder
 from convertor.dialects.cntk.inference import add_node, infer_types
+from convertor.dialects.cntk.interface import exported_shape
 from convertor.dialects.cntk.operator import Operator
+from convertor.dialects.cntk.training import learning_rate, training_setting
+from convertor.passes.decompose import decompose
 from convertor.translate.to_onnx.lowering import Lowering
 from convertor.translate.to_onnx.operand import Operand
 
-__all__ = ["USER_DOMAIN", "Lowering", "Operand", "Operator", "add_node", "infer_types", "operator_of"]
+__all__ = [
+    "USER_DOMAIN",
+    "Builder",
+    "Lowering",
+    "Operand",
+    "Operator",
+    "add_node",
+    "decompose",
+    "exported_shape",
+    "infer_types",
+    "learning_rate",
+    "operator_of",
+    "training_setting",
+]

@@ -12,6 +12,7 @@ from convertor.dialects.cntk.binding import operator_of
 from convertor.dialects.cntk.inference import add_node, infer_node, operand_types
 from convertor.dialects.cntk.operator import Operator
 from convertor.dialects.cntk.shapes import size_of
+from convertor.dialects.cntk.training import LEARNING_RATE, learning_rate
 from convertor.dialects.table import dialect_of
 from convertor.ir import Graph, Model, Node, Tensor, TensorType, Value, sorted_nodes
 
@@ -68,11 +69,12 @@ def _fold(graph: Graph, node: Node, roots: set[Value]) -> None:
             computed = operator.evaluate(*arrays)
     except ConvertorError as error:
         raise ConvertorError(f"node {node.label!r}: {error.message}", error.hint) from error
-    outputs = node.outputs
+    outputs, rate = node.outputs, max(map(learning_rate, node.operands), default=0.0)
     graph.remove(node)
     for value, rows in zip(outputs, computed if isinstance(computed, tuple) else (computed,), strict=False):
         if value is not None:
             value.tensor = Tensor(rows.reshape(value.tensor_type.dims))
+            value.metadata[LEARNING_RATE] = repr(rate) if rate else "0"
             graph.parameters.append(value)
 
 

@@ -28,6 +28,7 @@ from convertor_cntk_v1.stored import (
     split_name,
     stored_record,
 )
+from convertor_cntk_v1.training import with_settings
 
 _NEW_FILE = StoredFile(
     has_version=True,
@@ -72,7 +73,7 @@ def list_model(model: Model, report: Report) -> Listing:
     entries = [_entry(value, names, precisions[value]) for value in values]
     entries += _missing_axes(entries, stored)
     parts: list[Model | Graph | Node | Value] = [model, graph, *graph.nodes, *values]
-    if any(part.doc or part.metadata for part in parts):
+    if any(part.doc or any(not key.startswith("cntk.") for key in part.metadata) for part in parts):
         report.warn("a CNTK v1 file has no place for descriptions and metadata; they were left out")
     sections = _sections(_groups(graph, stored, report), stored, names)
     return Listing(version, stored.has_version or version > 1, entries, sections)
@@ -154,13 +155,12 @@ def _entry(value: Value, names: dict[Value, str], precision: str) -> Entry:
     node, record = value.producer, stored_record(value)
     extras = record.extras if record else {}
     if node is not None:
-        extras = extras if record and record.operation == node.op else {}
+        extras = with_settings(node, extras if record and record.operation == node.op else {})
         return Entry(precision, node.op, names[value], [names[each] for each in node.operands], node.attributes, extras)
     if value.tensor is not None:
         operation = record.operation if record and record.operation in PARAMETERS else PARAMETERS[0]
-        return Entry(
-            precision, operation, names[value], [], {"shape": value.tensor.shape, "tensor": value.tensor}, extras
-        )
+        attributes = {"shape": value.tensor.shape, "tensor": value.tensor}
+        return Entry(precision, operation, names[value], [], attributes, with_settings(value, extras))
     type = value.type
     if not isinstance(type, TensorType) or not type.batch or type.shape is None:
         raise _refusal(value, "an input of a v1 file has a batch axis and a known shape")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from convertor import ConvertorError, Report
@@ -56,7 +56,7 @@ def rename_sequence_axes(graph: Graph) -> None:
         node.attributes["axis"] = new.get(node.attributes["axis"], node.attributes["axis"])
 
 
-def name_values(graph: Graph, helpers: Mapping[Value, str], with_uid: set[Value]) -> None:
+def name_values(graph: Graph, helpers: Mapping[Value, str], with_uid: Collection[Value]) -> None:
     """Give every value a name that CNTK can tell from the others. A helper is named after the node that it serves.
 
     An input or output keeps its name. Where that alone would be ambiguous, and for `with_uid`, a uid goes with it.

@@ -29,6 +29,7 @@ from convertor_cntk_v1.stored import (
     positions,
     split_name,
 )
+from convertor_cntk_v1.training import settings_metadata
 
 _TAGS = {*PRECISIONS, *(f"{result},{operand}" for result in PRECISIONS for operand in PRECISIONS)}
 _MATRIX_HEAD = re.compile(pack_text("BMAT") + b"([\4\10])\0{7}")
@@ -164,6 +165,7 @@ class _Network:
             domain = USER_DOMAIN if operation in USER_DEFINED else "" if operation in RECORDS else UNKNOWN_DOMAIN
             self.graph.add(Node(operation, (), [value], attributes, name=name, domain=domain))
         (value.producer or value).private[KEY] = record
+        (value.producer or value).metadata.update(settings_metadata(value, record.extras))
         return value
 
     def _named(self, name: str, offset: int, referrer: str) -> Value:

@@ -1,21 +1,22 @@
-"""Any `cntk` model → one in the vocabulary of the newest v1 version, as if it had been read from such a file."""
+"""Rewrites any `cntk` model with the nodes, names and record fields of a file of the newest v1 version."""
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
-from convertor import Report
-from convertor.cntk import add_node, infer_types
+from convertor import ConvertorError, Report
+from convertor.cntk import Builder, decompose, exported_shape, infer_types, learning_rate
 from convertor.ir import Graph, Model, TensorType, Value
 from convertor_cntk_v1.naming import name_interface, name_values, rename_sequence_axes
+from convertor_cntk_v1.precision import unify_precision
 from convertor_cntk_v1.records import INPUTS, PARAMETERS
-from convertor.dialects.cntk.builder import size_of
-from convertor.passes.decompose.driver import rewrite
 from convertor_cntk_v1.roots import prediction
 from convertor_cntk_v1.stored import KEY, NEWEST_VERSION, PRECISION_NAMES, StoredRecord, stored_record
+from convertor_cntk_v1.training import LEARNING_RATE
 
 _TRAINING_SETTINGS = ("time constant", "blend constant", "count", "memory limit", "seed", "offset")
-_PRECOMPUTED = "cntk.precomputed"
+_V2_HINT = "try -t cntk-v2, which holds more kinds of nodes, and free sizes"
 
 
 def renew(model: Model, report: Report) -> None:
@@ -23,62 +24,91 @@ def renew(model: Model, report: Report) -> None:
     name_interface(graph, report)
     rename_sequence_axes(graph)
     faults = {node.output: error for node, error in infer_types(graph)}
-    columns = {value for value in _like_biases(graph, graph.parameters) if not value.uid}
-    builder = rewrite(graph, faults, report)
-    _keep_flat(graph, columns)
+    b = Builder(graph, unify_precision(graph, report), report)
+    flattened = _exported_flat(graph, graph.parameters)
+    faults |= {value: error for value in graph.inputs if (error := _input_error(value))}
+    _widen_scalar_inputs(b, [value for value in graph.inputs if value not in faults])
+    _add_sample_counts(b)
+    try:
+        helpers = b.added | decompose(graph, faults, report, "a CNTK v1 file")
+    except ConvertorError as error:
+        error.hint = "; or ".join(filter(None, [error.hint, _V2_HINT]))
+        raise
+    needing_uid = _keep_exported_shapes(b, flattened)
     # CNTK v2 takes only "*" for its default axis, where `cntk.exe` wrote no name.
     default_axis = "*" if any(value.uid for value in graph.inputs) else ""
-    extras = {value: _extras(value, value in builder.made, default_axis) for value in graph.values()}
-    name_values(graph, builder.made, with_uid=_like_biases(graph, graph.parameters) - columns)
-    # CNTK sorted the records by name, but takes any order, and this one keeps that of the inputs.
+    extras = {value: _extras(value, default_axis) for value in graph.values()}
+    name_values(graph, helpers, with_uid=needing_uid)
+    # CNTK sorted the records by name, but takes any order. This order keeps that of the inputs.
     for position, value in enumerate(extras):
         operation = value.producer.op if value.producer else PARAMETERS[0] if value.tensor else INPUTS[0]
-        record = StoredRecord(position, PRECISION_NAMES[builder.dtype], operation, value.name, extras[value])
+        record = StoredRecord(position, PRECISION_NAMES[b.dtype], operation, value.name, extras[value])
         (value.producer or value).private = {KEY: record}
-        value.metadata.pop(_PRECOMPUTED, None)
+        value.metadata.pop(LEARNING_RATE, None)
     if any(value.uid for value in graph.outputs) or prediction(graph, graph.groups) != graph.outputs:
         graph.groups["outputs"] = list(graph.outputs)
     graph.private.pop(KEY, None)
     model.opsets = {"": NEWEST_VERSION}
 
 
-def _keep_flat(graph: Graph, columns: set[Value]) -> None:
-    """Flatten those of the outputs whose bias is gone, or may be folded into another shape."""
+def _input_error(value: Value) -> ConvertorError | None:
+    type = value.type
+    if not isinstance(type, TensorType) or type.shape is None:
+        return ConvertorError("its shape is unknown")
+    if not type.batch:
+        return ConvertorError("it has no batch axis, which every input of a v1 file has")
+    if not all(isinstance(size, int) for size in type.shape):
+        flags = " ".join(f"--dim {size}=N" for size in dict.fromkeys(type.shape) if isinstance(size, str))
+        return ConvertorError(f"it is {type}, and a v1 file has only fixed sizes", f"fix them with {flags or '--dim'}")
+    return None
+
+
+def _widen_scalar_inputs(b: Builder, inputs: list[Value]) -> None:
+    for value in inputs:
+        if not value.tensor_type.shape:
+            b.report.note(f"the input {value.label!r} now has the shape [1], since CNTK cannot load a scalar one")
+            readers, value.type, b.label = list(value.uses), replace(value.tensor_type, shape=(1,)), value.label
+            scalar = b.reshape(value, ()) if readers else value
+            for node, position in readers:
+                node.set_input(position, scalar)
+
+
+def _add_sample_counts(b: Builder) -> None:
+    """Before version 19, BatchNormalization kept the number of samples seen in its record. Now it is an input."""
+    for node in b.graph.nodes:
+        if node.op == "BatchNormalization" and len(node.inputs) == 5 and (record := stored_record(node.output)):
+            b.label = node.label
+            node.inputs = [*node.inputs, b.filled((1,), record.extras.get("count", 1))]
+
+
+def _exported_flat(graph: Graph, parameters: list[Value]) -> set[Value]:
+    """The outputs that `exported_shape` would strip of a leading axis, if the graph had only these parameters."""
+    view = Graph(inputs=graph.inputs, parameters=parameters)
+    typed = [value for value in graph.outputs if getattr(value.type, "shape", None)]
+    return {value for value in typed if exported_shape(view, value) != value.tensor_type.shape}
+
+
+def _keep_exported_shapes(b: Builder, flattened: set[Value]) -> set[Value]:
+    """Make the written file export the same output shapes as its source. Returns the outputs that need a uid for it."""
+    graph = b.graph
+    for value in graph.outputs:
+        value.uid = ""
+    # A parameter that only constant nodes read may be folded into another shape.
     biases = [value for value in graph.parameters if any(use.node.output.tensor_type.batch for use in value.uses)]
-    stranded = columns - _like_biases(graph, biases)
+    without_bias = flattened - _exported_flat(graph, biases)
     for position, value in enumerate(graph.outputs):
-        if value in stranded:
-            graph.outputs[position] = add_node(graph, "Reshape", value, name=value.name, shape=(size_of(value),))
+        if value in without_bias:
+            graph.outputs[position] = b.add("Reshape", value, name=value.name, shape=value.tensor_type.dims[1:])
+    return _exported_flat(graph, graph.parameters) - flattened
 
 
-def _like_biases(graph: Graph, parameters: list[Value]) -> set[Value]:
-    """The outputs whose leading axis of size 1 is taken for a bias's and is not exported, unless they have a uid."""
-    if any((value.tensor_type.shape or ())[:-1] == (1,) for value in graph.inputs):  # Then the axis is the input's.
-        return set()
-    shapes: set[object] = {value.tensor.shape for value in parameters if value.tensor}
-    types = {value: value.type for value in graph.outputs if isinstance(value.type, TensorType)}
-    return {value for value, type in types.items() if type.batch and type.shape in shapes and type.dims[:-1] == (1,)}
-
-
-def _extras(value: Value, is_helper: bool, default_axis: str) -> dict[str, Any]:
-    """What still holds of the record that the value was read from."""
+def _extras(value: Value, default_axis: str) -> dict[str, Any]:
+    """The fields of the value's record that are no attributes. Those of the record it was read from are kept."""
     record = stored_record(value)
     if value.tensor is not None:
-        return {"learning rate": 0.0 if is_helper else _learning_rate(value, record)}
+        return {"learning rate": learning_rate(value)}
     if value.producer is None:
         return {"axis": default_axis, "learning rate": record.extras.get("learning rate", 0.0) if record else 0.0}
     if record is None or value.producer.op != record.operation:
         return {}
     return {name: record.extras[name] for name in _TRAINING_SETTINGS if name in record.extras}
-
-
-def _learning_rate(parameter: Value, record: StoredRecord | None) -> float:
-    if _PRECOMPUTED in parameter.metadata or any(
-        use.node.op == "BatchNormalization" and use.position >= 3 for use in parameter.uses
-    ):
-        return 0.0
-    if record is not None:
-        return float(record.extras.get("learning rate", record.extras.get("trainable", False)))
-    if parameter.uid:  # CNTK v2 makes a uid from the kind of variable.
-        return float(not parameter.uid.startswith("Constant"))
-    return float(size_of(parameter) > 1)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import json
 import math
 
 from convertor.ir import DEFAULT_SEQUENCE_AXIS, DType, Graph, Node, TensorType, UniqueNames, Value, upstream
 from convertor_cntk_v2.naming import name_values
-from convertor_cntk_v2.primitives import translate
+from convertor_cntk_v2.primitives import BLOCK, TRAINING_SETTINGS, translate
 from convertor_cntk_v2.records import FREE_SIZE, UNKNOWN_AXES, UNKNOWN_SHAPE, Record, is_sequence_axis
 from convertor_cntk_v2.roots import find_roots
 from convertor_cntk_v2.tensors import ELEMENT_TYPES, TensorSource
@@ -16,6 +17,19 @@ from convertor_cntk_v2.wiring import CONSTANT, PARAMETER, Function, Wiring
 
 _DEFAULT_AXIS = "defaultDynamicAxis"
 _UNKNOWN_TYPE = 0
+_DEEPEST_SCOPE = 16
+
+
+def _named_scopes(wiring: Wiring) -> dict[Function, str]:
+    """For each function, the names of the named blocks around it as a JSON list, outermost first."""
+    if not any(function.name and function.code == BLOCK for function in wiring.functions.values()):
+        return {}
+    inside: dict[Function | None, list[str]] = {None: []}
+    for function, parent in wiring.parents.items():
+        if function.code == BLOCK:
+            inside[function] = [*inside[parent], *filter(None, [function.name])][-_DEEPEST_SCOPE:]
+    texts = {block: json.dumps(names) for block, names in inside.items() if names}
+    return {function: texts[parent] for function, parent in wiring.parents.items() if parent in texts}
 
 
 class GraphBuilder:
@@ -38,9 +52,12 @@ class GraphBuilder:
         for link in self.wiring.links.values():
             if link.function and link.function.computes:
                 output_counts[link.function] = max(output_counts.get(link.function, 0), link.output + 1)
+        scopes = _named_scopes(self.wiring)
         for function in self.wiring.functions.values():
             if function.computes:
-                self.graph.add(self.node(function, output_counts[function]))
+                node = self.graph.add(self.node(function, output_counts[function]))
+                if scope := scopes.get(function):
+                    node.metadata["cntk.scope"] = scope
         for uid, copy in self.copies.items():
             self.graph.add(Node("Pass", [self.value(uid)], [copy], name=copy.name))
         self.add_groups()
@@ -64,6 +81,9 @@ class GraphBuilder:
                     raise variable.error(f"its shape is {list(shape)}, but its tensor's is {list(tensor.shape)}")
                 tensor = tensor.reshape(shape)
             value.tensor, value.type = tensor, tensor.type
+            is_trained = variable.get("kind", int) == PARAMETER and variable.get("needs_gradient", bool, True)
+            if not is_trained or tensor.size == 1 or uid.startswith("Constant"):
+                value.metadata["cntk.learning_rate"] = "1.0" if is_trained else "0"
             self.graph.parameters.append(value)
         else:
             value.type = self.input_type(variable, value.label, shape)
@@ -110,7 +130,11 @@ class GraphBuilder:
             for value in (*outputs, *inputs[:1]):
                 if value in self.declared_shapes:
                     attributes["shape"] = self.declared_shapes[value]
-        return Node(op, inputs, outputs, attributes, name=outputs[0].name)
+        node = Node(op, inputs, outputs, attributes, name=outputs[0].name)
+        for key, stored_key in TRAINING_SETTINGS.get(op, {}).items():
+            if isinstance(setting := function.attributes.entries.get(stored_key), float):
+                node.metadata[key] = repr(setting)
+        return node
 
     def add_groups(self) -> None:
         graph = self.graph

@@ -25,6 +25,14 @@ Attributes = dict[str, Any]
 SUM_ALL, REDUCE, COMBINE, BLOCK, NO_OP, UNPACK_SEQUENCE, TOP_K, CUSTOM_PROXY = 18, 39, 44, 57, 62, 72, 87, 93
 _POOLING_KINDS = {0: "max", 1: "average"}
 _PADDING_MODES = {0: "constant", 1: "reflect", 2: "symmetric"}
+TRAINING_SETTINGS = {
+    "Dropout": {"cntk.dropout_rate": "dropoutRate"},
+    "BatchNormalization": {
+        "cntk.time_constant": "normalizationTimeConstant",
+        "cntk.blend_constant": "blendTimeConstant",
+    },
+}
+"""For each operator, the keys in a node's metadata and the stored attributes that they come from."""
 
 
 class Primitive(NamedTuple):

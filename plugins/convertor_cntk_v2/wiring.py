@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from convertor import ConvertorError
@@ -89,9 +90,23 @@ class Wiring:
             self._add_function(Function(entries, position))
         for position, entries in enumerate(model.each("inputs", dict)):
             self._add_variable(entries, position)
-        root = self._function(model.get("root", str), model)
+        self.root = root = self._function(model.get("root", str), model)
         self.outputs = [root.output_uid(index) for index in range(self._output_count(root))]
         self._resolve_all(model)
+
+    @cached_property
+    def parents(self) -> dict[Function, Function | None]:
+        """The innermost block around each function, or None at the top level. A block precedes its functions."""
+        parents: dict[Function, Function | None] = {}
+        pending: list[tuple[Function | None, Function | None]] = [(self.root, None)]
+        while pending:
+            function, parent = pending.pop()
+            if function is not None and function not in parents:
+                parents[function] = parent
+                if function.code == BLOCK:
+                    pending.append((self.functions[function.root], function))
+                pending += [(self.links[uid].function, parent) for uid in function.inputs]
+        return parents
 
     def _add_function(self, function: Function) -> None:
         if self.functions.setdefault(function.uid, function) is not function:

@@ -223,7 +223,7 @@ def test_what_no_output_needs_is_left_out_if_it_cannot_be_written(tmp_path):
 def test_refusals_come_together(tmp_path):
     net, z, opaque = _with_opaque_nodes()
     net.graph.inputs.append(Value("table", TensorType(z.type.dtype, (3,))))
-    with pytest.raises(ConvertorError, match=r"(?s)3 nodes .*Mystery.*UnpackBatchAxis.*input \('table'\)"):
+    with pytest.raises(ConvertorError, match=r"(?s)3 nodes .*Mystery.*input \('table'\).*UnpackBatchAxis.*-t cntk-v2"):
         renewed(net.model(opaque, net.add("UnpackBatchAxis", z), net.graph.inputs[-1]), tmp_path)
 
 

@@ -10,7 +10,8 @@ from support import ROOT
 PUBLIC = {
     "convertor": """Comparison ConvertorError Format NotAModelError OutputComparison Pass Port Report Source Target
         __version__ compare convert evaluate hookimpl load save upgrade validate""",
-    "convertor.cntk": "USER_DOMAIN Lowering Operand Operator add_node infer_types operator_of",
+    "convertor.cntk": """USER_DOMAIN Builder Lowering Operand Operator add_node decompose exported_shape infer_types
+        learning_rate operator_of training_setting""",
     "convertor.ir": """DEFAULT_SEQUENCE_AXIS GROUPS Alias Array AttributeRef DType Dim Function Graph MapType Model Node
         OpaqueType OptionalType SequenceType Shape SparseTensor Tensor TensorType Type UniqueNames Value components
         named_parameters prune sorted_nodes upstream""",

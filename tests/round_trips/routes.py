@@ -39,6 +39,8 @@ def through_dot(case, folder):
 def assert_same_answers(case, path, *, same_ranks):
     expected, inputs, graph = convertor.evaluate(case.model, case.inputs), case.inputs, convertor.load(path).graph
     if not same_ranks:  # A v1 file has no scalar inputs, and one that gave only a fixed shape may be gone.
+        if "😀" not in {each.name for each in (*graph.inputs, *graph.outputs)}:  # Nor can it hold that name.
+            inputs, expected = ({name.replace("😀", "_"): x for name, x in each.items()} for each in (inputs, expected))
         inputs = {each.name: inputs[each.name] for each in graph.inputs}
         for value in graph.inputs:
             inputs[value.name] = inputs[value.name][(..., *[None] * (len(value.type.shape) - inputs[value.name].ndim))]

@@ -21,10 +21,10 @@ def _is_temporal(node: Node) -> bool:
 
 
 def exported_shape(graph: Graph, output: Value) -> Shape:
-    """The sample shape of an output.
+    """The sample shape with which an output of a typed graph is exported: `[n]` for some of the shape `[1, n]`.
 
-    Models from `cntk.exe`, whose values have no uid, often store a bias as a matrix of one column. That gives the
-    sum a stray axis of size 1, which is left out unless an input has one too.
+    Models from `cntk.exe`, whose values have no uid, often store a bias as a `[1, n]` matrix, and the sum inherits
+    that shape. The leading axis is dropped if a parameter has the output's shape and no input has the shape `[1, m]`.
     """
     shape = output.tensor_type.dims
     is_column = len(shape) == 2 and shape[0] == 1 and output.tensor_type.batch and not output.uid

@@ -4,41 +4,37 @@ from __future__ import annotations
 
 from typing import Any
 
+from convertor.dialects.cntk.builder import Builder, Sizes, shape_of, size_of
 from convertor.ir import Tensor, Value
-from convertor.dialects.cntk.builder import Builder, Sizes, rewrites, shape_of, size_of
-from convertor_cntk_v1.stored import KEY
+from convertor.passes.decompose.table import decomposes
 
 
 def _against(b: Builder, statistic: Value, x: Value) -> Value:
     return b.reshape(statistic, shape_of(x)) if size_of(statistic) == size_of(x) else statistic
 
 
-@rewrites("PerDimMeanVarNormalization")
+@decomposes("PerDimMeanVarNormalization")
 def _normalize(b: Builder, op: Any, x: Value, mean: Value, inverse_deviation: Value) -> Value:
     return b.times(b.minus(x, _against(b, mean, x)), _against(b, inverse_deviation, x))
 
 
-@rewrites("PerDimMeanVarDeNormalization")
+@decomposes("PerDimMeanVarDeNormalization")
 def _denormalize(b: Builder, op: Any, x: Value, mean: Value, inverse_deviation: Value) -> Value:
     return b.plus(b.divide(x, _against(b, inverse_deviation, x)), _against(b, mean, x))
 
 
-@rewrites("BatchNormalization")
+@decomposes("BatchNormalization")
 def _batch_normalization(b: Builder, op: Any, x: Value, *others: Value) -> Value:
     statistics, channels = others[:4], size_of(others[0])
     if not (x.tensor_type.batch and op.epsilon > 0 and all(each.tensor is not None for each in others)):
         scale, bias, mean, variance = (b.reshape(each, (channels, 1)) for each in statistics)
-        factor = b.divide(scale, b.emit("Sqrt", b.plus(variance, op.epsilon)))
+        factor = b.divide(scale, b.add("Sqrt", b.plus(variance, op.epsilon)))
         return b.plus(b.times(b.minus(b.reshape(x, (channels, size_of(x) // channels)), mean), factor), bias)
     spatial = channels < size_of(x)
     x = b.reshape(x, op.channels_first(shape_of(x), (channels,))) if spatial else b.flat(x)
-    if others[4:] and size_of(others[4]) == 1:
-        count = others[4]
-    else:
-        record = op.node.private.get(KEY)
-        count = b.filled((1,), record.extras.get("count", 1) if record else 1)
+    count = others[4] if others[4:] and size_of(others[4]) == 1 else b.filled((1,), 1)
     vectors = (_stored_as(b, each, (channels,)) for each in statistics)
-    return b.emit("BatchNormalization", x, *vectors, count, spatial=spatial, epsilon=op.epsilon)
+    return b.add("BatchNormalization", x, *vectors, count, spatial=spatial, epsilon=op.epsilon)
 
 
 def _stored_as(b: Builder, parameter: Value, shape: Sizes) -> Value:
@@ -47,5 +43,5 @@ def _stored_as(b: Builder, parameter: Value, shape: Sizes) -> Value:
     if not isinstance(tensor, Tensor) or tensor.shape == shape:
         return parameter
     twin = b.graph.add_parameter(parameter.name, tensor.reshape(shape))
-    twin.uid, twin.private = parameter.uid, parameter.private
+    twin.uid, twin.metadata, twin.private = parameter.uid, dict(parameter.metadata), parameter.private
     return twin

@@ -5,46 +5,47 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from convertor.dialects.cntk.builder import Builder, shape_of, size_of
 from convertor.ir import Value
-from convertor.dialects.cntk.builder import Builder, rewrites, shape_of, size_of
+from convertor.passes.decompose.table import add_decomposed, decomposes
 
 _SUM_OVER_TIME = -2
 
 
-@rewrites("Times", "TransposeTimes", "QuantizedTimes")
+@decomposes("Times", "TransposeTimes", "QuantizedTimes")
 def _times(b: Builder, op: Any, weights: Value, x: Value) -> Value:
     mapped, reduced, out = op.contraction(shape_of(weights), shape_of(x))
     if op.op == "QuantizedTimes":
         b.report.warn("QuantizedTimes was written as Times, which does not round to 16 bits")
     if op.op == "TransposeTimes":
-        product = b.emit("TransposeTimes", b.reshape(weights, out + reduced), b.reshape(x, mapped + reduced))
+        product = b.add("TransposeTimes", b.reshape(weights, out + reduced), b.reshape(x, mapped + reduced))
     else:
         reduced, out = reduced or (1,), out or (1,)
         weights, x = b.reshape(weights, reduced + out), b.reshape(x, mapped + reduced)
-        product = b.emit("Times", weights, x, output_rank=len(out))
+        product = b.add("Times", weights, x, output_rank=len(out))
     if op.input_rank_to_map == _SUM_OVER_TIME:
-        return b.rewritten("ReduceElements", product, reduction="Sum", over="time")
+        return add_decomposed(b, "ReduceElements", product, reduction="Sum", over="time")
     return product
 
 
-@rewrites("LookupTable")
+@decomposes("LookupTable")
 def _lookup_table(b: Builder, op: Any, table: Value, x: Value) -> Value:
     words = shape_of(table)[0]
     count = size_of(x) // words
-    return b.emit("Times", table, b.reshape(x, (count, words) if count > 1 else (words,)))
+    return b.add("Times", table, b.reshape(x, (count, words) if count > 1 else (words,)))
 
 
-@rewrites("KhatriRaoProduct")
+@decomposes("KhatriRaoProduct")
 def _khatri_rao(b: Builder, op: Any, fast: Value, slow: Value) -> Value:
     return b.times(b.flat(fast), b.reshape(slow, (size_of(slow), 1)))
 
 
-@rewrites("DiagTimes")
+@decomposes("DiagTimes")
 def _diagonal_times(b: Builder, op: Any, diagonal: Value, x: Value) -> Value:
     return b.times(b.reshape(diagonal, shape_of(x)), x)
 
 
-@rewrites("CosDistance")
+@decomposes("CosDistance")
 def _cosine_distance(b: Builder, op: Any, first: Value, second: Value) -> Value:
     shape = (math.prod(shape_of(first)),)
-    return b.emit("CosDistance", b.reshape(first, shape), b.reshape(second, shape))
+    return b.add("CosDistance", b.reshape(first, shape), b.reshape(second, shape))

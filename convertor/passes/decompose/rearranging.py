@@ -8,19 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from convertor import ConvertorError
+from convertor.core.errors import ConvertorError
+from convertor.dialects.cntk.builder import Builder, require_at_most, shape_of, size_of, with_size
 from convertor.ir import Array, Value
-from convertor.dialects.cntk.builder import Builder, require_modest, rewrites, shape_of, size_of, with_size
+from convertor.passes.decompose.table import add_decomposed, decomposes
 
 MOST_PIECES = 2**14
 
 
-@rewrites("Reshape", "Squeeze")
+@decomposes("Reshape", "Squeeze")
 def _reshape(b: Builder, op: Any, x: Value) -> Value:
     return x
 
 
-@rewrites("TransposeDimensions")
+@decomposes("TransposeDimensions")
 def _transpose(b: Builder, op: Any, x: Value) -> Value:
     shape = shape_of(x)
     order = op.order(len(shape))
@@ -30,7 +31,7 @@ def _transpose(b: Builder, op: Any, x: Value) -> Value:
         if [axis for axis in current if sizes[axis] > 1] == [axis for axis in order if sizes[axis] > 1]:
             break
         if (found := current.index(wanted)) != place:
-            x = b.emit("TransposeDimensions", x, axes=(found - len(order), place - len(order)))
+            x = b.add("TransposeDimensions", x, axes=(found - len(order), place - len(order)))
             current[place], current[found] = wanted, current[place]
     return x
 
@@ -38,7 +39,7 @@ def _transpose(b: Builder, op: Any, x: Value) -> Value:
 def take(b: Builder, x: Value, axis: int, indices: Array) -> Value:
     """A slice for each ascending run of the indices."""
     breaks = np.flatnonzero(indices[1:] != indices[:-1] + 1) + 1
-    require_modest(len(breaks) + 1, MOST_PIECES)
+    require_at_most(len(breaks) + 1, MOST_PIECES)
     runs = [(int(indices[first]), int(indices[end - 1]) + 1) for first, end in pairwise([0, *breaks, len(indices)])]
     return b.stack([b.slice(x, axis, begin, end) for begin, end in runs], axis)
 
@@ -52,14 +53,14 @@ def _every(b: Builder, x: Value, axis: int, stride: int) -> Value:
     return b.reshape(b.slice(rows, 1, 0, 1), with_size(shape, axis, count))
 
 
-@rewrites("Slice")
+@decomposes("Slice")
 def _slice(b: Builder, op: Any, x: Value) -> Value:
     for axis, (begin, end, stride) in op.ranges(len(shape_of(x))).items():
         size = shape_of(x)[axis]
         begin, end = begin + size * (begin < 0), end + size * (end <= 0)
         if stride < 0:
             taken = range(begin, end)[::stride]
-            require_modest(len(taken), MOST_PIECES)
+            require_at_most(len(taken), MOST_PIECES)
             x = take(b, x, axis, np.array(taken))
         else:
             x = b.slice(x, axis, begin, end)
@@ -67,29 +68,29 @@ def _slice(b: Builder, op: Any, x: Value) -> Value:
     return x
 
 
-@rewrites("RowStack")
+@decomposes("RowStack")
 def _row_stack(b: Builder, op: Any, *inputs: Value) -> Value:
     axis, shapes = op.piece_shapes([shape_of(x) for x in inputs])
-    return b.emit("RowStack", *inputs, axis=axis - len(shapes[0])) if len(inputs) > 1 else inputs[0]
+    return b.add("RowStack", *inputs, axis=axis - len(shapes[0])) if len(inputs) > 1 else inputs[0]
 
 
-@rewrites("RowRepeat")
+@decomposes("RowRepeat")
 def _row_repeat(b: Builder, op: Any, x: Value) -> Value:
     return b.times(b.reshape(x, (1, size_of(x))), b.filled((op.count, 1), 1))
 
 
-@rewrites("Padding")
+@decomposes("Padding")
 def _padding(b: Builder, op: Any, x: Value) -> Value:
     for axis, (size, head, foot) in enumerate(zip(shape_of(x), op.head, op.foot, strict=True)):
         if op.mode == "constant":
             x = b.pad(x, axis, head, foot, op.value)
         elif head or foot:
-            require_modest(head + size + foot)
+            require_at_most(head + size + foot)
             x = take(b, x, axis, np.pad(np.arange(size, dtype=np.int32), (head, foot), op.mode))
     return x
 
 
-@rewrites("Crop")
+@decomposes("Crop")
 def _crop(b: Builder, op: Any, x: Value, reference: Value, *ancestors: Value) -> Value:
     """CNTK's loader forgets stated offsets, and the nodes that others derive from may be rewritten."""
     corner = op.corner(shape_of(x), shape_of(reference))
@@ -98,25 +99,25 @@ def _crop(b: Builder, op: Any, x: Value, reference: Value, *ancestors: Value) ->
     # An input that gives only a shape stays an input.
     own, other = x.tensor_type, reference.tensor_type
     is_alike = own.batch and other.batch and own.sequence == other.sequence
-    return b.emit("ReconcileDynamicAxis", x, reference) if is_alike else x
+    return b.add("ReconcileDynamicAxis", x, reference) if is_alike else x
 
 
 def positions(b: Builder, count: int, trailing_axes: int = 0) -> Value:
-    require_modest(count)
+    require_at_most(count)
     if count > 2 ** (np.finfo(b.dtype.numpy).nmant + 1):
         raise ConvertorError(f"{b.dtype} cannot count to {count}")
     return b.constant(np.arange(count).reshape(-1, *(1,) * trailing_axes))
 
 
-@rewrites("OneHot")
+@decomposes("OneHot")
 def _one_hot(b: Builder, op: Any, indices: Value) -> Value:
     shape = shape_of(indices)
     axis = op.axis % (len(shape) + 1)
-    column = b.reshape(b.emit("Floor", indices), (*shape[:axis], 1, *shape[axis:]))
-    return b.emit("Equal", column, positions(b, op.classes, len(shape) - axis))
+    column = b.reshape(b.add("Floor", indices), (*shape[:axis], 1, *shape[axis:]))
+    return b.add("Equal", column, positions(b, op.classes, len(shape) - axis))
 
 
-@rewrites("Gather")
+@decomposes("Gather")
 def _gather(b: Builder, op: Any, indices: Value, table: Value) -> Value:
     rows = shape_of(table)[0]
     if indices.tensor is not None and size_of(indices) <= MOST_PIECES:
@@ -126,18 +127,18 @@ def _gather(b: Builder, op: Any, indices: Value, table: Value) -> Value:
         return take(b, table, 0, known.astype(int))
     if table.tensor is not None and not np.isfinite(table.tensor.numpy()).all():
         raise ConvertorError("it would become a product, which spreads the infinity or NaN in its table")
-    hot = b.rewritten("OneHot", b.emit("Abs", indices), classes=rows)
-    return b.emit("Times", b.reshape(table, (rows, size_of(table) // rows)), hot)
+    hot = add_decomposed(b, "OneHot", b.add("Abs", indices), classes=rows)
+    return b.add("Times", b.reshape(table, (rows, size_of(table) // rows)), hot)
 
 
-@rewrites("EyeLikeOp")
+@decomposes("EyeLikeOp")
 def _eye_like(b: Builder, op: Any, like: Value) -> Value:
     if like.tensor_type.batch:
         raise ConvertorError("its diagonal runs along the batch, and no v1 node knows a sample's place in it")
     rows, columns = shape_of(like)
-    return b.emit("Equal", positions(b, rows, 1), positions(b, columns))
+    return b.add("Equal", positions(b, rows, 1), positions(b, columns))
 
 
-@rewrites("Diagonal")
+@decomposes("Diagonal")
 def _diagonal(b: Builder, op: Any, x: Value) -> Value:
     return _every(b, b.flat(x), 0, shape_of(x)[0] + 1)

@@ -5,29 +5,32 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from convertor.dialects.cntk.builder import Builder, require_at_most, shape_of, size_of
 from convertor.ir import Value
-from convertor.dialects.cntk.builder import Builder, require_modest, rewrites, shape_of, size_of
 from convertor.passes.decompose.rearranging import positions
 from convertor.passes.decompose.sequences import reduce_over_time
+from convertor.passes.decompose.table import add_decomposed, decomposes
 
 _MOST_RANKS = 1024
 
 
-@rewrites("ReduceElements")
+@decomposes("ReduceElements")
 def _reduce(b: Builder, op: Any, x: Value) -> Value:
     if op.over == "time":
         return reduce_over_time(b, op.reduction, x)
     if op.over == "batch":
-        return b.emit("ReduceElements", x, reduction=op.reduction, over="batch")
+        return b.add("ReduceElements", x, reduction=op.reduction, over="batch")
     if op.over == "all":
         return _reduce_everything(b, op.reduction, x)
     shape = shape_of(x)
     axes = op.sample_axes(len(shape))
+    if repeated := op.extra_divisors(len(shape)):
+        x = b.times(x, 1 / math.prod(shape[axis] for axis in repeated))
     if len(axes) == 1:
         return b.reduce(op.reduction, x, axes[0])
     kept = [axis for axis in range(len(shape)) if axis not in axes]
     if op.finds_index or list(axes) == list(range(len(kept), len(shape))):
-        x = b.rewritten("TransposeDimensions", x, permutation=(*kept, *axes))
+        x = add_decomposed(b, "TransposeDimensions", x, permutation=(*kept, *axes))
         rows = (*(shape[axis] for axis in kept), math.prod(shape[axis] for axis in axes))
         return b.reduce(op.reduction, b.reshape(x, rows))
     for axis in axes:
@@ -38,44 +41,44 @@ def _reduce(b: Builder, op: Any, x: Value) -> Value:
 def _reduce_everything(b: Builder, reduction: str, x: Value) -> Value:
     type = x.tensor_type
     if reduction == "Sum" and type.batch:
-        return b.emit("SumElements", x)
+        return b.add("SumElements", x)
     x = b.reduce(reduction, b.flat(x))
     if reduction == "Mean" and type.sequence:  # Sequences differ in length, so a mean of means will not do.
-        return b.divide(b.emit("SumElements", x), b.emit("SumElements", b.emit("ReconcileDynamicAxis", 1, x)))
+        return b.divide(b.add("SumElements", x), b.add("SumElements", b.add("ReconcileDynamicAxis", 1, x)))
     x = reduce_over_time(b, reduction, x) if type.sequence else x
-    return b.emit("ReduceElements", x, reduction=reduction, over="batch") if type.batch else x
+    return b.add("ReduceElements", x, reduction=reduction, over="batch") if type.batch else x
 
 
-@rewrites("SumColumnElements")
+@decomposes("SumColumnElements")
 def _sum_of_sample(b: Builder, op: Any, x: Value) -> Value:
     return b.reduce("Sum", b.flat(x))
 
 
-@rewrites("TopK")
+@decomposes("TopK")
 def _top_k(b: Builder, op: Any, x: Value) -> tuple[Value, Value]:
     """Takes the maximum of what is left, again and again."""
-    require_modest(op.count, _MOST_RANKS)
+    require_at_most(op.count, _MOST_RANKS)
     places = positions(b, shape_of(x)[-1])
     values, indices = [b.reduce("Max", x)], [b.reduce("Argmax", x)]
     is_left = b.number(1)
     for _ in range(op.count - 1):
-        is_left = b.times(is_left, b.emit("NotEqual", places, indices[-1]))
-        values.append(b.reduce("Max", b.emit("If", is_left, x, -math.inf)))
-        indices.append(b.reduce("Argmax", b.times(is_left, b.emit("Equal", x, values[-1]))))
+        is_left = b.times(is_left, b.add("NotEqual", places, indices[-1]))
+        values.append(b.reduce("Max", b.add("If", is_left, x, -math.inf)))
+        indices.append(b.reduce("Argmax", b.times(is_left, b.add("Equal", x, values[-1]))))
     return b.stack(values, -1), b.stack(indices, -1)
 
 
-@rewrites("MatrixL1Reg")
+@decomposes("MatrixL1Reg")
 def _l1_norm(b: Builder, op: Any, x: Value) -> Value:
-    return b.emit("SumElements", b.emit("Abs", x))
+    return b.add("SumElements", b.add("Abs", x))
 
 
-@rewrites("MatrixL2Reg")
+@decomposes("MatrixL2Reg")
 def _l2_norm(b: Builder, op: Any, x: Value) -> Value:
-    return b.emit("Sqrt", b.emit("SumElements", b.times(x, x)))
+    return b.add("Sqrt", b.add("SumElements", b.times(x, x)))
 
 
-@rewrites("CrossEntropy")
+@decomposes("CrossEntropy")
 def _cross_entropy(b: Builder, op: Any, labels: Value, prediction: Value) -> Value:
-    logarithms = b.emit("Log", b.reshape(prediction, (size_of(labels),)))
-    return b.emit("Negate", b.emit("SumElements", b.times(b.flat(labels), logarithms)))
+    logarithms = b.add("Log", b.reshape(prediction, (size_of(labels),)))
+    return b.add("Negate", b.add("SumElements", b.times(b.flat(labels), logarithms)))

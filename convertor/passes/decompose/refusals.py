@@ -1,35 +1,45 @@
-"""What cannot be written is an error if an output needs it, and is otherwise left out."""
+"""A node that cannot be written is an error if an output needs it, and is otherwise left out."""
 
 from __future__ import annotations
 
-from convertor import ConvertorError, Report
+from convertor.core.errors import ConvertorError
+from convertor.core.report import Report
 from convertor.ir import Graph, Value, prune, upstream
-from convertor.dialects.cntk.builder import is_fixed
 
 Faults = dict[Value, ConvertorError]
 _MOST_NAMED = 4
 
 
-def leave_out_or_refuse(graph: Graph, roots: list[Value], faults: Faults, report: Report) -> None:
-    """Keep the outputs, the inputs, and those of the groups and of `roots` that no fault spoils."""
+def leave_out_or_refuse(
+    graph: Graph, roots: list[Value], faults: Faults, follow_ups: Faults, target: str, report: Report
+) -> None:
+    """Keep the outputs and inputs, and those group members and `roots` that depend on no fault.
+
+    `follow_ups` are faults that usually result from another one, such as a free size. They are named only if alone.
+    """
     roots = [*roots, *(value for group in graph.groups.values() for value in group), *graph.inputs]
     needed = upstream(graph.outputs or roots)
-    # Whatever has no fixed shape stems from a fault, but perhaps from one at another output of its node.
-    spoiling = {each: value for value in faults for each in (value.producer.results if value.producer else [value])}
-    blocking = {spoiling[value] for value in needed if value in spoiling}
-    if blocking:
-        found = {value: error for value, error in faults.items() if value in blocking}
-        heading = f"{len(found)} node{'s' * (len(found) > 1)} cannot be written to a CNTK v1 file:"
+    if found := _among(faults, needed) or _among(follow_ups, needed):
+        heading = f"{len(found)} node{'s' * (len(found) > 1)} cannot be written to {target}:"
         hints = dict.fromkeys(error.hint for error in found.values() if error.hint)
         raise ConvertorError("\n  ".join([heading, *_described(found)]), "; ".join(hints) or None)
-    spoiled = _downstream([*spoiling, *(value for value in graph.values() if not is_fixed(value))])
+    spoiled = _downstream([each for value in faults | follow_ups for each in _with_siblings(value)])
     lost = upstream(value for value in roots if value in spoiled)
-    for line in _described({value: error for value, error in faults.items() if value in lost}):
+    for line in _described(_among(faults, lost) or _among(follow_ups, lost)):
         report.note(f"left out, with whatever reads it, since no output needs it: {line}")
     outputs = graph.outputs
     graph.outputs = [*outputs, *(value for value in roots if value not in spoiled)]
     prune(graph)
     graph.outputs = outputs
+
+
+def _with_siblings(value: Value) -> list[Value]:
+    """A fault is recorded for a node's first output, but affects all of them."""
+    return value.producer.results if value.producer else [value]
+
+
+def _among(faults: Faults, values: set[Value]) -> Faults:
+    return {value: error for value, error in faults.items() if not values.isdisjoint(_with_siblings(value))}
 
 
 def _downstream(values: list[Value]) -> set[Value]:

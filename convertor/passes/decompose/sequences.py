@@ -3,54 +3,58 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
-from convertor import ConvertorError
-from convertor.cntk import operator_of
-from convertor.ir import Graph, Node, Value
-from convertor.dialects.cntk.builder import Builder, is_fixed, producer_of, rewrites, shape_of
+from convertor.core.errors import ConvertorError
+from convertor.dialects.cntk.binding import operator_of
+from convertor.dialects.cntk.builder import Builder, has_fixed_shape, shape_of
+from convertor.ir import Node, Value
+from convertor.passes.decompose.table import decomposes
 
 _NEUTRAL = {"Sum": 0.0, "Prod": 1.0, "Max": -math.inf, "Min": math.inf, "LogSum": -math.inf}
 _COMBINERS = {"Sum": "Plus", "Prod": "ElementTimes", "LogSum": "LogPlus"}
 _BEATS = {"Max": "Greater", "Min": "Less"}
 
 
-@rewrites("PastValue", "FutureValue")
+@decomposes("PastValue", "FutureValue")
 def _delay(b: Builder, op: Any, x: Value, *state: Value) -> Value:
     """CNTK needs the shape to type a loop."""
     initial = {} if state else {"initial_value": op.initial_value}
-    return b.emit(op.op, x, *state, steps=op.steps, shape=shape_of(x), **initial)
+    return b.add(op.op, x, *state, steps=op.steps, shape=shape_of(x), **initial)
 
 
-@rewrites("OptimizedRNNStack")
+@decomposes("OptimizedRNNStack")
 def _rnn_stack(b: Builder, op: Any, weights: Value, x: Value) -> Value:
     if not op.over_time:
         raise ConvertorError("it runs along a static axis, and CNTK's loader would run it over time")
-    return b.emit(op.op, weights, b.flat(x), **op.node.attributes)
+    return b.add(op.op, weights, b.flat(x), **op.node.attributes)
 
 
 def reduce_over_time(b: Builder, reduction: str, x: Value) -> Value:
-    zeros = b.emit("ReconcileDynamicAxis", 0, x)
+    zeros = b.add("ReconcileDynamicAxis", 0, x)
     if reduction == "Mean":
         return b.divide(reduce_over_time(b, "Sum", x), reduce_over_time(b, "Sum", b.plus(zeros, 1)))
-    before = b.emit("PastValue", x, _NEUTRAL[reduction], shape=shape_of(x))
+    before = b.add("PastValue", x, _NEUTRAL[reduction], shape=shape_of(x))
     if reduction in _BEATS:
         so_far = b.choose(_BEATS[reduction], before, x, before, x)
     else:
-        so_far = b.emit(_COMBINERS[reduction], before, x)
-    producer_of(before).set_input(0, so_far)
-    last = b.emit("Where", b.emit("FutureValue", zeros, 1), axis=None)
-    return b.emit("GatherPacked", b.emit("PackedIndex", so_far, last), so_far)
+        so_far = b.add(_COMBINERS[reduction], before, x)
+    b.close_loop(before, so_far)
+    last = b.add("Where", b.add("FutureValue", zeros, 1), axis=None)
+    return b.add("GatherPacked", b.add("PackedIndex", so_far, last), so_far)
 
 
-def find_reductions_over_time(graph: Graph) -> None:
+def find_reductions_over_time(nodes: list[Node], is_native: Callable[[Node], bool]) -> None:
     """CNTK v2 saves one as an UnpackSequence that pads with the neutral element, and a reduction of the new axis."""
-    for node in list(graph.nodes):
-        if node.op != "ReduceElements" or node.domain or not is_fixed(node.output):
+    for node in nodes:
+        if node.op != "ReduceElements" or node.domain or not has_fixed_shape(node.output):
             continue
         unpacked = node.operands[0]
         source = unpacked.producer
         if source is None or source.op != "UnpackSequence" or source.domain or source.outputs[0] is not unpacked:
+            continue
+        if is_native(source):
             continue
         op: Any = operator_of(node)
         is_neutral = _NEUTRAL.get(op.reduction) == source.attributes.get("padding", 0.0)
@@ -66,4 +70,4 @@ def reconcile_axes(b: Builder, node: Node) -> None:
     if len(axes) > 1 and not (op.temporal or op.layout_inputs):
         axis = node.output.tensor_type.sequence or next(filter(None, axes))
         strays = {x for x in node.operands if x.tensor_type.batch and x.tensor_type.sequence != axis}
-        node.inputs = [b.emit("ReconcileDynamicAxis", x, axes[axis]) if x in strays else x for x in node.operands]
+        node.inputs = [b.add("ReconcileDynamicAxis", x, axes[axis]) if x in strays else x for x in node.operands]

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from convertor.dialects.cntk.builder import Builder, require_at_most, shape_of, size_of, with_size
 from convertor.ir import Array, Value
-from convertor.dialects.cntk.builder import Builder, require_modest, rewrites, shape_of, size_of, with_size
 from convertor.passes.decompose.rearranging import MOST_PIECES
+from convertor.passes.decompose.table import add_decomposed, decomposes
 
 Slide = Any
 """A window's way along one axis, as the operators describe it."""
@@ -42,7 +43,7 @@ def _dilated(b: Builder, kernel: Value, axis: int, slide: Slide) -> Value:
 
 def _convolve(b: Builder, kernel: Value, x: Value, slides: Sequence[Slide], flags: list[bool], **more: Any) -> Value:
     maps, *window = shape_of(kernel)
-    return b.emit(
+    return b.add(
         "Convolution",
         kernel,
         x,
@@ -54,7 +55,7 @@ def _convolve(b: Builder, kernel: Value, x: Value, slides: Sequence[Slide], flag
     )
 
 
-@rewrites("Convolution")
+@decomposes("Convolution")
 def _convolution(b: Builder, op: Any, kernel: Value, x: Value) -> Value:
     geometry = op.geometry(shape_of(kernel), shape_of(x))
     kernel = b.reshape(kernel, geometry.kernel_shape)
@@ -66,10 +67,10 @@ def _convolution(b: Builder, op: Any, kernel: Value, x: Value) -> Value:
     apart = (*geometry.maps, *geometry.positions)
     if op.transpose:
         x = b.reshape(x, tuple(apart[axis] for axis in interleaving))
-        x = b.rewritten("TransposeDimensions", x, permutation=tuple(np.argsort(interleaving).tolist()))
+        x = add_decomposed(b, "TransposeDimensions", x, permutation=tuple(np.argsort(interleaving).tolist()))
         return _spread(b, kernel, x, geometry)
     features = b.reshape(_correlate(b, kernel, x, geometry), apart)
-    return b.rewritten("TransposeDimensions", features, permutation=interleaving)
+    return add_decomposed(b, "TransposeDimensions", features, permutation=interleaving)
 
 
 def _correlate(b: Builder, kernel: Value, x: Value, geometry: Any) -> Value:
@@ -79,7 +80,7 @@ def _correlate(b: Builder, kernel: Value, x: Value, geometry: Any) -> Value:
         flag = _automatic_padding(slide)
         x = _padded(b, x, axis, slide, 0) if flag is None else x
         flags.append(bool(flag))
-    require_modest(geometry.groups, MOST_PIECES)
+    require_at_most(geometry.groups, MOST_PIECES)
     maps, channels = shape_of(kernel)[0] // geometry.groups, shape_of(kernel)[1]
     results = []
     for group in range(geometry.groups):
@@ -107,21 +108,21 @@ def _window(slides: Sequence[Slide]) -> dict[str, Any]:
     return {"window": tuple(slide.window for slide in slides), "strides": tuple(slide.stride for slide in slides)}
 
 
-@rewrites("Pooling")
+@decomposes("Pooling")
 def _pooling(b: Builder, op: Any, x: Value) -> Value:
     slides = op.slides(shape_of(x))
     flags = tuple(map(_automatic_padding, slides))
     if None not in flags:
-        return b.emit("Pooling", x, kind=op.kind, auto_pad=flags, include_pad=op.include_pad, **_window(slides))
+        return b.add("Pooling", x, kind=op.kind, auto_pad=flags, include_pad=op.include_pad, **_window(slides))
     for axis, slide in enumerate(slides):
         x = _padded(b, x, axis, slide, -math.inf if op.kind == "max" else 0)
-    pooled = b.emit("Pooling", x, kind=op.kind, **_window(slides))
+    pooled = b.add("Pooling", x, kind=op.kind, **_window(slides))
     if op.kind == "average" and op.include_pad:
         return pooled
-    require_modest(size_of(pooled))
+    require_at_most(size_of(pooled))
     real_share = reduce(np.multiply.outer, map(_real_share, slides))
     if op.kind == "max":  # Some runtimes never give a maximum below the lowest finite number.
-        return pooled if real_share.all() else b.emit("If", b.constant(real_share), pooled, -math.inf)
+        return pooled if real_share.all() else b.add("If", b.constant(real_share), pooled, -math.inf)
     with np.errstate(divide="ignore"):
         return b.times(pooled, b.constant(1 / real_share))
 
@@ -134,28 +135,28 @@ def _real_share(slide: Slide) -> Array:
     return shares[:1] if np.all(real == real[0]) else shares
 
 
-@rewrites("MaxUnpooling")
+@decomposes("MaxUnpooling")
 def _unpooling(b: Builder, op: Any, pooled: Value, x: Value) -> Value:
     slides = op.slides(shape_of(x))
     flags = tuple(map(_automatic_padding, slides))
     explicit = [(axis, slide) for axis, slide in enumerate(slides) if flags[axis] is None]
     for axis, slide in explicit:
         x = _padded(b, x, axis, slide, -math.inf)
-    result = b.emit("MaxUnpooling", pooled, x, auto_pad=tuple(map(bool, flags)), **_window(slides))
+    result = b.add("MaxUnpooling", pooled, x, auto_pad=tuple(map(bool, flags)), **_window(slides))
     for axis, slide in explicit:
         result = b.pad(result, axis, *(-amount for amount in slide.overhang))
     return result
 
 
-@rewrites("ROIPooling")
+@decomposes("ROIPooling")
 def _roi_pooling(b: Builder, op: Any, x: Value, boxes: Value) -> Value:
     boxes = b.reshape(boxes, (size_of(boxes) // 4, 4))
     if not op.relative:
-        return b.emit("ROIPooling", x, boxes, output_shape=op.output_shape, scale=op.scale)
+        return b.add("ROIPooling", x, boxes, output_shape=op.output_shape, scale=op.scale)
     _, height, width = shape_of(x)
     cells = b.times(boxes, b.constant(np.array([width, height] * 2)))
-    whole = b.emit("Floor", b.plus(b.emit("Abs", cells), 0.5))
-    rounded = b.choose("Less", cells, 0, b.emit("Negate", whole), whole)
+    whole = b.add("Floor", b.plus(b.add("Abs", cells), 0.5))
+    rounded = b.choose("Less", cells, 0, b.add("Negate", whole), whole)
     first = b.slice(rounded, 1, 0, 2)
-    last = b.plus(first, b.emit("RectifiedLinear", b.minus(b.slice(rounded, 1, 2, 4), 1)))
-    return b.emit("ROIPooling", x, b.stack([first, last], 1), output_shape=op.output_shape)
+    last = b.plus(first, b.add("RectifiedLinear", b.minus(b.slice(rounded, 1, 2, 4), 1)))
+    return b.add("ROIPooling", x, b.stack([first, last], 1), output_shape=op.output_shape)

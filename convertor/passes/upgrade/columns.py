@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from convertor.dialects.cntk.shapes import text, trimmed
+from convertor.dialects.cntk.training import PRECOMPUTED
 from convertor.ir import Node, Tensor, Value
 from convertor.passes.upgrade.editor import (
     LAST_FLAT_VERSION,
@@ -18,9 +19,6 @@ from convertor.passes.upgrade.editor import (
     operands,
     shape_of,
 )
-
-PRECOMPUTED = "cntk.precomputed"
-"""The key in a parameter's metadata that names the statistic it was: Mean or InvStdDev."""
 
 
 def _statistic(editor: Editor, node: Node) -> None:
@@ -55,7 +53,7 @@ def flattened(editor: Editor, value: Value) -> Value:
     shape = known_shape(value)
     if shape is None or is_vector(shape) or (len(shape) == 2 and not value.tensor_type.batch):
         return value
-    return editor.reshaped(value, (math.prod(shape),))
+    return editor.reshape(value, (math.prod(shape),))
 
 
 def _row_slice(editor: Editor, node: Node) -> None:
@@ -88,7 +86,7 @@ def _elementwise(editor: Editor, node: Node) -> None:
     unlike = [
         value for value, shape in known if math.prod(shape) == math.prod(model) and trimmed(shape) != trimmed(model)
     ]
-    node.inputs = [editor.reshaped(value, model) if value in unlike else value for value in node.operands]
+    node.inputs = [editor.reshape(value, model) if value in unlike else value for value in node.operands]
 
 
 RULES: dict[str, Rule] = {

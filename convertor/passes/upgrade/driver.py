@@ -7,12 +7,13 @@ from dataclasses import replace
 
 from convertor.core.errors import ConvertorError
 from convertor.core.report import Report
+from convertor.dialects.cntk.builder import producer_of
 from convertor.dialects.cntk.inference import infer_types
 from convertor.dialects.cntk.loops import all_inputs, is_delay, step_order
 from convertor.ir import DType, Graph, Node, TensorType, components, upstream
 from convertor.ir.walk import is_cycle
 from convertor.passes.upgrade import columns, images, vocabulary
-from convertor.passes.upgrade.editor import LAST_FLAT_VERSION, Editor, Rule, known_type, retype
+from convertor.passes.upgrade.editor import LAST_FLAT_VERSION, Editor, Rule, known_type
 
 
 def upgrade_graph(graph: Graph, version: int, report: Report) -> None:
@@ -41,7 +42,7 @@ def _apply(editor: Editor, rules: Mapping[str, Rule], node: Node) -> None:
 def _upgrade_node(editor: Editor, rules: Mapping[str, Rule], node: Node) -> None:
     _apply(editor, rules, node)
     if node in editor.graph.nodes:
-        retype(node)
+        editor.infer(node)
 
 
 def _upgrade_loop(editor: Editor, rules: Mapping[str, Rule], loop: list[Node]) -> None:
@@ -66,7 +67,7 @@ def _upgrade_loop(editor: Editor, rules: Mapping[str, Rule], loop: list[Node]) -
         for node in delays:
             node.inputs = [columns.flattened(editor, value) for value in node.operands]
     part = Graph()
-    for node in (*loop, *editor.added):
+    for node in (*loop, *map(producer_of, editor.added)):
         if node in editor.graph.nodes:
             part.add(node)
     infer_types(part)

@@ -10,10 +10,9 @@ from typing import Any, Literal
 from convertor.core.errors import ConvertorError
 from convertor.core.report import Report
 from convertor.dialects.cntk.binding import conforms
-from convertor.dialects.cntk.inference import infer_node
+from convertor.dialects.cntk.builder import Builder, Sizes
 from convertor.ir import Dim, Graph, Node, Tensor, TensorType, UniqueNames, Value
 
-Sizes = tuple[int, ...]
 Rule = Callable[["Editor", Node], None]
 
 LAST_FLAT_VERSION = 2
@@ -34,12 +33,12 @@ class Inexpressible(Exception):
     """A rule gives up on its node. The message continues a sentence that starts with the operation's name."""
 
 
-class Editor:
+class Editor(Builder):
+    """A builder for graphs that may be damaged, or not typed yet."""
+
     def __init__(self, graph: Graph, version: int, report: Report) -> None:
-        self.graph = graph
+        super().__init__(graph, report=report)
         self.version = version
-        self.report = report
-        self.added: list[Node] = []
         self.roots = {value for group in (graph.outputs, *graph.groups.values()) for value in group}
         self.names = UniqueNames(value.label for value in graph.values())
         self.axes = UniqueNames(type.sequence or "" for value in graph.inputs if (type := known_type(value)))
@@ -53,19 +52,19 @@ class Editor:
         except Inexpressible as reason:
             become(node, "Retired", operation=node.op, reason=str(reason))
 
-    def add(self, op: str, *inputs: Value, name: str, **attributes: Any) -> Value:
-        node = self.graph.add(Node(op, inputs, attributes=attributes, name=self.names.claim(name)))
-        self.added.append(node)
-        retype(node)
-        return node.output
+    def infer(self, node: Node) -> None:
+        with suppress(ConvertorError):  # The error comes up again if an output needs the node.
+            super().infer(node)
 
-    def reshaped(self, value: Value, shape: Sizes) -> Value:
-        if known_shape(value) == shape:
-            return value
-        return self.add("Reshape", value, name=f"{value.label}.reshaped", shape=shape)
+    def derived(self, op: str, value: Value, suffix: str, **attributes: Any) -> Value:
+        """Add a node that reads `value` and is named after it."""
+        return self.add(op, value, name=self.names.claim(f"{value.label}.{suffix}"), **attributes)
+
+    def reshape(self, x: Value, shape: Sizes) -> Value:
+        return x if known_shape(x) == shape else self.derived("Reshape", x, "reshaped", shape=shape)
 
     def transposed(self, value: Value, permutation: Sizes) -> Value:
-        return self.add("TransposeDimensions", value, name=f"{value.label}.transposed", permutation=permutation)
+        return self.derived("TransposeDimensions", value, "transposed", permutation=permutation)
 
     def is_private(self, value: Value) -> bool:
         """Whether only one node can tell how this parameter's elements lie."""
@@ -74,7 +73,7 @@ class Editor:
     def rearranged(self, value: Value, shape: Sizes, permutation: Sizes | None = None) -> Value:
         """The value reshaped and then transposed: in place, if it is a parameter that nothing else sees."""
         if not (self.is_private(value) and isinstance(value.tensor, Tensor)):
-            value = self.reshaped(value, shape)
+            value = self.reshape(value, shape)
             return self.transposed(value, permutation) if permutation else value
         stored = value.tensor.reshape(shape)
         if permutation:
@@ -97,11 +96,6 @@ def become(node: Node, op: str, *inputs: Value, **attributes: Any) -> None:
     node.op, node.attributes = op, attributes
     if inputs:
         node.inputs = inputs
-
-
-def retype(node: Node) -> None:
-    with suppress(ConvertorError):  # The fault shows again if an output needs the node.
-        infer_node(node)
 
 
 def set_tensor(value: Value, tensor: Tensor) -> None:

@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
+from convertor.dialects.cntk.builder import Sizes
 from convertor.dialects.cntk.shapes import text
 from convertor.ir import Node, Value
 from convertor.passes.upgrade.editor import (
@@ -15,7 +16,6 @@ from convertor.passes.upgrade.editor import (
     Editor,
     Inexpressible,
     Rule,
-    Sizes,
     attribute,
     become,
     is_vector,
@@ -48,9 +48,9 @@ def _planes(editor: Editor, x: Value, layout: str) -> _Planes:
     if len(shape) < 3 or not is_vector(shape[:-2]):
         raise Inexpressible(f"needs an image, but {x.label!r} has the shape {text(shape)}")
     if layout == "CHW":
-        return _Planes(editor.reshaped(x, shape[-3:]), shape[-3], is_hwc=False)
+        return _Planes(editor.reshape(x, shape[-3:]), shape[-3], is_hwc=False)
     height, width, channels = shape[-3:]
-    return _Planes(editor.transposed(editor.reshaped(x, (width, height, channels)), (2, 0, 1)), channels, is_hwc=True)
+    return _Planes(editor.transposed(editor.reshape(x, (width, height, channels)), (2, 0, 1)), channels, is_hwc=True)
 
 
 def _finish(editor: Editor, node: Node, planes: _Planes, op: str, *inputs: Value, **attributes: Any) -> None:
@@ -58,7 +58,7 @@ def _finish(editor: Editor, node: Node, planes: _Planes, op: str, *inputs: Value
     if not planes.is_hwc:
         become(node, op, *inputs, **attributes)
         return
-    result = editor.add(op, *inputs, name=f"{node.label}.planes", **attributes)
+    result = editor.add(op, *inputs, name=editor.names.claim(f"{node.label}.planes"), **attributes)
     shape = known_shape(result)
     if shape is None or len(shape) != 3:  # The node is at fault, and its type rule will say why.
         become(node, "Pass", result)

@@ -1,0 +1,39 @@
+"""Training settings. They do not change what a model computes, so they are metadata and not attributes.
+
+The readers set `cntk.learning_rate` on parameters, `cntk.dropout_rate` on Dropout nodes, and `cntk.time_constant` and
+`cntk.blend_constant` on BatchNormalization nodes.
+"""
+
+from __future__ import annotations
+
+import math
+
+from convertor.core.errors import ConvertorError
+from convertor.ir import Node, Value
+
+LEARNING_RATE = "cntk.learning_rate"
+PRECOMPUTED = "cntk.precomputed"
+"""On a parameter that was a Mean or InvStdDev node: that operator's name."""
+
+
+def training_setting(owner: Node | Value, key: str, default: float) -> float:
+    """The number under `key` in the metadata of a node or value."""
+    try:
+        return float(owner.metadata.get(key, default))
+    except ValueError:
+        raise ConvertorError(f"{owner.label!r}: its metadata {key!r} is not a number") from None
+
+
+def learning_rate(parameter: Value) -> float:
+    """The parameter's learning rate multiplier: 0 for a constant, and usually 1 otherwise.
+
+    Statistics are never trained. Without metadata, a single number counts as a constant.
+    """
+    is_statistic = any(use.node.op == "BatchNormalization" and use.position >= 3 for use in parameter.uses)
+    if is_statistic or PRECOMPUTED in parameter.metadata:
+        return 0.0
+    if parameter.uid.startswith(("Constant", "Parameter")):  # CNTK v2 makes a uid from the kind of variable.
+        is_trained = parameter.uid.startswith("Parameter")
+    else:
+        is_trained = parameter.tensor is None or math.prod(parameter.tensor.shape) > 1
+    return training_setting(parameter, LEARNING_RATE, float(is_trained))
