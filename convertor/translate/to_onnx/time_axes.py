@@ -7,15 +7,12 @@ Where, and only where steps meet. What is built here and never read is dropped w
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from convertor.dialects.onnx.builder import Builder
 from convertor.ir import DType, Value
 from convertor.translate.to_onnx.operand import Operand
-
-if TYPE_CHECKING:
-    from convertor.translate.to_onnx.lowering import Lowering
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,7 +31,7 @@ class Axis:
 
 
 class TimeAxes:
-    def __init__(self, b: Lowering) -> None:
+    def __init__(self, b: Builder) -> None:
         self._b = b
         self._axes: dict[str | None, Axis] = {}
 
