@@ -13,6 +13,7 @@ from convertor.dialects.onnx.builder import Builder, dtype_of
 from convertor.ir import Graph, Shape, TensorType, Value
 from convertor.translate.to_onnx.operand import Operand
 from convertor.translate.to_onnx.reshaping import reshape_sample
+from convertor.translate.to_onnx.saturation import Exposures
 from convertor.translate.to_onnx.stream import Stream
 from convertor.translate.to_onnx.time_axes import TimeAxes
 
@@ -39,6 +40,7 @@ class Lowering(Builder):
         self.timed = timed
         """Whether sequences have a time axis here. In a loop's body they have none."""
         self.time = TimeAxes(self)
+        self.exposures = Exposures()
         self.stream = Stream(self) if stateful else None
         self._reshaped: dict[tuple[Graph, Value, Shape], Value] = {}
 

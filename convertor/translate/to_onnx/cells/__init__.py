@@ -8,11 +8,12 @@ from convertor.core.report import Report
 from convertor.dialects.cntk.loops import all_inputs, is_delay
 from convertor.ir import Graph, Node, components
 from convertor.ir.walk import is_cycle
-from convertor.translate.to_onnx.cells.forms import NotPlainError
+from convertor.translate.to_onnx.cells.forms import NotPlainError, expect
 from convertor.translate.to_onnx.cells.layers import Layer, make_layer
 from convertor.translate.to_onnx.cells.matching import match_cell
 from convertor.translate.to_onnx.cells.rewriting import replace_loops
 from convertor.translate.to_onnx.cells.tracing import trace
+from convertor.translate.to_onnx.saturation import Exposures
 
 
 def fuse_cells(graph: Graph, options: Options, report: Report) -> None:
@@ -20,12 +21,15 @@ def fuse_cells(graph: Graph, options: Options, report: Report) -> None:
     loops = [each for each in components(graph.nodes, all_inputs) if is_cycle(each, all_inputs)]
     looped, outputs = {node for loop in loops for node in loop}, set(graph.outputs)
     layers: list[Layer] = []
+    exposures = Exposures()
     declined: dict[str, list[str]] = {}
     for loop in loops:
         if not _is_candidate(loop, options):
             continue
         try:
-            layers.append(make_layer(match_cell(trace(loop, looped)), loop, outputs))
+            layer = make_layer(match_cell(trace(loop, looped)), loop, outputs)
+            expect(not any(map(exposures.forbids_fusing, loop)), "a later node would magnify their rounding errors")
+            layers.append(layer)
         except NotPlainError as reason:
             declined.setdefault(str(reason), []).append(repr(next(filter(is_delay, loop)).label))
     for why, labels in declined.items():

@@ -32,7 +32,6 @@ _DIRECT: dict[type[Operator], str] = {
     cntk.Sin: "Sin",
     cntk.Sinh: "Sinh",
     cntk.Tan: "Tan",
-    cntk.Tanh: "Tanh",
 }
 _COMPARISONS: dict[type[Operator], str] = {
     cntk.Equal: "Equal",
