@@ -7,6 +7,7 @@ import numpy as np
 from convertor.core.errors import ConvertorError, listing
 from convertor.core.options import Options
 from convertor.core.report import Report
+from convertor.dialects.cntk.deviations import deviations
 from convertor.dialects.cntk.inference import infer_types
 from convertor.dialects.cntk.interface import depends_on_time
 from convertor.dialects.cntk.loops import all_inputs
@@ -38,6 +39,8 @@ def to_onnx(model: Model, options: Options, report: Report) -> Model:
     source = model.graph
     name_axes(source)
     problems = infer_types(source)
+    for warning in deviations(source):
+        report.warn(warning)
     timed = depends_on_time(source)
     if not problems:
         fold_constants(source)

@@ -17,11 +17,6 @@ from convertor.translate.to_onnx.rules.windows import known_pads, pad_amounts, s
 def convolution(b: Lowering, op: cntk.Convolution, kernel: Operand, x: Operand) -> Operand:
     geometry = op.geometry(kernel.shape, x.shape)
     weights = b.shaped(kernel, geometry.kernel_shape)
-    if len(x.shape) == 2 and op.auto_pad[0] and min(geometry.kernel_shape[:2]) > 1 and len(op.auto_pad) == 2:
-        b.report.warn(
-            f"{op.node.label!r} is a 1-D convolution that auto-pads its channels, which CNTK's CPU code may shift; "
-            "the ONNX model reads them in place"
-        )
     if op.transpose:
         image = _conv_transpose(b, _features_in(b, geometry, x), weights, geometry.slides)
         result = b.from_rows(image, (geometry.channels, *(slide.size for slide in geometry.slides)), x)

@@ -24,16 +24,6 @@ _MOST_AXES = 3
 @lowers(cntk.Pooling)
 def pooling(b: Lowering, op: cntk.Pooling, x: Operand) -> Operand:
     slides = op.slides(x.shape)
-    if op.ceil and len(slides) > 1 and any(map(_last_centre_is_outside, slides)):
-        b.report.warn(
-            f"{op.node.label!r} rounds its size up until a window's centre lies outside the input; "
-            "CNTK may read stray cells there, but the ONNX model keeps to the window"
-        )
-    if not x.type.batch:
-        b.report.warn(
-            f"{op.node.label!r} pools a value without a batch axis; "
-            "CNTK may read other cells there, but the ONNX model keeps to the window"
-        )
     first, stop = _first_pooled(slides), len(slides)
     while stop > first:  # A box's mean or maximum can be taken a few axes at a time.
         done = x.shape[stop:]
@@ -44,13 +34,6 @@ def pooling(b: Lowering, op: cntk.Pooling, x: Operand) -> Operand:
         result = b.from_rows(_pool(b, op, image, part), (channels, *_positions(part)), x)
         x, stop = b.viewed(result, x.shape[:start] + _positions(slides[start:stop]) + done), start
     return x
-
-
-def _last_centre_is_outside(slide: Slide) -> bool:
-    size, positions = slide.size, slide.positions
-    if not (isinstance(size, int) and isinstance(positions, int)):
-        return False
-    return (positions - 1) * slide.stride - slide.fixed_pads[0] + (slide.window - 1) // 2 >= size
 
 
 def _first_pooled(slides: Sequence[Slide]) -> int:
