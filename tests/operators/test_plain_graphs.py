@@ -79,6 +79,15 @@ def test_random_numbers_have_their_distribution(distribution, arguments, mean, d
     assert (draws.mean(), draws.std()) == pytest.approx((mean, deviation), abs=0.03 * deviation)
 
 
+@pytest.mark.parametrize("op", ["Sigmoid", "StableSigmoid"])
+def test_the_log_of_a_tiny_sigmoid_is_right(op, tmp_path):
+    net = Net()
+    small = net.add("Plus", net.add(op, net.input("x", 5)), net.parameter("epsilon", 1e-30))
+    x = np.array([[-60, -19.8, -15, 0, 100]], np.float32)
+    result = run_onnx(net.export(tmp_path, net.add("Log", small, name="y")), {"x": x})["y"]
+    np.testing.assert_allclose(result, np.log(1 / (1 + np.exp(-x.astype(float))) + 1e-30), atol=2e-5)
+
+
 def test_a_clipped_relu_loads_in_float64(tmp_path):
     net = Net()
     rectified = net.add("RectifiedLinear", net.input("x", 3, dtype="float64"))
