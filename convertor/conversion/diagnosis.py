@@ -1,12 +1,15 @@
-"""Says what a file is when it is not the model that the user took it for."""
+"""Explains why a file cannot be read: it is an archive, a web page, a Git LFS pointer, and so on."""
 
 from __future__ import annotations
 
+import os
 import re
 
 from convertor.core.errors import ConvertorError, NotAModelError
+from convertor.core.staging import INTERRUPTED
 
 _HEAD_BYTES = 1 << 16
+_PLACEHOLDER_BYTES = 1 << 12
 _SCANNED_BYTES = 1 << 26
 _UNPACK = "unpack it, and convert the model inside"
 _EXPORT = "export the model to ONNX with the framework that wrote it"
@@ -28,11 +31,6 @@ _BINARY = [
 ]
 _TEXT = [
     (
-        rb"\A\W*version https://(git-lfs|hawser)",
-        "a Git LFS pointer, not the model itself",
-        "run `git lfs pull`, or download the file itself",
-    ),
-    (
         rb"(?i)\A\W*(<!--.*?-->\s*|<\?xml.*?>\s*)*<(!doctype\s+html|html|head|body)\b",
         "a web page, saved in place of the model",
         "download the file itself; on GitHub, use the Raw link",
@@ -47,8 +45,22 @@ _TEXT = [
 ]
 
 
+class PlaceholderError(NotAModelError):
+    """The file only stands in for the real one. The conversion of a folder counts it as failed, not as skipped."""
+
+
+def placeholder(data: memoryview) -> PlaceholderError | None:
+    head = bytes(data[:_PLACEHOLDER_BYTES])
+    if re.match(rb"\W*version https://(git-lfs|hawser)", head.replace(b"\0", b"")):
+        hint = "run `git lfs pull`, or download the file itself"
+        return PlaceholderError("this is a Git LFS pointer, not the model itself", hint)
+    if head.startswith(INTERRUPTED.encode()):
+        return PlaceholderError(INTERRUPTED.rstrip("."), os.fsdecode(head[len(INTERRUPTED) :]).strip())
+    return None
+
+
 def unknown_format(data: memoryview) -> ConvertorError:
-    """The error for a file that no reader claims."""
+    """The error for a file that no format recognizes."""
     head = bytes(data[:_HEAD_BYTES])
     if not head:
         return NotAModelError("the file is empty", "copy or download it again")
@@ -66,7 +78,7 @@ def unknown_format(data: memoryview) -> ConvertorError:
 
 
 def line_end_damage(data: memoryview) -> ConvertorError | None:
-    """The error for a binary file that was copied as text, if it looks like one. Ask only once reading has failed."""
+    """The error for a binary file that seems to have been copied as text. Use it only after reading has failed."""
     content = bytes(data[:_SCANNED_BYTES])
     if b"\0" not in content or content.startswith((b"\xff\xfe", b"\xfe\xff")):
         return None

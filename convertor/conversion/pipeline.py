@@ -9,9 +9,9 @@ from typing import Any
 
 from convertor.conversion.plan import prepare
 from convertor.conversion.reading import read_model
-from convertor.conversion.writing import Output
+from convertor.conversion.writing import Output, input_files
 from convertor.core.errors import ConvertorError, about
-from convertor.core.files import InputFiles
+from convertor.core.files import StrPath, releasing_files
 from convertor.core.formats import Format
 from convertor.core.options import Options
 from convertor.core.registry import installed
@@ -19,9 +19,8 @@ from convertor.core.report import Report
 from convertor.core.settings import format_settings
 from convertor.ir import Model
 
-StrPath = str | os.PathLike[str]
 
-
+@releasing_files()
 def convert(
     source: StrPath,
     target: StrPath,
@@ -38,7 +37,7 @@ def convert(
     """
     report, path = _fresh(report), _file_to_write(target)
     format, settings = writer_for(path, target_format, Options.of(options), report)
-    inputs = InputFiles(path)
+    inputs = input_files(source, path, settings)
     model = read_model(Path(source), source_format, report, inputs.map)
     with about(source):
         model, reference = prepare(model, format, settings, report, inputs.map)
@@ -46,13 +45,14 @@ def convert(
     return report
 
 
+@releasing_files()
 def save(
     model: Model, path: StrPath, *, format: str | None = None, report: Report | None = None, **options: Any
 ) -> Report:
     """Write a model in the format that the path's ending, or `format`, names. The model itself is not changed."""
     report, path = _fresh(report), _file_to_write(path)
     writable, settings = writer_for(path, format, Options.of(options), report)
-    inputs = InputFiles(path)
+    inputs = input_files(None, path, settings)
     Output(path, writable, settings, report, inputs).write(
         *prepare(model.copy(), writable, settings, report, inputs.map)
     )

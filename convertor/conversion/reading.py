@@ -1,4 +1,4 @@
-"""File → Model."""
+"""Reads a model file with the reader of its format."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from convertor.conversion.diagnosis import line_end_damage, unknown_format
+from convertor.conversion.diagnosis import line_end_damage, placeholder, unknown_format
 from convertor.core.errors import ConvertorError, about
 from convertor.core.files import map_file
 from convertor.core.formats import Source
@@ -21,14 +21,20 @@ if TYPE_CHECKING:
 def load(path: str | os.PathLike[str], *, format: str | None = None, report: Report | None = None) -> Model:
     """Read a model. Its format comes from the file's content, unless `format` names one.
 
-    The weights stay views of the file, so do not change the file while the model is in use.
+    Large weights are not copied out of the file, so do not change the file while the model is in use.
     """
     return read_model(Path(path), format, report or Report(), map_file)
 
 
 def read_model(path: Path, format_name: str | None, report: Report, mapper: Callable[[Path], memoryview]) -> Model:
+    def map_content(file: Path) -> memoryview:
+        if error := placeholder(content := mapper(file)):
+            with about(file):
+                raise error
+        return content
+
     registry = installed()
-    data = mapper(path)
+    data = map_content(path)
     format = registry.format_named(format_name) if format_name else registry.format_of_content(data)
     for warning in registry.warnings:
         report.warn(warning)
@@ -38,7 +44,7 @@ def read_model(path: Path, format_name: str | None, report: Report, mapper: Call
         if format.reader is None:
             raise ConvertorError(f"the format {format.name} can only be written")
         try:
-            model: Model = imported(format.reader)(Source(path=path, data=data, report=report, map=mapper))
+            model: Model = imported(format.reader)(Source(path=path, data=data, report=report, map=map_content))
         except ConvertorError as error:
             raise line_end_damage(data) or error from error.__cause__
     model.format = report.source_format = format.name

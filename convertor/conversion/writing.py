@@ -2,22 +2,29 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from os import PathLike
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, BinaryIO
 
 from convertor.conversion.summary import describe_interface
-from convertor.core.errors import ConvertorError, about
-from convertor.core.files import InputFiles, map_file, staged_files
+from convertor.core.errors import about
+from convertor.core.files import InputFiles, StrPath, map_file, releasing_files
 from convertor.core.formats import Format, Target
 from convertor.core.options import Options
-from convertor.core.registry import imported
+from convertor.core.registry import imported, installed
 from convertor.core.report import Report
+from convertor.core.staging import Stage, staged_files
 from convertor.ir import Model
 
 if TYPE_CHECKING:
     from convertor.conversion.verification import Verification
+
+
+def input_files(source: StrPath | None, target: Path, options: Options) -> InputFiles:
+    named = {each.name: getattr(options, each.name) for each in fields(options) if "PathLike" in str(each.type)}
+    others = [path for name, path in named.items() if name != "weights" and isinstance(path, str | PathLike)]
+    return InputFiles(target, (source, options.weights), others)
 
 
 @dataclass
@@ -29,45 +36,50 @@ class Output:
     inputs: InputFiles
 
     def write(self, model: Model, reference: Model | None) -> None:
+        """With a `reference`, the file is verified. If it replaces an input, that happens before the replacement."""
+        with about(self.path):
+            self.inputs.require_replaceable(self.path)
         self.report.target_format = self.format.name
         if not self.format.weights_only:
             self.report.inputs, self.report.outputs = describe_interface(model)
-        if reference is None:
-            self._write_to(self.path, model, None)
-            return
-        from convertor.conversion.verification import Verification
+        old = installed().format_of_content(map_file(self.path)) if self.inputs.in_place else None
+        with staged_files(self.path) as stage:
+            pending = self._write_staged(stage, model, reference)
+        if old and old.name != self.format.name:
+            advice = f"; -t {old.name} keeps the format" if old.writer else ""
+            self.report.warn(f"{self.path} was a {old.name} file, and is now a {self.format.name} file{advice}")
+        if pending:
+            pending.run(self.path, f"{self.path} was written, but")
 
-        verification = Verification(reference, model, self.format, self.options, self.report)
-        if self.path not in self.inputs:
-            self._write_to(self.path, model, verification)
-            verification.run(self.path, f"{self.path} was written, but")
-            return
-        # The source may be the only copy, so the result is tried under its real name in a folder of its own first.
-        with (
-            staged_files(self.path) as stage,
-            TemporaryDirectory(".tmp", ".convertor-", self.path.parent, True) as folder,
-        ):
-            trial = Path(folder, self.path.name)
-            self._write_to(trial, model, verification)
-            verification.run(trial, f"{self.path} was left as it was, since the result")
-            for each in sorted(Path(folder).iterdir(), key=lambda each: each != trial):
-                stage(self.path.with_name(each.name)).write(map_file(each))
+    @releasing_files()
+    def _write_staged(self, stage: Stage, model: Model, reference: Model | None) -> Verification | None:
+        """Return the verification, if it is still to be run."""
+        verification = None
+        if reference is not None:
+            from convertor.conversion.verification import Verification
 
-    def _write_to(self, path: Path, model: Model, verification: Verification | None) -> None:
-        def companion(name: str) -> BinaryIO:
-            if path.with_name(name) in self.inputs and path not in self.inputs:
-                raise ConvertorError(f"it would overwrite {name}, which the source needs", "choose another name")
-            return stage(path.with_name(name))
-
-        with staged_files(path) as stage, about(self.path):
-            target = Target(
-                path=path,
-                file=stage(path),
-                report=self.report,
-                companion=companion,
-                external_data=getattr(self.options.target_options, "external_data", self.options.external_data),
-                options=self.options.target_options,
-            )
+            verification = Verification(reference, model, self.format, self.options, self.report)
+        with about(self.path):
+            target = self._target(stage)
             imported(self.format.writer)(model, target)
             if verification:
                 verification.check_staged(target.file)
+        if not (verification and self.inputs.in_place):
+            return verification
+        stage.close()
+        verification.run(Path(target.file.name), f"{self.path} was left as it was, since the result")
+        return None
+
+    def _target(self, stage: Stage) -> Target:
+        def companion(name: str) -> BinaryIO:
+            self.inputs.require_replaceable(self.path.with_name(name))
+            return stage(self.path.with_name(name))
+
+        return Target(
+            path=self.path,
+            file=stage(self.path),
+            report=self.report,
+            companion=companion,
+            external_data=getattr(self.options.target_options, "external_data", self.options.external_data),
+            options=self.options.target_options,
+        )

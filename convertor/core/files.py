@@ -1,80 +1,95 @@
-"""Mapped input, and output that replaces the old files only once it is complete."""
+"""Input files: mapping them into memory, releasing them, and protecting them from being overwritten."""
 
 from __future__ import annotations
 
+import gc
 import mmap
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+import traceback
+from collections.abc import Hashable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from weakref import WeakSet
 
 from convertor.core.errors import ConvertorError
+from convertor.core.staging import staged_files as staged_files
+
+StrPath = str | os.PathLike[str]
+
+# A smaller file is read instead, so that it is closed at once. So is a pipe, whose size is 0.
+SMALLEST_MAPPED = 1 << 22
+_mappings: WeakSet[mmap.mmap] = WeakSet()
 
 
 def map_file(path: Path) -> memoryview:
     try:
         with path.open("rb") as file:
-            if os.fstat(file.fileno()).st_size == 0:  # An empty file or a pipe cannot be mapped.
+            if os.fstat(file.fileno()).st_size < SMALLEST_MAPPED:
                 return memoryview(file.read())
-            return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+            _mappings.add(mapping := mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+            return memoryview(mapping)
     except OSError as error:
         raise ConvertorError(f"cannot read {path}: {error.strerror}") from error
 
 
-class InputFiles:
-    """The files that a conversion to `target` reads."""
+@contextmanager
+def releasing_files() -> Iterator[None]:
+    """Decorate a function with this to close the files that it mapped. Windows cannot replace or delete those.
 
-    def __init__(self, target: Path) -> None:
-        self._target = os.path.realpath(target)
-        self._read: set[str] = set()
+    A graph has reference cycles, so its weights keep their file mapped until the garbage collector runs.
+    """
+    earlier = set(_mappings)
+    try:
+        yield
+    except (ConvertorError, KeyboardInterrupt) as error:
+        cause: BaseException | None = error
+        while cause:  # The local variables in a traceback refer to the model too.
+            traceback.clear_frames(cause.__traceback__)
+            cause = cause.__context__
+        raise
+    finally:
+        # The command turns the collector off for speed; outside Windows, its mapped files lock nothing.
+        if not earlier.issuperset(_mappings) and (gc.isenabled() or os.name == "nt"):
+            gc.collect()
+
+
+class InputFiles:
+    """The files that a conversion to `target` reads, known by identity and not by name.
+
+    Only converting a model onto itself may replace an input: that model's file and its companions, such as external
+    data. `models` are the model files that the user named, and `others` are further inputs, such as test data.
+    """
+
+    def __init__(self, target: Path, models: Iterable[StrPath | None] = (), others: Iterable[StrPath] = ()) -> None:
+        self._target = _identity(target)
+        self._models = {_identity(path) for path in models if path is not None}
+        self._protected = set(map(_identity, others))
+        self._reading_target = False
+
+    @property
+    def in_place(self) -> bool:
+        return self._target in self._models
 
     def map(self, path: Path) -> memoryview:
-        """Like `map_file`, but copies what may be overwritten: Windows cannot replace a mapped file."""
-        data, real = map_file(path), os.path.realpath(path)
-        self._read.add(real)
-        return memoryview(data.tobytes()) if real.startswith(self._target) else data
+        """Like `map_file`. A file that is no model counts as a companion of the model that was mapped last."""
+        data, identity = map_file(path), _identity(path)
+        if identity in self._models:
+            self._reading_target = identity == self._target
+        if self._reading_target:
+            return memoryview(bytes(data))  # Windows cannot replace a file while it is mapped.
+        self._protected.add(identity)
+        return data
 
-    def __contains__(self, path: Path) -> bool:
-        return os.path.realpath(path) in self._read
+    def require_replaceable(self, path: Path) -> None:
+        if _identity(path) in self._protected:
+            raise ConvertorError(f"it would overwrite {path.name}, which the conversion reads", "choose another name")
 
 
-@contextmanager
-def staged_files(path: Path) -> Iterator[Callable[[Path], BinaryIO]]:
-    """Yield a function that opens a temporary stand-in for `path`, or for a file that goes with it.
-
-    When the block ends well they are all renamed, the first one last, since it is the one that refers to the others.
-    """
-    staged: list[tuple[BinaryIO, Path, Path]] = []
-
-    def stage(destination: Path) -> BinaryIO:
-        destination = Path(os.path.realpath(destination))
-        if destination.exists() and not destination.is_file():
-            raise ConvertorError(f"cannot write {destination}: it is not an ordinary file", "name a file to write")
-        temporary = destination.with_name(f".convertor-{os.urandom(6).hex()}.tmp")
-        staged.append((temporary.open("x+b"), temporary, destination))
-        return staged[-1][0]
-
+def _identity(path: StrPath) -> Hashable:
+    """Equal for two names of one file: through links, or in another letter case where the file system ignores it."""
     try:
-        yield stage
-        for file, _, _ in staged:
-            file.close()
-        try:
-            _rename_all(staged)
-        except KeyboardInterrupt:  # Stopping halfway would pair an old model with new weights.
-            _rename_all(staged)
-            raise
-    except OSError as error:
-        hint = None if path.parent.is_dir() else f"create the folder {path.parent} first"
-        raise ConvertorError(f"cannot write {path}: {error.strerror or error}", hint) from error
-    finally:
-        for file, temporary, _ in staged:
-            with suppress(OSError):  # On a full disk, closing fails again.
-                file.close()
-            temporary.unlink(missing_ok=True)
-
-
-def _rename_all(staged: list[tuple[BinaryIO, Path, Path]]) -> None:
-    for _, temporary, destination in reversed(staged):
-        if temporary.exists():
-            temporary.replace(destination)
+        status = os.stat(path)
+    except OSError:
+        return os.path.abspath(path)
+    # Some network drives on Windows give every file the number 0.
+    return (status.st_dev, status.st_ino) if status.st_ino else os.path.normcase(os.path.realpath(path))

@@ -1,5 +1,4 @@
 import contextlib
-import mmap
 import random
 import subprocess
 import sys
@@ -32,7 +31,7 @@ def point_to(path, **entries):
 
 def assert_weights_are_mapped(path):
     tensor = convertor.load(path).graph.parameters[0].tensor
-    assert isinstance(tensor.buffer().obj, mmap.mmap)
+    assert tensor.buffer().obj in [each.read_bytes() for each in path.parent.iterdir()]  # A view of a whole file.
     np.testing.assert_array_equal(tensor.numpy(), ramp(30, 40))
 
 

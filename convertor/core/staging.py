@@ -1,0 +1,133 @@
+"""Output files: they are written in a temporary folder, and replace the old files only once all are complete."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from convertor.core.errors import ConvertorError
+
+INTERRUPTED = "convertor was killed while it replaced this model and the files that go with it."
+"""The first line of the note that takes a model's place while its companion files are replaced."""
+
+Move = tuple[Path, Path]
+
+
+@contextmanager
+def staged_files(path: Path) -> Iterator[Stage]:
+    """Yield a `Stage` for `path` and its companion files. They are put in place unless the block raises."""
+    stage = Stage()
+    try:
+        yield stage
+        stage.commit()
+    except OSError as error:
+        hint = None if path.parent.is_dir() else f"create the folder {path.parent} first"
+        raise ConvertorError(f"cannot write {path}: {error.strerror or error}", hint) from error
+    finally:
+        stage.discard()
+
+
+class Stage:
+    """Call it with a destination to get a file to write. The first is the main file, which refers to the others.
+
+    The files lie side by side under their final names, so they can be loaded before they replace anything.
+    """
+
+    def __init__(self) -> None:
+        self._files: dict[Path, BinaryIO] = {}
+        self._folders: dict[Path, Path] = {}
+
+    def __call__(self, destination: Path) -> BinaryIO:
+        real = Path(os.path.realpath(destination))  # A symbolic link stays a link.
+        if real.exists() and not real.is_file():
+            raise ConvertorError(f"cannot write {real}: it is not an ordinary file", "name a file to write")
+        if real in self._files:
+            raise ConvertorError(f"two of the files to write would be {real}", "choose another name")
+        main = next(iter(self._files), real)
+        file = self._files[real] = (self._folder_beside(main) / "new" / destination.name).open("x+b")
+        _copy_permissions(real if real.exists() else main, file)
+        return file
+
+    def close(self) -> None:
+        for file in self._files.values():
+            file.close()
+
+    def commit(self) -> None:
+        self.close()
+        moves = [(self._on_same_disk(Path(file.name), real), real) for real, file in self._files.items()]
+        if len(moves) > 1:
+            moves = self._in_safe_order(moves[0], moves[1:])
+        done: list[Move] = []
+        try:
+            try:
+                _move_all(moves, done)
+            except KeyboardInterrupt:
+                _move_all(moves, done)
+                raise
+        except OSError:
+            folders, self._folders = self._folders, {}  # If undoing fails too, the old files must not be deleted.
+            _move_all([(new, old) for old, new in reversed(done)], [])
+            self._folders = folders
+            raise
+
+    def discard(self) -> None:
+        for file in self._files.values():
+            with suppress(OSError):  # On a full disk, closing fails again.
+                file.close()
+        for folder in self._folders.values():
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def _in_safe_order(self, main: Move, companions: list[Move]) -> list[Move]:
+        """Renames after any number of which no model lies beside another model's companions.
+
+        The old main file goes first and the new one comes last. In between, a note has its name.
+        """
+        folder = self._folder_beside(main[1])
+        moves = [self._set_aside(main[1])]
+        if main[1].exists():
+            advice = f"To get the old model back, move the files in {folder / 'old'} to where they were."
+            (folder / "note").write_bytes(os.fsencode(f"{INTERRUPTED}\n{advice}\n"))
+            moves.append((folder / "note", main[1]))
+        for companion in companions:
+            moves += [self._set_aside(companion[1]), companion]
+        return [*moves, main]
+
+    def _set_aside(self, path: Path) -> Move:
+        (old := self._folder_beside(path) / "old").mkdir(exist_ok=True)
+        return path, old / path.name
+
+    def _on_same_disk(self, written: Path, destination: Path) -> Path:
+        """A companion may be a link to another disk, and a rename cannot cross disks."""
+        moved = self._folder_beside(destination) / "new" / written.name
+        return written if moved == written else Path(shutil.move(written, moved))
+
+    def _folder_beside(self, path: Path) -> Path:
+        if path.parent not in self._folders:
+            # Not `mkdtemp`: on Windows, files would inherit the access rights of its private folder.
+            folder = self._folders[path.parent] = path.with_name(f".convertor-{os.urandom(6).hex()}.tmp")
+            folder.mkdir()
+            (folder / "new").mkdir()
+        return self._folders[path.parent]
+
+
+def _move_all(moves: list[Move], done: list[Move]) -> None:
+    """Make the moves that `done` lacks. This can be called again after an interruption at any point."""
+    for source, destination in moves[len(done) :]:
+        if source.exists():
+            source.replace(destination)
+        done.append((source, destination))
+
+
+def _copy_permissions(old: Path, file: BinaryIO) -> None:
+    if os.name == "posix" and old.exists():
+        status = old.stat()
+        for owner in (status.st_uid, -1):  # Only root may give a file away, but others may set its group.
+            with suppress(OSError):
+                os.fchown(file.fileno(), owner, status.st_gid)
+        with suppress(OSError):  # FAT and some network drives have no modes.
+            os.fchmod(file.fileno(), stat.S_IMODE(status.st_mode) & 0o777)
