@@ -2,19 +2,28 @@
 
 from __future__ import annotations
 
+import dataclasses
+import errno
 import io
 import json
+import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from contextlib import suppress
+from typing import Any, TextIO
 
 from convertor.core.errors import ConvertorError
+from convertor.core.report import Report
 
 _COLOURS = {"error": "bold red", "warning": "yellow", "hint": "cyan"}
 
 
+class OutputClosed(Exception):
+    """The program that reads our output, such as `head`, has stopped reading. That needs no message."""
+
+
 def printable(text: object) -> str:
-    """Text in which a name from a model cannot act on the terminal."""
+    """The text with control characters escaped, so that a name from a model cannot control the terminal."""
     return "".join(each if each.isprintable() else each.encode("unicode_escape").decode() for each in str(text))
 
 
@@ -30,6 +39,17 @@ def size_text(count: float) -> str:
     return f"{count:.2f} GB"
 
 
+def format_text(name: str, version: str) -> str:
+    return f"{name}, {'version ' * version[0].isdigit()}{version}" if version else name
+
+
+def report_data(report: Report) -> dict[str, Any]:
+    """The report for --json."""
+    data = dataclasses.asdict(dataclasses.replace(report, on_progress=None))
+    del data["on_progress"]
+    return data
+
+
 def _cell_text(key: str, value: Any) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
@@ -41,14 +61,15 @@ def _cell_text(key: str, value: Any) -> str:
 
 
 class Console:
-    def __init__(self, *, quiet: bool = False) -> None:
-        self.quiet = quiet
+    def __init__(self) -> None:
+        self.quiet = False
+        sys.stderr = sys.stderr or open(os.devnull, "w")  # noqa: SIM115 (it is None if the caller has closed it)
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")
 
     def line(self, text: str = "") -> None:
         if not self.quiet:
-            print(printable(text))
+            self._write(f"{printable(text)}\n")
 
     def table(self, rows: Iterable[Sequence[object]], indent: str = "") -> None:
         cells = [[printable(cell) for cell in row] for row in rows]
@@ -68,7 +89,23 @@ class Console:
             self.line(f"note: {message}")
 
     def json(self, data: Any) -> None:
-        print(json.dumps(data, indent=2))
+        self._write(f"{json.dumps(data, indent=2)}\n")
+
+    def flush(self) -> None:
+        if sys.stdout:
+            self._write("")
+
+    def _write(self, text: str) -> None:
+        if sys.stdout is None:
+            raise ConvertorError("cannot write to standard output: it is closed", "-q prints nothing there")
+        try:
+            sys.stdout.write(text)
+            sys.stdout.flush()
+        except OSError as error:
+            _silence(sys.stdout)
+            if error.errno in (errno.EPIPE, errno.EINVAL):  # Windows reports a closed pipe as EINVAL.
+                raise OutputClosed from error
+            raise ConvertorError(f"cannot write to standard output: {error.strerror}") from error
 
     def warnings(self, messages: Iterable[str]) -> None:
         for message in messages:
@@ -86,5 +123,14 @@ class Console:
             from rich.text import Text
 
             Terminal(stderr=True, soft_wrap=True).print(Text.assemble((f"{kind}: ", _COLOURS[kind]), text))
-        else:
-            print(f"{kind}: {text}", file=sys.stderr)
+            return
+        try:
+            print(f"{kind}: {text}", file=sys.stderr, flush=True)
+        except OSError:  # Only the exit status is left to report with.
+            _silence(sys.stderr)
+
+
+def _silence(stream: TextIO) -> None:
+    """Point a failed stream at the null device. Otherwise Python tries its buffer again on exit, and complains."""
+    with suppress(OSError), open(os.devnull, "wb") as null:
+        os.dup2(null.fileno(), stream.fileno())

@@ -18,7 +18,7 @@ from convertor.cli.arguments import (
     renaming,
 )
 from convertor.cli.compare import show_comparison
-from convertor.cli.console import Console, shape_text
+from convertor.cli.console import Console, format_text, report_data, shape_text
 from convertor.cli.progress import progress_bar
 from convertor.core.errors import ConvertorError
 from convertor.core.options import Options
@@ -129,7 +129,7 @@ def run(arguments: Namespace, console: Console) -> int:
 
         if not arguments.target_format:
             parser().error("converting a folder needs a format, such as -t onnx")
-        return folders.run(arguments, console)
+        return folders.run(arguments, conversion_options(arguments), console)
     if arguments.jobs:
         parser().error("-j applies only to a folder")
     if arguments.source in ("inspect", "run", "compare", "formats"):
@@ -152,18 +152,8 @@ def run(arguments: Namespace, console: Console) -> int:
     return 0
 
 
-def as_data(report: Report) -> dict[str, Any]:
-    data = dataclasses.asdict(dataclasses.replace(report, on_progress=None))
-    del data["on_progress"]
-    return data
-
-
 def _result(arguments: Namespace, report: Report) -> dict[str, Any]:
-    return {"source": arguments.source, "target": arguments.target} | as_data(report)
-
-
-def format_text(name: str, version: str) -> str:
-    return f"{name}, {'version ' * version[0].isdigit()}{version}" if version else name
+    return {"source": arguments.source, "target": arguments.target} | report_data(report)
 
 
 def _show_plan(arguments: Namespace, report: Report, console: Console) -> None:

@@ -6,8 +6,7 @@ from argparse import ArgumentParser, Namespace
 from typing import Any
 
 from convertor.cli.arguments import add_reporting, add_source_format, new_parser
-from convertor.cli.console import Console, shape_text, size_text
-from convertor.cli.convert import format_text
+from convertor.cli.console import Console, format_text, shape_text, size_text
 from convertor.conversion.reading import load
 from convertor.core.errors import about, listing
 from convertor.core.report import Report

@@ -5,22 +5,24 @@ from __future__ import annotations
 import gc
 import os
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, as_completed
+from collections.abc import Mapping
+from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
-from multiprocessing import get_context
 from pathlib import Path
-from signal import SIG_IGN, SIGINT, signal
 from typing import Any, Literal
 
-import convertor
-from convertor.conversion.diagnosis import unknown_format
+from convertor.conversion.diagnosis import PlaceholderError, placeholder, unknown_format
+from convertor.conversion.pipeline import convert
+from convertor.conversion.workers import in_workers
 from convertor.core.errors import ConvertorError, NotAModelError, unexpected
 from convertor.core.files import map_file
 from convertor.core.formats import Format
 from convertor.core.registry import installed
 from convertor.core.report import Report
+from convertor.ir import UniqueNames
+
+_DIED = "the process that converted it died, perhaps for lack of memory"
 
 
 @dataclass
@@ -35,7 +37,7 @@ class Outcome:
     report: Report = field(default_factory=Report)
 
 
-def convert_archive(
+def convert_folder(
     source: Path, target: Path, format: Format, jobs: int, options: Mapping[str, Any], report: Report
 ) -> list[Outcome]:
     """An outcome for each file, in the order of their paths. `options` are the keywords of `convert`."""
@@ -44,22 +46,24 @@ def convert_archive(
     if target.exists() and target.samefile(source):
         raise ConvertorError(f"{target} is the folder being read", "name another, so that no model is overwritten")
     models, outcomes = [], []
-    for path, error in _survey(source, target, options.get("source_format")):
+    for path, error in _list_files(source, target, options.get("source_format")):
         if error is None:
             models.append(path)
         else:
             outcomes.append(_refused(path, error))
-    tasks = dict(zip(models, _targets(source, target, models, format), strict=True))
+    tasks = dict(zip(models, _output_paths(source, target, models, format), strict=True))
     work = partial(_convert_one, options={"target_format": format.name, **options})
     report.progress("converting", 0, len(tasks))
-    for done, outcome in enumerate(_in_parallel(work, tasks, jobs) if jobs > 1 else map(work, tasks.items()), 1):
-        outcomes.append(outcome)
-        report.progress("converting", done, len(tasks))
+    results = in_workers(work, tasks.items(), jobs) if jobs > 1 else ((task, work(task)) for task in tasks.items())
+    with closing(results):
+        for done, ((path, _), outcome) in enumerate(results, 1):
+            outcomes.append(outcome or Outcome(path, "failed", reason=_DIED))
+            report.progress("converting", done, len(tasks))
     return sorted(outcomes, key=lambda outcome: outcome.source)
 
 
-def _survey(source: Path, target: Path, only: str | None) -> list[tuple[Path, ConvertorError | None]]:
-    """Every file, with the reason if it is no model to convert."""
+def _list_files(source: Path, target: Path, only: str | None) -> list[tuple[Path, ConvertorError | None]]:
+    """Every file below `source`, with the reason if it is not to be converted."""
     found: list[tuple[Path, ConvertorError | None]] = []
     wanted = installed().format_named(only) if only else None
 
@@ -70,36 +74,39 @@ def _survey(source: Path, target: Path, only: str | None) -> list[tuple[Path, Co
         folders[:] = [name for name in folders if name != ".git" and Path(folder, name).resolve() != target.resolve()]
         links = [Path(folder, name) for name in folders if Path(folder, name).is_symlink()]
         found += [(path, NotAModelError("a link to a folder is not followed")) for path in links]
-        found += [(Path(folder, name), _objection(Path(folder, name), wanted)) for name in names]
+        found += [(Path(folder, name), _reason_to_leave(Path(folder, name), wanted)) for name in names]
     return sorted(found, key=lambda entry: entry[0])
 
 
-def _objection(path: Path, wanted: Format | None) -> ConvertorError | None:
-    if not path.is_file():
-        return NotAModelError("it is no ordinary file")
+def _reason_to_leave(path: Path, wanted: Format | None) -> ConvertorError | None:
+    if path.is_symlink() and not os.path.exists(path):
+        return ConvertorError(f"it is a link to {path.readlink()}, which does not exist")
+    if not os.path.isfile(path):
+        return NotAModelError("it is not an ordinary file")
     try:
         data = map_file(path)
     except ConvertorError as error:
         return error
+    if missing := placeholder(data):
+        return missing
     format = installed().format_of_content(data)
     if wanted is not None and wanted.sniff is not None and format not in (wanted, None):
         return NotAModelError(f"it is not in the format {wanted.name}")
     return None if format or (wanted and not wanted.sniff) else unknown_format(data)
 
 
-def _targets(source: Path, target: Path, models: list[Path], format: Format) -> list[Path]:
-    """A model's own ending gives way to the new one, unless two outputs would then have one name."""
-    from convertor.ir import UniqueNames
-
+def _output_paths(source: Path, target: Path, models: list[Path], format: Format) -> list[Path]:
+    """The new ending replaces a model's own. Where two names would then be equal, it is appended instead."""
     suffix = format.suffixes[0] if format.suffixes else f".{format.name}"
     endings = {".cntk", *(each for known in installed().formats.values() for each in known.suffixes)}
     mirrored = [target / path.relative_to(source) for path in models]
     short = [path.with_suffix("") if path.suffix.lower() in endings else path for path in mirrored]
 
     def key(stem: str | Path) -> str:  # Some file systems ignore case.
-        return os.path.abspath(f"{stem}{suffix}").casefold()
+        return os.path.realpath(f"{stem}{suffix}").casefold()
 
-    occupied = {os.path.abspath(path).casefold() for path in (*models, *(each for m in mirrored for each in m.parents))}
+    folders = {folder for path in mirrored for folder in path.parents}
+    occupied = {os.path.realpath(path).casefold() for path in (*models, *folders)}
     names = UniqueNames((path.removesuffix(suffix) for path in occupied if path.endswith(suffix)), key)
     counts = Counter(map(key, short))
     stems = [
@@ -110,8 +117,9 @@ def _targets(source: Path, target: Path, models: list[Path], format: Format) -> 
 
 
 def _refused(path: Path, error: ConvertorError) -> Outcome:
-    status: Literal["skipped", "failed"] = "skipped" if isinstance(error, NotAModelError) else "failed"
-    return Outcome(path, status, reason=error.message.removeprefix(f"{path}: "), hint=error.hint)
+    skipped = isinstance(error, NotAModelError) and not isinstance(error, PlaceholderError)
+    reason = error.message.removeprefix(f"{path}: ")
+    return Outcome(path, "skipped" if skipped else "failed", reason=reason, hint=error.hint)
 
 
 def _convert_one(task: tuple[Path, Path], options: Mapping[str, Any]) -> Outcome:
@@ -119,37 +127,10 @@ def _convert_one(task: tuple[Path, Path], options: Mapping[str, Any]) -> Outcome
     report = Report()
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        convertor.convert(source, target, report=report, **options)
+        convert(source, target, report=report, **options)
         outcome = Outcome(source, "converted", target)
     except Exception as error:
         outcome = _refused(source, error if isinstance(error, ConvertorError) else unexpected(error))
     outcome.report = report
-    gc.collect()  # A graph is full of cycles, and holds its file mapped until it is collected.
+    gc.collect()  # The command turns automatic collection off, and a graph has reference cycles.
     return outcome
-
-
-def _in_parallel(work: Callable[[tuple[Path, Path]], Outcome], tasks: dict[Path, Path], jobs: int) -> Iterator[Outcome]:
-    lost = []
-    for task, outcome in _in_pool(work, list(tasks.items()), jobs):
-        if outcome is None:
-            lost.append(task)
-        else:
-            yield outcome
-    for task in lost:  # One death takes the whole pool along, so each suspect is tried alone.
-        ((_, outcome),) = _in_pool(work, [task], 1)
-        yield outcome or Outcome(
-            task[0], "failed", reason="the process that converted it died, perhaps for lack of memory"
-        )
-
-
-def _in_pool(
-    work: Callable[[tuple[Path, Path]], Outcome], tasks: list[tuple[Path, Path]], jobs: int
-) -> Iterator[tuple[tuple[Path, Path], Outcome | None]]:
-    pool = ProcessPoolExecutor(max(1, min(jobs, len(tasks))), get_context("spawn"), signal, (SIGINT, SIG_IGN))
-    try:
-        futures = {pool.submit(work, task): task for task in tasks}
-        for future in as_completed(futures):
-            yield futures[future], None if isinstance(future.exception(), BrokenExecutor) else future.result()
-    finally:
-        # After Ctrl-C the workers finish the files in hand, so none leaves a temporary file behind.
-        pool.shutdown(cancel_futures=True)

@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -50,6 +51,31 @@ def test_a_failure_stops_nothing_else(archive, cli):
     assert "truncated" in result["failed"]["a-cut.dnn"]["reason"]
     assert "Assign" in result["failed"]["assign.model"]["reason"]
     assert "trainer state" in result["skipped"]["réseau.MODEL.ckp"]["reason"]
+
+
+def test_git_lfs_pointers_fail(archive, cli):
+    for number in range(2):
+        (archive / f"{number}.model").write_text("version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 9\n")
+    status, out, err = cli("in", "out", "-t", "onnx")
+    assert (status, out.splitlines()[-1]) == (1, "6 converted, 2 skipped, 2 failed")
+    assert err.count("git lfs pull") == 2
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs symbolic links")
+def test_a_link_to_a_missing_file_fails(archive, cli):
+    (archive / "link.model").symlink_to("not fetched")
+    status, _, err = cli("in", "out", "-t", "onnx")
+    assert (status, "link to not fetched, which does not exist" in err) == (1, True)
+
+
+def test_no_line_is_longer_than_a_screen(archive, cli):
+    (deep := archive / ("experiment-" * 3)).mkdir()
+    shutil.copy(CNTK / "mlp.dnn", deep / ("epoch-" * 9))
+    shutil.copy(UNANSWERED / "unsupported.model", deep / "assign.model")
+    (deep / "source.cntk").write_text("modelPath = out")
+    _, out, err = cli("in", "out", "-t", "onnx")
+    assert max(map(len, (out + err).splitlines())) <= 120
+    assert "Assign" in err
 
 
 def test_options_apply_to_each_model(archive, cli):

@@ -1,7 +1,9 @@
 import os
 import shutil
+import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -29,7 +31,7 @@ def register_formats(register):
 
 
 def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
+    return {path.name: path.is_file() and path.read_bytes() for path in folder.iterdir()}
 
 
 @pytest.fixture
@@ -45,11 +47,46 @@ def test_ctrl_c_leaves_the_old_files_and_no_other(cli, install_plugin, old_files
     assert contents(tmp_path) == old_files
 
 
+def start(*arguments, **keywords):
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    command = [sys.executable, "-m", "convertor", *arguments]
+    return subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True, **keywords)
+
+
+def finish(process):
+    errors = process.communicate(timeout=60)[1]  # This waits for the workers too, since they share the pipe.
+    return process.returncode, errors
+
+
+@posix_only
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGHUP"])
+def test_a_request_to_terminate_acts_as_ctrl_c(name, cli, install_plugin, old_files, tmp_path):
+    number = getattr(signal, name)
+    before = signal.signal(number, signal.SIG_DFL)
+    install_plugin(f"stopped_by_{name}", STOPPING_WRITER.replace("STOP", f"os.kill(os.getpid(), {number})"))
+    assert cli(MODEL, "old.stop") == (130, "", "error: interrupted\n")
+    assert contents(tmp_path) == old_files
+    assert signal.signal(number, before) is signal.SIG_DFL
+
+
+@posix_only
+@pytest.mark.parametrize("whole_group", [False, True])
+def test_terminating_a_folder_run_stops_its_workers(whole_group, install_plugin, tmp_path):
+    install_plugin("slow_writer", STOPPING_WRITER.replace("STOP", "import time; time.sleep(90)"))
+    (tmp_path / "in").mkdir()
+    for name in "abc":
+        shutil.copy(MODEL, tmp_path / "in" / name)
+    process = start("in", "out", "-t", "stop", "-j", "2", cwd=tmp_path, start_new_session=True)
+    while len(list(tmp_path.glob("out/*/new/*.data"))) < 2 and process.poll() is None:
+        time.sleep(0.02)
+    (os.killpg if whole_group else os.kill)(process.pid, signal.SIGTERM)
+    assert finish(process) == (130, "error: interrupted\n")
+    assert contents(tmp_path / "out") == {}
+
+
 def test_a_kill_leaves_the_old_files(install_plugin, old_files, tmp_path):
     install_plugin("killed_writer", STOPPING_WRITER.replace("STOP", "os._exit(9)"))
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-    done = subprocess.run([sys.executable, "-m", "convertor", MODEL, tmp_path / "old.stop"], env=environment)
-    assert done.returncode == 9
+    assert finish(start(MODEL, tmp_path / "old.stop")) == (9, "")
     assert contents(tmp_path).items() > old_files.items()
 
 
@@ -108,3 +145,27 @@ for name in ("seq_attention.model", "seq_bidirectional_stack.model", "resnet.dnn
         environment = os.environ | {"PYTHONHASHSEED": seed}
         subprocess.run([sys.executable, "-c", script, CNTK], cwd=tmp_path / seed, env=environment, check=True)
     assert contents(tmp_path / "1") == contents(tmp_path / "2")
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+@pytest.mark.parametrize("arguments", [["formats"], ["formats", "--json"], ["--help"]])
+def test_a_full_standard_output_is_an_ordinary_error(arguments, monkeypatch):
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
+    with open("/dev/full", "w") as full:
+        status, errors = finish(start(*arguments, stdout=full))
+    assert (status, errors) == (1, "error: cannot write to standard output: No space left on device\n")
+
+
+def test_a_closed_standard_output_is_an_error_only_if_there_is_something_to_print(cli, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", None)
+        (status, _, errors), quiet = cli(MODEL, "out.onnx"), cli(MODEL, "out.onnx", "-q")
+    assert (status, errors.splitlines()[0]) == (1, "error: cannot write to standard output: it is closed")
+    assert quiet.status == 0
+
+
+def test_a_pipe_that_nobody_reads_needs_no_message():
+    reading, writing = os.pipe()
+    os.close(reading)
+    with open(writing, "w") as pipe:
+        assert finish(start("formats", stdout=pipe)) == (1, "")
