@@ -22,10 +22,7 @@ def test_nodes_and_weights_keep_their_names(tmp_path):
     product = net.add("Times", net.parameter("W", np.ones((3, 2))), net.input("x", 3), name="product")
     total = net.add("Plus", product, net.parameter("column", np.ones((1, 2))), name="z")
     graph = onnx.load(net.export(tmp_path, net.add("Dropout", total, name="y"))).graph
-    assert [(node.name, node.op_type, *node.input) for node in graph.node] == [
-        ("product", "MatMul", "x", "W"),
-        ("z", "Add", "product", "column"),
-    ]
+    assert [(node.name, node.op_type, *node.input) for node in graph.node] == [("product", "Gemm", "x", "W", "column")]
     assert [size.dim_param or size.dim_value for size in graph.output[0].type.tensor_type.shape.dim] == ["batch", 2]
 
 

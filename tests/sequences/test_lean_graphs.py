@@ -27,7 +27,7 @@ def old_style_last(net):
         (lambda n: n.add("PastValue", n.x), ["Pad", "Slice"], lambda x: np.insert(x[:, :-1], 0, 0, 1)),
         (
             lambda n: n.add("Plus", n.x, n.add("Abs", n.broadcast(n.last(n.x), n.x))),
-            ["Gather", "Abs", "Unsqueeze", "Add"],
+            ["Gather", "Abs", "Reshape", "Add"],
             lambda x: x + abs(x[:, -1:]),
         ),
     ],

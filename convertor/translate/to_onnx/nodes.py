@@ -10,7 +10,7 @@ from convertor.core.registry import installed
 from convertor.dialects.cntk.binding import declaration_of, operator_of
 from convertor.dialects.cntk.inference import operand_types
 from convertor.dialects.cntk.problems import Problem
-from convertor.ir import Node, Value
+from convertor.ir import Node, TensorType, Value
 from convertor.translate.to_onnx import rules  # noqa: F401 - Fills the table.
 from convertor.translate.to_onnx.lowering import RULES, Lowering, Rule
 from convertor.translate.to_onnx.operand import Operand
@@ -66,6 +66,8 @@ def bind(b: Lowering, value: Value, result: Operand | Value) -> Operand:
     if operand.lead == 2 and type.sequence:
         b.time.define(type.sequence, operand.value, None)
     producer = operand.value.producer
+    if producer is not None and operand.value.tensor_type.shape is None:  # For the simplifications at the end.
+        operand.value.type = TensorType(operand.value.tensor_type.dtype, (None,) * operand.lead + operand.stored)
     if producer is not None and value.label and operand.value.name == f"{b.scope}/{producer.op}":
         operand.value.name = value.label
         if operand.value is producer.output:

@@ -25,7 +25,8 @@ def reshape_sample(b: Builder, value: Value, lead: int, old: Shape, new: Shape) 
         return b.Flatten(value)
     if differ_in_ones(old, new):
         dropped, added = _unmatched_ones(old, new)
-        if not (dropped and added) or free_count(new) > 1:
+        # OpenCV 4 gets Squeeze and Unsqueeze wrong, so they serve only where a constant cannot state the result.
+        if free_count(new) > bool(dropped and added):
             value = b.Squeeze(value, [lead + axis for axis in dropped]) if dropped else value
             return b.Unsqueeze(value, [lead + axis for axis in added]) if added else value
     free = [axis for axis, size in enumerate(new) if not isinstance(size, int)]

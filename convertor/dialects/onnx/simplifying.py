@@ -1,0 +1,130 @@
+"""Rewrites of an ONNX graph that leave fewer and more usual nodes. Each is one walk, and none copies weights.
+
+They rely on the shapes that are recorded on the values, and leave a node alone where those are missing.
+"""
+
+from __future__ import annotations
+
+from convertor.dialects.onnx.builder import Builder
+from convertor.dialects.onnx.constants import Constants, shape_of
+from convertor.ir import Graph, Node, Tensor, Value, sorted_nodes, upstream
+from convertor.ir.walk import reads
+
+_SHAPE_ARITHMETIC = {"Concat", "Expand", "Range", "Shape", "Squeeze", "Unsqueeze"}
+
+
+def drop_unused(graph: Graph) -> None:
+    """Drop the nodes and parameters that no output needs. Inputs stay."""
+    for each in reversed(list(graph.all_graphs())):
+        needed = _needed(each)
+        for node in [node for node in each.nodes if needed.isdisjoint(node.results)]:
+            each.remove(node)
+        needed.update(each.inputs)
+        each.parameters[:] = [value for value in each.parameters if value in needed]
+
+
+def _needed(graph: Graph) -> set[Value]:
+    # The walk stops at a subgraph's edge, or each loop would walk all that comes before it.
+    return upstream(graph.outputs, lambda node: reads(node) if node in graph.nodes else ())
+
+
+def fold_shapes(root: Graph) -> None:
+    """Replace the integer arithmetic that fixed sizes decide by constants, and compute each other shape once."""
+    constants = Constants(root)
+    graphs = list(root.all_graphs())
+    outputs = {value for graph in graphs for value in graph.outputs}
+    for graph in graphs:
+        b = Builder(graph)
+        pending = [node for node in graph.nodes if node.op in ("Range", "Shape", "Size") and not node.domain]
+        visited = set(pending)
+        for node in pending:
+            array = constants.partly(node.output)
+            if array is None:
+                continue
+            readers = {use.node: None for use in node.output.uses if use.node in graph.nodes}
+            pending += [reader for reader in readers if reader not in visited]
+            visited.update(readers)
+            if array.dtype.kind in "ib" and node.output not in outputs:
+                b.scope = node.label
+                _redirect(node.output, b.constant(array))
+        _share_shapes(graph, visited, outputs)
+
+
+def _share_shapes(graph: Graph, candidates: set[Node], outputs: set[Value]) -> None:
+    first: dict[object, Value] = {}
+    for node in sorted_nodes([node for node in graph.nodes if node in candidates] if candidates else ()):
+        if node.op in _SHAPE_ARITHMETIC and not node.domain and node.output not in outputs:
+            earlier = first.setdefault((node.op, node.inputs, *node.attributes.items()), node.output)
+            if earlier is not node.output:
+                _redirect(node.output, earlier)
+
+
+def _redirect(old: Value, new: Value) -> None:
+    for reader, position in list(old.uses):
+        reader.set_input(position, new)
+
+
+def fuse_neighbours(graph: Graph) -> None:
+    """Move each bias into its Conv or Gemm, and let a reduction keep the axes that a reshape would put back."""
+    outputs = set(graph.outputs)
+    for node in [node for node in graph.nodes if node.op in ("Add", "Reshape", "Unsqueeze")]:
+        value, *others = sorted(node.operands, key=lambda value: value.tensor is not None)
+        source = value.producer
+        if source is None or source not in graph.nodes or len(value.uses) > 1 or value in outputs:
+            continue
+        if not others or not isinstance(others[0].tensor, Tensor):
+            continue
+        fuse = _FUSIONS.get((source.op, node.op))
+        if fuse and fuse(graph, source, node, others[0]):
+            result = node.output
+            graph.remove(node)
+            source.outputs = [result]
+
+
+def _add_to_convolution(graph: Graph, convolution: Node, add: Node, bias: Value) -> bool:
+    kernel = convolution.operands[1].tensor
+    if len(convolution.inputs) > 2 or kernel is None or not isinstance(bias.tensor, Tensor):
+        return False
+    channels = kernel.shape[0] if convolution.op == "Conv" else kernel.shape[1] * convolution.attributes.get("group", 1)
+    if bias.tensor.shape != (channels,) + (1,) * (len(kernel.shape) - 2):
+        return False
+    convolution.inputs = [*convolution.inputs, graph.add_parameter(bias.name, bias.tensor.reshape((channels,)))]
+    return True
+
+
+def _add_to_product(graph: Graph, product: Node, add: Node, bias: Value) -> bool:
+    """Gemm takes only matrices, so a dense layer over sequences stays MatMul and Add."""
+    rows, weights = shape_of(product.output), shape_of(product.operands[1])
+    if len(product.inputs) > 2 or rows is None or weights is None or (len(rows), len(weights)) != (2, 2):
+        return False
+    if shape_of(bias) not in ((rows[1],), (1, rows[1])) and (shape_of(bias), rows[1]) != ((), 1):
+        return False
+    product.op, product.inputs = "Gemm", [*product.inputs, bias]
+    return True
+
+
+def _keep_axes(graph: Graph, reduction: Node, reshape: Node, argument: Value) -> bool:
+    source, axes = shape_of(reduction.operands[0]), reduction.operands[-1].tensor
+    if not source or axes is None or argument.tensor is None or reduction.attributes.get("keepdims", 1):
+        return False
+    reduced, given = sorted(axes.numpy() % len(source)), argument.tensor.numpy().tolist()
+    kept = [1 if axis in reduced else size for axis, size in enumerate(source)]
+    if reshape.op == "Reshape":
+        given = [kept[axis] if size == 0 and axis < reduced[0] else size for axis, size in enumerate(given)]
+    if given != (kept if reshape.op == "Reshape" else reduced):
+        return False
+    reduction.attributes["keepdims"] = 1
+    return True
+
+
+_FUSIONS = {
+    ("Conv", "Add"): _add_to_convolution,
+    ("ConvTranspose", "Add"): _add_to_convolution,
+    ("Gemm", "Add"): _add_to_product,
+    ("MatMul", "Add"): _add_to_product,
+    **{
+        (f"Reduce{kind}", reshape): _keep_axes
+        for kind in ("LogSumExp", "Max", "Mean", "Min", "Prod", "Sum")
+        for reshape in ("Reshape", "Unsqueeze")
+    },
+}
