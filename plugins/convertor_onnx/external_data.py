@@ -32,10 +32,12 @@ class DataFiles:
     def _path(self, location: str) -> Path:
         if not location or "\0" in location:
             raise ConvertorError("its external data names no file")
-        folder = Path(os.path.realpath(self._source.path.parent))
-        path = Path(os.path.realpath(folder / location))
-        spelled = PureWindowsPath(location)  # It knows both separators, and drives.
-        if spelled.anchor or ".." in spelled.parts or not path.is_relative_to(folder):
+        model, relative = self._source.path, Path(location)
+        folder = Path(os.path.realpath(model.parent))
+        path = Path(os.path.realpath(folder / relative))
+        # In a model cache such as Hugging Face's, the model and its data are both links into one other folder.
+        allowed = (folder, Path(os.path.realpath(model)).parent)
+        if relative.anchor or ".." in PureWindowsPath(location).parts or not any(map(path.is_relative_to, allowed)):
             raise ConvertorError(
                 f"its data file {location!r} lies outside the model's folder",
                 "a model may name only files in or below its own folder; if this is a link, put a copy in its place",
@@ -48,5 +50,5 @@ class DataFiles:
 def _number(entries: Mapping[str, str], key: str, default: int) -> int:
     text = entries.get(key, str(default))
     if not text.isdecimal() or len(text) > 20:
-        raise ConvertorError(f"the {key} of its external data, {text[:30]!r}, is no number of bytes")
+        raise ConvertorError(f"the {key} of its external data, {text[:30]!r}, is not a number of bytes")
     return int(text)

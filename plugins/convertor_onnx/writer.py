@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from typing import BinaryIO
 
 from onnx import StringStringEntryProto, TensorProto
 
-from convertor import ConvertorError, Report, Target
+from convertor import Report, Target
 from convertor.ir import Model, Tensor
 from convertor.onnx import to_message
 from convertor_onnx.wire import exchange_tensors, header
 
-PROTOBUF_LIMIT = 2**31 - 1
+# The limit is 2 GiB, but protobuf's C++ parser refuses the last few bytes below it too.
+PROTOBUF_LIMIT = 2**31 - 2**10
 _LEFT_OUT = StringStringEntryProto(key="location").SerializeToString()
 _WRITE_BYTES = 1 << 26
 
@@ -60,9 +62,8 @@ class _DataFile:
     """The layout of an external data file."""
 
     def __init__(self, name: str) -> None:
-        if not name.isprintable():
-            raise ConvertorError(f"an ONNX model cannot refer to a file called {name!r}", "choose another name")
-        self.name = name
+        # A model holds only UTF-8, so other bytes in the file's name are spelt as in a URL.
+        self.name = re.sub("[\ud800-\udfff]", lambda match: f"%{ord(match[0]) - 0xDC00 & 0xFFFF:02X}", name)
         self.pieces: Pieces = []
         self._end = 0
 

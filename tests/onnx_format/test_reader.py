@@ -1,4 +1,5 @@
 import contextlib
+import os
 import random
 import subprocess
 import sys
@@ -48,7 +49,7 @@ def test_external_data_stays_a_view(external):
     assert_weights_are_mapped(external)
 
 
-@pytest.mark.parametrize("location", ["../outside", "..\\outside", "{folder}/outside", "C:outside", "link"])
+@pytest.mark.parametrize("location", ["../outside", "..\\outside", "{folder}/outside", "link"])
 def test_data_outside_the_folder_is_refused(external, tmp_path, location):
     external.with_name("m.onnx.data").rename(tmp_path / "outside")
     if location == "link":
@@ -61,13 +62,40 @@ def test_data_outside_the_folder_is_refused(external, tmp_path, location):
         convertor.load(external)
 
 
+@pytest.mark.skipif(os.name != "posix", reason="needs symbolic links")
+def test_a_model_and_its_data_may_be_links_into_a_cache(external, tmp_path):
+    (tmp_path / "blobs").mkdir()
+    for number, path in enumerate(list(external.parent.iterdir())):
+        path.rename(tmp_path / f"blobs/{number}")
+        path.symlink_to(f"../blobs/{number}")
+    np.testing.assert_array_equal(convertor.load(external).graph.parameters[0].tensor.numpy(), ramp(30, 40))
+    (data := external.with_name("m.onnx.data")).resolve().rename(tmp_path / "secret")
+    data.unlink()
+    data.symlink_to("../secret")
+    with pytest.raises(ConvertorError, match="outside the model's folder"):
+        convertor.load(external)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+@pytest.mark.parametrize("name", ["a:b.onnx", "caf\udce9.onnx", "no\N{NO-BREAK SPACE}break.onnx"])
+def test_external_data_works_under_any_file_name(name, tmp_path):
+    convertor.save(linear(), tmp_path / name, external_data=True)
+    assert_weights_are_mapped(tmp_path / name)
+
+
+def test_external_data_that_is_a_git_lfs_pointer_is_named(external):
+    external.with_name("m.onnx.data").write_text("version https://git-lfs.github.com/spec/v1\n")
+    with pytest.raises(ConvertorError, match=r"m.onnx.data: this is a Git LFS pointer.*\n.*git lfs pull"):
+        convertor.load(external)
+
+
 @pytest.mark.parametrize(
     ("entries", "complaint"),
     [
         ({"location": "gone.bin"}, "tensor 'W': its data file 'gone.bin' is missing"),
         ({"location": ""}, "names no file"),
         ({"offset": "8"}, "'m.onnx.data' has 4800 bytes, but needs 4808"),
-        ({"offset": "-8"}, "no number"),
+        ({"offset": "-8"}, "not a number"),
         ({"length": "8"}, "its shape needs 4800"),
     ],
 )

@@ -171,7 +171,8 @@ def _describe(value: Value, info: ValueInfoProto, role: str) -> None:
         value.type = value.type or type
         read_notes(info, value)
     has_notes = value.doc or value.metadata or info.doc_string or info.metadata_props
-    differs = type != value.type or (roles and has_notes)
+    has_negative_size = any(dim.dim_value < 0 for dim in info.type.tensor_type.shape.dim)
+    differs = type != value.type or (roles and has_notes) or has_negative_size
     roles[role] = Restatement(part_of(info, "type", "doc_string", "metadata_props"), value.type) if differs else None
 
 

@@ -91,13 +91,22 @@ class Encoder:
     def declare(self, value: Value, message: ValueInfoProto, role: str) -> None:
         """Describe the value as an "input", an "output" or a "value_info"."""
         stated = value.private.get(PRIVATE, {}).get(role)
-        if stated is not None and stated.type == value.type:
+        if stated is not None and stated.type == value.type and not self._all_types:
             message.CopyFrom(stated.message)
         else:
             write_type(value.type or (value.tensor.type if value.tensor else None), message.type)
             write_notes(value, message)
         message.name = self.names[value]
         self._needs(ir_version_of(value.type))
+
+    def _left_out_for(self, tensor: Tensor) -> dict[str, Tensor] | None:
+        return None if self._opsets.get("", 0) < 11 and tensor in self._one_hot_indices else self._left_out
+
+    @cached_property
+    def _one_hot_indices(self) -> set[object]:
+        """Before opset 11, OneHot's shape inference reads its indices, and fails if they are external data."""
+        values = [value for node in self._root.all_nodes() if node.op == "OneHot" for value in node.operands[:1]]
+        return {value.producer.attributes.get("value") if value.producer else value.tensor for value in values}
 
     def _needs(self, ir_version: int) -> None:
         self.ir_version = max(self.ir_version, ir_version)
@@ -109,7 +118,7 @@ class Encoder:
             write_sparse_tensor(value.tensor, sparse := graph.sparse_initializer.add())
             sparse.values.name = self.names[value]
         else:
-            write_tensor(value.tensor, dense := graph.initializer.add(), self._left_out)
+            write_tensor(value.tensor, dense := graph.initializer.add(), self._left_out_for(value.tensor))
             dense.name = self.names[value]
         self._needs(ir_version_of(value.tensor.type))
 
@@ -206,7 +215,7 @@ class Encoder:
         if isinstance(item, Graph):
             self.graph(item, message)
         elif isinstance(item, Tensor):
-            write_tensor(item, message, self._left_out)
+            write_tensor(item, message, self._left_out_for(item))
         elif isinstance(item, SparseTensor):
             write_sparse_tensor(item, message)
         else:

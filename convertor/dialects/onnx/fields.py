@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
 from google.protobuf.message import Message
@@ -17,10 +17,19 @@ AnyMessage = TypeVar("AnyMessage", bound=Message)
 
 
 def text(field: str | bytes) -> str:
-    """A string field. Protobuf hands over bytes where it is not UTF-8."""
+    """A string field. Protobuf returns bytes where it is not UTF-8."""
     if isinstance(field, bytes):
-        raise ConvertorError(f"the text {field[:60]!r} is not UTF-8; is the file damaged?")
+        raise ConvertorError(f"the text {field[:60]!r} is not UTF-8")
     return field
+
+
+def messages_in(root: Message) -> Iterator[Message]:
+    pending = [root]
+    while pending:
+        yield (message := pending.pop())
+        for field, content in message.ListFields():
+            if field.message_type is not None:
+                pending += [content] if isinstance(content, Message) else content
 
 
 def domain_of(field: str) -> str:

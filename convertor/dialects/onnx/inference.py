@@ -1,24 +1,25 @@
-"""What ONNX's own checker and shape inference say of a model. Neither is shown the data of large weights."""
+"""Types and checks an `onnx` model with ONNX's own shape inference and checker."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
-from google.protobuf.message import Error as ProtobufError
-from onnx import GraphProto, ModelProto, ValueInfoProto, checker, shape_inference
+from onnx import GraphProto, ModelProto, ValueInfoProto, shape_inference
 
 from convertor.core.errors import ConvertorError
 from convertor.core.report import Report
-from convertor.dialects.onnx.model_encoding import encode
+from convertor.dialects.onnx.checking import ONNX_ERRORS, check_message, invalid
+from convertor.dialects.onnx.fields import PRIVATE
+from convertor.dialects.onnx.model_encoding import Encoded, encode
 from convertor.dialects.onnx.naming import check_interface_names
+from convertor.dialects.onnx.origin import Origin
 from convertor.dialects.onnx.types import read_type
 from convertor.ir import Array, Graph, Model, OptionalType, SequenceType, SparseTensor, Tensor, TensorType, Type, Value
 
 _CONSTANT_TYPES = {"value_float": np.float32, "value_int": np.int64, "value_string": np.object_}
-_LONGEST_MESSAGE = 600
 
 
 def infer_types(model: Model) -> None:
@@ -28,8 +29,10 @@ def infer_types(model: Model) -> None:
     None first.
     """
     encoded = encode(model, Report(), for_inference=True)
-    with _refusals():
+    try:
         inferred = shape_inference.infer_shapes(encoded.message, data_prop=True)
+    except ONNX_ERRORS as error:
+        raise invalid(error) from error
     values = {name: value for value, name in encoded.names.items()}
     symbols = {size for value in values.values() for size in _shape_within(value.type) if isinstance(size, str)}
     for info in _descriptions(inferred.graph):
@@ -43,22 +46,28 @@ def infer_types(model: Model) -> None:
 
 def check(model: Model) -> None:
     """Raise a ConvertorError unless the model passes ONNX's checker and strict shape inference."""
-    to_message(model if _outputs_are_typed(model.graph) else model.copy(), Report())
+    _checked(model if _outputs_are_typed(model.graph) else model.copy(), None, Report())
 
 
 def to_message(model: Model, report: Report) -> tuple[ModelProto, dict[str, Tensor]]:
     """The message of a model in the `onnx` dialect, once it has passed ONNX's checker and strict shape inference.
 
-    The message declares each large tensor as external data, at a location that starts with "#"; the dictionary gives
-    the tensor for each location. If an output has no type, the model's types are inferred first.
+    If the model was read from an ONNX file, the faults that the file had already are warnings. The message declares
+    each large tensor as external data, at a location that starts with "#"; the dictionary gives the tensor for each
+    location. If an output has no type, the model's types are inferred first.
     """
+    encoded = _checked(model, model.private.get(PRIVATE), report)
+    return encoded.message, encoded.left_out
+
+
+def _checked(model: Model, origin: Origin | None, report: Report) -> Encoded:
     check_interface_names(model.graph)
     if not _outputs_are_typed(model.graph):
-        infer_types(model)
+        with suppress(ConvertorError):  # The check below reports it.
+            infer_types(model)
     encoded = encode(model, report)
-    with _refusals():
-        checker.check_model(encoded.message, full_check=True)
-    return encoded.message, encoded.left_out
+    check_message(encoded.message, origin, report)
+    return encoded
 
 
 def constant_of(value: Value, graph: Graph) -> Tensor | None:
@@ -85,25 +94,6 @@ def constant_of(value: Value, graph: Graph) -> Tensor | None:
 
 def _dense(tensor: Tensor | SparseTensor) -> Tensor:
     return tensor if isinstance(tensor, Tensor) else Tensor.lazy(tensor.dtype, tensor.shape, tensor.numpy)
-
-
-@contextmanager
-def _refusals() -> Iterator[None]:
-    try:
-        yield
-    # ONNX's C++ code also reports through the standard exceptions, which arrive as the last four.
-    except (
-        checker.ValidationError,
-        shape_inference.InferenceError,
-        ProtobufError,
-        ValueError,
-        RuntimeError,
-        IndexError,
-        MemoryError,
-    ) as error:
-        reason = " ".join(str(error).split())
-        shortened = reason if len(reason) <= _LONGEST_MESSAGE else f"{reason[:_LONGEST_MESSAGE]}..."
-        raise ConvertorError(f"the model is not valid ONNX: {shortened}") from error
 
 
 def _outputs_are_typed(graph: Graph) -> bool:

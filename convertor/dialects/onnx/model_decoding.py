@@ -3,17 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from copy import deepcopy
 
 import onnx
-from google.protobuf.message import Message
 from onnx import ModelProto, TensorProto, TrainingInfoProto
 
 from convertor.core.errors import ConvertorError
 from convertor.core.report import Report
 from convertor.dialects.onnx.decoding import Decoder, Scope
-from convertor.dialects.onnx.fields import PRIVATE, part_of, read_notes, read_opsets
+from convertor.dialects.onnx.fields import (
+    PRIVATE,
+    messages_in,
+    part_of,
+    read_notes,
+    read_opsets,
+)
 from convertor.dialects.onnx.groups import restore_groups
 from convertor.dialects.onnx.origin import Origin
+from convertor.dialects.onnx.repairs import repair
 from convertor.dialects.onnx.tensors import ExternalData, read_tensor, write_tensor
 from convertor.ir import Model
 
@@ -34,6 +41,17 @@ def from_message(message: ModelProto, external: ExternalData, report: Report) ->
     `external(entries, size)` returns the `size` bytes of a tensor whose `external_data` has these entries.
     """
     _check_header(message)
+    try:
+        return _decode(message, external, report)
+    except ConvertorError:
+        if not (warnings := repair(message := deepcopy(message))):
+            raise
+        for warning in warnings:
+            report.warn(warning)
+        return _decode(message, external, report)
+
+
+def _decode(message: ModelProto, external: ExternalData, report: Report) -> Model:
     decoder = Decoder(external)
     # Before IR version 4, every weight had to be listed as an input.
     graph = decoder.graph(message.graph, Scope(), inputs_have_defaults=message.ir_version >= 4)
@@ -50,36 +68,27 @@ def from_message(message: ModelProto, external: ExternalData, report: Report) ->
         trained.update(_names_in(info))
     trained &= {value.name for value in graph.values()}
     input_names = tuple(info.name for info in message.graph.input)
-    model.private[PRIVATE] = Origin(rest, dict(opsets), input_names, frozenset(trained))
+    model.private[PRIVATE] = Origin(message, rest, dict(opsets), input_names, frozenset(trained))
     return model
 
 
 def _check_header(message: ModelProto) -> None:
-    if not message.HasField("graph") or message.ir_version < 1:
-        raise ConvertorError("this is no ONNX model: it has no graph or no IR version")
+    if not (message.HasField("graph") and message.HasField("ir_version")):
+        raise ConvertorError("this is not an ONNX model: it has no graph or no IR version")
     if message.ir_version > onnx.IR_VERSION:
         raise ConvertorError(
             f"IR version {message.ir_version} is newer than the {onnx.IR_VERSION} that onnx {onnx.__version__} knows",
             "pip install --upgrade onnx",
         )
-    if message.ir_version < 3:
+    if message.ir_version < 3 and not message.opset_import:
         raise ConvertorError(f"IR version {message.ir_version} is from before ONNX 1.0, and is not supported")
     if not message.opset_import:
         raise ConvertorError("the model names no opset; is the file truncated?")
 
 
-def _messages_in(root: Message) -> Iterator[Message]:
-    pending = [root]
-    while pending:
-        yield (message := pending.pop())
-        for field, content in message.ListFields():
-            if field.message_type is not None:
-                pending += [content] if isinstance(content, Message) else content
-
-
 def _embed_data(info: TrainingInfoProto, external: ExternalData) -> None:
     """Training info stays a message, which must not depend on the files around its source."""
-    for message in _messages_in(info):
+    for message in messages_in(info):
         if isinstance(message, TensorProto) and message.data_location == TensorProto.EXTERNAL:
             tensor = read_tensor(message, external)
             message.Clear()
@@ -89,6 +98,6 @@ def _embed_data(info: TrainingInfoProto, external: ExternalData) -> None:
 def _names_in(info: TrainingInfoProto) -> Iterator[str]:
     for binding in (*info.initialization_binding, *info.update_binding):
         yield from (binding.key, binding.value)
-    for message in _messages_in(info):
+    for message in messages_in(info):
         if isinstance(message, onnx.NodeProto):
             yield from message.input

@@ -11,8 +11,12 @@ from convertor.ir import Type
 
 @dataclass(frozen=True, slots=True)
 class Origin:
-    """`rest` has the fields that the IR has no place for. `trained` names the values that its training info uses."""
+    """`message` is the file as it was parsed, and `rest` has those of its fields that the IR has no place for.
 
+    `trained` names the values that the training info uses.
+    """
+
+    message: ModelProto
     rest: ModelProto
     opsets: dict[str, int]
     input_names: tuple[str, ...]
@@ -21,7 +25,7 @@ class Origin:
 
 @dataclass(frozen=True, slots=True)
 class Restatement:
-    """A second description of a value, which differs from the first. It holds while the value has `type`."""
+    """A ValueInfoProto that the value's type cannot reproduce. It is written back while the value still has `type`."""
 
     message: ValueInfoProto
     type: Type | None

@@ -93,7 +93,8 @@ def read_type(message: TypeProto) -> Type | None:
 
 
 def _read_dim(dim: TensorShapeProto.Dimension) -> Dim:
-    return dim.dim_value if dim.HasField("dim_value") else text(dim.dim_param) or None
+    """Some exporters write -1 for a free size, and ONNX Runtime takes it so."""
+    return dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else text(dim.dim_param) or None
 
 
 def write_type(type: Type | None, message: TypeProto) -> None:

@@ -1,0 +1,47 @@
+"""Repairs the faults in a ModelProto that ONNX Runtime tolerates, but that the IR cannot represent."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from onnx import GraphProto, ModelProto
+
+from convertor.core.errors import listing
+from convertor.dialects.onnx.fields import messages_in
+
+
+def repair(message: ModelProto) -> list[str]:
+    """Change the message to what ONNX Runtime takes it for, and return a warning for each kind of change."""
+    warnings = []
+    if texts := [repr(each[:40]) for each in dict.fromkeys(_escape_invalid_text(message))]:
+        warnings.append(f"text that is not UTF-8 is now spelt with escapes such as \\xe9: {listing(texts)}")
+    graphs = [each for each in messages_in(message) if isinstance(each, GraphProto)]
+    if names := [repr(name) for graph in graphs for name in _drop_unreachable_initializers(graph)]:
+        warnings.append(f"left out initializers that have no name, or whose name is defined again: {listing(names)}")
+    return warnings
+
+
+def _escape_invalid_text(root: ModelProto) -> Iterator[bytes]:
+    """Protobuf returns a string field as bytes if it is not UTF-8."""
+
+    def escaped(item: str | bytes) -> str:
+        return item if isinstance(item, str) else item.decode(errors="backslashreplace")
+
+    for message in messages_in(root):
+        for field, content in message.ListFields():
+            if field.type == field.TYPE_STRING and isinstance(content, bytes):
+                yield content
+                setattr(message, field.name, escaped(content))
+            elif field.type == field.TYPE_STRING and not isinstance(content, str):
+                yield from (item for item in content if isinstance(item, bytes))
+                content[:] = [escaped(item) for item in content]
+
+
+def _drop_unreachable_initializers(graph: GraphProto) -> Iterator[str]:
+    """Of several with one name, the last counts. A Constant node counts as a later one."""
+    taken = {"", *(name for node in graph.node if node.op_type == "Constant" for name in node.output)}
+    for index in reversed(range(len(graph.initializer))):
+        if (name := graph.initializer[index].name) in taken:
+            del graph.initializer[index]
+            yield name
+        taken.add(name)
