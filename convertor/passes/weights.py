@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
@@ -15,11 +18,15 @@ from convertor.passes.upgrade import upgrade
 
 # Each search for near names looks at every name, so only the first few mismatches get one.
 _MOST_SUGGESTIONS = 50
+_VARIANCE_SUFFIX = re.compile(r"\.variance(_\d+)?$")
+
+Item = TypeVar("Item")
 
 
 def load_weights(model: Model, weights: Model, path: Path, report: Report) -> None:
     """Give each parameter the data under its key in `weights`, read from `path`. A mismatch changes nothing."""
-    stored, wanted = _stored_tensors(weights, path), named_parameters(model.graph)
+    wanted = named_parameters(model.graph)
+    stored = with_variance_keys(_stored_tensors(weights, path), wanted)
     if wanted and not stored:
         raise ConvertorError(f"{path} holds no weights", "give --weights a .safetensors file or a trained model")
     loaded: dict[Value, Tensor | SparseTensor] = {}
@@ -61,10 +68,21 @@ def load_weights(model: Model, weights: Model, path: Path, report: Report) -> No
 
 
 def require_graph(model: Model) -> None:
-    """Refuse a file of weights alone where a graph is wanted."""
+    """Refuse a file that holds only weights, for a conversion that needs a graph."""
     graph = model.graph
     if graph.parameters and not (graph.nodes or graph.inputs or graph.outputs or any(graph.groups.values())):
         raise NotAModelError("it holds weights, but no graph", "load it into one: convertor GRAPH OUT --weights FILE")
+
+
+def with_variance_keys(stored: Mapping[str, Item], wanted: Collection[str]) -> dict[str, Item]:
+    """`stored`, in which a key that differs from a wanted one only by ".variance" has become that one.
+
+    The upgrade appends that to the name of a variance that it computes. Files that version 0.1.0 wrote lack it.
+    """
+    missing = {_VARIANCE_SUFFIX.sub("", key): key for key in wanted if key not in stored}
+    return {
+        key if key in wanted else missing.pop(_VARIANCE_SUFFIX.sub("", key), key): item for key, item in stored.items()
+    }
 
 
 def _stored_tensors(source: Model, path: Path) -> dict[str, Tensor | SparseTensor]:
@@ -74,7 +92,7 @@ def _stored_tensors(source: Model, path: Path) -> dict[str, Tensor | SparseTenso
 
 
 def _needed(graph: Graph) -> set[Value]:
-    """What the outputs depend on; everything, if they are yet to be chosen."""
+    """The values that the outputs depend on, or all values if the graph names no outputs."""
     needed = upstream(graph.outputs or graph.values())
     for node in graph.nodes:
         if not needed.isdisjoint(node.results):
@@ -83,7 +101,7 @@ def _needed(graph: Graph) -> set[Value]:
 
 
 def _is_constant(value: Value) -> bool:
-    """Whether it has data of a kind that is a setting rather than a weight: an epsilon, a shape, an index."""
+    """Whether the parameter is a setting and not a weight: a single number such as an epsilon, or integers."""
     tensor = value.tensor
     return isinstance(tensor, Tensor) and (tensor.size <= 1 or not tensor.dtype.is_float)
 
@@ -113,7 +131,7 @@ def _fitted(tensor: Tensor | SparseTensor, value: Value) -> Tensor | SparseTenso
         if expected.sparse and (shape, dtype) == (tensor.shape, tensor.dtype):
             return tensor
         tensor = Tensor.lazy(tensor.dtype, tensor.shape, tensor.numpy)
-    if not _survives(tensor, dtype):
+    if not _converts_exactly(tensor, dtype):
         raise ConvertorError(f"the graph needs {dtype}, which cannot hold every value of the file's {tensor.dtype}")
     return tensor.reshape(shape).astype(dtype)
 
@@ -129,7 +147,7 @@ def _fitted_shape(stored: tuple[int, ...], expected: TensorType) -> tuple[int, .
     return stored if fits else None
 
 
-def _survives(tensor: Tensor, dtype: DType) -> bool:
+def _converts_exactly(tensor: Tensor, dtype: DType) -> bool:
     if dtype is tensor.dtype:
         return True
     if (

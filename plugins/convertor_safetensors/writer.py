@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from typing import Any
 
 from convertor import ConvertorError, Report, Target
@@ -23,12 +24,21 @@ def write(model: Model, target: Target) -> None:
         raise ConvertorError("\n  ".join(["safetensors cannot hold these parameters:", *faults]))
     if not tensors:
         target.report.warn("the model has no parameters, so the file holds no tensors")
+    if misnamed := _misnamed_variances(model):
+        target.report.note(f"despite their names, keys such as {misnamed[0]!r} hold a batch normalization's variance")
     # With the widest elements first, every array is aligned without padding, which the format forbids.
     order = sorted(tensors, key=lambda name: -tensors[name].dtype.bits)
     target.file.write(_header(tensors, order, model.metadata if model.format == "safetensors" else {}))
     for done, name in enumerate(order, 1):
         target.file.write(tensors[name].buffer())
         target.report.progress("writing", done, len(order))
+
+
+def _misnamed_variances(model: Model) -> list[str]:
+    """CNTK changed from inverse standard deviations to variances in 2016, but many networks kept the old name."""
+    norms = [node for node in model.graph.all_nodes() if node.op == "BatchNormalization"]
+    names = [value.name for node in norms for value in node.operands[4:5]]
+    return [name for name in names if re.search(r"(?i)(inv_?std_?(dev)?|isd)$", name)]
 
 
 def _dense(name: str, tensor: Tensor | SparseTensor, report: Report) -> Tensor:

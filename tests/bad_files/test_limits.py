@@ -34,10 +34,10 @@ def one_node(op, shape, dtype="float32", **attributes):
         (one_node("PastValue", (3,), steps=2**64 - 1), "onnx", "it delays by"),
         (one_node("RowRepeat", (3,), count=2**63), "onnx", "its result has the shape"),
         (one_node("RowRepeat", (3,), count=10**400), "onnx", "'count' cannot be"),
-        (one_node("RowRepeat", (3,), count=HUGE), "dnn", "to spell it out"),
-        (one_node("Padding", (3,), head=(HUGE,), foot=(0,)), "dnn", "to spell it out"),
-        (one_node("Padding", (HUGE,), head=(1,), foot=(0,), mode="reflect"), "dnn", "to spell it out"),
-        (one_node("OneHot", (3,), classes=HUGE), "dnn", "to spell it out"),
+        (one_node("RowRepeat", (3,), count=HUGE), "dnn", "the limit is"),
+        (one_node("Padding", (3,), head=(HUGE,), foot=(0,)), "dnn", "the limit is"),
+        (one_node("Padding", (HUGE,), head=(1,), foot=(0,), mode="reflect"), "dnn", "the limit is"),
+        (one_node("OneHot", (3,), classes=HUGE), "dnn", "the limit is"),
     ],
 )
 def test_cntk_nodes(tmp_path, model, ending, reason):

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from convertor.ir import Array, DType, Node, SparseTensor, Tensor
+from convertor.ir import Alias, Array, DType, Node, SparseTensor, Tensor
 from convertor.passes.upgrade.editor import (
     LAST_FLAT_VERSION,
     Editor,
@@ -139,10 +139,15 @@ def _variance(editor: Editor, node: Node) -> None:
         return result
 
     tensor = Tensor.lazy(stored.dtype, stored.shape, variance)
+    name = editor.names.claim(f"{value.label}.variance")
+    editor.report.note(
+        "batch normalization stored inverse standard deviations; they became variances, named *.variance"
+    )
     if editor.is_private(value):
         set_tensor(value, tensor)
+        value.name, value.aliases = name, (*value.aliases, Alias(value.name, ""))
     else:
-        node.set_input(4, editor.graph.add_parameter(editor.names.claim(f"{value.label}.variance"), tensor))
+        node.set_input(4, editor.graph.add_parameter(name, tensor))
 
 
 def _without_layout(editor: Editor, node: Node) -> None:
