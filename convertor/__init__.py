@@ -7,28 +7,46 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from convertor.conversion.reading import load
+from convertor.core.data_formats import DataFormat, DataSource
 from convertor.core.errors import ConvertorError, NotAModelError
 from convertor.core.formats import Format, Source, Target
 from convertor.core.hooks import Pass, hookimpl
-from convertor.core.report import Comparison, OutputComparison, Port, Report
+from convertor.core.report import (
+    Accuracy,
+    AccuracyComparison,
+    Comparison,
+    OutputComparison,
+    Port,
+    Prediction,
+    Report,
+    RunResult,
+)
 from convertor.core.version import __version__
 
 if TYPE_CHECKING:
     from convertor.conversion.comparing import compare
-    from convertor.conversion.evaluation import evaluate
     from convertor.conversion.pipeline import convert, save
+    from convertor.conversion.predicting import evaluate, run
     from convertor.conversion.validation import validate
+    from convertor.data.samples import Samples
     from convertor.passes.upgrade import upgrade
 
 __all__ = [
+    "Accuracy",
+    "AccuracyComparison",
     "Comparison",
     "ConvertorError",
+    "DataFormat",
+    "DataSource",
     "Format",
     "NotAModelError",
     "OutputComparison",
     "Pass",
     "Port",
+    "Prediction",
     "Report",
+    "RunResult",
+    "Samples",
     "Source",
     "Target",
     "__version__",
@@ -37,6 +55,7 @@ __all__ = [
     "evaluate",
     "hookimpl",
     "load",
+    "run",
     "save",
     "upgrade",
     "validate",
@@ -44,9 +63,11 @@ __all__ = [
 
 # These need NumPy, which `convertor --help` and a plugin's registration should not wait for.
 _LAZY = {
+    "Samples": "convertor.data.samples",
     "compare": "convertor.conversion.comparing",
     "convert": "convertor.conversion.pipeline",
-    "evaluate": "convertor.conversion.evaluation",
+    "evaluate": "convertor.conversion.predicting",
+    "run": "convertor.conversion.predicting",
     "save": "convertor.conversion.pipeline",
     "upgrade": "convertor.passes.upgrade",
     "validate": "convertor.conversion.validation",

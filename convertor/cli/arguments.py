@@ -2,7 +2,16 @@
 
 from __future__ import annotations
 
-from argparse import ArgumentParser, ArgumentTypeError, RawDescriptionHelpFormatter, _ActionsContainer
+from argparse import (
+    Action,
+    ArgumentError,
+    ArgumentParser,
+    ArgumentTypeError,
+    Namespace,
+    RawDescriptionHelpFormatter,
+    _ActionsContainer,
+)
+from typing import Any
 
 
 def new_parser(
@@ -34,9 +43,33 @@ def add_reporting(parser: ArgumentParser) -> None:
 
 def add_comparing(parser: _ActionsContainer) -> None:
     add = parser.add_argument
-    add("--data", metavar="IN.npz", help="compare on these inputs (default: seeded ones)")
+    parser.set_defaults(labels=None, streams=None, label_names=None, mean=None, crop=None)
+    add("--data", metavar="FILE", help="compare on this data file (default: seeded random inputs)")
     add("--rtol", type=float, metavar="X", help="the error allowed, as a share of an output's largest magnitude")
     add("--atol", type=float, metavar="X", help="the error allowed on top of that (both default by precision)")
+
+
+def add_data_options(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("data").add_argument
+    add("--labels", metavar="STREAM", help="count errors against this stream; `label` for pictures, an MLF for HTK")
+    add("--stream", action=_AddStream, dest="streams", metavar="INPUT=STREAM", help="feed an input; repeatable")
+    add("--label-names", metavar="FILE", help="the names of the classes, one on each line: a word list or a state list")
+    add("--mean", metavar="FILE|B,G,R", help="subtract this from pictures: the reader's meanFile, or numbers")
+    add("--crop", type=float, metavar="RATIO", help="cut this centre square from pictures (default: 1; 0: no crop)")
+
+
+def data_options(arguments: Namespace) -> dict[str, Any]:
+    return {name: getattr(arguments, name) for name in ("labels", "streams", "label_names", "mean", "crop")}
+
+
+class _AddStream(Action):
+    def __call__(self, parser: ArgumentParser, arguments: Namespace, text: Any, flag: str | None = None) -> None:
+        input, _, stream = (part.strip() for part in text.rpartition("="))
+        if not input or not stream:
+            raise ArgumentError(self, f"{text!r} is not INPUT=STREAM")
+        arguments.streams = dict(arguments.streams or {})
+        if arguments.streams.setdefault(input, stream) != stream:
+            raise ArgumentError(self, f"it is given twice for {input!r}")
 
 
 def positive(text: str) -> int:

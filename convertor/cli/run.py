@@ -1,51 +1,102 @@
-"""`convertor run MODEL IN.npz OUT.npz`."""
+"""`convertor run MODEL DATA [OUT.npz]`."""
 
 from __future__ import annotations
 
-import os
+import sys
 from argparse import ArgumentParser, Namespace
-from pathlib import Path
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import Any
 
-from convertor.cli.arguments import add_reporting, add_source_format, new_parser
+import convertor
+from convertor.cli.accuracy import accuracy_text
+from convertor.cli.arguments import add_data_options, add_reporting, add_source_format, data_options, new_parser
+from convertor.cli.compare import show_comparison
 from convertor.cli.console import Console, shape_text
-from convertor.core.errors import ConvertorError, about
-from convertor.core.report import Report
+from convertor.cli.progress import progress_bar
+from convertor.core.errors import ConvertorError
+from convertor.core.report import Prediction, Report, RunResult
 
 
 def parser() -> ArgumentParser:
-    parser = new_parser("run", "Run a model of any format, on arrays named and laid out as in its ONNX export.")
-    parser.add_argument("model", metavar="MODEL")
-    parser.add_argument("data", metavar="IN.npz", help="the inputs by name; X_lengths gives the lengths of a padded X")
-    parser.add_argument("target", metavar="OUT.npz", help="the file to write the outputs to")
-    parser.add_argument(
-        "--outputs", action="append", metavar="A,B", help="compute these nodes (default: the prediction)"
+    parser = new_parser(
+        "run",
+        "Run a model of any format on a data file: count its errors, save its outputs, or print its predictions.",
+        usage="convertor run MODEL DATA [OUT.npz] [options]",
     )
+    add = parser.add_argument
+    add("model", metavar="MODEL")
+    add("data", metavar="DATA", help="CTF, an HTK script, an image map file, pictures, .npz or .npy")
+    add("target", metavar="OUT.npz", nargs="?", help="the file to write the outputs to")
+    add("--outputs", action="append", metavar="A,B", help="compute these nodes (default: the prediction)")
     add_source_format(parser)
     add_reporting(parser)
+    add_data_options(parser)
+    add = parser.add_argument_group("checking").add_argument
+    add("--expect", metavar="FILE", help="compare with outputs from CNTK: the text of its write command, .npy or .npz")
+    add(
+        "--rtol", type=float, metavar="X", help="the error allowed, as a share of the largest magnitude (default: 1e-4)"
+    )
+    add("--atol", type=float, metavar="X", help="the error allowed on top of that (default: the text's rounding)")
     return parser
 
 
 def run(arguments: Namespace, console: Console) -> int:
-    from convertor.conversion.evaluation import feeds_from, opened, prediction_runner
-    from convertor.running.npz import write_arrays
-
-    if os.path.realpath(arguments.target) == os.path.realpath(arguments.model):
-        raise ConvertorError(f"the outputs would overwrite the model {arguments.model}", "name another file to write")
-    report = Report()
+    if not arguments.expect and (arguments.rtol, arguments.atol) != (None, None):
+        parser().error("--rtol and --atol apply only with --expect")
+    report, predictions = Report(), list[Prediction]()
+    on_prediction: Callable[[Prediction], None] | None = None
+    if not arguments.target and (arguments.label_names or not (arguments.labels or arguments.expect)):
+        on_prediction = predictions.append if arguments.json else lambda each: console.line(_prediction_text(each))
+    prints_as_it_goes = on_prediction is not None and not arguments.json and sys.stdout.isatty()
+    keywords = {name: getattr(arguments, name) for name in ("expect", "rtol", "atol", "source_format")}
     try:
-        model, file = opened(arguments.model, arguments.source_format, report)
+        with progress_bar(quiet=arguments.quiet or prints_as_it_goes) as report.on_progress:
+            result = convertor.run(
+                arguments.model,
+                arguments.data,
+                arguments.target,
+                outputs=arguments.outputs or (),
+                on_prediction=on_prediction,
+                report=report,
+                **keywords,
+                **data_options(arguments),
+            )
     finally:
         console.warnings(report.warnings)
-    with about(arguments.model):
-        runner = prediction_runner(model, file, outputs=arguments.outputs or ())
-    feeds = feeds_from(arguments.data, runner)
-    with about(arguments.model), runner:
-        results = runner.outputs_for(feeds)
-    write_arrays(Path(arguments.target), results)
     if arguments.json:
-        outputs = [{"name": name, "dtype": str(each.dtype), "shape": each.shape} for name, each in results.items()]
-        console.json({"model": arguments.model, "target": arguments.target, "outputs": outputs})
-    else:
-        console.line(f"{arguments.model} -> {arguments.target}")
-        console.table((("output", name, f"{x.dtype} {shape_text(x.shape)}") for name, x in results.items()), "  ")
+        printed = {"predictions": [vars(each) for each in predictions]} if on_prediction else {}
+        console.json(_as_data(arguments, result) | printed | {"notes": report.notes, "warnings": report.warnings})
+    elif arguments.target or arguments.labels or arguments.expect:  # Otherwise the predictions stand alone.
+        _show(arguments, result, console)
+        console.notes(report.notes)
+    if (comparison := result.comparison) is not None and not comparison.agrees:
+        raise ConvertorError(f"the output {comparison.node!r} differs from {arguments.expect}: {comparison.reason}")
     return 0
+
+
+def _prediction_text(prediction: Prediction) -> str:
+    values = (f"{each:.7g}" if isinstance(each, float) else str(each) for each in prediction.values)
+    return f"{prediction.name}: {' '.join(values)}"
+
+
+def _as_data(arguments: Namespace, result: RunResult) -> dict[str, Any]:
+    outputs = [{"name": name, "dtype": str(each.dtype), "shape": each.shape} for name, each in result.outputs.items()]
+    found = {"accuracy": result.accuracy, "comparison": result.comparison}
+    return {"model": arguments.model, "data": arguments.data, "target": arguments.target, "count": result.count} | {
+        "outputs": outputs,
+        **{key: None if each is None else asdict(each) for key, each in found.items()},
+    }
+
+
+def _show(arguments: Namespace, result: RunResult, console: Console) -> None:
+    if arguments.target:
+        console.line(f"{arguments.model} -> {arguments.target}")
+        rows = (("output", name, f"{each.dtype} {shape_text(each.shape)}") for name, each in result.outputs.items())
+        console.table(rows, "  ")
+    if result.accuracy:
+        console.line(f"{result.accuracy.output}: {accuracy_text(result.accuracy)}")
+    if result.comparison is not None:
+        show_comparison(
+            result.comparison, console, f"agrees with {arguments.expect}", f"differs from {arguments.expect}"
+        )

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import pluggy
 
+from convertor.core.data_formats import DataFormat
 from convertor.core.formats import Format
 from convertor.core.report import Report
 
@@ -27,6 +28,11 @@ class Pass(Protocol):
 @hookspec
 def register_formats(register: Callable[[Format], None]) -> None:
     """Call `register(Format(...))` for each format."""
+
+
+@hookspec
+def register_data_formats(register: Callable[[DataFormat], None]) -> None:
+    """Call `register(DataFormat(...))` for each format of data files."""
 
 
 @hookspec

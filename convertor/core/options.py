@@ -12,15 +12,18 @@ from convertor.core.errors import ConvertorError, suggestion
 if TYPE_CHECKING:
     from convertor.core.hooks import Pass
 
-VERIFY_OPTIONS = ("verify", "data", "rtol", "atol")
+# The options for reading data go with those of --verify: `_NEEDS` already refuses them where there is no data.
+VERIFY_OPTIONS = ("verify", "data", "rtol", "atol", "streams", "labels", "label_names", "mean", "crop")
 _SVD_MODES = ("svd", "svd_config", "svd_size")
 # The options on the left make sense only with one of those on the right.
 _NEEDS = {
     ("data", "rtol", "atol"): ("verify",),
     ("svd_align", "calibrate"): _SVD_MODES,
+    ("streams", "labels", "label_names"): ("data", "calibrate"),
+    ("mean", "crop"): ("data", "calibrate"),
     ("keep_io_types",): ("dtype",),
 }
-_FLAGS = {"dims": "--dim", "passes": "--pass"}
+_FLAGS = {"dims": "--dim", "passes": "--pass", "streams": "--stream"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,6 +49,11 @@ class Options:
     target_options: Any = None
     verify: bool = False
     data: str | os.PathLike[str] | Mapping[str, Any] | None = None
+    streams: Mapping[str, str] | None = None
+    labels: str | os.PathLike[str] | None = None
+    label_names: str | os.PathLike[str] | Sequence[str] | None = None
+    mean: str | os.PathLike[str] | Any | None = None
+    crop: float | None = None
     rtol: float | None = None
     atol: float | None = None
 

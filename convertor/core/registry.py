@@ -7,17 +7,19 @@ from functools import cache, cached_property
 from importlib.metadata import entry_points
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import pluggy
 
 from convertor.core import hooks
+from convertor.core.data_formats import DataFormat
 from convertor.core.errors import ConvertorError, suggestion
 from convertor.core.formats import Format
 
 if TYPE_CHECKING:
     from convertor.dialects.cntk.operator import Operator
 
+_AnyFormat = TypeVar("_AnyFormat", Format, DataFormat)
 _OWN_DISTRIBUTION = "model-convertor"
 _OWN_PASSES = {"fold": "convertor.passes.fold:Fold", "softmax": "convertor.passes.softmax:Softmax"}
 
@@ -67,6 +69,10 @@ class Registry:
         return self._collect("register_formats", {}, lambda format: (format.name, format))
 
     @cached_property
+    def data_formats(self) -> dict[str, DataFormat]:
+        return self._collect("register_data_formats", {}, lambda format: (format.name, format))
+
+    @cached_property
     def passes(self) -> dict[str, type[hooks.Pass] | str]:
         return self._collect("register_passes", dict(_OWN_PASSES), lambda name, cls: (name, cls))
 
@@ -84,9 +90,15 @@ class Registry:
         raise ConvertorError(f"there is no format {name!r}", hint)
 
     def format_of_content(self, data: memoryview) -> Format | None:
-        for format in self.formats.values():
+        return self._recognised(self.formats, data)
+
+    def data_format_of_content(self, head: bytes) -> DataFormat | None:
+        return self._recognised(self.data_formats, head)
+
+    def _recognised(self, formats: dict[str, _AnyFormat], data: Any) -> _AnyFormat | None:
+        for format in formats.values():
             try:
-                if format.sniff and format.sniff(data):
+                if format.sniff is not None and format.sniff(data):
                     return format
             except Exception as error:
                 self._broken(format.name, error)

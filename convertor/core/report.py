@@ -53,6 +53,53 @@ class Comparison:
         return self.agrees
 
 
+@dataclass(frozen=True, kw_only=True)
+class Accuracy:
+    """How an output scores against the labels. Each step of a sequence is a sample.
+
+    Classes give `errors`, and `top5_errors` if there are more than five. Real-valued labels give `rmse`.
+    """
+
+    output: str
+    samples: int
+    errors: int | None = None
+    error_rate: float | None = None
+    top5_errors: int | None = None
+    top5_error_rate: float | None = None
+    rmse: float | None = None
+
+
+@dataclass(frozen=True)
+class AccuracyComparison:
+    """Two models on the same labelled data, and on how many samples they predict different classes."""
+
+    source: Accuracy
+    target: Accuracy
+    changed_predictions: int | None
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """For a sample, or for each step of a sequence: the class with the highest score, or the output's only number.
+
+    `name` is the sequence's id, the utterance's name or the picture's path; or else its number, from 0.
+    """
+
+    name: str
+    output: str
+    values: list[str | int | float]
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunResult:
+    """What `run` found for `count` samples or sequences. `outputs` is empty unless they were saved or kept."""
+
+    count: int
+    outputs: dict[str, Any]
+    accuracy: Accuracy | None = None
+    comparison: Comparison | None = None
+
+
 @dataclass(kw_only=True)
 class Report:
     """Filled in as a conversion runs.
@@ -75,6 +122,7 @@ class Report:
     tables: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
     lossy: bool = False
     comparison: Comparison | None = None
+    accuracy: AccuracyComparison | None = None
     on_progress: Callable[[str, int, int], None] | None = field(default=None, repr=False, compare=False)
 
     def note(self, message: str) -> None:

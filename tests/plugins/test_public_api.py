@@ -8,8 +8,9 @@ import pytest
 from support import ROOT
 
 PUBLIC = {
-    "convertor": """Comparison ConvertorError Format NotAModelError OutputComparison Pass Port Report Source Target
-        __version__ compare convert evaluate hookimpl load save upgrade validate""",
+    "convertor": """Accuracy AccuracyComparison Comparison ConvertorError DataFormat DataSource Format
+        NotAModelError OutputComparison Pass Port Prediction Report RunResult Samples Source Target __version__
+        compare convert evaluate hookimpl load run save upgrade validate""",
     "convertor.cntk": """USER_DOMAIN Builder Lowering Operand Operator add_node decompose exported_shape infer_types
         learning_rate operator_of training_setting""",
     "convertor.ir": """DEFAULT_SEQUENCE_AXIS GROUPS Alias Array AttributeRef DType Dim Function Graph MapType Model Node

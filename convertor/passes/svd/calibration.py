@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from convertor.conversion.evaluation import runner_for
 from convertor.core.errors import ConvertorError, about
 from convertor.core.report import Report
+from convertor.data.feeds import bind
 from convertor.dialects.linear import LinearLayers
+from convertor.dialects.table import dialect_of
 from convertor.ir import Array, upstream
 from convertor.passes.interface import name_interface
 from convertor.passes.select import keep_prediction
 from convertor.passes.svd.weights import Weight, Weights
-from convertor.running.binding import bind
 from convertor.running.npz import Data, read_inputs
 
 _BATCH_BYTES = 1 << 25
@@ -58,7 +58,7 @@ class Calibration:
         needed = upstream(model.graph.outputs)
         self._twins = {value: twin for value, twin in twins.items() if twin in needed}
         self._weights, self._looped, self._report = weights, dialect.looped(), report
-        self._runner = runner_for(model)
+        self._runner = dialect_of(model).runner(model)
         self._source = "the calibration data" if isinstance(data, Mapping) else str(data)
         self._read(data)
 

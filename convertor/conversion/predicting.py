@@ -1,0 +1,153 @@
+"""`evaluate` and `run`: a model's results for arrays, or for a data file."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from convertor.conversion.evaluation import ModelOrPath, opened, prediction_runner
+from convertor.core.errors import ConvertorError, about
+from convertor.core.files import InputFiles, StrPath, releasing_files
+from convertor.core.report import Prediction, Report, RunResult
+from convertor.data.accuracy import AccuracyMeter
+from convertor.data.dataset import DataSet
+from convertor.data.expected import Expected
+from convertor.data.feeds import bind
+from convertor.data.options import Data, DataOptions
+from convertor.data.results import Piece, Predictions, Reorderer, joined, write_arrays
+from convertor.dialects.ports import added_ports, lengths_name
+from convertor.ir import Array, DType, Model
+from convertor.running.batches import batches_for
+from convertor.running.runner import Runner
+
+
+@releasing_files()
+def evaluate(model: ModelOrPath, /, *inputs: Any, outputs: str | Sequence[str] = (), **named: Any) -> dict[str, Array]:
+    """Run a model, or the model in a file, and return its outputs by name.
+
+    Give the inputs by position, by keyword, or as one mapping. They are laid out as in the ONNX export: sequences are
+    `[batch, time, ...]`, and `X_lengths` gives the lengths of those in `X` if they are padded. `outputs` names other
+    nodes to return in place of the prediction.
+
+    The path of a data file may stand in place of the inputs. The keywords are then `streams`, `mean` and `crop`.
+    """
+    only = inputs[0] if len(inputs) == 1 else None
+    if isinstance(only, Mapping):
+        if twice := only.keys() & named.keys():
+            raise ConvertorError(f"input {min(twice)!r} is given twice")
+        inputs, named = (), {**only, **named}
+    with prediction_runner(*opened(model), outputs=outputs) as runner:
+        takes_text = any(spec.dtype is DType.STRING for spec in runner.inputs)
+        if isinstance(only, os.PathLike) or (isinstance(only, str) and not takes_text):
+            return _Run(runner, DataSet(only, DataOptions(**named), Report(), scored=False), keep=True).run().outputs
+        return runner.outputs_for(bind(runner.inputs, inputs, named))
+
+
+@releasing_files()
+def run(
+    model: ModelOrPath,
+    data: Data,
+    target: StrPath | None = None,
+    *,
+    outputs: str | Sequence[str] = (),
+    streams: Mapping[str, str] | None = None,
+    labels: StrPath | None = None,
+    label_names: StrPath | Sequence[str] | None = None,
+    mean: Any = None,
+    crop: float | None = None,
+    expect: Data | None = None,
+    rtol: float | None = None,
+    atol: float | None = None,
+    keep_outputs: bool = False,
+    on_prediction: Callable[[Prediction], None] | None = None,
+    source_format: str | None = None,
+    report: Report | None = None,
+) -> RunResult:
+    """Run a model on a data file, or on a mapping of arrays, in batches. The keywords are the flags of `convertor run`.
+
+    The outputs are kept only if they are written to the .npz file `target`, or with `keep_outputs`. `on_prediction` is
+    called for each sample or sequence, in order. A difference from `expect` is no error: see the result's `comparison`.
+    """
+    report = report or Report()
+    if expect is None and (rtol is not None or atol is not None):
+        raise ConvertorError("--rtol and --atol apply only with --expect")
+    if target is not None:
+        read = [
+            each for each in (model, data, labels, label_names, mean, expect) if isinstance(each, str | os.PathLike)
+        ]
+        with about(f"cannot write {target}"):
+            InputFiles(Path(target), others=filter(os.path.exists, read)).require_replaceable(Path(target))
+    options = DataOptions(streams=streams, labels=labels, label_names=label_names, mean=mean, crop=crop)
+    dataset = DataSet(data, options, report)
+    expected = None if expect is None else Expected(expect, dataset.label_names, rtol, atol)
+    subject, source = "the model" if isinstance(model, Model) else model, opened(model, source_format, report)
+    with about(subject):
+        runner = prediction_runner(*source, outputs=outputs)
+    with runner:
+        predictions = Predictions(dataset.label_names, on_prediction) if on_prediction else None
+        result = _Run(runner, dataset, keep=keep_outputs or target is not None, subject=subject).run(
+            expected, predictions
+        )
+    if target is not None:
+        write_arrays(Path(target), result.outputs)
+    return result
+
+
+class _Run:
+    def __init__(self, runner: Runner, data: DataSet, *, keep: bool, subject: object = "the model") -> None:
+        self._runner, self._data, self._keep, self._subject = runner, data, keep, subject
+        self._values = [spec.value for spec in runner.outputs]
+        self._states = {value.label for value in added_ports(runner.model).states.values()}
+        runner.preload(self._values)
+
+    def run(self, expected: Expected | None = None, predictions: Predictions | None = None) -> RunResult:
+        runner, report = self._runner, self._data.report
+        meter = AccuracyMeter(report) if self._data.scored and self._data.labels is not None else None
+        reorderer, pieces, sequences = Reorderer(), list[Piece](), 0
+        first: dict[str, Any] = {}
+        for number, batch in enumerate(batches_for(runner, self._data, "running")):
+            with about(self._subject):
+                computed = runner.run(batch.feeds[0], self._values)
+            results = {spec.name: computed[spec.value] for spec in runner.outputs}
+            rows = batch.rows(0, results)
+            first = {
+                name: each.array
+                for name, each in results.items()
+                if not number and (batch.is_whole or name not in rows)
+            }
+            sequences = max(sequences, int(batch.sequences.max(initial=-1)) + 1)
+            if meter:
+                meter.add(batch, self._without_states(rows))
+            if (self._keep or expected or predictions) and (piece := reorderer.add(batch, rows)):
+                pieces += [piece] * self._keep
+                piece = piece._replace(outputs=self._without_states(piece.outputs))
+                if expected:
+                    expected.add(piece)
+                if predictions:
+                    predictions.add(piece, meter.output if meter else None)
+        if predictions:
+            predictions.finish()
+        names = [spec.name for spec in runner.outputs]
+        return RunResult(
+            count=sequences,
+            outputs=self._arrays(names, first, pieces) if self._keep else {},
+            accuracy=meter.result() if meter else None,
+            comparison=expected.result(report, [*self._without_states(dict.fromkeys(names))]) if expected else None,
+        )
+
+    def _without_states(self, outputs: dict[str, Any]) -> dict[str, Any]:
+        return {name: each for name, each in outputs.items() if name not in self._states}
+
+    def _arrays(self, names: list[str], whole: dict[str, Any], pieces: list[Piece]) -> dict[str, Any]:
+        """`whole` has the results of the only batch that need no joining. Joined sequences get their lengths too."""
+        arrays, lengths = {}, {}
+        for name in names:
+            if name in whole:  # It may be a view of an input or of the model's file.
+                arrays[name] = whole[name].copy() if hasattr(whole[name], "copy") else whole[name]
+            elif (packed := joined(name, pieces)).lengths is None:
+                arrays[name] = packed.rows
+            else:
+                arrays[name], lengths[lengths_name(name)] = packed.padded(), packed.lengths
+        return arrays | {name: each for name, each in lengths.items() if name not in arrays}

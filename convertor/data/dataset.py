@@ -1,0 +1,169 @@
+"""A data file or a mapping of arrays, read in batches for one or more models."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cache, partial
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from convertor.core.data_formats import DataSource
+from convertor.core.errors import ConvertorError, listing, suggestion
+from convertor.core.report import Report
+from convertor.data.arrays import Arrays, fits, shape_of
+from convertor.data.batch import Batch, Span
+from convertor.data.batching import Batcher
+from convertor.data.binding import Binder, Binding, Interface
+from convertor.data.feeding import Feeder
+from convertor.data.files import read_chunks, reading
+from convertor.data.options import Data, DataOptions
+from convertor.data.pictures import ImagePreprocessing
+from convertor.data.samples import Samples, Stream
+from convertor.data.spec import ArraySpec
+from convertor.data.usage import mixes_samples
+from convertor.dialects.cntk.shapes import text
+from convertor.dialects.ports import lengths_name
+
+
+class DataSet:
+    """With `scored=False` the labels are not read, and need not exist."""
+
+    def __init__(self, data: Data, options: DataOptions, report: Report, *, scored: bool = True) -> None:
+        self.data, self.options, self.report, self.scored = data, options, report, scored
+        self.name = "the data" if isinstance(data, Mapping) else os.fspath(data)
+        self.labels = None if options.labels is None else os.fspath(options.labels)
+        self.label_names = options.read_label_names()
+        self.preprocessing = ImagePreprocessing.of(options.mean, options.crop)
+
+    def batches(self, *models: Interface, task: str = "running") -> Iterator[Batch]:
+        """Each batch suits all the models, and has the arrays for each in that model's own form."""
+        progress = partial(self.report.progress, task)
+        chunks: Iterable[Mapping[str, Any]]
+        with reading(self.name):
+            if isinstance(self.data, Mapping):
+                chunks = [dict(self.data)]  # An open .npz reads an array anew at each look-up.
+            else:
+                source = DataSource(
+                    path=Path(self.data),
+                    labels=self.labels if self.scored else None,
+                    label_names=self.label_names,
+                    progress=progress,
+                    warn=lambda message: self.report.warn(f"{self.name}: {message}"),
+                )
+                chunks = read_chunks(source)
+            for batch in _Reading(self, models, progress).batches(iter(chunks)):
+                yield replace(batch, source=self.name, label_names=self.label_names)
+
+
+class _Reading:
+    """One pass over the data. The first chunk decides which stream each input takes."""
+
+    def __init__(self, data: DataSet, models: Sequence[Interface], progress: Callable[[int, int], None]) -> None:
+        self._data, self._models, self._progress = data, models, progress
+        self._labels = data.labels if data.scored else None
+        self._asks_for_pictures = data.options.mean is not None or data.options.crop is not None
+        self._entries = self._sequences = 0
+
+    def batches(self, chunks: Iterator[Mapping[str, Any]]) -> Iterator[Batch]:
+        if (first := next(chunks, None)) is not None:
+            are_arrays = not any(isinstance(each, Samples) or callable(each) for each in first.values())
+            self._bindings = self._bind_arrays(first) if are_arrays else self._bind_streams(first)
+            for chunk in chain([first], chunks):
+                yield from self._from_arrays(chunk) if are_arrays else self._from_streams(chunk)
+        if not self._entries:
+            raise ConvertorError("it holds no samples")
+
+    def _bind(self, names: list[str], fit: Callable[[ArraySpec, str], int], describe: Callable[[str], str]) -> Any:
+        binder = Binder(names, fit, describe, self._data.options, self._data.labels)
+        if self._labels is not None:
+            binder.require(self._labels, "--labels")
+        return binder.bind(self._models, self._data.report)
+
+    def _bind_streams(self, chunk: Mapping[str, Any]) -> list[Binding]:
+        stream = cache(partial(_stream, chunk))
+        bindings: list[Binding] = self._bind(
+            list(chunk),
+            lambda spec, name: Feeder(spec, stream(name), self._data.preprocessing).fit,
+            lambda name: str(stream(name)),
+        )
+        if not all(bindings):
+            raise ConvertorError("the model has no input to take it")
+        has_pictures = any(stream(name).kind == "pictures" for name in bindings[0].values())
+        if self._asks_for_pictures and self._data.scored and not has_pictures:
+            raise ConvertorError("--mean and --crop apply only to pictures, and it holds none")
+        if any(mixes_samples(spec.value) for spec in bindings[0]):
+            self._data.report.warn("the model mixes the samples of a batch, so its results depend on the batch size")
+        return bindings
+
+    def _bind_arrays(self, arrays: Mapping[str, Any]) -> list[Binding]:
+        shapes = {name: shape_of(array) for name, array in arrays.items()}
+        bindings: list[Binding] = self._bind(
+            list(arrays), lambda spec, name: 2 * fits(spec, shapes[name]), lambda name: f"{name!r} {text(shapes[name])}"
+        )
+        used = {self._data.labels, *(name for binding in bindings for name in binding.values())}
+        unused = [name for name in arrays if name not in used and name not in (lengths_name(str(n)) for n in used)]
+        unfed = [
+            spec.name
+            for model, own in zip(self._models, bindings, strict=True)
+            for spec in model.inputs
+            if spec not in own
+        ]
+        for name in unused:
+            if near := suggestion(str(name), unfed):  # Ignoring a misspelt optional input would change the results.
+                raise ConvertorError(f"there is no input {name!r}", near)
+        if unused:
+            self._data.report.warn(f"{self._data.name}: no input takes {listing(map(repr, unused))}")
+        return bindings
+
+    def _from_arrays(self, chunk: Mapping[str, Any]) -> Iterator[Batch]:
+        arrays = Arrays(self._models, self._bindings, pictures=self._asks_for_pictures)
+        start = 0
+        for part, done, total in arrays.parts(chunk, self._labels):
+            count, start, is_whole = done - start, done, not self._entries and done == total
+            labels = {self._labels: Samples(np.atleast_1d(part[self._labels]))} if self._labels else {}
+            try:
+                shares = arrays.feeds(part, is_whole=is_whole)
+            except ConvertorError:
+                if (samples := arrays.samples(part)) is None:
+                    raise
+                yield from self._from_streams(labels | samples)
+            else:
+                stream = _stream(labels, self._labels) if self._labels else None
+                positions = self._entries + np.arange(count)
+                self._entries = self._sequences = self._entries + count
+                if count or (is_whole and not self._labels and self._data.scored):
+                    yield Batch(
+                        shares=shares,
+                        positions=positions,
+                        sequences=positions,
+                        steps=np.zeros(count, np.int64),
+                        labels=Span(stream, stream.starts, stream.lengths) if stream else None,
+                        is_whole=is_whole,
+                    )
+            if count < total:
+                self._progress(done, total)
+
+    def _from_streams(self, chunk: Mapping[str, Any]) -> Iterator[Batch]:
+        stream, preprocessing = cache(partial(_stream, chunk)), self._data.preprocessing
+        feeders = [
+            [Feeder(spec, stream(name), preprocessing) for spec, name in binding.items() if not spec.lengths_of]
+            for binding in self._bindings
+        ]
+        for feeder in chain(*feeders):
+            feeder.check()
+        batcher = Batcher(self._models, feeders, stream(self._labels) if self._labels else None)
+        yield from batcher.batches(self._entries, self._sequences)
+        self._entries += batcher.entry_count
+        self._sequences += batcher.sequence_count
+
+
+def _stream(chunk: Mapping[str, Any], name: str) -> Stream:
+    if name not in chunk:
+        raise ConvertorError(f"the stream {name!r} ends before the others")
+    found = chunk[name]() if callable(chunk[name]) else chunk[name]
+    return Stream(name, found if isinstance(found, Samples) else Samples(found))

@@ -1,0 +1,52 @@
+"""Finds a data file's format by its content, and puts the file's name into errors."""
+
+from __future__ import annotations
+
+import os
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from convertor.core.data_formats import DataFormat, DataSource
+from convertor.core.errors import ConvertorError, about
+from convertor.core.registry import imported, installed
+
+_HEAD = 1 << 16
+
+
+@contextmanager
+def reading(path: str | os.PathLike[str]) -> Iterator[None]:
+    try:
+        with about(os.fspath(path)):
+            yield
+    except OSError as error:
+        raise ConvertorError(f"cannot read {error.filename or os.fspath(path)}: {error.strerror or error}") from error
+
+
+def head_of(path: Path) -> bytes:
+    if path.exists() and not path.is_file():
+        raise ConvertorError("it is not an ordinary file", "save the data to a file first")
+    with path.open("rb") as file:
+        head = file.read(_HEAD)
+    if head.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):
+        raise ConvertorError("it is UTF-16 text", "save it as UTF-8")
+    return head
+
+
+def format_of(path: Path) -> DataFormat:
+    registry = installed()
+    if path.is_dir():
+        if format := next((each for each in registry.data_formats.values() if each.folders), None):
+            return format
+    elif not (head := head_of(path)).strip():
+        raise ConvertorError("it holds no samples")
+    elif format := registry.data_format_of_content(head):
+        return format
+    hint = f"the data formats are {', '.join(registry.data_formats)}; `convertor formats` describes them"
+    raise ConvertorError("its content is in no known data format, from line 1 on", hint)
+
+
+def read_chunks(source: DataSource) -> Iterator[Mapping[str, Any]]:
+    yield from imported(format_of(source.path).reader)(source)

@@ -1,0 +1,50 @@
+"""The options that say how a data file is read."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from convertor.core.data_formats import DataSource
+from convertor.core.errors import ConvertorError
+from convertor.core.options import Options
+from convertor.data.files import reading
+
+Data = str | os.PathLike[str] | Mapping[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataOptions:
+    """`streams` maps inputs to streams. `old_names` maps a renamed input to its name in the source."""
+
+    streams: Mapping[str, str] | None = None
+    labels: str | os.PathLike[str] | None = None
+    label_names: str | os.PathLike[str] | Sequence[str] | None = None
+    mean: Any = None
+    crop: float | None = None
+    old_names: Mapping[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, options: Options) -> DataOptions:
+        return cls(
+            streams=options.streams,
+            labels=options.labels,
+            label_names=options.label_names,
+            mean=options.mean,
+            crop=options.crop,
+            old_names={new: old for old, new in options.rename.items()},
+        )
+
+    def read_label_names(self) -> list[str]:
+        if not isinstance(self.label_names, str | os.PathLike):
+            return [str(name) for name in (() if self.label_names is None else self.label_names)]
+        with reading(self.label_names):
+            names = [name for _, name in DataSource(path=Path(self.label_names)).lines()]
+            if not names:
+                raise ConvertorError("it lists no names", "--label-names takes a text file with one class on each line")
+            if any("\0" in name for name in names):
+                raise ConvertorError("it is not UTF-8 text", "if it is UTF-16, save it as UTF-8")
+        return names

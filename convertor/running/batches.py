@@ -1,0 +1,38 @@
+"""Runs one model on all of a data set."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from convertor.data.batch import Batch
+from convertor.data.dataset import DataSet
+from convertor.data.spec import ArraySpec
+from convertor.dialects.ports import added_ports
+from convertor.running.runner import Runner
+
+
+class _Interface(NamedTuple):
+    inputs: Sequence[ArraySpec]
+    outputs: Sequence[ArraySpec]
+
+
+def batches_for(runner: Runner, data: DataSet, task: str, outputs: Sequence[ArraySpec] = ()) -> Iterator[Batch]:
+    """Batches with all that the runner needs. A --stateful export starts new sequences, unless the data has a state.
+
+    `outputs` are inner values that will be fetched too, and so limit the size of a batch.
+    """
+    _, states, start = added_ports(runner.model)
+    added = {spec.name: spec for spec in runner.inputs if spec.value in states or spec.value is start}
+    inputs = [replace(spec, optional=True) if spec.name in added else spec for spec in runner.inputs]
+    for batch in data.batches(_Interface(inputs, [*runner.outputs, *outputs]), task=task):
+        (feeds,) = batch.feeds
+        if added and not added.keys() & feeds.keys():
+            count = len(next(iter(feeds.values())))
+            for name, spec in added.items():
+                shape = (count, *(size if isinstance(size, int) else 1 for size in (spec.shape or ())[1:]))
+                feeds[name] = np.full(shape, spec.value is start, str(spec.dtype))
+        yield batch

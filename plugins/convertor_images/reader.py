@@ -1,0 +1,113 @@
+"""Gives the stream `image`, and where the classes are known the stream `label`."""
+
+from __future__ import annotations
+
+import re
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from functools import cache, partial
+from io import BytesIO
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from convertor import ConvertorError, DataSource, Samples
+from convertor.ir import Array
+from convertor_images import ENDINGS
+from convertor_images.decoding import MOST_PIXELS, decode
+
+_CHUNK_BYTES, _CHUNK_PICTURES = 1 << 25, 1024
+_ENDING = re.compile(rf"(?i)\.({ENDINGS})$")
+# The class follows a tab or, after a picture's ending, spaces.
+_CLASS = re.compile(rf"(?i)\t[^\t]*$|(?<=\.)(?:{ENDINGS})( +\S+)$")
+
+
+class _Picture(NamedTuple):
+    pixels: Array
+    name: str
+    label: str
+    line: int = 0
+
+
+def read_map(source: DataSource) -> Iterator[dict[str, Any]]:
+    with ExitStack() as files:
+        archives = cache(lambda path: files.enter_context(zipfile.ZipFile(path)))
+
+        def picture(number: int, line: str) -> _Picture:
+            listed, label = _columns(line)
+            container, _, member = listed.replace("\\", "/").partition("@/")
+            try:
+                if not member:
+                    return _Picture(decode(source.locate(listed), listed), listed, label, number)
+                with archives(source.locate(container)).open(member) as stored:
+                    return _Picture(decode(BytesIO(stored.read(8 * MOST_PIXELS)), listed), listed, label, number)
+            except ConvertorError as error:
+                raise ConvertorError(f"line {number}: {error.message}") from error
+            except (OSError, KeyError, ValueError, RuntimeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+                raise ConvertorError(f"line {number}: cannot read the picture {listed}: {error}") from error
+
+        yield from _chunks(source, (picture(number, line) for number, line in source.lines()))
+
+
+def _columns(line: str) -> tuple[str, str]:
+    """The path and the class. A third column in front of them is a key, which is not needed."""
+    found = None if _ENDING.search(line) else _CLASS.search(line)
+    cut = max(found.start(), found.start(1)) if found else len(line)
+    return line[:cut].strip().rpartition("\t")[2].strip(), line[cut:].strip()
+
+
+def read_pictures(source: DataSource) -> Iterator[dict[str, Any]]:
+    """In a folder, a picture's class is the name of the folder that it lies in."""
+    root = source.path if source.path.is_dir() else source.path.parent
+    paths = [source.path]
+    if source.path.is_dir():
+        names = (path.relative_to(root) for path in root.rglob("*") if _ENDING.search(path.name) and path.is_file())
+        paths = [root / name for name in sorted(names) if not any(part.startswith(".") for part in name.parts)]
+        if not paths:
+            raise ConvertorError("this folder holds no pictures")
+
+    def pictures() -> Iterator[_Picture]:
+        for done, path in enumerate(paths):
+            source.progress(done, len(paths))
+            name = path.relative_to(root).as_posix()
+            yield _Picture(decode(path, name), name, path.absolute().parent.name)
+
+    return _chunks(source, pictures())
+
+
+def _chunks(source: DataSource, pictures: Iterable[_Picture]) -> Iterator[dict[str, Any]]:
+    held: list[_Picture] = []
+    size = 0
+    for picture in pictures:
+        held.append(picture)
+        if (size := size + picture.pixels.nbytes) >= _CHUNK_BYTES or len(held) == _CHUNK_PICTURES:
+            yield _streams(source, held)
+            held, size = [], 0
+    if held:
+        yield _streams(source, held)
+
+
+def _streams(source: DataSource, pictures: list[_Picture]) -> dict[str, Any]:
+    pixels, names, _, numbers = zip(*pictures, strict=True)
+    lines = np.array(numbers) if numbers[0] else None
+    streams: dict[str, Any] = {"image": Samples(pixels, kind="pictures", lines=lines, names=names)}
+    if source.labels is not None:
+        streams["label"] = partial(_classes, source, pictures, lines)
+    return streams
+
+
+def _classes(source: DataSource, pictures: list[_Picture], lines: Array | None) -> Samples:
+    numbers = {name: number for number, name in enumerate(source.label_names)}
+    classes = []
+    for each in pictures:
+        is_number = re.fullmatch(r"[0-9]{1,9}", each.label)
+        if not is_number and each.label not in numbers:
+            place = f"line {each.line}" if each.line else each.name
+            raise ConvertorError(f"{place}: the class {each.label!r} is neither a number nor a name in --label-names")
+        # A map file has class numbers, and a folder's name may be a class name such as "1999".
+        classes.append(
+            int(each.label) if is_number and (each.line or each.label not in numbers) else numbers[each.label]
+        )
+    return Samples(np.array(classes), lines=lines)
