@@ -7,7 +7,7 @@ from typing import Any
 
 from convertor import ConvertorError, Report
 from convertor.cntk import Builder, decompose, exported_shape, infer_types, learning_rate
-from convertor.ir import Graph, Model, TensorType, Value
+from convertor.ir import Graph, Model, Node, TensorType, Value
 from convertor_cntk_v1.naming import name_interface, name_values, rename_sequence_axes
 from convertor_cntk_v1.precision import unify_precision
 from convertor_cntk_v1.records import INPUTS, PARAMETERS
@@ -30,7 +30,7 @@ def renew(model: Model, report: Report) -> None:
     _widen_scalar_inputs(b, [value for value in graph.inputs if value not in faults])
     _add_sample_counts(b)
     try:
-        helpers = b.added | decompose(graph, faults, report, "a CNTK v1 file")
+        helpers = b.added | decompose(graph, faults, report, "a CNTK v1 file", is_native=_is_native)
     except ConvertorError as error:
         error.hint = "; or ".join(filter(None, [error.hint, _V2_HINT]))
         raise
@@ -49,6 +49,12 @@ def renew(model: Model, report: Report) -> None:
         graph.groups["outputs"] = list(graph.outputs)
     graph.private.pop(KEY, None)
     model.opsets = {"": NEWEST_VERSION}
+
+
+def _is_native(node: Node) -> bool:
+    """A v1 file keeps cuDNN's stack for a GPU to run. CNTK's loader takes it only with vectors, and only over time."""
+    is_stack = node.op == "OptimizedRNNStack" and not node.domain
+    return is_stack and node.attributes.get("over_time", True) and len(node.operands[1].tensor_type.dims) == 1
 
 
 def _input_error(value: Value) -> ConvertorError | None:

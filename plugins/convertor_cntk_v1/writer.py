@@ -12,6 +12,8 @@ from convertor_cntk_v1.stored import dtype_of
 
 
 def write(model: Model, target: Target) -> None:
+    if model.format == "cntk-v2":
+        target.report.note("this is a v1 file, and the source was v2; -t cntk-v2 keeps its blocks, names and uids")
     if "" not in model.opsets:
         from convertor_cntk_v1.renewal import renew
 

@@ -8,14 +8,20 @@ import math
 from convertor.ir import DEFAULT_SEQUENCE_AXIS, DType, Graph, Node, TensorType, UniqueNames, Value, upstream
 from convertor_cntk_v2.naming import name_values
 from convertor_cntk_v2.primitives import BLOCK, TRAINING_SETTINGS, translate
-from convertor_cntk_v2.records import FREE_SIZE, UNKNOWN_AXES, UNKNOWN_SHAPE, Record, is_sequence_axis
+from convertor_cntk_v2.records import (
+    DEFAULT_AXIS_NAME,
+    FREE_SIZE,
+    UNKNOWN_AXES,
+    UNKNOWN_SHAPE,
+    Record,
+    is_sequence_axis,
+)
 from convertor_cntk_v2.roots import find_roots
 from convertor_cntk_v2.tensors import ELEMENT_TYPES, TensorSource
 from convertor_cntk_v2.user_functions import user_node
 from convertor_cntk_v2.wire import Axis, StoredArray
 from convertor_cntk_v2.wiring import CONSTANT, PARAMETER, Function, Wiring
 
-_DEFAULT_AXIS = "defaultDynamicAxis"
 _UNKNOWN_TYPE = 0
 _DEEPEST_SCOPE = 16
 
@@ -36,12 +42,12 @@ class GraphBuilder:
     def __init__(self, wiring: Wiring, tensors: TensorSource) -> None:
         self.wiring = wiring
         self.tensors = tensors
-        self.graph = Graph()
+        self.graph = Graph(name=wiring.name)
         self.roots = find_roots(wiring)
         self.values, self.copies = name_values(wiring, [*wiring.outputs, *self.roots.outputs])
         # Equal symbols promise equal sizes, so sequence axes and free sizes draw on one stock of names.
         self.symbols = UniqueNames([DEFAULT_SEQUENCE_AXIS, "batch"])
-        self.sequence_axes: dict[tuple[str | Value, ...], str] = {(_DEFAULT_AXIS,): DEFAULT_SEQUENCE_AXIS}
+        self.sequence_axes: dict[tuple[str | Value, ...], str] = {(DEFAULT_AXIS_NAME,): DEFAULT_SEQUENCE_AXIS}
         self.declared_shapes: dict[Value, tuple[int, ...]] = {}
 
     def build(self) -> Graph:
@@ -100,7 +106,7 @@ class GraphBuilder:
         if len(sequences) > 1:
             raise variable.error("it has more than one sequence axis")
         if any(axis.index == UNKNOWN_AXES for axis in axes):
-            sequences = [_DEFAULT_AXIS]
+            sequences = [DEFAULT_AXIS_NAME]
         sizes = (size if size >= 0 else self.symbols.claim(f"{label}_dim{axis}") for axis, size in enumerate(shape))
         return TensorType(
             ELEMENT_TYPES.get(code, DType.FLOAT32),

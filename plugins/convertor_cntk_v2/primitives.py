@@ -23,8 +23,8 @@ from convertor_cntk_v2.wire import Axis
 Attributes = dict[str, Any]
 
 SUM_ALL, REDUCE, COMBINE, BLOCK, NO_OP, UNPACK_SEQUENCE, TOP_K, CUSTOM_PROXY = 18, 39, 44, 57, 62, 72, 87, 93
-_POOLING_KINDS = {0: "max", 1: "average"}
-_PADDING_MODES = {0: "constant", 1: "reflect", 2: "symmetric"}
+POOLING_KINDS = {0: "max", 1: "average"}
+PADDING_MODES = {0: "constant", 1: "reflect", 2: "symmetric"}
 TRAINING_SETTINGS = {
     "Dropout": {"cntk.dropout_rate": "dropoutRate"},
     "BatchNormalization": {
@@ -172,7 +172,7 @@ def _convolution(stored: Record) -> Attributes:
 
 def _pooling(stored: Record) -> Attributes:
     return _geometry(stored) | {
-        "kind": _choice(stored, "poolingType", _POOLING_KINDS),
+        "kind": _choice(stored, "poolingType", POOLING_KINDS),
         "window": stored.get("poolingWindowShape", tuple),
         "ceil": stored.get("ceilOutDim", bool, False),
         "include_pad": stored.get("includePad", bool, False),
@@ -187,7 +187,7 @@ def _unpooling(stored: Record) -> Attributes:
 def _roi_pooling(stored: Record) -> Attributes:
     return {
         "output_shape": stored.get("roiOutputShape", tuple),
-        "kind": _choice(stored, "poolingType", _POOLING_KINDS, 0),
+        "kind": _choice(stored, "poolingType", POOLING_KINDS, 0),
         "scale": stored.get("spatialScale", float, 1.0),
         "relative": "spatialScale" not in stored,
     }
@@ -197,7 +197,7 @@ def _pad(stored: Record) -> Attributes:
     return {
         "head": _row_major(stored, "paddingHead", int),
         "foot": _row_major(stored, "paddingFoot", int),
-        "mode": _choice(stored, "paddingMode", _PADDING_MODES),
+        "mode": _choice(stored, "paddingMode", PADDING_MODES),
         "value": stored.get("paddingConstantValue", float, 0.0),
     }
 

@@ -13,6 +13,8 @@ from convertor_cntk_v2.wire import decode, message_range, split_dictionary
 from convertor_cntk_v2.wiring import Wiring
 
 NEWEST_VERSION = 3
+KEY = "cntk-v2"
+"""`graph.private[KEY]` holds the file's bytes and its `Wiring`, for the writer."""
 _GRAPH_KEYS = {"type", "version", "root", "inputs", "primitive_functions"}
 _MODEL_KEYS = _GRAPH_KEYS | {"uid", "name", "state"}
 _SAVE_THE_MODEL = "convert the file that `save` or `save_checkpoint` wrote for the model"
@@ -36,8 +38,9 @@ def read(source: Source) -> Model:
         )
     if (version := stored.get("version", int)) > NEWEST_VERSION:
         raise ConvertorError(f"its version, {version}, is newer than CNTK 2.7's, which is {NEWEST_VERSION}")
-    graph = GraphBuilder(Wiring(stored), TensorSource(source.data[end:] if start else None)).build()
-    graph.name = stored.get("name", str, "")
+    wiring = Wiring(stored)
+    graph = GraphBuilder(wiring, TensorSource(source.data[end:] if start else None)).build()
+    graph.private[KEY] = source.data, wiring
     return Model(graph, "cntk", format_version=str(version))
 
 

@@ -10,6 +10,8 @@ from convertor_cntk_v2.wire import Axis, StoredArray
 DYNAMIC_AXIS, ALL_STATIC_AXES, UNKNOWN_AXES, END_OF_AXES, ALL_AXES = range(2**31 - 1, 2**31 - 6, -1)
 INFERRED_SIZE, FREE_SIZE = -1, -3
 UNKNOWN_SHAPE = (-2,)
+BATCH_AXIS = Axis(DYNAMIC_AXIS, "defaultBatchAxis", False)
+DEFAULT_AXIS_NAME = "defaultDynamicAxis"
 
 _Value = TypeVar("_Value")
 _KINDS = {
@@ -56,4 +58,4 @@ class Record:
 
 
 def is_sequence_axis(axis: Axis) -> bool:
-    return axis.index == DYNAMIC_AXIS and axis.ordered and axis.name != "defaultBatchAxis"
+    return axis.index == DYNAMIC_AXIS and axis.ordered and axis.name != BATCH_AXIS.name

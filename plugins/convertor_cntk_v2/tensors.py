@@ -1,18 +1,22 @@
-"""Stored arrays → tensors that stay views of the file."""
+"""Tensors as a v2 file stores them. Those that are read stay views of the file."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
 from convertor import ConvertorError
 from convertor.ir import Array, DType, Tensor
+from convertor_cntk_v2.packing import varint
 from convertor_cntk_v2.wire import StoredArray
 
 ELEMENT_TYPES = {1: DType.FLOAT32, 2: DType.FLOAT64, 4: DType.FLOAT16, 5: DType.INT8, 6: DType.INT16}
+TYPE_CODES = {dtype: code for code, dtype in ELEMENT_TYPES.items()}
 _STORED_BYTES = {DType.FLOAT32: 4, DType.FLOAT64: 8, DType.FLOAT16: 4, DType.INT8: 1}
 _LARGEST_SIZE = 2**48
+_CHUNK = 1 << 22
 
 
 class TensorSource:
@@ -54,6 +58,29 @@ def inline_tensor(stored: StoredArray, owner: str) -> Tensor:
     if dtype is DType.FLOAT16:  # Stored widened.
         return Tensor.from_buffer(DType.FLOAT32, shape, elements).astype(dtype)
     return Tensor.from_buffer(dtype, shape, elements)
+
+
+def stored_length(tensor: Tensor) -> int:
+    """The number of bytes in `stored_elements`."""
+    if tensor.dtype is DType.INT16:
+        return sum(map(len, stored_elements(tensor, False)))
+    return tensor.size * _STORED_BYTES[tensor.dtype]
+
+
+def stored_elements(tensor: Tensor, is_framed: bool) -> Iterator[bytes | memoryview]:
+    """The tensor's elements as they go into a file, in pieces."""
+    if tensor.dtype not in (DType.FLOAT16, DType.INT16):
+        yield tensor.buffer()
+        return
+    if is_framed and tensor.dtype is DType.INT16:
+        raise ConvertorError("CNTK cannot load int16 tensors from a file over 2 GB")
+    elements = tensor.numpy().reshape(-1)
+    for start in range(0, len(elements), _CHUNK):
+        chunk = elements[start : start + _CHUNK]
+        if tensor.dtype is DType.INT16:
+            yield b"".join(varint(number << 1 ^ number >> 15) for number in chunk.tolist())
+        else:
+            yield (chunk.view("<u2").astype("<u4") if is_framed else chunk.astype("<f4")).tobytes()
 
 
 def _checked_type(stored: StoredArray, owner: str) -> DType:

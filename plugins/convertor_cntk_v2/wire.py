@@ -15,16 +15,17 @@ MAX_DEPTH = 100
 MAX_RANK = 32
 _MEMO_BYTES = 1024
 _ITEMS_PER_UPDATE = 1000
-_FRAME = struct.Struct("<4sI")
+FRAME, FRAME_MAGIC = struct.Struct("<4sI"), b"ktnc"
+Range = tuple[int, int]
 
 # A field's tag is its number, times 8, plus its wire type.
 _VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
 _NUMBER_1, _NUMBER_2, _NUMBER_3 = (number << 3 | _VARINT for number in (1, 2, 3))
 _BYTES_1, _BYTES_2, _BYTES_3 = (number << 3 | _DELIMITED for number in (1, 2, 3))
-_NONE, _BOOL, _INT, _SIZE, _FLOAT, _DOUBLE, _STRING, _SHAPE, _AXIS, _VECTOR, _DICTIONARY, _ARRAY = range(12)
-_WIRE_TYPES = {_FLOAT: _FIXED32, _DOUBLE: _FIXED64} | dict.fromkeys((_BOOL, _INT, _SIZE), _VARINT)
-_VALUE_TAGS = {kind: (kind + 2) << 3 | _WIRE_TYPES.get(kind, _DELIMITED) for kind in range(_BOOL, _ARRAY + 1)}
-_REALS = {_FLOAT: struct.Struct("<f"), _DOUBLE: struct.Struct("<d")}
+NONE, BOOL, INT, SIZE, FLOAT, DOUBLE, STRING, SHAPE, AXIS, VECTOR, DICTIONARY, ARRAY = range(12)
+_WIRE_TYPES = {FLOAT: _FIXED32, DOUBLE: _FIXED64} | dict.fromkeys((BOOL, INT, SIZE), _VARINT)
+_VALUE_TAGS = {kind: (kind + 2) << 3 | _WIRE_TYPES.get(kind, _DELIMITED) for kind in range(BOOL, ARRAY + 1)}
+_REALS = {FLOAT: struct.Struct("<f"), DOUBLE: struct.Struct("<d")}
 _ELEMENT_TAGS = {number << 3 | _DELIMITED for number in range(4, 8)}
 
 
@@ -47,12 +48,12 @@ class StoredArray:
     elements: memoryview
 
 
-def message_range(data: memoryview) -> tuple[int, int]:
+def message_range(data: memoryview) -> Range:
     """Where the file's dictionary lies. Files over 2 GB have a frame: a header before it, and the tensors after it."""
-    if bytes(data[:4]) != b"ktnc":
+    if bytes(data[:4]) != FRAME_MAGIC:
         return 0, len(data)
-    start = _FRAME.size
-    end = start + (_FRAME.unpack_from(data)[1] if len(data) >= start else 0)
+    start = FRAME.size
+    end = start + (FRAME.unpack_from(data)[1] if len(data) >= start else 0)
     if end > len(data):
         raise ConvertorError(f"byte 4: the graph ends at byte {end}, but the file at {len(data)}; is it truncated?")
     return start, end
@@ -63,15 +64,20 @@ def decode(data: memoryview, start: int, end: int, report: Report) -> dict[str, 
     return _Decoder(data, report).dictionary(start, end, 0)
 
 
-def split_dictionary(data: memoryview, start: int, end: int) -> dict[str, tuple[int, int]]:
+def split_dictionary(data: memoryview, start: int, end: int) -> dict[str, Range]:
     """The byte range of each value of the dictionary in `data[start:end]`. The values are not decoded."""
-    decoder, ranges = _Decoder(data, Report()), {}
-    _, position = decoder.number(_NUMBER_1, start, end)
+    return _Decoder(data, Report()).entry_ranges(start, end)
+
+
+def split_dictionaries(data: memoryview, start: int, end: int) -> dict[str, dict[str, Range]]:
+    """Splits each dictionary of the vector value in `data[start:end]`, and returns them by their "uid" entries."""
+    decoder, found = _Decoder(data, Report()), {}
+    position = decoder.content(VECTOR, start, end)
     while position < end:
-        first, position = decoder.span(_BYTES_2, position, end)
-        first, last = decoder.span(_BYTES_1, first, position)
-        ranges[decoder.string(first, last)] = decoder.last_span(_BYTES_2, last, position), position
-    return ranges
+        first, position = decoder.span(_BYTES_1, position, end)
+        ranges = decoder.entry_ranges(decoder.content(DICTIONARY, first, position), position)
+        found[decoder.value(*ranges["uid"], 0)] = ranges
+    return found
 
 
 def _damaged(position: int, what: str) -> ConvertorError:
@@ -165,6 +171,19 @@ class _Decoder:
             result[entry[0]] = entry[1]
         return result
 
+    def entry_ranges(self, start: int, end: int) -> dict[str, Range]:
+        ranges, (_, position) = {}, self.number(_NUMBER_1, start, end)
+        while position < end:
+            first, position = self.span(_BYTES_2, position, end)
+            first, last = self.span(_BYTES_1, first, position)
+            ranges[self.string(first, last)] = self.last_span(_BYTES_2, last, position), position
+        return ranges
+
+    def content(self, kind: int, start: int, end: int) -> int:
+        """Where the message starts that a value of this kind holds."""
+        _, position = self.number(_NUMBER_2, self.number(_NUMBER_1, start, end)[1], end)
+        return self.last_span(_VALUE_TAGS[kind], position, end)
+
     def entry(self, start: int, end: int, depth: int) -> tuple[str, Any]:
         first, last = self.span(_BYTES_1, start, end)
         return self.string(first, last), self.value(self.last_span(_BYTES_2, last, end), end, depth)
@@ -175,19 +194,19 @@ class _Decoder:
             kind, position = data[start + 3], start + 4
         else:
             kind, position = self.number(_NUMBER_2, self.number(_NUMBER_1, start, end)[1], end)
-        if not _STRING <= kind <= _ARRAY:
+        if not STRING <= kind <= ARRAY:
             return self.scalar(kind, position, end)
         first = self.last_span(_VALUE_TAGS[kind], position, end)
-        if kind == _STRING:
+        if kind == STRING:
             return self.string(first, end)
-        if kind in (_DICTIONARY, _VECTOR):
+        if kind in (DICTIONARY, VECTOR):
             if depth >= MAX_DEPTH:
                 raise _damaged(start, f"values are nested more than {MAX_DEPTH} deep")
-            return (self.dictionary if kind == _DICTIONARY else self.vector)(first, end, depth + 1)
-        return (self.shape if kind == _SHAPE else self.axis if kind == _AXIS else self.array)(first, end)
+            return (self.dictionary if kind == DICTIONARY else self.vector)(first, end, depth + 1)
+        return (self.shape if kind == SHAPE else self.axis if kind == AXIS else self.array)(first, end)
 
     def scalar(self, kind: int, position: int, end: int) -> bool | int | float | None:
-        if kind == _NONE and position == end:
+        if kind == NONE and position == end:
             return None
         if position == end or self.data[position] != _VALUE_TAGS.get(kind):
             raise _damaged(position, f"a value does not hold what its type, {kind}, says")
@@ -196,7 +215,7 @@ class _Decoder:
             return float(_REALS[kind].unpack_from(self.data, position + 1)[0])
         number, position = self.varint(position + 1, end)
         _expect_end(position, end)
-        return bool(number) if kind == _BOOL else _signed(number)  # The first betas keep negative indices in sizes.
+        return bool(number) if kind == BOOL else _signed(number)  # The first betas keep negative indices in sizes.
 
     def vector(self, position: int, end: int, depth: int) -> list[Any]:
         items = []

@@ -12,7 +12,7 @@ from convertor_cntk_v2.records import Record
 INPUT, PARAMETER, CONSTANT, PLACEHOLDER = 0, 2, 3, 4
 _MOST_OUTPUTS = 64
 """CNTK's limit for one function."""
-_SECOND_OUTPUTS = {TOP_K: "_TopKIndexMask", UNPACK_SEQUENCE: "_UnpackSequenceMask"}
+SECOND_OUTPUTS = {TOP_K: "_TopKIndexMask", UNPACK_SEQUENCE: "_UnpackSequenceMask"}
 
 
 class Function:
@@ -50,7 +50,7 @@ class Function:
             return len(self.inputs)
         if self.code == UNPACK_SEQUENCE and self.attributes.get("sequenceUnpackSuppressMaskOutput", bool, False):
             return 1
-        return 2 if self.code in _SECOND_OUTPUTS else 1
+        return 2 if self.code in SECOND_OUTPUTS else 1
 
     def output_uid(self, index: int) -> str:
         if self.code != COMBINE:
@@ -60,7 +60,7 @@ class Function:
         return self.inputs[index]
 
     def output_name(self, index: int) -> str:
-        return self.name + _SECOND_OUTPUTS.get(self.code or 0, "") if index and self.name else self.name
+        return self.name + SECOND_OUTPUTS.get(self.code or 0, "") if index and self.name else self.name
 
 
 class Link(NamedTuple):
@@ -81,6 +81,7 @@ class Wiring:
     """The functions and variables of a file by uid, and in `links` every uid that has been resolved."""
 
     def __init__(self, model: Record) -> None:
+        self.name = model.get("name", str, "")
         self.functions: dict[str, Function] = {}
         self.variables: dict[str, Record] = {}
         self.links: dict[str, Link] = {}

@@ -34,7 +34,6 @@ def test_quiet_and_json(cli):
         ([CNTK / "checkpoint.model.ckp", "old.onnx"], "trainer state"),
         ([CNTK / "mlp.model", "out.xyz"], "its ending names no format"),
         ([CNTK / "mlp.model", "old.onnx", "-t", "onx"], "did you mean 'onnx'"),
-        ([CNTK / "mlp.model", "old.onnx", "-t", "cntk-v2"], "can only be read"),
         ([CNTK / "mlp.model", "nowhere/out.onnx"], "create the folder"),
         ([UNANSWERED / "unsupported.model", "old.onnx"], "Assign"),
     ],

@@ -22,6 +22,11 @@ def through_v1(case, folder):
     return folder / "from_v1.onnx"
 
 
+def to_v2(case, folder):
+    convertor.save(case.model, folder / "net.cntkmodel")
+    return folder / "net.cntkmodel"
+
+
 def through_onnx_and_v1(case, folder):
     dims = case.dims | ({"time": STEPS} if case.is_timed else {})
     convertor.convert(to_onnx(case, folder), folder / "from_onnx.dnn", dims=dims)

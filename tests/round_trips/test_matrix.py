@@ -8,8 +8,7 @@ import pytest
 import convertor
 from support import CNTK, assert_agrees, recorded_runs
 
-ENDINGS = {"cntk-v1": ".dnn", "onnx": ".onnx", "dbn": ".dbn", "dot": ".dot"}
-SOURCES = ["cntk-v2", *ENDINGS]
+ENDINGS = {"cntk-v1": ".dnn", "cntk-v2": ".cntkmodel", "onnx": ".onnx", "dbn": ".dbn", "dot": ".dot"}
 # For each model, why a DBN file cannot hold it.
 MODELS = {
     "mlp": None,
@@ -35,12 +34,12 @@ def convert(source, format, stem):
 def source_file(model, format, folder):
     """CNTK's own file where it wrote one."""
     if format in ("cntk-v1", "cntk-v2"):
-        return CNTK / (model + ENDINGS.get(format, ".model"))
+        return CNTK / (model + (".dnn" if format == "cntk-v1" else ".model"))
     return convert(CNTK / f"{model}.model", format, folder / "source")
 
 
 def refusal(model, source, target):
-    if model == "seq_lstm" and source == "onnx" and target in ("cntk-v1", "dbn"):
+    if model == "seq_lstm" and source == "onnx" and target in ("cntk-v1", "cntk-v2", "dbn"):
         return "recurrent nodes are not translated"
     return MODELS[model] if target == "dbn" else None
 
@@ -58,19 +57,18 @@ def assert_gives_recorded_answers(path, model):
             assert_agrees(results[name], expected, name=name)
 
 
-CELLS = [cell for cell in product(MODELS, SOURCES, ENDINGS) if not refusal(cell[0], "cntk-v2", cell[1])]
+CELLS = [cell for cell in product(MODELS, ENDINGS, ENDINGS) if not refusal(cell[0], "cntk-v2", cell[1])]
 
 
 @pytest.mark.parametrize(("model", "source", "target"), [cell for cell in CELLS if not refusal(*cell)])
 def test_there_and_back(model, source, target, tmp_path):
     there = convert(source_file(model, source, tmp_path), target, tmp_path / "there")
     assert_gives_recorded_answers(there, model)
-    home = "cntk-v1" if source == "cntk-v2" else source
-    if reason := refusal(model, target, home):
+    if reason := refusal(model, target, source):
         with pytest.raises(convertor.ConvertorError, match=reason):
-            convert(there, home, tmp_path / "back")
+            convert(there, source, tmp_path / "back")
     else:
-        assert_gives_recorded_answers(convert(there, home, tmp_path / "back"), model)
+        assert_gives_recorded_answers(convert(there, source, tmp_path / "back"), model)
 
 
 @pytest.mark.parametrize(("model", "source", "target"), [cell for cell in CELLS if refusal(*cell)])
@@ -79,8 +77,3 @@ def test_what_a_format_cannot_hold_is_refused(model, source, target, tmp_path):
     with pytest.raises(convertor.ConvertorError, match=refusal(model, source, target)):
         convert(path, target, tmp_path / "there")
     assert not list(tmp_path.glob("there*"))
-
-
-def test_cntk_v2_is_only_read(tmp_path):
-    with pytest.raises(convertor.ConvertorError, match="can only be read"):
-        convertor.convert(CNTK / "mlp.model", tmp_path / "out.model", target_format="cntk-v2")

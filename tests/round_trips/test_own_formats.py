@@ -12,18 +12,18 @@ needs_graphviz = pytest.mark.skipif(not shutil.which("dot"), reason="needs Graph
 DOT = pytest.param("dot", marks=needs_graphviz)
 
 
-@pytest.mark.parametrize("format", ["cntk-v1", "dbn", DOT, "onnx", "safetensors"])
+@pytest.mark.parametrize("format", ["cntk-v1", "cntk-v2", "dbn", DOT, "onnx", "safetensors"])
 def test_the_sample_makes_the_round_trip(format):
     check_round_trip(format)
 
 
 @pytest.mark.parametrize("fixture", ["resnet.model", "seq_lstm.dnn", "with_loss.model"])
-@pytest.mark.parametrize("format", ["cntk-v1", DOT, "onnx", "safetensors"])
+@pytest.mark.parametrize("format", ["cntk-v1", "cntk-v2", DOT, "onnx", "safetensors"])
 def test_a_fixture_makes_the_round_trip(format, fixture):
     check_round_trip(format, convertor.load(CNTK / fixture))
 
 
-@pytest.mark.parametrize("format", ["cntk-v1", "dbn", DOT, "onnx", "safetensors"])
+@pytest.mark.parametrize("format", ["cntk-v1", "cntk-v2", "dbn", DOT, "onnx", "safetensors"])
 def test_a_truncated_file_is_never_another_model(format, tmp_path):
     convertor.save(sample_model(), tmp_path / "sample", format=format)
     check_truncations(tmp_path / "sample", cuts=24 if format == "dot" else 2000)  # Each cut starts Graphviz.

@@ -59,6 +59,10 @@ def test_through_v1(tmp_path):
     check(routes.through_v1, cases(), tmp_path, same_ranks=False)
 
 
+def test_to_v2(tmp_path):
+    check(routes.to_v2, cases(), tmp_path, same_ranks=False, refusals="fixed sizes|free sizes")
+
+
 def test_through_onnx_and_v1(tmp_path):
     check(routes.through_onnx_and_v1, cases(), tmp_path, same_ranks=False, refusals=UNTRANSLATED)
 

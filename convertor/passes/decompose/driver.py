@@ -8,10 +8,10 @@ from convertor.core.errors import ConvertorError
 from convertor.core.report import Report
 from convertor.dialects.cntk.builder import Builder, has_fixed_shape, producer_of
 from convertor.ir import DType, Graph, Node, Value, sorted_nodes
-from convertor.passes.decompose import elementwise, normalization, products, reductions, windows  # noqa: F401
+from convertor.passes.decompose import elementwise, normalization, products, recurrent, reductions, windows  # noqa: F401
 from convertor.passes.decompose.refusals import Faults, leave_out_or_refuse
 from convertor.passes.decompose.sequences import find_reductions_over_time, reconcile_axes
-from convertor.passes.decompose.table import BASIC, RULES, apply_rule
+from convertor.passes.decompose.table import BASIC, RULES, Composer, apply_rule
 
 
 def decompose_graph(
@@ -26,7 +26,7 @@ def decompose_graph(
     unread = [node for node in graph.nodes if not any(each.uses or each in outputs for each in node.results)]
     roots = [value for node in unread for value in node.results]
     roots += [value for value in graph.parameters if not value.uses]
-    b = Builder(graph, report=report)
+    b = Composer(graph, report, is_native)
     nodes = [node for node in sorted_nodes(graph.nodes) if node not in unchanged and node.output not in faults]
     find_reductions_over_time(nodes, is_native)
     follow_ups: Faults = {}

@@ -6,7 +6,6 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from convertor.core.errors import ConvertorError
 from convertor.dialects.cntk.binding import operator_of
 from convertor.dialects.cntk.builder import Builder, has_fixed_shape, shape_of
 from convertor.ir import Node, Value
@@ -22,13 +21,6 @@ def _delay(b: Builder, op: Any, x: Value, *state: Value) -> Value:
     """CNTK needs the shape to type a loop."""
     initial = {} if state else {"initial_value": op.initial_value}
     return b.add(op.op, x, *state, steps=op.steps, shape=shape_of(x), **initial)
-
-
-@decomposes("OptimizedRNNStack")
-def _rnn_stack(b: Builder, op: Any, weights: Value, x: Value) -> Value:
-    if not op.over_time:
-        raise ConvertorError("it runs along a static axis, and CNTK's loader would run it over time")
-    return b.add(op.op, weights, b.flat(x), **op.node.attributes)
 
 
 def reduce_over_time(b: Builder, reduction: str, x: Value) -> Value:

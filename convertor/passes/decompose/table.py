@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from convertor.core.report import Report
 from convertor.dialects.cntk.binding import operator_of
 from convertor.dialects.cntk.builder import Builder, Operand, producer_of, shape_of
-from convertor.ir import Node, Value
+from convertor.ir import Graph, Node, Value
 
 Rule = Callable[..., Value | tuple[Value, ...]]
 """Takes the builder, the operator and its inputs. Each result is then reshaped to the shape of the node's output."""
@@ -24,6 +25,21 @@ _BASIC = """
 """
 BASIC = frozenset(_BASIC.split())
 """The operators that need no rule. Some others, such as Times, are basic only in the form that their rule gives."""
+
+
+class Composer(Builder):
+    """The builder that rules get. With `is_native`, a rule can ask whether the target takes a node as it is."""
+
+    def __init__(self, graph: Graph, report: Report, is_native: Callable[[Node], bool]) -> None:
+        super().__init__(graph, report=report)
+        self.is_native = is_native
+
+    def add_if_native(self, op: str, *inputs: Operand, **attributes: Any) -> Value | None:
+        value = self.add(op, *inputs, **attributes)
+        if self.is_native(producer_of(value)):
+            return value
+        self.graph.remove(producer_of(value))
+        return None
 
 
 def decomposes(*ops: str) -> Callable[[Rule], Rule]:

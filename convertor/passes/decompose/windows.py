@@ -12,7 +12,7 @@ import numpy as np
 from convertor.dialects.cntk.builder import Builder, require_at_most, shape_of, size_of, with_size
 from convertor.ir import Array, Value
 from convertor.passes.decompose.rearranging import MOST_PIECES
-from convertor.passes.decompose.table import add_decomposed, decomposes
+from convertor.passes.decompose.table import Composer, add_decomposed, decomposes
 
 Slide = Any
 """A window's way along one axis, as the operators describe it."""
@@ -41,22 +41,18 @@ def _dilated(b: Builder, kernel: Value, axis: int, slide: Slide) -> Value:
     return b.slice(spaced, axis, 0, slide.extent)
 
 
-def _convolve(b: Builder, kernel: Value, x: Value, slides: Sequence[Slide], flags: list[bool], **more: Any) -> Value:
+def _convolution_settings(kernel: Value, slides: Sequence[Slide], flags: list[bool]) -> dict[str, Any]:
     maps, *window = shape_of(kernel)
-    return b.add(
-        "Convolution",
-        kernel,
-        x,
-        window=tuple(window),
-        maps=(maps, *(1,) * len(slides)),
-        strides=(window[0], *(slide.stride for slide in slides)),
-        auto_pad=(False, *flags),
-        **more,
-    )
+    return {
+        "window": tuple(window),
+        "maps": (maps, *(1,) * len(slides)),
+        "strides": (window[0], *(slide.stride for slide in slides)),
+        "auto_pad": (False, *flags),
+    }
 
 
 @decomposes("Convolution")
-def _convolution(b: Builder, op: Any, kernel: Value, x: Value) -> Value:
+def _convolution(b: Composer, op: Any, kernel: Value, x: Value) -> Value:
     geometry = op.geometry(shape_of(kernel), shape_of(x))
     kernel = b.reshape(kernel, geometry.kernel_shape)
     for axis, slide in enumerate(geometry.slides, 2):
@@ -73,20 +69,25 @@ def _convolution(b: Builder, op: Any, kernel: Value, x: Value) -> Value:
     return add_decomposed(b, "TransposeDimensions", features, permutation=interleaving)
 
 
-def _correlate(b: Builder, kernel: Value, x: Value, geometry: Any) -> Value:
+def _correlate(b: Composer, kernel: Value, x: Value, geometry: Any) -> Value:
     x = b.reshape(x, (geometry.channels, *(slide.size for slide in geometry.slides)))
     flags = []
     for axis, slide in enumerate(geometry.slides, 1):
         flag = _automatic_padding(slide)
         x = _padded(b, x, axis, slide, 0) if flag is None else x
         flags.append(bool(flag))
+    if geometry.groups > 1:
+        settings = _convolution_settings(kernel, geometry.slides, flags)
+        if grouped := b.add_if_native("Convolution", kernel, x, groups=geometry.groups, **settings):
+            return grouped
     require_at_most(geometry.groups, MOST_PIECES)
     maps, channels = shape_of(kernel)[0] // geometry.groups, shape_of(kernel)[1]
     results = []
     for group in range(geometry.groups):
         own_kernel = b.slice(kernel, 0, group * maps, (group + 1) * maps)
         own_input = b.slice(x, 0, group * channels, (group + 1) * channels)
-        results.append(_convolve(b, own_kernel, own_input, geometry.slides, flags))
+        settings = _convolution_settings(own_kernel, geometry.slides, flags)
+        results.append(b.add("Convolution", own_kernel, own_input, **settings))
     return b.stack(results, 0)
 
 
@@ -95,9 +96,8 @@ def _spread(b: Builder, kernel: Value, x: Value, geometry: Any) -> Value:
     x = b.reshape(x, (shape_of(kernel)[0], *(slide.positions for slide in slides)))
     flags = [_automatic_padding(slide) for slide in slides]
     sizes = [slide.size + sum(slide.overhang) * (flag is None) for slide, flag in zip(slides, flags, strict=True)]
-    image = _convolve(
-        b, kernel, x, slides, list(map(bool, flags)), transpose=True, output_shape=(geometry.channels, *sizes)
-    )
+    settings = _convolution_settings(kernel, slides, list(map(bool, flags)))
+    image = b.add("Convolution", kernel, x, transpose=True, output_shape=(geometry.channels, *sizes), **settings)
     for axis, (slide, flag) in enumerate(zip(slides, flags, strict=True), 1):
         if flag is None:
             image = b.pad(image, axis, *(-amount for amount in slide.overhang))

@@ -1,0 +1,131 @@
+"""Rewrites a graph until each of its nodes is a v2 primitive that CNTK 2.7 runs on a CPU."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import Any
+
+from convertor import ConvertorError, Report
+from convertor.cntk import Builder, decompose, exported_shape, infer_types, learning_rate, operator_of
+from convertor.ir import DType, Graph, Node, TensorType, Value, prune
+from convertor_cntk_v2.attributes import CODES, encode_attributes
+from convertor_cntk_v2.origin import ROOT_GROUPS, Origin
+
+_NORMALIZED = """
+    BatchNormalization Convolution CosDistance Crop MaxUnpooling Pooling ReduceElements ROIPooling Squeeze Times
+    TransposeDimensions TransposeTimes
+"""
+NORMALIZED = frozenset(_NORMALIZED.split())
+"""CNTK refuses or miscomputes some settings of these. With fixed sizes, they are rewritten to settings that work."""
+
+
+def prepare(graph: Graph, origin: Origin | None, report: Report) -> dict[Node, Node]:
+    """Change the graph in place. Returns the nodes whose stored functions can be kept, with their counterparts."""
+    if origin is None:
+        _keep_prediction(graph, report)
+    problems = infer_types(graph)
+    unchanged = origin.unchanged_nodes(graph) if origin else {}
+    known_problems = origin.problems if origin else set()
+    faults = {node.output: error for node, error in problems if unchanged.get(node) not in known_problems}
+    b = Builder(graph, report=report)
+    if origin is None:
+        _shape_outputs(b)
+    for node in graph.nodes:
+        if node not in unchanged and _does_nothing(node):
+            node.op, node.attributes = "Pass", {}
+    decompose(graph, faults, report, "a CNTK v2 file", is_native=_is_native, unchanged=unchanged)
+    for node in list(graph.nodes):
+        if node.output.type is not None:
+            b.dtype = node.output.tensor_type.dtype or DType.FLOAT32
+            _match_element_types(b, node, unchanged.get(node))
+            if node not in unchanged:
+                _add_missing_inputs(b, node)
+    return unchanged
+
+
+def _keep_prediction(graph: Graph, report: Report) -> None:
+    """A v2 file has no root groups. A criterion would be one more output, and its labels one more input."""
+    if not graph.outputs:
+        raise ConvertorError("the model names no output", "choose with --outputs")
+    roots = [value for group in ROOT_GROUPS for value in graph.groups.get(group, []) if value not in graph.outputs]
+    if left_out := list(dict.fromkeys(repr(value.label) for value in roots)):
+        report.note(f"left out {', '.join(left_out)}; --outputs exports other nodes")
+    prune(graph)
+
+
+def _shape_outputs(b: Builder) -> None:
+    """Give each output the shape that convertor reports for it, and a node, since CNTK evaluates no other output."""
+    for position, value in enumerate(b.graph.outputs):
+        if isinstance(value.type, TensorType) and value.type.shape is not None:
+            shape = exported_shape(b.graph, value)
+            if shape != value.type.shape or value.producer is None:
+                name = value.name if value not in b.graph.inputs else f"{value.label}_output"
+                op, attributes = ("Pass", {}) if shape == value.type.shape else ("Reshape", {"shape": shape})
+                b.graph.outputs[position] = b.add(op, value, name=name, **attributes)
+                if value.producer:
+                    value.name = value.producer.name = ""
+
+
+def _does_nothing(node: Node) -> bool:
+    """Whether it is a concatenation of one input or a reduction of no axis, for which CNTK has no primitive."""
+    if node.domain or node.op not in ("RowStack", "ReduceElements") or node.output.type != node.operands[0].type:
+        return False
+    if node.output.type is None or len(node.inputs) > 1:
+        return False
+    op: Any = operator_of(node)
+    return node.op == "RowStack" or not (op.finds_index or op.sample_axes(len(op.output_type.dims)))
+
+
+def _is_native(node: Node) -> bool:
+    # CNTK has no CPU kernel for OptimizedRNNStack.
+    if node.domain or node.op not in CODES or node.op == "OptimizedRNNStack":
+        return False
+    has_fixed_sizes = all(isinstance(size, int) for value in node.operands for size in value.tensor_type.dims)
+    if has_fixed_sizes and node.op in NORMALIZED and not _is_plain_grouped_convolution(node):
+        return False
+    try:
+        encode_attributes(node, "", {})
+    except ConvertorError:
+        if not has_fixed_sizes:
+            raise
+        return False
+    return True
+
+
+def _is_plain_grouped_convolution(node: Node) -> bool:
+    """CNTK's CPU kernel for groups takes float32 images. It pads wrongly around an even window."""
+    if node.op != "Convolution" or node.output.tensor_type.dtype is not DType.FLOAT32:
+        return False
+    op: Any = operator_of(node)
+    if op.groups == 1 or op.window is None or len(op.window) != 3 or len(op.auto_pad) != 3 or op.auto_pad[0]:
+        return False
+    pads_evenly = all(size % 2 or not pads for size, pads in zip(op.window, op.auto_pad, strict=True))
+    return pads_evenly and not any(op.lower_pad + op.upper_pad) and set(op.dilation) == {1}
+
+
+def _add_missing_inputs(b: Builder, node: Node) -> None:
+    """In v2, a delay's initial value and the sample count of batch normalization are always inputs."""
+    if node.op in ("PastValue", "FutureValue") and len(node.inputs) == 1:
+        node.inputs = [*node.inputs, b.number(node.attributes.pop("initial_value", 0.0))]
+    elif node.op == "BatchNormalization" and len(node.inputs) == 5:
+        node.inputs = [*node.inputs, b.filled((), 1)]
+
+
+def _match_element_types(b: Builder, node: Node, stored: Node | None) -> None:
+    """CNTK wants one element type for all inputs of a function. It converts only float32 constants by itself."""
+    types = _element_types(node.operands)
+    if node.op == "Cast" or set(types) <= {b.dtype} or (stored and types == _element_types(stored.operands)):
+        return
+    is_constant = [value.tensor is not None and not learning_rate(value) for value in node.operands]
+    for position, (value, dtype) in enumerate(zip(node.operands, types, strict=True)):
+        is_statistic = node.op == "BatchNormalization" and position > 0 and b.dtype is DType.FLOAT16
+        is_accepted = dtype is DType.FLOAT32 and (is_statistic or (is_constant[position] and not all(is_constant)))
+        if dtype is b.dtype or is_accepted:
+            continue
+        if position in operator_of(node).index_inputs and dtype and dtype.bits > b.dtype.bits:
+            raise ConvertorError(f"node {node.label!r}: CNTK would need its indices in {b.dtype}, which is too coarse")
+        node.set_input(position, b.add("Cast", value, dtype=str(b.dtype)))
+
+
+def _element_types(values: Collection[Value]) -> list[DType | None]:
+    return [getattr(value.type, "dtype", None) for value in values]

@@ -1,0 +1,153 @@
+"""Writes a model as a CNTK v2 file.
+
+If only weights have changed since a v2 file was read, they are patched into a copy of it. Otherwise the file is
+assembled from functions, of which as many as possible are the source's.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from convertor import Report, Target
+from convertor.cntk import learning_rate
+from convertor.ir import DType, Graph, Model, Node, Tensor, Value
+from convertor_cntk_v2 import packing
+from convertor_cntk_v2.assembly import Assembly, function_fields
+from convertor_cntk_v2.blocks import Call, Ordering, enclosing
+from convertor_cntk_v2.origin import Origin
+from convertor_cntk_v2.packing import Size
+from convertor_cntk_v2.preparation import prepare
+from convertor_cntk_v2.reader import KEY, NEWEST_VERSION
+from convertor_cntk_v2.tensors import TYPE_CODES, stored_elements, stored_length
+from convertor_cntk_v2.variables import dense_tensor, variable_fields
+from convertor_cntk_v2.wire import DICTIONARY, FRAME, FRAME_MAGIC, VECTOR
+
+LARGEST_MESSAGE = 2**31 - 2
+"""Protobuf's limit. The tensors of a larger model follow the message."""
+
+_Variable = tuple[dict[str, Any], Tensor | None]
+
+
+def write(model: Model, target: Target) -> None:
+    graph, report = model.graph, target.report
+    _warn_of_descriptions(model, report)
+    origin = Origin(*graph.private[KEY]) if KEY in graph.private else None
+    if origin and origin.has_same_graph(graph) and _write_patched(graph, origin, target):
+        report.target_version = model.format_version
+        return
+    unchanged = prepare(graph, origin, report)
+    assembly = Assembly(graph, origin, unchanged, report)
+    root, ordering = assembly.run(_roots(graph, origin))
+    _report_changes(assembly, ordering, report)
+    top: dict[str, Any] = {"version": Size(NEWEST_VERSION), "type": "CompositeFunction", "uid": "CompositeFunction_0"}
+    top |= origin.model_fields if origin else {}
+    top |= {"root": root.uid, "primitive_functions": [function_fields(call) for call in ordering.calls]}
+    if graph.name or "name" in top:
+        top["name"] = graph.name
+    top.pop("inputs", None)
+    _write_file(packing.dictionary(top), _variables(assembly, ordering), target)
+    report.target_version = model.format_version if origin else str(NEWEST_VERSION)
+
+
+def _write_patched(graph: Graph, origin: Origin, target: Target) -> bool:
+    """Copy the source, with the graph's tensors in place of its own. False if they would not fit."""
+    tensors = {value.uid: dense_tensor(value) for value in graph.parameters}
+    for old in origin.graph.parameters:
+        # These two types can be stored in several ways, so equal tensors keep the stored bytes.
+        if tensors[old.uid].dtype in (DType.FLOAT16, DType.INT16):
+            if dense_tensor(old).buffer() == tensors[old.uid].buffer():
+                del tensors[old.uid]
+            elif tensors[old.uid].dtype is DType.INT16:
+                return False
+    position = 0
+    for uid, (start, end) in origin.element_ranges().items():
+        if uid in tensors:
+            target.file.write(origin.data[position:start])
+            target.file.writelines(stored_elements(tensors[uid], origin.is_framed))
+            position = end
+            target.report.progress("writing", position, len(origin.data))
+    target.file.write(origin.data[position:])
+    return True
+
+
+def _roots(graph: Graph, origin: Origin | None) -> list[Value]:
+    """The file's outputs: the prediction, and the losses and metrics that a v2 source had beside it."""
+    if origin is None:
+        return graph.outputs
+    outputs, group = graph.outputs, graph.groups.get("outputs", [])
+    training = [*graph.groups.get("criteria", []), *graph.groups.get("evaluation", [])]
+    if origin.has_same_roots(graph):
+        by_uid = {value.uid: value for value in (*outputs, *training)}
+        if by_uid.keys() >= set(origin.wiring.outputs):
+            return [by_uid[uid] for uid in origin.wiring.outputs]
+    stored = [value.uid for value in origin.graph.outputs]
+    if group and [value.uid for value in outputs] == stored:  # Only the group was edited, if anything.
+        outputs = group
+    return [*outputs, *(value for value in dict.fromkeys(training) if value not in outputs)]
+
+
+def _variables(assembly: Assembly, ordering: Ordering) -> list[_Variable]:
+    """Inputs and parameters come in the graph's order, on which the keys of unnamed weights depend."""
+    graph, origin = assembly.graph, assembly.origin
+    own = {assembly.uids[value]: value for value in (*graph.inputs, *graph.parameters)}
+    variables = [
+        (variable_fields(uid, assembly.name_of(value), value, origin), dense_tensor(value) if value.tensor else None)
+        for uid, value in own.items()
+        if uid in ordering.variables
+    ]
+    placeholders = (uid for uid in ordering.variables if uid not in own)
+    return variables + [(variable_fields(uid, None, assembly.values[uid], origin), None) for uid in placeholders]
+
+
+def _write_file(other_entries: bytes, variables: list[_Variable], target: Target) -> None:
+    """The variables are the dictionary's last entry, and a tensor's elements are the last bytes of its variable."""
+    sizes = [stored_length(tensor) if tensor else 0 for _, tensor in variables]
+    head, starts = _message_parts(other_entries, variables, sizes)
+    is_framed = len(head) + sum(map(len, starts)) + sum(sizes) > LARGEST_MESSAGE
+    if is_framed:
+        head, starts = _message_parts(other_entries, variables, [0] * len(sizes))
+        head, starts = b"".join([head, *starts]), [b""] * len(starts)
+        target.file.write(FRAME.pack(FRAME_MAGIC, len(head)))
+    target.file.write(head)
+    for done, (start, (_, tensor)) in enumerate(zip(starts, variables, strict=True)):
+        target.file.write(start)
+        if tensor:
+            target.file.writelines(stored_elements(tensor, is_framed))
+            target.report.progress("writing", done, len(variables))
+
+
+def _message_parts(other_entries: bytes, variables: list[_Variable], sizes: list[int]) -> tuple[bytes, list[bytes]]:
+    """The message up to its first variable, and each variable up to its `size` bytes of elements."""
+    starts = []
+    for (fields, tensor), size in zip(variables, sizes, strict=True):
+        encoded = packing.dictionary(fields)
+        if tensor:
+            encoded += packing.entry("value", packing.array_start(TYPE_CODES[tensor.dtype], tensor.shape, size), size)
+        starts.append(packing.field(1, packing.typed(DICTIONARY, encoded, size), size))
+    total = sum(map(len, starts)) + sum(sizes)
+    return other_entries + packing.entry("inputs", packing.typed(VECTOR, b"", total), total), starts
+
+
+def _warn_of_descriptions(model: Model, report: Report) -> None:
+    graph = model.graph
+    parts: list[Model | Graph | Node | Value] = [model, graph, *graph.values()]
+    parts += [node for node in graph.nodes if not node.domain]
+    if any(part.doc or any(not key.startswith("cntk.") for key in part.metadata) for part in parts):
+        report.warn("a CNTK v2 file has no place for descriptions and metadata; they were left out")
+
+
+def _report_changes(assembly: Assembly, ordering: Ordering, report: Report) -> None:
+    written = set(ordering.calls)
+    opened = {block: None for call in ordering.calls for block in enclosing(call.parent) if block in assembly.opened}
+    if opened:
+        report.note(f"opened {_some(list(opened), 'block')}, whose outputs no longer fit; the other blocks are kept")
+    if loose := [call for call in assembly.calls.values() if call not in written]:
+        report.note(f"left out {_some(loose, 'node')}, which no output needs")
+    parameters = assembly.graph.parameters
+    if any(learning_rate(value) not in (0, 1) for value in parameters):
+        report.warn("a CNTK v2 file has no learning rate multipliers; give those parameters a learner of their own")
+
+
+def _some(calls: list[Call], noun: str) -> str:
+    names = ", ".join(repr(call.name or call.uid) for call in calls[:4]) + ", ..." * (len(calls) > 4)
+    return f"the {noun} {names}" if len(calls) == 1 else f"{len(calls)} {noun}s ({names})"
