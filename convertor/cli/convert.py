@@ -103,7 +103,7 @@ def parser() -> ArgumentParser:
     add("--calibrate", metavar="IN.npz", help="minimise the error of each layer's output on these inputs")
 
     add = parser.add_argument_group("ONNX").add_argument
-    add("--opset", type=int, metavar="N", help="the opset to write, 18 (default) or later")
+    add("--opset", type=int, metavar="N", help="the opset to write, from 7 (default: 18, or an ONNX source's own)")
     add("--external-data", action="store_true", help="put the weights in OUT.data (automatic over 2 GB)")
     return parser
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from pathlib import Path
 
-from convertor.conversion.steps import Request, Step, Work, content, interface, target
+from convertor.conversion.steps import Request, Step, Work, content, interface, runtimes, target
 from convertor.core.errors import ConvertorError
 from convertor.core.files import map_file
 from convertor.core.formats import Format
@@ -25,7 +25,7 @@ _ORDER = (
     content.softmax,
     target.translate,
     interface.translated_interface,
-    target.opset,
+    runtimes.opset,
     target.precision,
     target.type_check,
 )
@@ -33,9 +33,8 @@ _ORDER = (
 # Why an option can be left over, for the error message.
 _REASONS = {
     ("ragged", "stateful", "sparse_as_ids"): "it applies only when a CNTK model becomes ONNX",
-    ("opset",): "it applies only when a CNTK model becomes ONNX; an ONNX model keeps its opset",
     ("rename", "dims", "softmax"): "the format {format} holds no graph",
-    ("external_data",): "it applies only when ONNX is written",
+    ("opset", "external_data"): "it applies only when ONNX is written",
 }
 
 

@@ -87,12 +87,14 @@ def test_the_weights_of_ir_version_3_are_no_inputs(tmp_path):
     assert_survives(old_model(), tmp_path)
 
 
-def test_a_new_weight_moves_ir_version_3_on(tmp_path):
+def test_ir_version_3_lists_a_new_weight_as_an_input(tmp_path):
     model = load(old_model(), tmp_path)
     next(iter(model.graph.nodes)).set_input(1, model.graph.add_parameter("new", Tensor(ramp(2))))
     convertor.save(model, tmp_path / "out.onnx")
     written = onnx.load(tmp_path / "out.onnx")
-    assert (written.ir_version, [each.name for each in written.graph.input]) == (4, ["x"])
+    inputs = [each.name for each in written.graph.input]
+    assert (written.ir_version, inputs[-1]) == (3, "new")
+    assert set(inputs) == {"x", *(each.name for each in written.graph.initializer)}
 
 
 def test_what_refers_to_a_lost_name_is_left_out_with_a_warning(tmp_path):

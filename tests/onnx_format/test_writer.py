@@ -25,7 +25,7 @@ def test_a_new_model_runs_and_says_who_made_it(tmp_path):
 
 @pytest.mark.parametrize(
     ("opset", "dtype", "ir_version"),
-    [(18, DType.FLOAT32, 8), (21, DType.FLOAT32, 10), (18, DType.INT4, 10), (7, DType.FLOAT32, 4)],
+    [(18, DType.FLOAT32, 8), (21, DType.FLOAT32, 10), (18, DType.INT4, 10), (7, DType.FLOAT32, 3)],
 )
 def test_the_ir_version_is_the_lowest_possible(tmp_path, opset, dtype, ir_version):
     model = linear()

@@ -89,7 +89,7 @@ def test_dim_fixes_the_batch_and_free_sizes(tmp_path):
         ({"rename": {"x": "y"}}, "another input or output has that name"),
         ({"dims": {"bach": 1}}, "did you mean 'batch'"),
         ({"dims": {"batch": 0}}, "cannot be 0"),
-        ({"opset": 17}, "choose from 18"),
+        ({"opset": 6}, "choose from 7"),
         ({"outputs": " , "}, "names no node"),
     ],
 )

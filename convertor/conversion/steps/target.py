@@ -28,12 +28,6 @@ def _with_new_names(options: Options) -> Options:
     return replace(options, sparse_as_ids=[name if name in new else options.rename.get(name, name) for name in names])
 
 
-def opset(request: Request) -> Steps:
-    wanted = request.options.opset
-    if wanted and request.source.is_export and not request.translates and wanted == request.model.opsets.get(""):
-        yield Step(f"keep opset {wanted}", lambda work: None, ("opset",))
-
-
 def precision(request: Request) -> Steps:
     format, options = request.format, request.options
 

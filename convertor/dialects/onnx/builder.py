@@ -12,6 +12,9 @@ import numpy as np
 from convertor.dialects.onnx.types import code_of
 from convertor.ir import DType, Graph, Node, Tensor, TensorType, Value
 
+OPSET = 18
+"""The opset that all rules write their nodes in."""
+
 _BOOL_RESULT = {
     "And",
     "Equal",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable
 from functools import reduce
 from typing import Any
@@ -36,7 +37,7 @@ class Constants:
         return None if array is None or array.dtype == object else array
 
     def partly(self, value: Value) -> Array | None:
-        """Like `of`, but a shape with free sizes comes as an array of objects, with None for those sizes."""
+        """Like `of`, but a shape with free sizes comes as an array of objects, with their names or None."""
         pending = [value]
         while pending:
             current = pending[-1]
@@ -62,7 +63,7 @@ class Constants:
             shape = shape_of(node.operands[0])
             if shape is None:
                 return None
-            inputs = [[size if isinstance(size, int) and size >= 0 else None for size in shape]]
+            inputs = [[None if isinstance(size, int) and size < 0 else size for size in shape]]
         else:
             inputs = [value and self._arrays[value] for value in node.inputs]
             if any(value and array is None for value, array in zip(node.inputs, inputs, strict=True)):
@@ -80,7 +81,8 @@ class Constants:
             ArithmeticError,
         ):  # Too large, or a form that is left to the runtime.
             return None
-        return result.astype(np.int64) if result.dtype == object and None not in result.flat else result
+        is_fixed = result.dtype == object and all(isinstance(size, int) for size in result.flat)
+        return result.astype(np.int64) if is_fixed else result
 
 
 def _small(shape: Any) -> tuple[int, ...]:
@@ -176,13 +178,13 @@ _MOVING: dict[str, Callable[..., Any]] = {
     "Identity": lambda x: x,
     "Reshape": _reshape,
     "Slice": _slice,
-    "Squeeze": lambda x, axes=None: x.squeeze(None if axes is None else tuple(np.ravel(axes))),
+    "Squeeze": lambda x, axes=None: x.squeeze(tuple(np.ravel(() if axes is None else axes)) or None),
     "Transpose": lambda x, perm=None: x.transpose(perm),
     "Unsqueeze": lambda x, axes: np.expand_dims(x, tuple(np.ravel(axes))),
 }
 _READ_ONLY_SHAPES: dict[str, Callable[..., Any]] = {
     "Shape": lambda sizes, start=0, end=None: np.array(sizes[start:end], object),
-    "Size": lambda sizes: np.int64(math.prod(sizes)),
+    "Size": lambda sizes: np.int64(math.prod(map(operator.index, sizes))),
 }
 _EVALUATORS: dict[str, Callable[..., Any]] = {
     **{op: _elementwise(function) for op, function in _ELEMENTWISE.items()},

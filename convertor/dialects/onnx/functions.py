@@ -27,11 +27,12 @@ def inline_functions(model: Model) -> None:
             problem = "calls itself" if function in callers else f"unfolds into more than {_MOST_NODES:,} nodes"
             raise ConvertorError(f"node {node.label!r}: the function {function.name!r} {problem}")
         model.opsets = function.opsets | model.opsets
-        pending += [(graph, inner, (*callers, function)) for inner in _inline(graph, node, function)]
+        pending += [(graph, inner, (*callers, function)) for inner in inline_call(graph, node, function)]
     model.functions = []
 
 
-def _inline(graph: Graph, call: Node, function: Function) -> list[Node]:
+def inline_call(graph: Graph, call: Node, function: Function) -> list[Node]:
+    """Put the function's body in the place of the node that calls it. Returns the new nodes."""
     body = Model(function.body, "onnx").copy().graph
     if len(call.inputs) > len(body.inputs) or len(call.outputs) > len(body.outputs):
         raise ConvertorError(f"node {call.label!r} has more inputs or outputs than the function {function.name!r}")

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import sys
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from onnx import GraphProto, ModelProto, ValueInfoProto, helper
@@ -46,14 +49,15 @@ def encode(model: Model, report: Report, *, for_inference: bool = False) -> Enco
 
     if origin is None:
         message.producer_name, message.producer_version = "convertor", __version__
-        message.ir_version = 4  # Before that, weights had to be inputs.
     else:
         _restore(origin, encoder, message, report)
     known = origin.opsets if origin else {}
+    if known.get("") != model.opsets.get(""):  # The runtimes that stop at an opset also stop at its IR version.
+        known, message.ir_version = {}, 0
     opsets = [each for each in message.opset_import if known.get(each.domain) != each.version]
     message.ir_version = max(message.ir_version, needed, helper.find_min_ir_version_for(opsets, ignore_unknown=True))
-    if origin and message.ir_version < 4:
-        _list_weights_as_inputs(model.graph, origin, encoder, message)
+    if message.ir_version < 4:
+        _list_weights_as_inputs(model.graph, origin.input_names if origin else (), encoder, message)
     return Encoded(message, left_out, encoder.names)
 
 
@@ -64,14 +68,15 @@ def _restore(origin: Origin, encoder: Encoder, message: ModelProto, report: Repo
         report.warn(f"left out the training info: it uses {listing(gone)}, which the graph no longer has")
 
 
-def _list_weights_as_inputs(graph: Graph, origin: Origin, encoder: Encoder, message: ModelProto) -> None:
-    """IR version 3 demands it. A model with weights that its file did not list moves on to version 4 instead."""
-    positions = {name: position for position, name in enumerate(origin.input_names)}
-    if not set(graph.inputs).isdisjoint(graph.parameters) or any(
-        encoder.names[value] not in positions for value in graph.parameters
-    ):
+def _list_weights_as_inputs(graph: Graph, order: Sequence[str], encoder: Encoder, message: ModelProto) -> None:
+    """IR version 3 demands it. `order` has the source file's input names; other weights come last.
+
+    A model whose inputs have defaults moves on to version 4 instead, since they would turn into weights.
+    """
+    if not set(graph.inputs).isdisjoint(graph.parameters):
         message.ir_version = 4
         return
+    positions = defaultdict(lambda: sys.maxsize, {name: position for position, name in enumerate(order)})
     inputs = list(message.graph.input)
     for value in sorted(graph.parameters, key=lambda value: positions[encoder.names[value]]):
         encoder.declare(value, info := ValueInfoProto(), "input")

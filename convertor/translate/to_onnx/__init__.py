@@ -12,7 +12,7 @@ from convertor.dialects.cntk.inference import infer_types
 from convertor.dialects.cntk.interface import depends_on_time
 from convertor.dialects.cntk.loops import all_inputs
 from convertor.dialects.cntk.problems import Problem, refusal
-from convertor.dialects.onnx.runtime_gaps import warn_of_dropped_operators
+from convertor.dialects.onnx.builder import OPSET
 from convertor.ir import Graph, Model, components
 from convertor.ir.walk import is_cycle
 from convertor.passes.fold import fold_constants
@@ -29,13 +29,11 @@ from convertor.translate.to_onnx.scan import lower_loop
 from convertor.translate.to_onnx.slices import find_slices
 from convertor.translate.to_onnx.tidying import forget_inner_types, tidy
 
-LOWEST_OPSET = 18
 _NODES_PER_UPDATE = 1000
 
 
 def to_onnx(model: Model, options: Options, report: Report) -> Model:
     """Translate a pruned, upgraded model whose inputs and outputs have their final names. It is used up."""
-    opset = _checked_opset(options.opset)
     source = model.graph
     name_axes(source)
     problems = infer_types(source)
@@ -56,8 +54,7 @@ def to_onnx(model: Model, options: Options, report: Report) -> Model:
     lower_outputs(b, source, operands)
     tidy(b.graph)
     _note_scans(b.graph, report)
-    result = Model(b.graph, "onnx", opsets={"": opset})
-    warn_of_dropped_operators(result, report)
+    result = Model(b.graph, "onnx", opsets={"": OPSET})
     forget_inner_types(b.graph)
     return result
 
@@ -93,16 +90,6 @@ def _lower_nodes(b: Lowering, source: Graph, operands: Operands, known: list[Pro
 def _note_scans(graph: Graph, report: Report) -> None:
     if scans := [repr(node.name.removesuffix("/Scan")) for node in graph.nodes if node.op == "Scan"]:
         report.note(f"a Scan steps through time at {listing(scans)}; some runtimes, such as OpenCV 4, lack Scan")
-
-
-def _checked_opset(opset: int | None) -> int:
-    from onnx.defs import onnx_opset_version
-
-    if opset is not None and not LOWEST_OPSET <= opset <= onnx_opset_version():
-        raise ConvertorError(
-            f"opset {opset} cannot be written", f"choose from {LOWEST_OPSET} to {onnx_opset_version()}"
-        )
-    return opset or LOWEST_OPSET
 
 
 def _refusal(problems: list[Problem]) -> ConvertorError:

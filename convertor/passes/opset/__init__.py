@@ -1,0 +1,87 @@
+"""Takes an ONNX model to another opset, down or up. table.py says what changed in each, and rules/ how to cross it."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from onnx.defs import onnx_opset_version
+
+from convertor.core.errors import ConvertorError, listing
+from convertor.core.report import Report
+from convertor.dialects.onnx.constants import shape_of
+from convertor.dialects.onnx.functions import inline_functions
+from convertor.dialects.onnx.inference import infer_types
+from convertor.dialects.onnx.simplifying import drop_unused
+from convertor.ir import Graph, Model, sorted_nodes
+from convertor.passes.opset import rules  # noqa: F401 - Fills the table.
+from convertor.passes.opset.editor import Editor, Obstacle
+from convertor.passes.opset.inference import infer_node
+from convertor.passes.opset.schemas import signature
+
+LOWEST_OPSET = 7
+_FIRST_WITH_SUBGRAPH_WEIGHTS = 9
+
+
+def check_opset(opset: int) -> None:
+    if not LOWEST_OPSET <= opset <= onnx_opset_version():
+        raise ConvertorError(
+            f"opset {opset} cannot be written", f"choose from {LOWEST_OPSET} to {onnx_opset_version()}"
+        )
+
+
+def change_opset(model: Model, opset: int, report: Report) -> None:
+    """Rewrite the model for `opset`, or refuse with every node that cannot be."""
+    check_opset(opset)
+    source = model.opsets.get("", opset)
+    if source > onnx_opset_version():
+        raise ConvertorError(f"opset {source} is newer than the installed onnx knows", "pip install --upgrade onnx")
+    if source != opset:
+        inline_functions(model)
+        infer_types(model)
+        editor = Editor(model, opset)
+        _convert_graph(editor, model.graph, source)
+        if editor.obstacles:
+            raise _refusal(editor.obstacles, source, opset)
+        finish(editor)
+    model.opsets = model.opsets | {"": opset}
+
+
+def _convert_graph(editor: Editor, graph: Graph, source: int) -> None:
+    for node in sorted_nodes(graph.nodes):
+        for body in node.subgraphs():
+            _convert_graph(editor, body, source)
+        if node.domain:
+            continue
+        editor.visit(graph, node)
+        if signature(node.op, source) is None:
+            editor.obstacles.append(Obstacle(node.op, node.label, f"opset {source} has no such operator", 0))
+            continue
+        if any(shape_of(value) is None for value in node.results):  # Our constants may tell more than ONNX's did.
+            infer_node(node, source, editor.constants)
+        editor.convert(node, source)
+
+
+def finish(editor: Editor) -> None:
+    """Clean up after an editor's rewrites."""
+    root = editor.root
+    drop_unused(root)
+    if editor.opset < _FIRST_WITH_SUBGRAPH_WEIGHTS:  # IR version 3 has no initializers in subgraphs.
+        for body in list(root.all_graphs())[1:]:
+            root.parameters += [value for value in body.parameters if value not in body.inputs]
+            body.parameters = [value for value in body.parameters if value in body.inputs]
+
+
+def _refusal(obstacles: list[Obstacle], source: int, opset: int) -> ConvertorError:
+    groups: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
+    for each in obstacles:
+        groups[each.op, each.reason][repr(each.label)] = None
+    lines = [f"\n  {op} ({listing(labels)}): {reason}" for (op, reason), labels in groups.items()]
+    versions = [each.version for each in obstacles]
+    if opset < source:
+        hint = f"the lowest opset that works is {max(versions)}"
+    else:
+        hint = f"the highest opset that works is {min(versions) - 1}"
+    is_helpful = min(versions) > LOWEST_OPSET
+    return ConvertorError(
+        f"these nodes cannot be written at opset {opset}:{''.join(lines)}", hint if is_helpful else None
+    )

@@ -1,0 +1,13 @@
+"""The rules that carry a node across a change of its operator, a module for each family."""
+
+from convertor.passes.opset.rules import (  # noqa: F401
+    arguments,
+    arithmetic,
+    gathering,
+    layers,
+    legacy,
+    loops,
+    pooling,
+    ranges,
+    resizing,
+)

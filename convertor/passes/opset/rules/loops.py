@@ -1,0 +1,84 @@
+"""Scan, which came with opset 8 and got its present form in opset 9."""
+
+from __future__ import annotations
+
+from convertor.dialects.onnx.constants import shape_of
+from convertor.ir import DType, Graph, Node, TensorType, Value
+from convertor.passes.opset.editor import Editor
+from convertor.passes.opset.rules.ranges import loop_body
+from convertor.passes.opset.table import Result, down, require, up
+
+
+class ScanParts:
+    """A Scan's inputs and outputs by role. `sequences` and `results` pair each with its axis and direction."""
+
+    def __init__(self, b: Editor, node: Node) -> None:
+        self.body: Graph = node.attributes["body"]
+        count = len(node.inputs) - node.attributes["num_scan_inputs"]
+        self.states = node.operands[:count]
+        self.sequences = self._described(b, node, node.operands[count:], "input")
+        self.results = self._described(b, node, self.body.outputs[count:], "output")
+
+    @staticmethod
+    def _described(b: Editor, node: Node, values: list[Value], side: str) -> list[tuple[Value, int, int]]:
+        axes, backward = (
+            node.attributes.get(f"scan_{side}_{name}", [0] * len(values)) for name in ("axes", "directions")
+        )
+        return [
+            (value, b.axis(axis, value, side == "output"), direction)
+            for value, axis, direction in zip(values, axes, backward, strict=True)
+        ]
+
+
+@down(11, "Scan")
+def scan_axes_from_front(b: Editor, node: Node) -> Result:
+    parts = ScanParts(b, node)
+    for name, described in (("scan_input_axes", parts.sequences), ("scan_output_axes", parts.results)):
+        if name in node.attributes:
+            node.attributes[name] = tuple(axis for _, axis, _ in described)
+    return None
+
+
+@down(9, "Scan")
+def scan_as_loop(b: Editor, node: Node) -> Result:
+    parts = ScanParts(b, node)
+    body, count = parts.body, len(parts.states)
+    length = b.size(*parts.sequences[0][:2])
+    last = b.Sub(length, 1)
+    # An early Loop must carry a value.
+    states, starts = (body.inputs[:count], parts.states) if count else ([Value("idle", length.type)], [length])
+    head = loop_body(body.name, states)
+    step = head.inputs[0]
+    for each in head.nodes:
+        body.add(each)
+    with b.inside(body):
+        for formal, (x, axis, backward) in zip(body.inputs[count:], parts.sequences, strict=True):
+            body.replace({formal: b.native("Identity", b.take(x, b.Sub(last, step) if backward else step, axis))[0]})
+        idle = [] if count else b.native("Identity", states[0])
+    body.inputs, body.outputs = head.inputs, [*head.outputs, *idle, *body.outputs]
+    dtypes = [b.dtype(value) for value in body.outputs[1:]]
+    outputs = b.native("Loop", length, b.constant(True, DType.BOOL), *starts, outputs=dtypes, body=body)[len(idle) :]
+    for position, (result, axis, backward) in enumerate(parts.results, count):
+        stacked, sample = outputs[position], shape_of(result)
+        stacked.type = TensorType(b.dtype(result), None if sample is None else (None, *sample))
+        if backward:
+            stacked = b.take(stacked, b.Range(last, b.integer(-1), b.integer(-1)))
+        if axis:
+            stacked = b.transpose(stacked, [*range(1, axis + 1), 0, *range(axis + 1, b.rank(stacked))])
+        outputs[position] = stacked
+    return outputs
+
+
+@up(9, "Scan")
+def scan_each_sample(b: Editor, node: Node) -> Result:
+    """The first Scan had a batch axis on everything, so an outer Scan steps through that."""
+    require(node.inputs[0] is None, "it has sequence lengths")
+    samples = [Value(f"{x.name}/sample", TensorType(b.dtype(x), b.shape(x)[1:])) for x in node.operands]
+    outer, settings = Graph(name=f"{b.scope}/sample", inputs=samples), dict(node.attributes)
+    dtypes = [b.dtype(value) for value in settings["body"].outputs]
+    with b.inside(outer):
+        directions = settings.pop("directions", None)
+        outer.outputs = b.native("Scan", *samples, outputs=dtypes, scan_input_directions=directions, **settings)
+    for inner, value in zip(outer.outputs, node.results, strict=True):
+        inner.type = TensorType(b.dtype(value), b.shape(value)[1:])
+    return b.native("Scan", *node.operands, outputs=dtypes, body=outer, num_scan_inputs=len(samples))
