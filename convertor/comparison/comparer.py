@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from convertor.comparison.data import trial_from
-from convertor.comparison.inner import inner_pairs, locate, within_memory
-from convertor.comparison.measuring import Gap, gap_between
+from convertor.comparison.differences import Gap, gap_between
+from convertor.comparison.inner_values import inner_pairs, locate, within_memory
 from convertor.comparison.pairing import pair_slots
 from convertor.comparison.parameters import changed_parameters
-from convertor.comparison.precision import RANDOM, Precision, Tolerance, value_precisions
-from convertor.comparison.sensitivity import Suspect, unexplained
-from convertor.comparison.sides import Side, Trial, is_stream
+from convertor.comparison.rounding import Suspect, unexplained
+from convertor.comparison.streams import Side, Trial, is_stream
+from convertor.comparison.tolerances import RANDOM, Precision, Tolerance, value_precisions
 from convertor.comparison.trials import GIVE_DATA, SPREADS, Recipe, Spread, TrialMaker, recipes
 from convertor.core.errors import ConvertorError, listing
 from convertor.core.report import Comparison, OutputComparison, Report

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from convertor.comparison.pairing import refit, vocabulary
-from convertor.comparison.sides import Side, Trial
+from convertor.comparison.streams import Side, Trial
 from convertor.core.errors import ConvertorError, about
 from convertor.data.spec import ArraySpec
 from convertor.running.binding import bind

@@ -10,8 +10,8 @@ from functools import cache
 
 import numpy as np
 
-from convertor.comparison.measuring import gap_between
-from convertor.comparison.precision import EXACT, RANDOM, Precision, Tolerance, precision_of
+from convertor.comparison.differences import gap_between
+from convertor.comparison.tolerances import EXACT, RANDOM, Precision, Tolerance, precision_of
 from convertor.ir import Array, DType, Model, Value, named_parameters
 from convertor.running.runner import Result
 

@@ -9,8 +9,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from convertor.comparison.pairing import matching_axes, vocabulary
-from convertor.comparison.roles import PLAIN, Role, role_of
-from convertor.comparison.sides import CHUNKS, Side, Trial
+from convertor.comparison.streams import CHUNKS, Side, Trial
+from convertor.comparison.tracing import PLAIN, Role, role_of
 from convertor.core.errors import ConvertorError
 from convertor.data.spec import ArraySpec
 from convertor.dialects.cntk.evaluation.packing import live_steps

@@ -7,11 +7,11 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from convertor.comparison.closest_output import with_heads_of
 from convertor.comparison.comparer import Comparer
-from convertor.comparison.heads import with_heads_of
 from convertor.comparison.parameters import stored_differences
-from convertor.comparison.precision import Tolerance
-from convertor.comparison.sides import Side, is_stream
+from convertor.comparison.streams import Side, is_stream
+from convertor.comparison.tolerances import Tolerance
 from convertor.conversion.evaluation import ModelOrPath, opened, prediction_runner
 from convertor.core.errors import ConvertorError, about, listing
 from convertor.core.report import Comparison, Report

@@ -6,9 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
 
+from convertor.comparison.closest_output import with_heads_of
 from convertor.comparison.comparer import Comparer
-from convertor.comparison.heads import with_heads_of
-from convertor.comparison.precision import Tolerance
+from convertor.comparison.tolerances import Tolerance
 from convertor.conversion.comparing import compare_weights, holds_only_weights, whereabouts, with_outputs_of
 from convertor.conversion.evaluation import prediction_runner
 from convertor.conversion.reading import load, read_model

@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping
 
 from convertor.comparison.parameters import by_label
-from convertor.comparison.sides import Trial
+from convertor.comparison.streams import Trial
 from convertor.dialects.cntk.loops import is_delay, step_order
 from convertor.ir import Graph, Model, Node, TensorType, Value, components, sorted_nodes
 from convertor.ir.walk import reads

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 
 from convertor.comparison.comparer import Comparer
-from convertor.comparison.measuring import gap_between
-from convertor.comparison.precision import Tolerance
+from convertor.comparison.differences import gap_between
+from convertor.comparison.tolerances import Tolerance
 from convertor.core.report import Report
 from convertor.dialects.cntk.inference import add_node, infer_types
 from convertor.ir import Model, Value, prune, upstream

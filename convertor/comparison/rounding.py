@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from convertor.comparison.measuring import Gap, gap_between
-from convertor.comparison.precision import Precision
-from convertor.comparison.sides import Side, Trial
+from convertor.comparison.differences import Gap, gap_between
+from convertor.comparison.streams import Side, Trial
+from convertor.comparison.tolerances import Precision
 from convertor.core.errors import ConvertorError
 from convertor.ir import Value
 from convertor.running.noise import Noise

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from convertor.comparison.precision import Precision
+from convertor.comparison.tolerances import Precision
 from convertor.dialects.cntk.shapes import text
 from convertor.ir import Array
 from convertor.running.runner import Result
