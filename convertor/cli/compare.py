@@ -5,7 +5,8 @@ from __future__ import annotations
 import dataclasses
 from argparse import ArgumentParser, Namespace
 
-from convertor.cli.arguments import add_comparing, add_reporting, new_parser
+from convertor.cli.accuracy import show_accuracy
+from convertor.cli.arguments import add_comparing, add_data_options, add_reporting, data_options, new_parser
 from convertor.cli.console import Console
 from convertor.cli.progress import progress_bar
 from convertor.core.errors import ConvertorError
@@ -15,20 +16,21 @@ from convertor.core.report import Comparison, Report
 def parser() -> ArgumentParser:
     parser = new_parser("compare", "Run two models of any formats on the same inputs. Exit with 1 if they differ.")
     parser.add_argument("first", metavar="A", help="the reference")
-    parser.add_argument("second", metavar="B", help="the model to hold to it")
+    parser.add_argument("second", metavar="B", help="the model to compare with it")
     parser.add_argument(
         "--outputs", action="append", metavar="A,B", help="compare these nodes (default: the prediction)"
     )
     add_comparing(parser)
+    add_data_options(parser)
     add_reporting(parser)
     return parser
 
 
 def run(arguments: Namespace, console: Console) -> int:
-    from convertor.conversion.comparing import compare, whereabouts
+    from convertor.conversion.comparing import compare, where_and_how
 
     report = Report()
-    options = {name: getattr(arguments, name) for name in ("data", "rtol", "atol")}
+    options = {name: getattr(arguments, name) for name in ("data", "rtol", "atol")} | data_options(arguments)
     try:
         with progress_bar(quiet=arguments.quiet) as report.on_progress:
             result = compare(
@@ -38,20 +40,33 @@ def run(arguments: Namespace, console: Console) -> int:
         console.warnings(report.warnings)
     if arguments.json:
         about = {"first": arguments.first, "second": arguments.second}
-        console.json(about | dataclasses.asdict(result) | {"notes": report.notes, "warnings": report.warnings})
+        accuracy = report.accuracy and dataclasses.asdict(report.accuracy)
+        rest = {"accuracy": accuracy, "notes": report.notes, "warnings": report.warnings}
+        console.json(about | dataclasses.asdict(result) | rest)
     else:
         show_comparison(result, console, "they agree", "they differ")
+        if report.accuracy:
+            show_accuracy(report.accuracy, console)
         console.notes(report.notes)
+    if _is_inconclusive(result) and not result.agrees:
+        raise ConvertorError(f"cannot tell whether {arguments.second} agrees with {arguments.first}: {result.reason}")
     if not result.agrees:
-        raise ConvertorError(f"{arguments.second} differs from {arguments.first}{whereabouts(result)}")
+        raise ConvertorError(f"{arguments.second} differs from {arguments.first}{where_and_how(result)}")
     return 0
+
+
+def _is_inconclusive(result: Comparison) -> bool:
+    return result.node is None and any(each.verdict == "inconclusive" for each in result.outputs)
 
 
 def show_comparison(result: Comparison, console: Console, agreeing: str, differing: str) -> None:
     counts = {"run": result.trials, "inner value": result.inner_values, "parameter": result.parameters}
     extent = ", ".join(f"{count} {what}{'s' * (count != 1)}" for what, count in counts.items() if count)
-    is_judged = not any(each.verdict == "lossy" for each in result.outputs)
-    heading = differing if not result.agrees else agreeing if is_judged else "measured, with no tolerance to meet"
+    heading = agreeing if result.agrees else differing
+    if _is_inconclusive(result):
+        heading = "inconclusive"
+    elif result.agrees and any(each.verdict == "lossy" for each in result.outputs):
+        heading = "measured, with no tolerance to meet"
     rows = [
         {"output": each.name, "largest_error": each.error, "relative": each.relative_error}
         | ({} if each.top1_share is None else {"top-1_agreement": f"{each.top1_share:.1%}"})

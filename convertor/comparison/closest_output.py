@@ -1,29 +1,30 @@
-"""Pairs outputs with a file that stores only the scores of a classifier, under a name of its own, as DBN does."""
+"""Pairs outputs with a file that stores only a classifier's scores, under a name of its own, as DBN does."""
 
 from __future__ import annotations
 
 import math
 
-from convertor.comparison.comparer import Comparer
-from convertor.comparison.differences import gap_between
-from convertor.comparison.tolerances import Tolerance
+from convertor.comparison.comparer import Comparer, Settings
+from convertor.comparison.differences import difference
 from convertor.core.report import Report
 from convertor.dialects.cntk.inference import add_node, infer_types
+from convertor.dialects.table import dialect_of
 from convertor.ir import Model, Value, prune, upstream
 from convertor.passes.interface import name_interface
 from convertor.passes.upgrade import upgrade
 from convertor.running.cntk_runner import CntkRunner
-from convertor.running.npz import Data
 from convertor.running.runner import Runner
 
 
-def with_heads_of(other: Runner, model: Model, data: Data | None, report: Report, *, softmax: bool) -> Runner | None:
-    """A runner for a `cntk` model of one output, which has the outputs of `other`; None if there is no choice to make.
+def with_closest_outputs(
+    other: Runner, model: Model, settings: Settings, report: Report, *, softmax: bool
+) -> Runner | None:
+    """A runner for a CNTK model of one output, with the outputs of `other`. None if there is no choice to make.
 
-    Each is whichever comes closest: the scores, a node that the file derives from them, or with `softmax` the
-    probabilities that such a format leaves to its reader.
+    Each output is whichever comes closest to its partner: the scores, a node that the file derives from them, or with
+    `softmax` the probabilities that the format leaves to the program that reads it.
     """
-    if model.dialect != "cntk" or len(model.graph.outputs) != 1:
+    if dialect_of(model).is_export or len(model.graph.outputs) != 1:
         return None
     model = model.copy()
     upgrade(model)
@@ -41,15 +42,15 @@ def with_heads_of(other: Runner, model: Model, data: Data | None, report: Report
     if len(choices) == 1:
         return None
     name_interface(model)
-    graph.outputs = [add_node(graph, "Pass", scores, name=slot.name) for slot in other.outputs]
-    comparer = Comparer(other, CntkRunner(model), Tolerance(), Report())
-    trial, expected = next(comparer.trials(data))
-    results = comparer.second.run(trial, list(choices))
-    for ours, theirs in comparer.outputs.both:
+    graph.outputs = [add_node(graph, "Pass", scores, name=spec.name) for spec in other.outputs]
+    comparer = Comparer(other, CntkRunner(model), settings, Report())
+    trial, expected = comparer.first_run()
+    results = comparer.pair.second.run(trial.second, list(choices))
+    for ours, theirs in comparer.pair.outputs.both:
         errors: dict[Value, float] = {}
         for value in choices:
-            gap = gap_between(expected[ours.value], results[value])
-            errors[value] = math.inf if gap.misfit else gap.errors.max(initial=0)
+            found = difference(expected[ours.value], results[value])
+            errors[value] = math.inf if found.mismatch else found.errors.max(initial=0)
         closest = min(errors, key=errors.__getitem__)
         assert theirs.value.producer is not None
         theirs.value.producer.set_input(0, closest)

@@ -1,105 +1,161 @@
-"""How far two arrays are apart."""
+"""How far two arrays are apart, and whether that is within a tolerance."""
 
 from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from convertor.comparison.tolerances import Precision
+from convertor.comparison.tolerances import Tolerance
 from convertor.dialects.cntk.shapes import text
 from convertor.ir import Array
 from convertor.running.runner import Result
 
+# Above this, so many float32 numbers are whole that a few of them prove nothing.
+_LARGEST_INDEX = 1 << 20
+_SAMPLE = 1 << 14
+
 
 @dataclass(frozen=True)
-class Gap:
-    """`errors` is flat, and infinite where a NaN or an infinity is not matched. With a `misfit` there are none."""
+class Difference:
+    """`errors` is flat, and infinite where a NaN or an infinity is not matched.
+
+    If the arrays cannot be compared element by element, `mismatch` says why, and the arrays are empty.
+    """
 
     expected: Array
     actual: Array
     errors: Array
-    misfit: str = ""
+    mismatch: str = ""
     lengths: Array | None = None
+    has_integer_type: bool = False
 
-    @property
+    @cached_property
     def magnitude(self) -> float:
         return _largest_finite(np.abs(self.expected))
 
-    @property
-    def largest(self) -> float:
+    @cached_property
+    def largest_error(self) -> float:
         return _largest_finite(self.errors)
 
-    def allowed(self, precision: Precision) -> float:
-        return precision.atol + precision.rtol * self.magnitude
+    def overall_limit(self, tolerance: Tolerance) -> float:
+        """The error that the largest element may have."""
+        if tolerance.exact_integers and self._holds_integers:
+            return 0
+        return tolerance.atol + tolerance.rtol * self.magnitude
 
-    def exceeds(self, precision: Precision) -> bool:
-        return bool(self.misfit or (self.errors > self.allowed(precision)).any())
+    def limits(self, tolerance: Tolerance) -> Array | float:
+        """The error that each element may have, flat. Elements far below the largest are held to their own size."""
+        overall = self.overall_limit(tolerance)
+        if self.magnitude <= 1 or self.largest_error <= tolerance.atol + tolerance.rtol or not overall:
+            return overall
+        sizes = np.fmax(np.abs(self.expected).reshape(-1), self._typical_magnitude)
+        with np.errstate(all="ignore"):
+            return np.fmin(tolerance.atol + tolerance.rtol * np.maximum(tolerance.spread * sizes, 1), overall)
 
-    def is_rearrangement(self, precision: Precision) -> bool:
+    def exceeds(self, tolerance: Tolerance) -> bool:
+        return bool(self.mismatch or (self.errors.any() and (self.errors > self.limits(tolerance)).any()))
+
+    def is_rearrangement(self, tolerance: Tolerance) -> bool:
         """Whether the two hold the same numbers in another order."""
         ordered = (Result(np.sort(each, axis=None)) for each in (self.expected, self.actual))
-        return not self.misfit and not gap_between(*ordered).exceeds(precision)
+        return not self.mismatch and not difference(*ordered).exceeds(tolerance)
 
-    def describe(self, precision: Precision) -> str:
-        if self.misfit:
-            return self.misfit
-        if np.isinf(self.errors).any():
-            at = self.errors.argmax()
-            return f"{self.actual.flat[at]:.3g} stands in place of {self.expected.flat[at]:.3g}"
-        return f"the error is {self.largest:.3g}, where {self.allowed(precision):.3g} is allowed"
+    def describe(self, tolerance: Tolerance) -> str:
+        if self.mismatch:
+            return self.mismatch
+        limits = np.broadcast_to(self.limits(tolerance), self.errors.shape)
+        at = np.where(self.errors > limits, self.errors, 0).argmax()
+        expected, actual = self.expected.flat[at], self.actual.flat[at]
+        if np.isinf(self.errors[at]):
+            return f"{actual:.3g} stands in place of {expected:.3g}"
+        if tolerance.exact_integers and self._holds_integers:
+            return f"{actual} stands in place of {expected}, and integers must be equal"
+        return f"the error is {self.errors[at]:.3g}, where {limits[at]:.3g} is allowed"
 
     def top_matches(self) -> Array | None:
-        """For each sample or step, whether its largest element is the same one; None unless it is a vector."""
-        if self.misfit or sum(size > 1 for size in self.expected.shape[1:]) != 1:
+        """For each sample or step, whether its largest element is the same one. None unless it is a vector."""
+        if self.mismatch or sum(size > 1 for size in self.expected.shape[1:]) != 1:
             return None
         expected, actual = (each.reshape(len(each), -1).argmax(1) for each in (self.expected, self.actual))
         return np.asarray(expected == actual)
 
+    @cached_property
+    def _holds_integers(self) -> bool:
+        """CNTK has no integer types, so its indices and counts are floats with whole values."""
+        parts = (each.reshape(-1)[:count] for count in (16, None) for each in (self.expected, self.actual))
+        return self.has_integer_type or (
+            self.expected.dtype.kind == "f"
+            and self.magnitude < _LARGEST_INDEX
+            and all(np.array_equal(part, np.rint(part)) for part in parts)
+        )
+
+    @cached_property
+    def _typical_magnitude(self) -> float:
+        """The size of the ordinary elements, even if most of the others are huge, as under a mask.
+
+        Numbers that are spread evenly up to M have their k-th smallest of n near M * k / n, so each rank estimates M.
+        """
+        sizes = np.abs(self.expected.reshape(-1))
+        if sizes.size > _SAMPLE:
+            sizes = np.random.default_rng(0).choice(sizes, _SAMPLE)
+        sizes = np.sort(sizes[np.isfinite(sizes) & (sizes > 0)])
+        estimates = sizes * (sizes.size / np.arange(1, sizes.size + 1))
+        return float(estimates[sizes.size // 64 :].min(initial=self.magnitude))
+
 
 def _largest_finite(array: Array) -> float:
-    return float(array.max(initial=0, where=np.isfinite(array)))
+    largest = float(array.max(initial=0))
+    return largest if math.isfinite(largest) else float(array.max(initial=0, where=np.isfinite(array)))
 
 
-def _misfit(reason: str) -> Gap:
-    return Gap(np.zeros(0), np.zeros(0), np.zeros(0), reason)
+def _mismatch(reason: str) -> Difference:
+    return Difference(np.zeros(0), np.zeros(0), np.zeros(0), reason)
 
 
-def gap_between(expected: Result, actual: Result, *, any_shape: bool = False) -> Gap:
-    """Padding is left out, and axes of size 1 do not count; with `any_shape`, only the number of elements does."""
+def difference(expected: Result, actual: Result, *, any_shape: bool = False) -> Difference:
+    """Padding is left out, and axes of size 1 do not count. With `any_shape`, only the number of elements does."""
     a, b = _numbers(expected.array), _numbers(actual.array)
     if a is None or b is None:
         same = repr(_listed(expected.array)) == repr(_listed(actual.array))
-        return _misfit("" if same else "the values are not equal")
+        return _mismatch("" if same else "the values are not equal")
     if a.size != b.size or not (any_shape or a.squeeze().shape == b.squeeze().shape):
-        return _misfit(f"the shape is {text(b.shape)} in place of {text(a.shape)}")
+        return _mismatch(f"the shape is {text(b.shape)} in place of {text(a.shape)}")
     if expected.lengths is None:
         lengths, shape = actual.lengths, a.shape if actual.lengths is None else b.shape
     elif actual.lengths is None or np.array_equal(expected.lengths, actual.lengths):
         lengths, shape = expected.lengths, a.shape
     else:
-        return _misfit(f"the lengths are {text(tuple(actual.lengths))} in place of {text(tuple(expected.lengths))}")
+        return _mismatch(f"the lengths are {text(tuple(actual.lengths))} in place of {text(tuple(expected.lengths))}")
     a, b = (Result(each.reshape(shape), lengths).live for each in (a, b))
+    has_integer_type = a.dtype.kind in "iu" or b.dtype.kind in "iu"
     with np.errstate(all="ignore"):
-        errors = np.abs(a - b).reshape(-1)
+        if has_integer_type:  # Subtracting could overflow, and float64 cannot tell all int64 values apart.
+            errors = np.abs(a.astype(np.float64) - b.astype(np.float64))
+            errors = np.where(errors == 0, a != b, errors).reshape(-1)
+        else:
+            errors = np.abs(a - b).reshape(-1)
     if not math.isfinite(errors.max(initial=0)):
         matched = ((a == b) | (np.isnan(a) & np.isnan(b))).reshape(-1)
         errors = np.where(matched, 0, np.where(np.isnan(errors), np.inf, errors))
-    return Gap(a, b, errors, lengths=lengths)
+    return Difference(a, b, errors, lengths=lengths, has_integer_type=has_integer_type)
 
 
 def _numbers(value: Any) -> Array | None:
-    """Floats for an array, or for the lists and maps of them that ONNX may give; None for text."""
+    """The numbers of an array, or of the lists and maps of arrays that ONNX may give. None for text."""
     if isinstance(value, list | dict):
         parts = [_numbers(each) for each in (value.values() if isinstance(value, dict) else value)]
         numbers = [part.reshape(-1) for part in parts if part is not None]
-        return np.concatenate([np.zeros(0), *numbers]) if len(numbers) == len(parts) else None
+        return np.concatenate(numbers or [np.zeros(0)]) if len(numbers) == len(parts) else None
     array = np.asarray(value)
     if array.dtype.kind in "OSU":
         return None
-    return array if array.dtype.kind == "c" or array.dtype == np.float32 else array.astype(np.float64)
+    if array.dtype.kind in "bi":
+        return array.astype(np.int64, copy=False)
+    return array if array.dtype.kind in "uc" or array.dtype in (np.float32, np.float64) else array.astype(np.float32)
 
 
 def _listed(value: Any) -> Any:

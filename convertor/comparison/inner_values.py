@@ -1,43 +1,102 @@
-"""The values inside two models that carry the same name, and the first node at which they differ."""
+"""Compares the values inside two models that have the same name, and finds the first node at which they differ."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
+import numpy as np
+
+from convertor.comparison.differences import difference
+from convertor.comparison.model_pair import ModelPair, Trial
 from convertor.comparison.parameters import by_label
-from convertor.comparison.streams import Trial
+from convertor.comparison.rounding import Suspect, unexplained
+from convertor.comparison.tolerances import RANDOM, UserTolerance
 from convertor.dialects.cntk.loops import is_delay, step_order
-from convertor.ir import Graph, Model, Node, TensorType, Value, components, sorted_nodes
+from convertor.ir import Graph, Node, TensorType, Value, components, sorted_nodes
 from convertor.ir.walk import reads
+from convertor.running.runner import Feeds
 
-_MOST_ELEMENTS = 1 << 26
+# The inner values of a run are all held at once, so this many elements are compared at most.
+_MOST_ELEMENTS = 1 << 25
 _UNKNOWN_SIZE = 16
 
 
-def inner_pairs(first: Model, second: Model) -> dict[Value, Value]:
-    """In the order of the first graph."""
-    ours, theirs = (by_label(_computed(each.graph)) for each in (first, second))
-    outputs = {*first.graph.outputs, *second.graph.outputs}
-    return {
-        value: theirs[label]
-        for label, value in ours.items()
-        if label in theirs and value not in outputs and theirs[label] not in outputs
-    }
+class InnerValues:
+    """`faults` says how each faulty value of the first model differs, and `compared` holds all that were compared."""
+
+    def __init__(self, pair: ModelPair, tolerance: UserTolerance) -> None:
+        self._pair, self._tolerance = pair, tolerance
+        self.compared: set[Value] = set()
+        self.faults: dict[Value, str] = {}
+        graphs = [each.model.graph for each in pair.runners]
+        ours, theirs = ({}, {}) if pair.chunk_size or pair.second.is_opaque else map(_computed_values, graphs)
+        outputs = {value for graph in graphs for value in graph.outputs}
+        self._partners = {
+            value: theirs[label]
+            for label, value in ours.items()
+            if label in theirs and outputs.isdisjoint((value, theirs[label]))
+            if pair.tolerance(value, theirs[label]) != RANDOM
+        }
+
+    def compare(self, trials: Sequence[Trial], *, only_to_locate: bool) -> None:
+        """A large model is compared on the first samples only, and if one sample is too much, on every few values.
+
+        `only_to_locate` says that the models are known to differ, so that rounding need not be ruled out.
+        """
+        for trial in trials if self._partners else ():
+            if is_large := (elements := self._elements(trial)) > _MOST_ELEMENTS:
+                trial = self._first_samples(trial, _MOST_ELEMENTS / elements)
+            stride = 1 + self._elements(trial) // _MOST_ELEMENTS
+            suspects = self._suspects(trial, dict(list(self._partners.items())[::-stride]))
+            for value in suspects if only_to_locate else unexplained(self._pair.first, trial.first, suspects):
+                self.faults[value] = suspects[value].describe()
+            if is_large or self.faults:
+                break
+
+    def _suspects(self, trial: Trial, partners: dict[Value, Value]) -> dict[Value, Suspect]:
+        first, second = self._pair.runners
+        second.preload(list(partners.values()))
+        expected, actual = first.run(trial.first, list(partners)), second.run(trial.second, list(partners.values()))
+        suspects = {}
+        for ours, theirs in partners.items():
+            found = difference(result := expected.pop(ours), actual.pop(theirs), any_shape=True)
+            tolerance = self._tolerance.for_inner(self._pair.tolerance(ours, theirs))
+            if not found.mismatch:  # Otherwise the name went to another form of the value, such as one not broadcast.
+                self.compared.add(ours)
+                if found.exceeds(tolerance) and not found.is_rearrangement(tolerance):
+                    suspects[ours] = Suspect(result, found, tolerance)
+        return suspects
+
+    def _elements(self, trial: Trial) -> int:
+        """An estimate of the number of elements in all the inner values."""
+        inputs = [spec for spec in self._pair.first.inputs if spec.shape and spec.name in trial.first]
+        rows = max((math.prod(np.shape(trial.first[spec.name])[: 1 + spec.timed]) for spec in inputs), default=1)
+        return sum(max(_size(value, rows) for value in both) for both in self._partners.items())
+
+    def _first_samples(self, trial: Trial, share: float) -> Trial:
+        inputs = [
+            (spec.shape, np.shape(feeds[spec.name]))
+            for runner, feeds in zip(self._pair.runners, trial, strict=True)
+            for spec in runner.inputs
+            if spec.name in feeds
+        ]
+        has_free_batch = all(declared and not isinstance(declared[0], int) for declared, _ in inputs)
+        if not has_free_batch or len({shape[0] for _, shape in inputs}) != 1:
+            return trial
+        count = max(int(inputs[0][1][0] * share), 1)
+
+        def cut(feeds: Feeds) -> Feeds:
+            return {name: array[:count] for name, array in feeds.items()}
+
+        return Trial(cut(trial.first), cut(trial.second))
 
 
-def _computed(graph: Graph) -> list[Value]:
-    return [value for node in sorted_nodes(graph.nodes) if node.op != "Constant" for value in node.results]
+def _computed_values(graph: Graph) -> dict[str, Value]:
+    return by_label(value for node in sorted_nodes(graph.nodes) if node.op != "Constant" for value in node.results)
 
 
-def within_memory(pairs: dict[Value, Value], trial: Trial) -> dict[Value, Value]:
-    """All pairs, or in a large model every few, since they are all held at once."""
-    rows = max((math.prod(each.array.shape[: 1 + slot.timed]) for slot, each in trial.items() if slot.shape), default=1)
-    total = sum(max(_elements(value, rows) for value in pair) for pair in pairs.items())
-    return dict(list(pairs.items())[:: -(1 + total // _MOST_ELEMENTS)])
-
-
-def _elements(value: Value, rows: int) -> int:
+def _size(value: Value, rows: int) -> int:
     if not isinstance(value.type, TensorType):
         return 0
     sizes = (size if isinstance(size, int) else _UNKNOWN_SIZE for size in value.type.shape or ())

@@ -1,8 +1,7 @@
-"""Finds changed weights directly, since no input may bring them to light."""
+"""Compares the weights directly, since a changed weight may have no effect on the inputs that are tried."""
 
 from __future__ import annotations
 
-import hashlib
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -10,16 +9,19 @@ from functools import cache
 
 import numpy as np
 
-from convertor.comparison.differences import gap_between
-from convertor.comparison.tolerances import EXACT, RANDOM, Precision, Tolerance, precision_of
+from convertor.comparison.differences import difference
+from convertor.comparison.tolerances import EXACT, RANDOM, Tolerance, UserTolerance, tolerance_of
+from convertor.core.files import unload_pages
 from convertor.ir import Array, DType, Model, Value, named_parameters
+from convertor.passes.weights import with_variance_keys
 from convertor.running.runner import Result
 
 _FEWEST_TO_RECOGNISE = 4
+_BLOCK = 1 << 16
 
 
 def by_label(values: Iterable[Value]) -> dict[str, Value]:
-    """The values that have a label of their own."""
+    """The values whose label no other value shares."""
     values = list(values)
     counts = Counter(value.label for value in values)
     return {value.label: value for value in values if value.label and counts[value.label] == 1}
@@ -34,21 +36,26 @@ def _size(value: Value) -> int:
     return math.prod(value.tensor.shape) if value.tensor else 0
 
 
-def _difference(ours: Value, theirs: Value, tolerance: Tolerance, used_in: Precision = EXACT) -> str:
+def _how_it_differs(ours: Value, theirs: Value, tolerance: UserTolerance, used_in: Tolerance = EXACT) -> str:
     assert ours.tensor is not None and theirs.tensor is not None
     a, b = _array(ours), _array(theirs)
-    if a.size == b.size and np.array_equal(a.reshape(-1), b.reshape(-1)):
+    if a.size == b.size and _are_equal(a.reshape(-1), b.reshape(-1)):
         return ""
-    precision = tolerance.for_inner(max(precision_of(ours.tensor.dtype), precision_of(theirs.tensor.dtype), used_in))
-    gap = gap_between(Result(a), Result(b), any_shape=True)
-    return gap.describe(precision) if gap.exceeds(precision) else ""
+    allowed = tolerance.for_inner(max(tolerance_of(ours.tensor.dtype), tolerance_of(theirs.tensor.dtype), used_in))
+    found = difference(Result(a), Result(b), any_shape=True)
+    return found.describe(allowed) if found.exceeds(allowed) else ""
 
 
-def stored_differences(first: Model, second: Model, tolerance: Tolerance) -> tuple[int, dict[Value, str]]:
-    """For a file of weights: how many the two have in common, and how each that differs does."""
-    ours, theirs = named_parameters(first.graph), named_parameters(second.graph)
+def _are_equal(a: Array, b: Array) -> bool:
+    return all(np.array_equal(a[at : at + _BLOCK], b[at : at + _BLOCK]) for at in range(0, a.size, _BLOCK))
+
+
+def stored_differences(first: Model, second: Model, tolerance: UserTolerance) -> tuple[int, dict[Value, str]]:
+    """For a file of weights: the number of parameters that both models have, and a reason for each that differs."""
+    ours = named_parameters(first.graph)
+    theirs = with_variance_keys(named_parameters(second.graph), ours)
     found = {
-        value: _difference(value, theirs[key], tolerance) if key in theirs else "the other model lacks it"
+        value: _how_it_differs(value, theirs[key], tolerance) if key in theirs else "the other model lacks it"
         for key, value in ours.items()
         if key in theirs or not first.graph.nodes or not second.graph.nodes
     }
@@ -57,12 +64,12 @@ def stored_differences(first: Model, second: Model, tolerance: Tolerance) -> tup
 
 
 def changed_parameters(
-    first: Model, second: Model, tolerance: Tolerance, precisions: Mapping[Value, Precision]
+    first: Model, second: Model, tolerance: UserTolerance, defaults: Mapping[Value, Tolerance]
 ) -> tuple[int, dict[Value, str]]:
-    """How many of the first model's parameters were found in the second, and how each that differs does.
+    """The number of the first model's parameters that were found in the second, and a reason for each that differs.
 
-    A conversion may transpose or rename a weight, and give its name to another. So a weight has changed only if its
-    numbers are nowhere in the second model, while one there has its name, or nearly all of its numbers.
+    A conversion may transpose or rename a weight, and give its name to another. So a weight counts as changed only if
+    no tensor of the second model holds its values, although one has its name or nearly all of its values.
     """
     ours, theirs = (
         [value for value in named_parameters(each.graph).values() if _size(value)] for each in (first, second)
@@ -72,12 +79,13 @@ def changed_parameters(
         if label in named and _size(named[label]) == _size(value):
             partners[value] = named[label]
 
-    def used_in(*values: Value) -> Precision:
-        readers = {precisions.get(use.node.output, EXACT) for value in values for use in value.uses}
+    def used_in(*values: Value) -> Tolerance:
+        readers = {defaults.get(use.node.output, EXACT) for value in values for use in value.uses}
         return max(readers - {RANDOM}, default=EXACT)
 
     reasons = {
-        value: _difference(value, partner, tolerance, used_in(value, partner)) for value, partner in partners.items()
+        value: _how_it_differs(value, partner, tolerance, used_in(value, partner))
+        for value, partner in partners.items()
     }
     settled = {partners[value] for value, reason in reasons.items() if not reason}
     others: dict[int, list[Value]] = {}
@@ -86,7 +94,7 @@ def changed_parameters(
             others.setdefault(_size(value), []).append(value)
 
     @cache
-    def contents(size: int) -> set[bytes]:
+    def contents(size: int) -> set[tuple[int, ...]]:
         return {_content(value) for value in others.get(size, ())}
 
     changed, lost = {}, []
@@ -98,22 +106,32 @@ def changed_parameters(
         else:
             lost.append(value)
     traced = _trace(lost, [value for each in others.values() for value in each], ours, tolerance)
+    unload_pages()
     changed |= {value: reason for value, reason in traced.items() if reason}
     return len(ours) - len(lost) + len(traced), changed
 
 
-def _content(value: Value) -> bytes:
-    """The same for the same numbers in any order and any type that holds them."""
-    array = _array(value)
-    if array.dtype.kind in "OSUc":
-        return b""
-    return hashlib.sha256(np.sort(array.astype(np.float64), axis=None).data).digest()
+def _content(value: Value) -> tuple[int, ...]:
+    """Checksums of the values, which depend neither on their order nor on their element type."""
+    elements, sums = _array(value).ravel("K"), [0, 0, 0]
+    for at in range(0, elements.size if elements.dtype.kind not in "OSUc" else 0, _BLOCK):
+        with np.errstate(all="ignore"):
+            rounded = (block := elements[at : at + _BLOCK]).astype(np.float32)
+            if block.dtype != np.float32:
+                sums[2] += int(np.nan_to_num(block.astype(np.float64) - rounded).view(np.uint64).sum())
+        bits = rounded.view(np.uint32)
+        sums[0] += int(bits.sum(dtype=np.uint32))
+        sums[1] += int(np.multiply(bits, bits >> 13, out=bits).sum(dtype=np.uint32))
+    return tuple(each % (1 << width) for each, width in zip(sums, (32, 32, 64), strict=True))
 
 
-def _trace(lost: list[Value], candidates: list[Value], sources: list[Value], tolerance: Tolerance) -> dict[Value, str]:
-    """Follow weights that were split, joined or renamed by their numbers, which in float32 hardly recur by chance.
+def _trace(
+    lost: list[Value], candidates: list[Value], sources: list[Value], tolerance: UserTolerance
+) -> dict[Value, str]:
+    """Match weights that were split, joined or renamed by their values, which in float32 hardly recur by chance.
 
-    One has changed if a few of its numbers are gone, and a tensor that holds others of them has a few from nowhere.
+    A weight has changed if a few of its values are missing from the second model, while a tensor there holds most of
+    its other values and a few that the first model does not have.
     """
     ours, theirs = ({value: _numbers(value) for value in each if _is_traceable(value)} for each in (lost, candidates))
     if not ours or not theirs:
@@ -123,19 +141,19 @@ def _trace(lost: list[Value], candidates: list[Value], sources: list[Value], tol
     traced = {value: "" for value, numbers in gone.items() if not numbers.size}
     if suspects := [value for value in ours if _are_few(gone[value], ours[value])]:
         known = np.unique(np.concatenate([_numbers(value) for value in sources if _is_traceable(value)]))
-        foreign = {value: numbers[~_among(numbers, known)] for value, numbers in theirs.items()}
-        tainted = [value for value in theirs if _are_few(foreign[value], theirs[value])]
-        precision = tolerance.for_inner(precision_of(DType.FLOAT32))
+        added = {value: numbers[~_among(numbers, known)] for value, numbers in theirs.items()}
+        altered = [value for value in theirs if _are_few(added[value], theirs[value])]
+        allowed = tolerance.for_inner(tolerance_of(DType.FLOAT32))
         for value in suspects:
-            numbers, allowed = ours[value], precision.atol + precision.rtol * ours[value][-1]
-            heirs = [
+            numbers, limit = ours[value], allowed.atol + allowed.rtol * ours[value][-1]
+            matches = [
                 each
-                for each in tainted
+                for each in altered
                 if 2 * _among(numbers, theirs[each]).sum() > min(numbers.size, theirs[each].size)
             ]
-            if heirs:
-                new = np.unique(np.concatenate([foreign[each] for each in heirs]))
-                near = np.searchsorted(new, gone[value] + allowed) > np.searchsorted(new, gone[value] - allowed)
+            if matches:
+                new = np.unique(np.concatenate([added[each] for each in matches]))
+                near = np.searchsorted(new, gone[value] + limit) > np.searchsorted(new, gone[value] - limit)
                 traced[value] = "" if near.all() else f"a weight of magnitude {gone[value][~near][0]:.3g} has changed"
     return traced
 

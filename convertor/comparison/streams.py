@@ -1,134 +1,140 @@
-"""One of the two models, fed with a trial that is the same for both."""
+"""Runs a --stateful export on whole sequences, chunk by chunk, so that it can be compared with an ordinary model."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from convertor.comparison.pairing import refit
+from convertor.comparison.pairing import data_inputs, pair_up
 from convertor.core.errors import ConvertorError
+from convertor.core.report import Report
 from convertor.data.spec import ArraySpec
 from convertor.dialects.cntk.evaluation.packing import Packed, live_steps
-from convertor.ir import DEFAULT_SEQUENCE_AXIS, Dim, Value
+from convertor.dialects.ports import added_ports
+from convertor.ir import DEFAULT_SEQUENCE_AXIS, Array, Dim, Value
 from convertor.running.noise import Noise
-from convertor.running.runner import Result, Runner
-
-Trial = Mapping[ArraySpec, Result]
-"""An array for each input. Where both models have the input, it is in the form that the first takes."""
+from convertor.running.runner import Feeds, Result, Runner
 
 CHUNKS = 3
-_START = "sequence_start"
 
 
 def is_stream(runner: Runner) -> bool:
-    names = {slot.name for slot in (*runner.inputs, *runner.outputs)}
-    return runner.model.dialect == "onnx" and names >= {_START, "state_0", "next_state_0"}
+    return bool(added_ports(runner.model).states)
 
 
-class Side:
-    """`inputs` and `outputs` leave out lengths, and with `streams` the state.
+def results_of(runner: Runner) -> list[ArraySpec]:
+    """The outputs, without the states of a stream."""
+    states = set(added_ports(runner.model).states.values())
+    return [spec for spec in runner.outputs if spec.value not in states]
 
-    `forms` gives the key in a trial for each input. `partners` is filled in with the other model's outputs.
+
+class WholeSequences(Runner):
+    """The stream without its states. `other` is the ordinary model, which shows where the time axes are.
+
+    With `equal_lengths` it does not take sequences of unequal length if --dim has fixed the size of a chunk.
     """
 
-    def __init__(self, runner: Runner, *, streams: bool) -> None:
-        self.runner, self.streams = runner, streams
-        following = {slot.name: slot for slot in runner.outputs if re.fullmatch(r"next_state_\d+", slot.name)}
-        self._states = {slot: following[key] for slot in runner.inputs if (key := f"next_{slot.name}") in following}
-        hidden = {_START, *following, *(slot.name for slot in self._states)} if streams else set()
-        self.inputs = [slot for slot in runner.inputs if not (slot.optional or slot.lengths_of or slot.name in hidden)]
-        self.outputs = [slot for slot in runner.outputs if slot.name not in hidden]
-        self.forms = {slot: slot for slot in self.inputs}
-        self.partners: dict[ArraySpec, ArraySpec] = {}
-        self.lengths = {slot.lengths_of: slot for slot in runner.inputs if slot.lengths_of}
+    def __init__(self, stream: Runner, other: Runner, report: Report, *, equal_lengths: bool) -> None:
+        self._stream, self.model, self.is_opaque = stream, stream.model, stream.is_opaque
+        ports = added_ports(stream.model)
+        assert ports.start is not None
+        self._start = ports.start.label
+        self._states = {spec: ports.states[spec.value] for spec in stream.inputs if spec.value in ports.states}
+        inputs = [spec for spec in stream.inputs if spec not in self._states and spec.value is not ports.start]
+        self.inputs, self.outputs = inputs, results_of(stream)
 
-    def feeds(self, trial: Trial) -> dict[str, Any]:
-        feeds = {}
-        for slot, form in self.forms.items():
-            array, lengths = trial[form]
-            feeds[slot.name] = array if form is slot else refit(array, form, self._whole(slot))
-            if slot.name in self.lengths:
-                feeds[self.lengths[slot.name].name] = (
-                    np.full(len(array), array.shape[1]) if lengths is None else lengths
-                )
-            elif lengths is not None and not self.lengths and (lengths != array.shape[1]).any():
-                raise ConvertorError("the sequences differ in length, which one model cannot take", "add --ragged")
-        return feeds
+        pairs = pair_up(data_inputs(self), data_inputs(other), "input", Report())
+        self._input_axes = _time_axes(pairs.both) | _time_axes([(spec, spec) for spec in pairs.only_first])
+        if not self._input_axes:
+            named = {ours: _axis_1(theirs) for ours, theirs in pairs.both}
+            self._input_axes = {spec: axis for spec, axis in named.items() if str(axis).endswith(DEFAULT_SEQUENCE_AXIS)}
+        outputs = pair_up(self.outputs, other.outputs, "output", Report()).both
+        axes = set(self._input_axes.values())
+        self._output_axes = {ours.value: _axis_1(theirs if theirs.timed else ours) for ours, theirs in outputs}
+        self._takes_chunks = bool(axes) and set(_time_axes(outputs).values()) <= axes
+        if not self._takes_chunks:
+            report.warn("an output has a sequence axis of its own, so the stream was fed as one chunk")
 
-    def _whole(self, slot: ArraySpec) -> ArraySpec:
-        """The input as it would be for whole sequences, in place of chunks of a fixed size."""
-        if slot.shape and self.chunk_size and slot in self._sequences:
-            return replace(slot, shape=(slot.shape[0], None, *slot.shape[2:]))
-        return slot
+        sizes = map(_axis_1, self._input_axes if self._takes_chunks else ())
+        self.chunk_size = next((size for size in sizes if isinstance(size, int)), 0)
+        axis_of = {spec.name: axis for spec, axis in self._input_axes.items()}
+        self._lengths = {spec.name: axis_of[spec.lengths_of] for spec in inputs if spec.lengths_of in axis_of}
+        hidden = self._lengths if equal_lengths and self.chunk_size else ()
+        self.inputs = [self._whole(spec) for spec in inputs if spec.name not in hidden]
 
-    def run(self, trial: Trial, wanted: Sequence[Value], noise: Noise | None = None) -> dict[Value, Result]:
-        feeds = self.feeds(trial)
-        if not self.streams:
-            return self.runner.run(feeds, wanted, noise)
+    def _whole(self, spec: ArraySpec) -> ArraySpec:
+        if spec not in self._input_axes or not self._takes_chunks or not spec.shape:
+            return spec
+        time = DEFAULT_SEQUENCE_AXIS if self.chunk_size else spec.shape[1]
+        return replace(spec, shape=(spec.shape[0], time, *spec.shape[2:]), timed=True)
+
+    def preload(self, wanted: Sequence[Value]) -> None:
+        self._stream.preload(wanted)
+
+    def close(self) -> None:
+        self._stream.close()
+
+    def run(self, feeds: Feeds, wanted: Sequence[Value], noise: Noise | None = None) -> dict[Value, Result]:
         batch = len(next(iter(feeds.values())))
-        # The first chunk must ignore its state, so that is no zeros.
-        feeds |= {slot.name: np.full((batch, *_sample(slot)), 7, str(slot.dtype)) for slot in self._states}
-        feeds[_START] = np.ones(batch, bool)
-        if self.takes_chunks and set(wanted) <= {slot.value for slot in self.outputs}:
+        # The first chunk must ignore its states, so they are not zeros.
+        states = {spec.name: np.full((batch, *_sample_shape(spec)), 7, str(spec.dtype)) for spec in self._states}
+        feeds = {**feeds, **states, self._start: np.ones(batch, bool)}
+        if self._takes_chunks and set(wanted) <= {spec.value for spec in self.outputs}:
             return self._run_chunks(feeds, noise)
-        return self.runner.run(feeds, wanted, noise)
+        return self._stream.run(feeds, wanted, noise)
 
-    @property
-    def chunk_size(self) -> int | None:
-        """The steps in a chunk, if --dim has fixed them."""
-        sizes = map(_time_of, self._sequences if self.takes_chunks else ())
-        return next((size for size in sizes if isinstance(size, int)), None)
-
-    @property
-    def takes_chunks(self) -> bool:
-        """Whether it is known where each step of a chunk's output belongs in the whole."""
-        axes = set(self._sequences.values())
-        return (
-            self.streams and bool(axes) and all(_time_of(slot) in axes for slot in self.partners.values() if slot.timed)
-        )
-
-    @property
-    def _sequences(self) -> dict[ArraySpec, Dim]:
-        """The inputs that have a time axis, and the name of that axis."""
-        named = {slot: _time_of(form if form.timed else slot) for slot, form in self.forms.items()}
-        known = {slot: axis for slot, axis in named.items() if slot.timed or self.forms[slot].timed}
-        return known or {slot: axis for slot, axis in named.items() if str(axis).endswith(DEFAULT_SEQUENCE_AXIS)}
-
-    def _run_chunks(self, whole: dict[str, Any], noise: Noise | None) -> dict[Value, Result]:
-        feeds, sequences = dict(whole), self._sequences
-        widths = {axis: whole[slot.name].shape[1] for slot, axis in sequences.items()}
-        lengths = {axis: np.full(len(whole[_START]), width) for axis, width in widths.items()}
-        given = {self.lengths[slot.name].name: axis for slot, axis in sequences.items() if slot.name in self.lengths}
-        lengths |= {axis: whole[name] for name, axis in given.items()}
-        size, shortest = self.chunk_size or 0, min(each.min() for each in lengths.values())
-        count = max(min(widths.values()) // size, 1) if size else min(CHUNKS, shortest)
-        axes = {slot.value: _time_of(other if other.timed else slot) for slot, other in self.partners.items()}
+    def _run_chunks(self, whole: Feeds, noise: Noise | None) -> dict[Value, Result]:
+        feeds = dict(whole)
+        widths = {axis: whole[spec.name].shape[1] for spec, axis in self._input_axes.items()}
+        lengths = {axis: np.full(len(whole[self._start]), width) for axis, width in widths.items()}
+        lengths |= {axis: whole[name] for name, axis in self._lengths.items() if name in whole}
+        count = self._chunk_count(lengths)
         joined: dict[Value, Result] = {}
         for chunk in range(count):
-            begins, ends = ({axis: n * part // count for axis, n in lengths.items()} for part in (chunk, chunk + 1))
+            begins, ends = (
+                {axis: self._boundary(n, at, count) for axis, n in lengths.items()} for at in (chunk, chunk + 1)
+            )
             steps = {axis: ends[axis] - begins[axis] for axis in lengths}
             places = {axis: live_steps(ends[axis], n) & ~live_steps(begins[axis], n) for axis, n in widths.items()}
-            for slot, axis in sequences.items():
-                feeds[slot.name] = Packed(whole[slot.name][places[axis]], steps[axis]).padded(width=size)
-            feeds |= {name: steps[axis] for name, axis in given.items()}
-            results = self.runner.run(feeds, [slot.value for slot in self.runner.outputs], noise)
-            feeds |= {slot.name: results[following.value].array for slot, following in self._states.items()}
-            feeds[_START] = np.zeros_like(whole[_START])
-            for value, axis in axes.items():
+            for spec, axis in self._input_axes.items():
+                feeds[spec.name] = Packed(whole[spec.name][places[axis]], steps[axis]).padded(width=self.chunk_size)
+            feeds |= {name: steps[axis] for name, axis in self._lengths.items()}
+            results = self._stream.run(feeds, [spec.value for spec in self._stream.outputs], noise)
+            feeds |= {spec.name: results[following].array for spec, following in self._states.items()}
+            feeds[self._start] = np.zeros_like(whole[self._start])
+            for value, axis in self._output_axes.items():
                 if axis in places:
                     rows = Result(results[value].array, steps[axis]).live
                     empty = np.zeros((*places[axis].shape, *rows.shape[1:]), rows.dtype)
                     joined.setdefault(value, Result(empty, lengths[axis])).array[places[axis]] = rows
         return results | joined
 
+    def _chunk_count(self, lengths: dict[Dim, Array]) -> int:
+        if not (size := self.chunk_size):
+            return min(CHUNKS, *(int(each.min()) for each in lengths.values()))
+        longest = max(int(each.max()) for each in lengths.values())
+        # Padding after the end changes no earlier step, but it does change an output such as the last step.
+        if longest % size and not self._lengths and not set(self._output_axes.values()) <= lengths.keys():
+            raise ConvertorError(f"a sequence of {longest} steps is not a whole number of chunks of {size} steps")
+        return -(-longest // size)
 
-def _time_of(slot: ArraySpec) -> Dim:
-    return next(iter((slot.shape or ())[1:]), None)
+    def _boundary(self, lengths: Array, chunk: int, count: int) -> Array:
+        """The step of each sequence at which a chunk begins."""
+        if self.chunk_size and not self._lengths:
+            return np.minimum(lengths, chunk * self.chunk_size)
+        return lengths * chunk // count
 
 
-def _sample(slot: ArraySpec) -> list[int]:
-    return [size if isinstance(size, int) else 1 for size in (slot.shape or ())[1:]]
+def _time_axes(pairs: list[tuple[ArraySpec, ArraySpec]]) -> dict[ArraySpec, Dim]:
+    """The name of the time axis, for each of the stream's inputs or outputs that is known to have one."""
+    return {ours: _axis_1(theirs if theirs.timed else ours) for ours, theirs in pairs if ours.timed or theirs.timed}
+
+
+def _axis_1(spec: ArraySpec) -> Dim:
+    return next(iter((spec.shape or ())[1:]), None)
+
+
+def _sample_shape(spec: ArraySpec) -> list[int]:
+    return [size if isinstance(size, int) else 1 for size in (spec.shape or ())[1:]]

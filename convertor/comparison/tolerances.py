@@ -7,38 +7,42 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from convertor.core.errors import ConvertorError
-from convertor.dialects.cntk.binding import declaration_of
-from convertor.ir import DType, Model, Node, TensorType, Value, components
+from convertor.dialects.table import dialect_of
+from convertor.ir import DType, Model, TensorType, Value, components
 from convertor.ir.walk import reads
 
-_RANDOM_IN_ONNX = {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli", "Multinomial"}
 
+class Tolerance(NamedTuple):
+    """An error may be `atol` plus `rtol` times a value's largest magnitude. Coarser tolerances compare as greater.
 
-class Precision(NamedTuple):
-    """The default tolerances, and the relative size of the rounding `noise` in one node. Coarser ones are greater.
-
-    `largest` is the largest finite number.
+    That magnitude counts for an element only up to `spread` times its own or the typical one, so that one huge element
+    does not excuse the others. `noise` is the relative size of the rounding errors in one node, and 0 if rounding is
+    no excuse. `largest` is the largest finite number of the element type.
     """
 
     rtol: float
     atol: float
     noise: float
     largest: float = math.inf
+    spread: float = 8
+    exact_integers: bool = True
 
 
-EXACT = Precision(0, 0, 0)
-RANDOM = Precision(math.inf, math.inf, 0)
-_PRECISIONS = {
-    DType.FLOAT64: Precision(1e-10, 1e-12, 4e-15),
-    DType.FLOAT32: Precision(2e-5, 1e-6, 2e-6, 3.4e38),
-    DType.FLOAT16: Precision(1e-2, 1e-3, 1e-3, 65504),
+EXACT = Tolerance(0, 0, 0)
+RANDOM = Tolerance(math.inf, math.inf, 0)
+_DEFAULTS = {
+    DType.FLOAT64: Tolerance(1e-10, 1e-12, 4e-15),
+    DType.FLOAT32: Tolerance(2e-5, 1e-6, 2e-6, 3.4e38),
+    DType.FLOAT16: Tolerance(1e-2, 1e-3, 1e-3, 65504),
 }
-_COARSEST = Precision(5e-2, 1e-2, 8e-3, 3.3e38)
+_COARSEST = Tolerance(5e-2, 1e-2, 8e-3, 3.3e38)
+# Users take --rtol from the relative error that we print, so it is narrowed only beside a truly huge element.
+_SPREAD_OF_GIVEN_RTOL = 1000
 
 
 @dataclass(frozen=True)
-class Tolerance:
-    """What the user gave. An error may be `atol` plus `rtol` times the value's largest magnitude."""
+class UserTolerance:
+    """--rtol and --atol."""
 
     rtol: float | None = None
     atol: float | None = None
@@ -52,50 +56,41 @@ class Tolerance:
     def is_given(self) -> bool:
         return self.rtol is not None or self.atol is not None
 
-    def for_output(self, default: Precision) -> Precision:
-        """A tolerance below the default is meant strictly: rounding is no excuse then."""
+    def for_output(self, default: Tolerance) -> Tolerance:
+        """An --rtol below the default is meant strictly, so rounding is no excuse then."""
         rtol = default.rtol if self.rtol is None else self.rtol
         atol = default.atol if self.atol is None else self.atol
-        return default._replace(rtol=rtol, atol=atol, noise=default.noise * (rtol >= default.rtol))
+        return self._with(default, rtol, atol)._replace(noise=default.noise * (rtol >= default.rtol))
 
-    def for_inner(self, default: Precision) -> Precision:
-        return default._replace(rtol=max(default.rtol, self.rtol or 0), atol=max(default.atol, self.atol or 0))
+    def for_inner(self, default: Tolerance) -> Tolerance:
+        """For inner values and parameters, the user's tolerance counts only where it is wider than the default."""
+        return self._with(default, max(default.rtol, self.rtol or 0), max(default.atol, self.atol or 0))
+
+    def _with(self, default: Tolerance, rtol: float, atol: float) -> Tolerance:
+        spread = _SPREAD_OF_GIVEN_RTOL if rtol > default.rtol else default.spread
+        exact_integers = rtol <= default.rtol and atol <= default.atol
+        return default._replace(rtol=rtol, atol=atol, spread=spread, exact_integers=exact_integers)
 
 
-def precision_of(dtype: DType | None) -> Precision:
-    return _PRECISIONS.get(dtype, _COARSEST) if dtype and dtype.is_float else EXACT
+def tolerance_of(dtype: DType | None) -> Tolerance:
+    return _DEFAULTS.get(dtype, _COARSEST) if dtype and dtype.is_float else EXACT
 
 
-def value_precisions(model: Model) -> dict[Value, Precision]:
-    """For each value of the main graph, the coarsest precision that went into it."""
-    found = {value: _own(value) for value in model.graph.values()}
+def default_tolerances(model: Model) -> dict[Value, Tolerance]:
+    """For each value of the main graph, the tolerance of the coarsest element type that went into it."""
+    traits = dialect_of(model).traits()
+    found = {value: _of_type(value) for value in model.graph.values()}
     for component in components(model.graph.nodes):
         coarsest = max(
-            [_added_by(node, model.dialect) for node in component]
+            [RANDOM if traits.is_random(node) else EXACT for node in component]
+            + [tolerance_of(dtype) for node in component for dtype in traits.inner_dtypes(node)]
             + [found.get(value, EXACT) for node in component for value in (*reads(node), *node.results)]
         )
         found.update((value, coarsest) for node in component for value in node.results)
     return found
 
 
-def _own(value: Value) -> Precision:
-    if value.tensor is not None:  # A literal is exact, whatever type it is stored in.
-        return precision_of(value.tensor.dtype) if math.prod(value.tensor.shape) > 1 else EXACT
-    return precision_of(value.type.dtype) if isinstance(value.type, TensorType) else EXACT
-
-
-def _added_by(node: Node, dialect: str) -> Precision:
-    if dialect == "cntk":
-        declaration = declaration_of(node)
-        return RANDOM if declaration and not declaration.deterministic else EXACT
-    nodes = [node, *(inner for body in node.subgraphs() for inner in body.all_nodes())]
-    if any(each.op in _RANDOM_IN_ONNX for each in nodes):
-        return RANDOM
-    casts = [precision_of(_cast_type(each)) for each in nodes if each.op == "Cast"]
-    return max(casts + [_own(value) for each in nodes for value in each.results], default=EXACT)
-
-
-def _cast_type(node: Node) -> DType | None:
-    from convertor.dialects.onnx.types import code_of
-
-    return next((dtype for dtype in DType if node.attributes.get("to") in (dtype, code_of(dtype))), None)
+def _of_type(value: Value) -> Tolerance:
+    if value.tensor is not None:  # A single number is a literal, and exact whatever type it is stored in.
+        return tolerance_of(value.tensor.dtype) if math.prod(value.tensor.shape) > 1 else EXACT
+    return tolerance_of(value.type.dtype) if isinstance(value.type, TensorType) else EXACT

@@ -1,173 +1,101 @@
-"""Seeded inputs that both models take."""
+"""Chooses the made-up inputs on which two models are compared."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from typing import get_args
 
 import numpy as np
 
-from convertor.comparison.pairing import matching_axes, vocabulary
-from convertor.comparison.streams import CHUNKS, Side, Trial
-from convertor.comparison.tracing import PLAIN, Role, role_of
+from convertor.comparison.differences import difference
+from convertor.comparison.model_pair import ModelPair, Results, Trial
+from convertor.comparison.random_inputs import GIVE_DATA, InputMaker, Numbers, Recipe, Spread
+from convertor.comparison.tracing import longest_delay
 from convertor.core.errors import ConvertorError
-from convertor.data.spec import ArraySpec
-from convertor.dialects.cntk.evaluation.packing import live_steps
-from convertor.dialects.cntk.shapes import BATCH
-from convertor.ir import Array, Dim, DType
-from convertor.running.runner import Result
-
-GIVE_DATA = "give inputs with --data IN.npz"
-_LARGE_SAMPLE, _MOST_ELEMENTS = 100_000, 1 << 29
-
-
-class Spread(NamedTuple):
-    """Plain inputs are normal with this `deviation`, or with `positive` their magnitudes."""
-
-    deviation: float
-    batch: int
-    positive: bool = False
-
+from convertor.core.report import Report
+from convertor.data.pictures import ImagePreprocessing
+from convertor.dialects.table import dialect_of
+from convertor.running.isolation import RuntimeFailure
 
 # Small inputs leave no layer saturated, and large ones, like pixels, wake units that are otherwise dead.
-SPREADS = (Spread(1, 3), Spread(0.03, 2), Spread(40, 1, positive=True))
+USUAL = (Spread(1, 3), Spread(0.03, 2, zoom=(0.7, 0.5)), Spread(40, 1, "positive", zoom=(2.4, 1.1)))
+# These are for an output that the usual inputs leave constant or NaN: an equality, a logarithm, a far threshold.
+_UNUSUAL = (Spread(0.7, 16, "whole"), Spread(0.3, 16, "positive"), Spread(100, 16), Spread(1e4, 16), Spread(1e8, 16))
+_SIZES = ((7, 13), (24, 32), (24, 64), (40, 224), (3, 1))
+_DRAWS = 3
+_MOST_STEPS = 20_000
+_WIDE_RANGE = 1e30
+_LOSSY_ELEMENTS, _LOSSY_BATCH = 1 << 20, 100
+
+Run = tuple[Trial, Results]
+"""Inputs, and the first model's outputs for them."""
 
 
-class Recipe(NamedTuple):
-    """With `tied`, all sequence axes have the same lengths, and all free sizes are equal."""
+class MadeUpTrials:
+    """`unreached_delay` is the longest delay in the models, if no sequences longer than that could be tried."""
 
-    steps: int
-    free_size: int
-    tied: bool
-    numbers: Literal["by role", "flags", "ones"]
+    def __init__(self, pair: ModelPair, preprocessing: ImagePreprocessing, report: Report) -> None:
+        self._pair, self._maker = pair, InputMaker(pair, preprocessing)
+        self._refusals: list[ConvertorError] = []
+        delay = max(longest_delay(each.model) for each in pair.runners) if self._maker.has_free_axis_1 else 0
+        self._recipe, self.first = self._find_recipe(delay + 2 if 0 < delay < _MOST_STEPS else 0)
+        # In an ONNX graph, what looks like a delay may be any other slice.
+        is_certain = any(dialect_of(each.model).has_dynamic_axes for each in pair.runners)
+        self.unreached_delay = delay if is_certain and delay >= max(self._recipe.steps, self._recipe.least_steps) else 0
+        if self._recipe.numbers != "by role":
+            report.warn(f"the model refuses random inputs, so it was tried on 0s and 1s only; {GIVE_DATA}")
 
+    def usual(self) -> Iterator[Run]:
+        yield self.first
+        yield from self._runs(USUAL[1:])
 
-def recipes() -> Iterator[Recipe]:
-    """From the most telling inputs to the most harmless, for a model that refuses the earlier ones."""
-    numbers: Literal["by role", "flags", "ones"]
-    for numbers in ("by role", "flags", "ones"):
-        for steps, free_size in ((7, 13), (24, 32), (24, 64), (40, 224), (3, 1)):
-            yield from (Recipe(steps, free_size, tied, numbers) for tied in (False, True))
+    def unusual(self) -> Iterator[Run]:
+        return self._runs(_UNUSUAL)
 
+    def for_measuring(self) -> Run:
+        """The error of a lossy step is worth quoting only for inputs of a usual size, and many of them."""
+        sample = sum(np.size(array) for array in self.first[0].first.values()) // USUAL[0].batch
+        batch = min(max(_LOSSY_ELEMENTS // max(sample, 1), 4), _LOSSY_BATCH)
+        return self._accepted(self._recipe, USUAL[0]._replace(batch=batch)) or self.first
 
-class TrialMaker:
-    def __init__(self, first: Side, second: Side) -> None:
-        self._sides = first, second
-        self._members: dict[ArraySpec, list[tuple[Side, ArraySpec]]] = {}
-        for side in self._sides:
-            for slot, form in side.forms.items():
-                self._members.setdefault(form, []).append((side, slot))
-        for form in self._members:
-            if form.shape is None or form.dtype is None or form.dtype is DType.STRING:
-                raise ConvertorError(f"no values can be made up for input {form}", GIVE_DATA)
-        self._roles = {form: self._role(form) for form in self._members}
-        self._ragged = bool(first.lengths and second.lengths)
+    def _runs(self, spreads: tuple[Spread, ...]) -> Iterator[Run]:
+        """Large inputs are left out if the narrowest type in either model may overflow. float16 nearly always does."""
+        largest = min(each.largest for each in self._pair.tolerances.values())
+        for spread in spreads:
+            is_small = spread.deviation <= 1
+            run = self._accepted(self._recipe, spread) if is_small or largest > _WIDE_RANGE else None
+            if run and (is_small or all(difference(each, each).magnitude < largest for each in run[1].values())):
+                yield run
 
-    def make(self, recipe: Recipe, spread: Spread, seed: int) -> Trial:
-        generator = np.random.default_rng(seed)
-        shapes, axes = self._shapes(recipe, spread.batch)
-        if sum(math.prod(shape[1:]) for shape in shapes.values()) > _LARGE_SAMPLE:
-            shapes, axes = self._shapes(recipe, max(spread.batch - 1, 1))
-        lengths: dict[object, Array] = {}
-        trial = {}
-        for form, shape in shapes.items():
-            if math.prod(shape) > _MOST_ELEMENTS:
-                raise ConvertorError(f"input {form} is too large to make up", GIVE_DATA)
-            role = self._roles[form]
-            if role == PLAIN and recipe.numbers != "by role":
-                role = Role("flags") if recipe.numbers == "flags" else Role("lengths", 1)
-            array = _draw(generator, role, shape, spread, bool(form in axes))
-            for _, slot in reversed(self._members[form]):  # Numbers that both can hold.
-                if slot.dtype and (slot is form or slot.dtype.is_float):
-                    array = array.astype(slot.dtype.numpy)
-            if self._ragged and form in axes:
-                axis = (*shape[:2], None if recipe.tied else axes[form])
-                own = lengths.setdefault(axis, _unequal_lengths(generator, *shape[:2]))
-                array[~live_steps(own, shape[1])] = 0
-            trial[form] = Result(array, own if self._ragged and form in axes else None)
-        return trial
+    def _find_recipe(self, least_steps: int) -> tuple[Recipe, Run]:
+        """Go from the most telling inputs to the most harmless, until the model accepts some."""
+        recipes = (
+            Recipe(steps, free_size, tied, numbers, least)
+            for numbers in get_args(Numbers)
+            for least in dict.fromkeys((least_steps, 0))
+            for steps, free_size in _SIZES
+            for tied in (False, True)
+        )
+        for recipe in recipes:
+            if run := self._accepted(recipe, USUAL[0]):
+                return recipe, run
+        reason = self._refusals[0].message
+        raise ConvertorError(f"no made-up inputs suit the model: {reason}", GIVE_DATA)
 
-    def _role(self, form: ArraySpec) -> Role:
-        members = self._members[form]
-        for _, slot in members:
-            if words := vocabulary(form, slot):
-                return Role("one-hot", words)
-            if words := vocabulary(slot, form):
-                return Role("ids", words)
-        found = (role_of(slot.value, side.runner.model.dialect) for side, slot in members)
-        if role := next((role for role in found if role != PLAIN), None):
-            return role
-        dtypes = {slot.dtype for _, slot in members if slot.dtype and not slot.dtype.is_float}
-        return Role("ids", 256) if dtypes == {DType.UINT8} else Role("flags") if dtypes else PLAIN
-
-    def _shapes(self, recipe: Recipe, batch: int) -> tuple[dict[ArraySpec, list[int]], dict[ArraySpec, object]]:
-        """The shape of each input, and the sequence axis of those that have one."""
-        names = {form: [self._names(form, axis) for axis in range(len(form.shape or ()))] for form in self._members}
-        sizes: dict[object, int] = {}
-        for each in (each for axes in names.values() for each in axes):
-            if fixed := [size for size in each if isinstance(size, int)]:
-                sizes |= {name: fixed[0] for name in each if not isinstance(name, int)}
-        times = {names[form][1][0] for form, members in self._members.items() if any(slot.timed for _, slot in members)}
-        shapes: dict[ArraySpec, list[int]] = {form: [] for form in names}
-        for form, axes in names.items():
-            for axis, each in enumerate(axes):
-                known = [name if isinstance(name, int) else sizes[name] for name in each if _is_known(name, sizes)]
-                usual = recipe.steps if each[0] in times else recipe.free_size
-                size = known[0] if known else batch if axis == 0 else usual + (not recipe.tied) * len(sizes) % 5
-                sizes |= {name: size for name in each if not isinstance(name, int)}
-                shapes[form].append(size)
-        on_axis = {form: axes[1][0] for form, axes in names.items() if len(axes) > 1 and axes[1][0] in times}
-        return shapes, {form: axis for form, axis in on_axis.items() if form.timed or self._is_timed(form, axis)}
-
-    def _is_timed(self, form: ArraySpec, axis: object) -> bool:
-        return not isinstance(axis, int) or any(slot.timed for _, slot in self._members[form])
-
-    def _names(self, form: ArraySpec, axis: int) -> list[object]:
-        """What each model calls the size of an axis: a number, or a key that is equal for equal sizes."""
-        names: list[object] = []
-        for side, slot in self._members[form]:
-            size: Dim = matching_axes(form, slot).get(axis)
-            if isinstance(size, int) and size >= 0:
-                names.append(size * (CHUNKS if axis == 1 and form.timed and side.chunk_size else 1))
-            elif isinstance(size, str) and size.isidentifier():
-                names.append((side, size))
+    def _accepted(self, recipe: Recipe, spread: Spread) -> Run | None:
+        pair = self._pair
+        # CNTK refuses more than ONNX does, such as sequences whose lengths do not agree.
+        first_is_strict, second_is_strict = (dialect_of(each.model).has_dynamic_axes for each in pair.runners)
+        for draw in range(_DRAWS):
+            trial = self._maker.make(recipe, spread, spread.batch * _DRAWS + draw)
+            try:
+                expected = pair.run_first(trial)
+                if second_is_strict and not first_is_strict:
+                    pair.run_second(trial)
+            except RuntimeFailure:
+                raise
+            except ConvertorError as error:
+                self._refusals.append(error)
             else:
-                names.append(BATCH if axis == 0 else (form, axis))
-        return names
-
-
-def _is_known(name: object, sizes: dict[object, int]) -> bool:
-    return isinstance(name, int) or name in sizes
-
-
-def _unequal_lengths(generator: np.random.Generator, batch: int, width: int) -> Array:
-    shortest = min(max(width // 2, CHUNKS), width)
-    lengths = generator.integers(shortest, max(width, shortest + 1), batch)
-    lengths[generator.integers(batch)] = width
-    return lengths
-
-
-def _draw(generator: np.random.Generator, role: Role, shape: list[int], spread: Spread, timed: bool) -> Array:
-    match role.kind:
-        case "one-hot":
-            words = role.limit or shape[-1]
-            rows = np.zeros((math.prod(shape) // words, words), bool)
-            rows[np.arange(len(rows)), generator.integers(words, size=len(rows))] = True
-            return rows.reshape(shape)
-        case "ids":
-            return np.asarray(generator.integers(role.limit, size=shape))
-        case "lengths":
-            return np.asarray(generator.integers(role.limit, size=shape) + 1)
-        case "flags":
-            flags = np.asarray(generator.random(shape) < 0.7)
-            if timed:  # An empty selection is an error.
-                flags[:, 0] = True
-            return flags
-        case "boxes" | "relative boxes":
-            corners = generator.uniform(0.05, 0.45, (math.prod(shape) // 4, 4))
-            if role.kind == "boxes":  # The far corner, in place of a width and a height.
-                corners[:, 2:] += 0.45
-            return corners.reshape(shape) * (role.limit or 1)
-    numbers = generator.standard_normal(shape, np.float32) * spread.deviation
-    return np.asarray(np.abs(numbers) if spread.positive else numbers)
+                return trial, expected
+        return None

@@ -1,27 +1,32 @@
-"""Tells whether two models compute the same."""
+"""`convertor.compare`: tells whether two models compute the same."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from contextlib import suppress
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from convertor.comparison.closest_output import with_heads_of
-from convertor.comparison.comparer import Comparer
+from convertor.comparison.closest_output import with_closest_outputs
+from convertor.comparison.comparer import Comparer, Settings
 from convertor.comparison.parameters import stored_differences
-from convertor.comparison.streams import Side, is_stream
-from convertor.comparison.tolerances import Tolerance
+from convertor.comparison.streams import results_of
+from convertor.comparison.tolerances import UserTolerance
 from convertor.conversion.evaluation import ModelOrPath, opened, prediction_runner
 from convertor.core.errors import ConvertorError, about, listing
+from convertor.core.files import releasing_files
 from convertor.core.report import Comparison, Report
+from convertor.data.options import Data, DataOptions
+from convertor.data.pictures import takes_pictures
+from convertor.dialects.table import dialect_of
 from convertor.ir import Model
 from convertor.passes.upgrade import upgrade
-from convertor.running.npz import Data
-from convertor.running.onnx_runner import OnnxRunner
 from convertor.running.runner import Runner
 
 
+@releasing_files()
 def compare(
     first: ModelOrPath,
     second: ModelOrPath,
@@ -32,39 +37,61 @@ def compare(
     rtol: float | None = None,
     atol: float | None = None,
     report: Report | None = None,
+    streams: Mapping[str, str] | None = None,
+    labels: str | os.PathLike[str] | None = None,
+    label_names: str | os.PathLike[str] | Sequence[str] | None = None,
+    mean: Any = None,
+    crop: float | None = None,
 ) -> Comparison:
     """Run two models, or the models in two files, on the same inputs. The result is true if they agree.
 
-    `data` is an .npz file or a mapping of inputs, in place of seeded ones. An error may be `atol` plus `rtol` times
-    the largest magnitude in the first model's value; both default by precision. `report` gets notes and warnings.
+    It is false if they differ, and also if the inputs prove nothing of an output. `data` is a data file or a mapping
+    of arrays, in place of seeded inputs; the last five keywords say how to read it. An error may be `atol` plus `rtol`
+    times the largest magnitude in the first model's value; both default by precision. `report` gets the notes and
+    warnings, and with `labels` the `accuracy` of both models.
     """
-    tolerance, report = Tolerance(rtol, atol), report or Report()
-    report.lossy = False  # An earlier conversion may have set it, and it would excuse any difference.
+    data_options = DataOptions(streams=streams, labels=labels, label_names=label_names, mean=mean, crop=crop)
+    settings, report = Settings(UserTolerance(rtol, atol), data, data_options), report or Report()
+    report.lossy, report.accuracy = False, None  # After an earlier conversion, `lossy` would excuse any difference.
+    if data is None and (streams or labels is not None or label_names is not None):
+        raise ConvertorError("--stream, --labels and --label-names apply only with --data")
     sources = [opened(each, report=report) for each in (first, second)]
     if any(holds_only_weights(model) for model, _ in sources):
         if data is not None or outputs:
             raise ConvertorError("--data and --outputs do not apply to a file of weights, which cannot be run")
-        report.comparison = compare_weights(sources[0][0], sources[1][0], tolerance)
+        report.comparison = compare_weights(sources[0][0], sources[1][0], settings.tolerance)
         return report.comparison
-    if any(model.dialect == "onnx" for model, _ in sources):
-        OnnxRunner.require_runtime()
-    runners = []
-    for (model, file), name in zip(sources, ("the first model", "the second model"), strict=True):
-        with about(file or name):
-            runners.append(prediction_runner(model.copy(), file, outputs=outputs))
-    for index in () if outputs else (0, 1):
-        other = runners[1 - index]
-        runners[index] = with_outputs_of(other, runners[index], *sources[index])
-        if len(other.outputs) == 1 and other.outputs[0].name != runners[index].outputs[0].name:
-            runners[index] = with_heads_of(other, sources[index][0], data, report, softmax=False) or runners[index]
-    comparer = Comparer(runners[0], runners[1], tolerance, report)
-    if alone := [repr(slot.name) for slot in (*comparer.outputs.only_first, *comparer.outputs.only_second)]:
-        report.warn(f"not compared, since only one model has such an output: {listing(alone)}")
-    report.comparison = comparer.compare(data)
+    with ExitStack() as stack:
+        runners = []
+        for (model, file), name in zip(sources, ("the first model", "the second model"), strict=True):
+            with about(file or name):
+                runners.append(stack.enter_context(prediction_runner(model.copy(), file, outputs=outputs)))
+            dialect_of(model).require_runtime()
+        if data is None and (mean is not None or crop is not None):
+            _require_picture_input(runners)
+        for index in () if outputs else (0, 1):
+            other, (model, file) = runners[1 - index], sources[index]
+            own = runners[index] = with_outputs_of(other, runners[index], model, file)
+            if len(other.outputs) == 1 and other.outputs[0].name != own.outputs[0].name:
+                runners[index] = with_closest_outputs(other, model, settings, report, softmax=False) or own
+        report.comparison = _judged(Comparer(runners[0], runners[1], settings, report), report)
     return report.comparison
 
 
-def whereabouts(result: Comparison) -> str:
+def _judged(comparer: Comparer, report: Report) -> Comparison:
+    paired = comparer.pair.outputs
+    if alone := [repr(spec.name) for spec in (*paired.only_first, *paired.only_second)]:
+        report.warn(f"not compared, since only one model has such an output: {listing(alone)}")
+    result = comparer.compare()
+    return replace(result, agrees=False, reason=comparer.doubts[0]) if result and comparer.doubts else result
+
+
+def _require_picture_input(runners: list[Runner]) -> None:
+    if not any(takes_pictures(spec) for runner in runners for spec in runner.inputs):
+        raise ConvertorError("--mean and --crop apply only with --data, or to a model made with --image-input")
+
+
+def where_and_how(result: Comparison) -> str:
     """The end of a sentence that says that two models differ."""
     return f"{'' if result.node is None else f', first at {result.node!r}'}: {result.reason}"
 
@@ -73,7 +100,7 @@ def holds_only_weights(model: Model) -> bool:
     return not model.graph.nodes and not model.graph.outputs
 
 
-def compare_weights(first: Model, second: Model, tolerance: Tolerance) -> Comparison:
+def compare_weights(first: Model, second: Model, tolerance: UserTolerance) -> Comparison:
     for model in (first, second):
         upgrade(model)
     count, changed = stored_differences(first, second, tolerance)
@@ -82,10 +109,10 @@ def compare_weights(first: Model, second: Model, tolerance: Tolerance) -> Compar
 
 
 def with_outputs_of(other: Runner, runner: Runner, model: Model, file: Path | None) -> Runner:
-    """The runner, or if the other was exported from other nodes of this CNTK model, one for those."""
-    names = [slot.name for slot in Side(other, streams=is_stream(other)).outputs]
-    own = [slot.name for slot in runner.outputs]
-    if model.dialect == "cntk" and set(names) - set(own) and (other.model.dialect == "onnx" or len(names) != len(own)):
+    """If `other` was exported from inner nodes of this CNTK model, a runner for those nodes. Otherwise `runner`."""
+    names, own = [spec.name for spec in results_of(other)], [spec.name for spec in runner.outputs]
+    may_be_inner = dialect_of(other.model).is_export or len(names) != len(own)
+    if not dialect_of(model).is_export and set(names) - set(own) and may_be_inner:
         with suppress(ConvertorError):
             return prediction_runner(model.copy(), file, outputs=names)
     return runner

@@ -32,6 +32,12 @@ def map_file(path: Path) -> memoryview:
         raise ConvertorError(f"cannot read {path}: {error.strerror}") from error
 
 
+def unload_pages() -> None:
+    """Take the mapped files' pages out of this process's memory. They stay in the system's cache, ready to be read."""
+    for mapping in list(_mappings) if hasattr(mmap, "MADV_DONTNEED") else ():
+        mapping.madvise(mmap.MADV_DONTNEED)
+
+
 @contextmanager
 def releasing_files() -> Iterator[None]:
     """Decorate a function with this to close the files that it mapped. Windows cannot replace or delete those.

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from convertor.core.options import Options
     from convertor.core.report import Report
     from convertor.dialects.linear import LinearLayers
+    from convertor.dialects.traits import Traits
     from convertor.ir import Model, Value
 
 
@@ -42,6 +43,9 @@ class Dialect:
     """Adds a softmax along an axis of the value's shape."""
     linear_layers: Callable[[Model], LinearLayers]
     runner: Callable[..., Any]
+    require_runtime: Callable[[], None]
+    """Raises a `ConvertorError` if a library that the runner needs is not installed."""
+    traits: Callable[[], Traits]
 
 
 def _lazy(reference: str) -> Callable[..., Any]:
@@ -63,6 +67,8 @@ CNTK = Dialect(
     add_softmax=_lazy("dialects.cntk.softmax:add_softmax"),
     linear_layers=_lazy("dialects.cntk.linear:CntkLayers"),
     runner=_lazy("running.cntk_runner:CntkRunner"),
+    require_runtime=lambda: None,
+    traits=_lazy("dialects.cntk.traits:CntkTraits"),
 )
 
 ONNX = Dialect(
@@ -79,6 +85,8 @@ ONNX = Dialect(
     add_softmax=_lazy("dialects.onnx.softmax:add_softmax"),
     linear_layers=_lazy("dialects.onnx.linear:OnnxLayers"),
     runner=_lazy("running.onnx_runner:OnnxRunner"),
+    require_runtime=_lazy("running.onnx_runner:require_runtime"),
+    traits=_lazy("dialects.onnx.traits:OnnxTraits"),
 )
 
 DIALECTS = {dialect.name: dialect for dialect in (CNTK, ONNX)}

@@ -26,7 +26,7 @@ class FormatRunner(Runner):
 
     def preload(self, wanted: Sequence[Value]) -> None:
         assert self._format.runner is not None
-        self._loaded = self._loaded or IsolatedModel(self._title, self._format.runner, self._path)
+        self._loaded = self._loaded or IsolatedModel(self._title, self.model, self._format.runner, self._path)
 
     def run(self, feeds: Feeds, wanted: Sequence[Value], noise: Noise | None = None) -> dict[Value, Result]:
         self.preload(wanted)

@@ -18,11 +18,14 @@ from pkgutil import resolve_name
 from typing import Any
 
 from convertor.core.errors import ConvertorError
+from convertor.ir import Model
 from convertor.running.worker import portable
 
 _START = "import sys; sys.path[:] = sys.argv[1:]; from convertor.running.worker import main; main()"
 _LONGEST_MESSAGE = 400
 _MOST_IDLE = 3
+# A process that held a model larger than this is not reused, as it may never give the memory back.
+_LARGE_BYTES = 1 << 25
 
 Loader = Callable[..., Callable[..., Any]]
 
@@ -32,16 +35,17 @@ class RuntimeFailure(ConvertorError):
 
 
 class IsolatedModel:
-    """A model that `loader(*arguments)` loads in a child process. Calling it calls the function that the loader gave.
+    """A model that `loader(*arguments)` loads in a child process. Calling it calls what the loader returned.
 
     Loading goes on in the background until the first call. `title` names the runtime in messages.
     """
 
-    def __init__(self, title: str, loader: Loader | str, *arguments: Any) -> None:
+    def __init__(self, title: str, model: Model, loader: Loader | str, *arguments: Any) -> None:
+        self._host: _Child | _ThisProcess | None = None
         self._title = title
         self._failure: RuntimeFailure | None = None
         self._is_loaded = False
-        self._host: _Child | _ThisProcess | None = None
+        self._is_large = sum(value.tensor.nbytes for value in model.graph.parameters if value.tensor) > _LARGE_BYTES
         name = _importable_name(loader)
         self._host = _idle_child() if name and _has_interpreter() else _ThisProcess()
         self._host.send("load", _search_path(), name or loader, arguments)
@@ -79,7 +83,7 @@ class IsolatedModel:
         """When this returns, the runtime has let go of the model's files."""
         host, self._host = self._host, None
         if isinstance(host, _Child):
-            host.release()
+            host.release(keep=not self._is_large)
 
     def __del__(self) -> None:
         self.close()
@@ -122,9 +126,9 @@ class _Child:
         self._is_busy = False
         return reply
 
-    def release(self) -> None:
-        """Keep the process for the next model if it is idle, since starting one takes longer than most runs."""
-        if self.is_usable and len(_IDLE) < _MOST_IDLE and not sys.is_finalizing():
+    def release(self, *, keep: bool) -> None:
+        """With `keep`, an idle process waits for the next model, since starting one takes longer than most runs."""
+        if keep and self.is_usable and len(_IDLE) < _MOST_IDLE and not sys.is_finalizing():
             self.send("unload")
             self.receive()
             _IDLE.append(self)

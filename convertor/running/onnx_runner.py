@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from convertor.core.errors import ConvertorError
+from convertor.core.files import unload_pages
 from convertor.core.report import Report
 from convertor.data.spec import ArraySpec
 from convertor.dialects.ports import added_ports
@@ -22,6 +23,12 @@ from convertor.running.runner import Feeds, Result, Runner
 
 # A smaller tensor may hold the scales of a Resize, where noise would change a shape.
 _SMALLEST_WEIGHT = 5
+
+
+def require_runtime() -> None:
+    if find_spec("onnxruntime") is None:
+        hint = "install the `verify` extra: pip install 'model-convertor[verify]'"
+        raise ConvertorError("running an ONNX model needs ONNX Runtime, which is not installed", hint)
 
 
 class OnnxRunner(Runner):
@@ -37,12 +44,6 @@ class OnnxRunner(Runner):
         self.inputs = sorted(specs.values(), key=lambda spec: spec.optional)
         self.outputs = [_spec(value) for value in model.graph.outputs]
         self._sessions: dict[tuple[Value, ...], _Session] = {}
-
-    @staticmethod
-    def require_runtime() -> None:
-        if find_spec("onnxruntime") is None:
-            hint = "install the `verify` extra: pip install 'model-convertor[verify]'"
-            raise ConvertorError("running an ONNX model needs ONNX Runtime, which is not installed", hint)
 
     def preload(self, wanted: Sequence[Value]) -> None:
         if (fetched := self._fetched(wanted)) not in self._sessions:
@@ -89,7 +90,7 @@ def _spec(value: Value) -> ArraySpec:
 
 class _Session:
     def __init__(self, model: Model, fetched: Sequence[Value], file: Path | None = None) -> None:
-        OnnxRunner.require_runtime()
+        require_runtime()
         graph = model.graph
         only_outputs = list(fetched) == graph.outputs
         source: str | bytes
@@ -99,9 +100,9 @@ class _Session:
         else:
             source, weights, names = _serialized(model, fetched)
         self._inputs, self._outputs = ([names[value] for value in each] for each in (graph.inputs, fetched))
-        self._loaded = IsolatedModel(
-            "ONNX Runtime", "convertor.running.onnx_session:load", source, weights, only_outputs
-        )
+        loader = "convertor.running.onnx_session:load"
+        self._loaded = IsolatedModel("ONNX Runtime", model, loader, source, weights, only_outputs)
+        unload_pages()
 
     def run(self, inputs: list[Any]) -> list[Any]:
         feeds = {name: array for name, array in zip(self._inputs, inputs, strict=True) if array is not None}
@@ -113,7 +114,7 @@ class _Session:
 
 def _serialized(model: Model, fetched: Sequence[Value]) -> tuple[bytes, dict[str, Any], dict[Value, str]]:
     """The model with `fetched` among its outputs, its large weights by name, and the name of each value."""
-    from onnx import TensorProto
+    from onnx import TensorProto, helper
 
     from convertor.dialects.onnx.model_encoding import encode
 
@@ -122,13 +123,14 @@ def _serialized(model: Model, fetched: Sequence[Value]) -> tuple[bytes, dict[str
     for value in fetched:
         if value not in outputs:
             graph.output.add(name=encoded.names[value])
-    # ONNX Runtime takes the main graph's weights as arrays, if NumPy has their type. The others go into the message.
-    weights, left_out = {}, dict(encoded.left_out)
-    for message in graph.initializer:
-        if message.data_location == TensorProto.EXTERNAL:
-            tensor = left_out[location := message.external_data[0].value]
-            if tensor.dtype.numpy.isbuiltin == 1:
-                weights[message.name] = np.ascontiguousarray(left_out.pop(location).numpy())
+    # The main graph's weights become inputs, which ONNX Runtime does not copy. The others go into the message.
+    weights, left_out, inputs = {}, dict(encoded.left_out), {each.name for each in graph.input}
+    for position, message in reversed(list(enumerate(graph.initializer))):
+        tensor = left_out[message.external_data[0].value] if message.data_location == TensorProto.EXTERNAL else None
+        if tensor and tensor.dtype.numpy.isbuiltin == 1 and message.name not in inputs:
+            weights[message.name] = np.ascontiguousarray(left_out.pop(message.external_data[0].value).numpy())
+            graph.input.append(helper.make_tensor_value_info(message.name, message.data_type, tensor.shape))
+            del graph.initializer[position]
     pending: list[Any] = [encoded.message] if left_out else []
     while pending:
         message = pending.pop()

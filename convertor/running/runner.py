@@ -35,10 +35,6 @@ class Runner:
     is_opaque = False
     """Whether only the outputs can be seen, and no inner values or parameters."""
 
-    @staticmethod
-    def require_runtime() -> None:
-        """Raise a ConvertorError if a library that this kind of runner needs is not installed."""
-
     def preload(self, wanted: Sequence[Value]) -> None:
         """Start to load, in the background, what `run` will need for these values."""
 

@@ -1,0 +1,57 @@
+"""The two models of a comparison, with their inputs and outputs paired."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from convertor.comparison.pairing import data_inputs, pair_up
+from convertor.comparison.streams import WholeSequences, is_stream
+from convertor.comparison.tolerances import Tolerance, default_tolerances
+from convertor.core.report import Report
+from convertor.ir import Value
+from convertor.running.runner import Feeds, Result, Runner
+
+Results = dict[Value, Result]
+
+
+class Trial(NamedTuple):
+    """The same inputs for both models, each in that model's own layout."""
+
+    first: Feeds
+    second: Feeds
+
+
+class ModelPair:
+    """The first model is the reference. `on_data` says that the inputs will be the user's own."""
+
+    def __init__(self, first: Runner, second: Runner, report: Report, *, on_data: bool) -> None:
+        self.first, self.second = (
+            WholeSequences(own, other, report, equal_lengths=on_data)
+            if is_stream(own) and not is_stream(other)
+            else own
+            for own, other in ((first, second), (second, first))
+        )
+        self.chunk_size = max(each.chunk_size if isinstance(each, WholeSequences) else 0 for each in self.runners)
+        self.inputs = pair_up(data_inputs(self.first), data_inputs(self.second), "input", report)
+        self.outputs = pair_up(self.first.outputs, self.second.outputs, "output", report)
+        self.first_outputs = [ours.value for ours, _ in self.outputs.both]
+        self.second_outputs = [theirs.value for _, theirs in self.outputs.both]
+        self.tolerances = default_tolerances(first.model) | default_tolerances(second.model)
+
+    @property
+    def runners(self) -> tuple[Runner, Runner]:
+        return self.first, self.second
+
+    def tolerance(self, ours: Value, theirs: Value) -> Tolerance:
+        """The default tolerance for a value of the first model and its partner in the second."""
+        return max(self.tolerances[ours], self.tolerances[theirs])
+
+    def run_first(self, trial: Trial) -> Results:
+        return self.first.run(trial.first, self.first_outputs)
+
+    def run_second(self, trial: Trial) -> Results:
+        return self.second.run(trial.second, self.second_outputs)
+
+    def close(self) -> None:
+        for runner in self.runners:
+            runner.close()
