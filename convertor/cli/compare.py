@@ -45,8 +45,7 @@ def run(arguments: Namespace, console: Console) -> int:
         console.json(about | dataclasses.asdict(result) | rest)
     else:
         show_comparison(result, console, "they agree", "they differ")
-        if report.accuracy:
-            show_accuracy(report.accuracy, console)
+        show_accuracy(report.accuracy, console, (arguments.first, arguments.second))
         console.notes(report.notes)
     if _is_inconclusive(result) and not result.agrees:
         raise ConvertorError(f"cannot tell whether {arguments.second} agrees with {arguments.first}: {result.reason}")

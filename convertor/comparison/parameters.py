@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from functools import cache
 
 import numpy as np
 
@@ -87,25 +86,17 @@ def changed_parameters(
         value: _how_it_differs(value, partner, tolerance, used_in(value, partner))
         for value, partner in partners.items()
     }
-    settled = {partners[value] for value, reason in reasons.items() if not reason}
-    others: dict[int, list[Value]] = {}
-    for value in theirs:
-        if value not in settled:
-            others.setdefault(_size(value), []).append(value)
-
-    @cache
-    def contents(size: int) -> set[tuple[int, ...]]:
-        return {_content(value) for value in others.get(size, ())}
-
-    changed, lost = {}, []
-    for value in ours:
-        if reasons.get(value) == "" or (_size(value) in others and _content(value) in contents(_size(value))):
-            continue
-        if value in reasons:
-            changed[value] = reasons[value]
-        else:
-            lost.append(value)
-    traced = _trace(lost, [value for each in others.values() for value in each], ours, tolerance)
+    settled = {each for value, reason in reasons.items() if not reason for each in (value, partners[value])}
+    unmatched, candidates = ([value for value in each if value not in settled] for each in (ours, theirs))
+    sizes = {*map(_size, unmatched)} & {*map(_size, candidates)}
+    contents = {value: _content(value) for value in (*unmatched, *candidates) if _size(value) in sizes}
+    shared = {contents.get(value) for value in unmatched} & {contents.get(value) for value in candidates} - {None}
+    unmatched, candidates = (
+        [each for each in group if contents.get(each) not in shared] for group in (unmatched, candidates)
+    )
+    changed = {value: reasons[value] for value in unmatched if value in reasons}
+    lost = [value for value in unmatched if value not in reasons]
+    traced = _trace(lost, candidates, ours, tolerance)
     unload_pages()
     changed |= {value: reason for value, reason in traced.items() if reason}
     return len(ours) - len(lost) + len(traced), changed
@@ -122,7 +113,7 @@ def _content(value: Value) -> tuple[int, ...]:
         bits = rounded.view(np.uint32)
         sums[0] += int(bits.sum(dtype=np.uint32))
         sums[1] += int(np.multiply(bits, bits >> 13, out=bits).sum(dtype=np.uint32))
-    return tuple(each % (1 << width) for each, width in zip(sums, (32, 32, 64), strict=True))
+    return elements.size, *(each % (1 << width) for each, width in zip(sums, (32, 32, 64), strict=True))
 
 
 def _trace(

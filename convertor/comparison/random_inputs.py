@@ -214,4 +214,6 @@ def _draw(generator: np.random.Generator, role: Role, shape: list[int], spread: 
                 corners[:, 2:] += 0.45
             return corners.reshape(shape) * (role.limit or 1)
     numbers = generator.standard_normal(shape, np.float32) * spread.deviation
-    return np.asarray({"normal": np.asarray, "positive": np.abs, "whole": np.rint}[spread.kind](numbers))
+    if spread.kind == "whole":
+        return np.asarray(np.rint(numbers))
+    return np.asarray(np.abs(numbers) if spread.kind == "positive" else numbers)

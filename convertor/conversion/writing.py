@@ -53,7 +53,7 @@ class Output:
 
     @releasing_files()
     def _write_staged(self, stage: Stage, model: Model, reference: Model | None) -> Verification | None:
-        """Return the verification, if it is still to be run."""
+        """Return the verification, if its verdict is still to be given."""
         verification = None
         if reference is not None:
             from convertor.conversion.verification import Verification
@@ -64,9 +64,12 @@ class Output:
             imported(self.format.writer)(model, target)
             if verification:
                 verification.check_staged(target.file)
-        if not (verification and self.inputs.in_place):
+        if not verification or not (self.inputs.in_place or self.options.data is not None):
             return verification
         stage.close()
+        if not self.inputs.in_place:  # The last line of the data may be bad, and then nothing must be written.
+            verification.compare(Path(target.file.name))
+            return verification
         verification.run(Path(target.file.name), f"{self.path} was left as it was, since the result")
         return None
 

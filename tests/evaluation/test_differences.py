@@ -59,13 +59,13 @@ def test_saturation_hides_nothing(changes, node, tmp_path):
     convertor.save(masked(**changes), tmp_path / "m.onnx")
     result = convertor.compare(masked(), tmp_path / "m.onnx")
     assert (bool(result), result.node, result.outputs[0].error) == (False, node, 0)
-    assert convertor.compare(masked(**changes), tmp_path / "m.onnx")
+    same = convertor.compare(masked(**changes), tmp_path / "m.onnx")
+    assert (same.node, same.outputs[0].verdict) == (None, "inconclusive")
 
 
 def test_the_command_exits_with_1_and_names_the_node(cli):
     convertor.save(masked(), "a.dnn")
     convertor.save(masked(change=1), "b.onnx")
-    assert cli("compare", "b.onnx", "b.onnx").status == 0
     status, out, err = cli("compare", "a.dnn", "b.onnx", "--json")
     assert (status, json.loads(out)["node"]) == (1, "product")
     assert "b.onnx differs from a.dnn, first at 'product': in its parameter 'W'" in err

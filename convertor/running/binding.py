@@ -1,1 +1,0 @@
-from convertor.data.feeds import bind as bind
