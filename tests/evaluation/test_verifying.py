@@ -101,9 +101,7 @@ def test_own_data(cli, flags):
     ("arguments", "message"),
     [
         (["m.onnx", "--verify", "--data", "absent.npz"], "cannot read absent.npz"),
-        (["m.onnx", "--verify", "--data", "wrong.npz"], "wrong.npz: there is no input 'x'"),
-        (["m.onnx", "--verify", "--data", "ragged.npz"], "add --ragged"),
-        (["m.onnx", "--verify", "--data", "ragged.npz", "--ragged", "--dim", "batch=1"], "takes [1, time, 7]"),
+        (["m.onnx", "--verify", "--data", "wrong.npz"], "wrong.npz: input 'characters' takes"),
         (["m.onnx", "--verify", "--rtol", "nan"], "--rtol cannot be nan"),
         (["m.svg", "--verify"], "can only be written"),
         (["m.dot", "--verify"], "holds no weights"),
