@@ -43,7 +43,6 @@ def add_reporting(parser: ArgumentParser) -> None:
 
 def add_comparing(parser: _ActionsContainer) -> None:
     add = parser.add_argument
-    parser.set_defaults(labels=None, streams=None, label_names=None, mean=None, crop=None)
     add("--data", metavar="FILE", help="compare on this data file (default: seeded random inputs)")
     add("--rtol", type=float, metavar="X", help="the error allowed, as a share of an output's largest magnitude")
     add("--atol", type=float, metavar="X", help="the error allowed on top of that (both default by precision)")

@@ -8,8 +8,10 @@ from argparse import ArgumentParser, Namespace
 from typing import Any
 
 import convertor
+from convertor.cli.accuracy import show_accuracy
 from convertor.cli.arguments import (
     add_comparing,
+    add_data_options,
     add_reporting,
     add_source_format,
     fixed_size,
@@ -52,6 +54,7 @@ def parser() -> ArgumentParser:
     checking = parser.add_argument_group("checking")
     checking.add_argument("--verify", action="store_true", help="run the source and the result, and compare them")
     add_comparing(checking)
+    add_data_options(parser)
 
     add = parser.add_argument_group("inputs and outputs").add_argument
     add(
@@ -175,4 +178,5 @@ def _show(arguments: Namespace, report: Report, console: Console) -> None:
         console.records(topic, rows)
     if report.comparison is not None:
         show_comparison(report.comparison, console, "verified", "not verified")
+    show_accuracy(report.accuracy, console)
     console.notes(report.notes)
