@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from convertor.data.spec import ArraySpec
-from convertor.dialects.cntk.evaluation import Packed, evaluate_graph, unevaluable
+from convertor.dialects.cntk.evaluation import Evaluator, Packed, unevaluable
 from convertor.dialects.cntk.inference import infer_types
 from convertor.dialects.cntk.interface import depends_on_time, exported_shape
 from convertor.dialects.cntk.operator import require
@@ -31,6 +31,7 @@ class CntkRunner(Runner):
         for node in graph.nodes:
             if not needed.isdisjoint(node.results):
                 prediction.add(node)
+        self._evaluator = Evaluator(graph)
         self._timed = depends_on_time(prediction)
         self._own = [self._input(value) for value in graph.inputs if value in needed]
         self.outputs = [self._spec(value, exported_shape(graph, value)) for value in graph.outputs]
@@ -67,7 +68,7 @@ class CntkRunner(Runner):
                 inputs[spec.value], widths[id(own)] = Packed.from_padded(array, own), array.shape[1]
             else:
                 inputs[spec.value] = Packed(array if type.batch else array[None])
-        computed = evaluate_graph(self.model.graph, inputs, wanted, noise.added_to_result if noise else None)
+        computed = self._evaluator.run(inputs, wanted, noise.added_to_result if noise else None)
         trimmed = {spec.value for spec in self.outputs if _lost_column_axis(spec)}
         results = {}
         for value, each in computed.items():

@@ -103,8 +103,8 @@ def with_rank(rows: Array, rank: int) -> Array:
 
 def aligned(*arrays: Array) -> list[Array]:
     """A kernel's arrays at one rank, so that NumPy broadcasts samples against samples."""
-    rank = max(array.ndim for array in arrays) - 1
-    return [with_rank(array, rank) for array in arrays]
+    rank = max([array.ndim for array in arrays])
+    return [each if each.ndim == rank else each[(slice(None),) + (None,) * (rank - each.ndim)] for each in arrays]
 
 
 def flat(rows: Array) -> Array:

@@ -1,8 +1,9 @@
-"""Applies one node's kernel to packed values."""
+"""Applies one node's NumPy kernel to packed values."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -13,56 +14,77 @@ from convertor.dialects.cntk.evaluation.sequences import KERNELS
 from convertor.dialects.cntk.inference import operand_types
 from convertor.dialects.cntk.operator import Operator, require
 from convertor.dialects.cntk.operators.recurrent import OptimizedRNNStack
-from convertor.ir import Array, Node, Value
+from convertor.ir import Array, Node
 
 Disturbance = Callable[[Operator, Array], Array]
-"""Changes the first result of each node, to find out how much rounding matters."""
+"""Called with each node's operator and first result, and returns the result to use. It simulates rounding errors."""
+
+KERNEL_ERRORS = (ConvertorError, ValueError, IndexError)
+"""What a kernel raises for unsuitable arrays. Free sizes are known only at run time, so typing cannot rule that out."""
 
 
 class Kernel:
-    def __init__(self, node: Node, disturb: Disturbance | None) -> None:
-        self.node = node
-        self.operator = operator_of(node)
-        self._disturb = disturb
-        self._dtypes = [
-            type.dtype.numpy if type.dtype and self.operator.shares_dtype(position) else None
-            for position, type in enumerate(operand_types(self.operator))
+    """A node that is ready to be computed many times."""
+
+    def __init__(self, node: Node) -> None:
+        self.node, self.operator = node, operator_of(node)
+        self.reads, self.writes = node.operands, node.outputs
+        self._along_time = KERNELS.get(type(self.operator))
+        self._casts = [
+            (position, wanted.dtype.numpy)
+            for position, (value, wanted) in enumerate(zip(self.reads, operand_types(self.operator), strict=True))
+            if wanted.dtype and wanted.dtype is not value.tensor_type.dtype
         ]
 
-    def __call__(self, inputs: Sequence[Packed]) -> dict[Value, Packed]:
-        inputs = [
-            each if dtype is None or dtype == each.rows.dtype else Packed(each.rows.astype(dtype), each.lengths)
-            for each, dtype in zip(inputs, self._dtypes, strict=True)
-        ]
+    def __call__(self, inputs: list[Packed], disturb: Disturbance | None = None) -> list[Packed]:
+        """The value of each output."""
+        for position, dtype in self._casts:
+            inputs[position] = Packed(inputs[position].rows.astype(dtype), inputs[position].lengths)
         try:
-            first, *others = self._apply(inputs)
-        except ConvertorError as error:
-            raise self._fault(error.message, error.hint) from error
-        except (ValueError, IndexError) as error:  # Free sizes are known only now.
-            shapes = " and ".join(str(list(each.rows.shape)) for each in inputs)
-            raise self._fault(f"it cannot work on arrays of {shapes}: {error}") from error
-        if self._disturb:
-            first = Packed(self._disturb(self.operator, first.rows), first.lengths)
-        return {value: each for value, each in zip(self.node.outputs, [first, *others], strict=False) if value}
+            results = self._apply(inputs)
+        except KERNEL_ERRORS as error:
+            raise self.error_for(error, [each.rows for each in inputs]) from error
+        if disturb:
+            results[0] = Packed(disturb(self.operator, results[0].rows), results[0].lengths)
+        return results
 
-    def _fault(self, message: str, hint: str | None = None) -> ConvertorError:
-        return ConvertorError(f"{self.node.op} (node {self.node.label!r}): {message}", hint)
-
-    def _apply(self, inputs: list[Packed]) -> Sequence[Packed]:
+    def for_one_step(self, disturb: Disturbance | None) -> Callable[..., Any]:
+        """The kernel as a function of plain arrays. It returns an array, or a list if the node has several outputs."""
         operator = self.operator
-        if kernel := KERNELS.get(type(operator)):
-            results = kernel(operator, *inputs)
-            return results if isinstance(results, tuple) else [results]
-        lengths = max((each.lengths for each in inputs if each.lengths is not None), key=np.sum, default=None)
-        if lengths is None:
+        several = isinstance(operator.infer(*operand_types(operator)), tuple)
+        if not (self._casts or self._along_time or disturb or several):
+            return operator.evaluate
+
+        def general(*arrays: Array) -> Array | list[Array]:
+            results = [each.rows for each in self(list(map(Packed, arrays)), disturb)]
+            return results if len(self.writes) > 1 else results[0]
+
+        return general
+
+    def error_for(self, error: Exception, arrays: Sequence[Array]) -> ConvertorError:
+        """The error, with the name of the node."""
+        where = f"{self.node.op} (node {self.node.label!r}): "
+        if isinstance(error, ConvertorError):
+            return ConvertorError(where + error.message.removeprefix(where), error.hint)
+        shapes = " and ".join(str(list(each.shape)) for each in arrays)
+        return ConvertorError(f"{where}it cannot work on arrays of {shapes}: {error}")
+
+    def _apply(self, inputs: list[Packed]) -> list[Packed]:
+        operator = self.operator
+        if self._along_time:
+            results = self._along_time(operator, *inputs)
+            return [results] if isinstance(results, Packed) else list(results)
+        found = [each.lengths for each in inputs if each.lengths is not None]
+        if not found:
             return [Packed(rows) for rows in self._evaluate([each.rows for each in inputs])]
-        result, count = operator.output_type, int(lengths.sum())
+        lengths = found[0] if all(each is found[0] for each in found) else max(found, key=np.sum)
         arrays = [
-            with_rows(each.over(lengths), count) if type.batch else each.rows
-            for each, type in zip(inputs, operator.input_types, strict=True)
+            with_rows(each.over(lengths), int(lengths.sum()))
+            if each.lengths is not lengths and value.tensor_type.batch
+            else each.rows
+            for each, value in zip(inputs, self.reads, strict=True)
         ]
-        recurs = isinstance(operator, OptimizedRNNStack) and operator.over_time
-        computed: Sequence[Array]
+        result, recurs = operator.output_type, isinstance(operator, OptimizedRNNStack) and operator.over_time
         if recurs or (result.batch and not result.sequence):
             require(recurs or lengths.all(), "one of its sequences is empty")
             computed = self._sequence_by_sequence(arrays, lengths[lengths > 0])
@@ -70,7 +92,7 @@ class Kernel:
             computed = self._evaluate(arrays)
         return [Packed(rows, lengths if result.sequence else None) for rows in computed]
 
-    def _sequence_by_sequence(self, arrays: list[Array], lengths: Array) -> list[Array]:
+    def _sequence_by_sequence(self, arrays: list[Array], lengths: Array) -> Sequence[Array]:
         split = [
             Packed(rows, lengths).sequences() if type.batch else [rows] * len(lengths)
             for rows, type in zip(arrays, self.operator.input_types, strict=True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,8 +11,7 @@ from convertor.dialects.cntk.operator import require
 from convertor.ir import Array
 
 
-@dataclass(frozen=True, slots=True)
-class Packed:
+class Packed(NamedTuple):
     """`rows` is `(rows, *sample)`: a row for each step if there are `lengths`, or else for each sample.
 
     A value without dynamic axes has one row.
@@ -23,6 +22,8 @@ class Packed:
 
     @classmethod
     def from_padded(cls, padded: Array, lengths: Array) -> Packed:
+        if (lengths == padded.shape[1]).all():
+            return cls(padded.reshape(-1, *padded.shape[2:]), lengths)
         return cls(padded[live_steps(lengths, padded.shape[1])], lengths)
 
     @property
@@ -53,6 +54,8 @@ class Packed:
     def padded(self, fill: float = 0, width: int = 0) -> Array:
         """`[batch, time, *sample]`, as long as the longest sequence or as `width`."""
         width = max(width, self.counts.max())
+        if len(self.rows) == len(self.counts) * width:
+            return self.rows.reshape(len(self.counts), width, *self.rows.shape[1:])
         result = np.full((len(self.counts), width, *self.rows.shape[1:]), fill, self.rows.dtype)
         result[live_steps(self.counts, width)] = self.rows
         return result

@@ -3,25 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from collections.abc import Callable
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from convertor.core.errors import ConvertorError
 from convertor.dialects.cntk.operator import Operator, built_in, require
-from convertor.dialects.cntk.operators.windows import (
-    Slide,
-    at_end,
-    extended,
-    fixed,
-    padded_cells,
-    require_fit,
-    require_modest,
-    require_range,
-    widened,
-)
+from convertor.dialects.cntk.operators.correlation import Correlation, transposed_correlation
+from convertor.dialects.cntk.operators.windows import Slide, extended, fixed, require_fit, require_range, widened
 from convertor.dialects.cntk.shapes import may_equal, result_type, size_of, text
 from convertor.ir import Array, Dim, Shape, TensorType
 
@@ -86,7 +77,7 @@ class Convolution(Operator):
     def geometry(self, kernel: Shape, x: Shape) -> Geometry:
         return _geometry(self._settings, fixed(kernel, "its kernel"), x)
 
-    @property
+    @cached_property
     def _settings(self) -> _Settings:
         return _Settings(*(getattr(self, name) for name in _Settings._fields))
 
@@ -96,10 +87,8 @@ class Convolution(Operator):
         return result_type(geometry.image_shape if self.transpose else geometry.features_shape, x)
 
     def evaluate(self, kernel: Array, x: Array) -> Array:
-        geometry = self.geometry(kernel.shape[1:], x.shape[1:])
-        maps, *rest = geometry.kernel_shape
-        weights = widened(kernel).reshape(geometry.groups, maps // geometry.groups, *rest)
-        return (_spread if self.transpose else _correlate)(geometry, weights, widened(x)).astype(x.dtype, copy=False)
+        function = _kernel_function(self._settings, kernel.shape[1:], x.shape[1:])
+        return function(widened(kernel), widened(x)).astype(x.dtype, copy=False)
 
 
 @built_in
@@ -225,43 +214,28 @@ def _transposed(op: _Settings, slides: list[Slide], maps: tuple[int, ...]) -> li
     return result
 
 
-def _taps(slides: Sequence[Slide], positions: Sequence[int]) -> Iterator[tuple[tuple[int, ...], list[slice]]]:
-    """Each index into the window, with the padded cells that it meets."""
-    for tap in np.ndindex(*(slide.window for slide in slides)):
-        starts = (j * slide.dilation for j, slide in zip(tap, slides, strict=True))
-        runs = zip(starts, positions, (slide.stride for slide in slides), strict=True)
-        yield tap, [slice(start, start + count * stride, stride) for start, count, stride in runs]
-
-
 def interleaving(rank: int) -> list[int]:
     """The permutation from (rows, *maps, *positions) to (rows, maps 0, positions 0, maps 1, ...)."""
     return [0, *(1 + axis + half for axis in range(rank) for half in (0, rank))]
 
 
-def _correlate(geometry: Geometry, weights: Array, x: Array) -> Array:
-    rows, slides = len(x), geometry.slides
-    groups, maps, channels = weights.shape[:3]
-    positions = fixed(geometry.positions, "its result")
-    cells = padded_cells(x.reshape(rows, groups, channels, *x.shape[-len(slides) :]), slides, 0)
-    total = np.zeros((rows, groups, maps, math.prod(positions)), x.dtype)
-    for tap, met in _taps(slides, positions[-len(slides) :]):
-        total += np.ascontiguousarray(at_end(weights, tap)) @ at_end(cells, met).reshape(rows, groups, channels, -1)
-    total = total.reshape(rows, *geometry.maps, *positions).transpose(interleaving(len(positions)))
-    return total.reshape(rows, *fixed(geometry.features_shape, "its result"))
+@lru_cache(maxsize=512)
+def _kernel_function(op: _Settings, kernel: tuple[int, ...], x: Shape) -> Callable[[Array, Array], Array]:
+    """Works out the geometry once for each pair of shapes."""
+    geometry = _geometry(op, kernel, x)
+    maps, *window = geometry.kernel_shape
+    groups, slides, correlation = geometry.groups, geometry.slides, Correlation(geometry.slides)
+    image, features = fixed(geometry.image_shape, "its image"), fixed(geometry.features_shape, "its feature map")
+    positions, order = fixed(geometry.positions, "its feature map"), interleaving(len(features))
+    spatial = slice(-len(slides), None)
 
+    def forward(weights: Array, x: Array) -> Array:
+        result = correlation(weights.reshape(groups, maps // groups, *window), x.reshape(len(x), -1, *image[spatial]))
+        return result.reshape(len(x), *geometry.maps, *positions).transpose(order).reshape(len(x), *features)
 
-def _spread(geometry: Geometry, weights: Array, x: Array) -> Array:
-    rows, slides = len(x), geometry.slides
-    positions, image = fixed(geometry.positions, "its input"), fixed(geometry.image_shape, "its result")
-    counts, sizes = positions[-len(slides) :], image[-len(slides) :]
-    x = x.reshape(rows, *(size for pair in zip(geometry.maps, positions, strict=True) for size in pair))
-    x = x.transpose(np.argsort(interleaving(len(positions)))).reshape(rows, weights.shape[1], -1)
-    pads = [slide.fixed_pads for slide in slides]
-    shape = (rows, geometry.channels, *(max(0, front) + n + back for n, (front, back) in zip(sizes, pads, strict=True)))
-    require_modest(math.prod(shape), x.size * geometry.channels)
-    cells = np.zeros(shape, x.dtype)
-    reached = at_end(cells, (slice(max(0, -front), None) for front, _ in pads))
-    for tap, met in _taps(slides, counts):
-        at_end(reached, met)[...] += (np.ascontiguousarray(at_end(weights[0], tap).T) @ x).reshape(rows, -1, *counts)
-    kept = (slice(max(0, front), max(0, front) + n) for n, (front, _) in zip(sizes, pads, strict=True))
-    return at_end(cells, kept).reshape(rows, *image)
+    def transposed(weights: Array, x: Array) -> Array:
+        x = x.reshape(len(x), *(size for pair in zip(geometry.maps, positions, strict=True) for size in pair))
+        x = x.transpose(np.argsort(order)).reshape(len(x), maps, *positions[spatial])
+        return transposed_correlation(slides, weights.reshape(maps, *window), x).reshape(len(x), *image)
+
+    return transposed if op.transpose else forward

@@ -37,7 +37,14 @@ class Binary(Elementwise):
         return broadcast_type(a, b)
 
     def evaluate(self, a: Array, b: Array) -> Array:
-        return type(self).function(*aligned(a, b)).astype(a.dtype, copy=False)
+        return type(self).function(a, b) if a.ndim == b.ndim else type(self).function(*aligned(a, b))
+
+
+class Comparison(Binary):
+    """Gives 1 or 0 in the element type of its inputs."""
+
+    def evaluate(self, a: Array, b: Array) -> Array:
+        return super().evaluate(a, b).astype(a.dtype)
 
 
 class Identity(Unary):
@@ -57,7 +64,7 @@ def clipped_log(x: Array) -> Array:
 def sigmoid(x: Array) -> Array:
     result: Array = np.exp(-x)
     result += 1
-    return np.reciprocal(result, out=result)
+    return np.divide(1, result, out=result)
 
 
 @built_in
@@ -160,32 +167,32 @@ class LogPlus(Binary):
 
 
 @built_in
-class Equal(Binary):
+class Equal(Comparison):
     function = np.equal
 
 
 @built_in
-class NotEqual(Binary):
+class NotEqual(Comparison):
     function = np.not_equal
 
 
 @built_in
-class Less(Binary):
+class Less(Comparison):
     function = np.less
 
 
 @built_in
-class LessEqual(Binary):
+class LessEqual(Comparison):
     function = np.less_equal
 
 
 @built_in
-class Greater(Binary):
+class Greater(Comparison):
     function = np.greater
 
 
 @built_in
-class GreaterEqual(Binary):
+class GreaterEqual(Comparison):
     function = np.greater_equal
 
 
@@ -198,7 +205,7 @@ class Sigmoid(Unary):
 class StableSigmoid(Sigmoid):
     def evaluate(self, x: Array) -> Array:
         result = sigmoid(x)
-        if not result.all():  # Where exp(-x) overflows, this operator still gives subnormal numbers.
+        if np.count_nonzero(result) < result.size:  # Where exp(-x) overflows, this one still gives subnormal numbers.
             np.exp(x, out=result, where=result == 0)
         return result
 

@@ -57,9 +57,12 @@ class BatchNormalization(Operator):
     def evaluate(
         self, x: Array, scale: Array, bias: Array, mean: Array, variance: Array, count: Array | None = None
     ) -> Array:
-        runs = widened(x).reshape(len(x), scale.size, -1)
-        scale, bias, mean, variance = (each.astype(runs.dtype).reshape(-1, 1) for each in (scale, bias, mean, variance))
-        result = (runs - mean) * (scale / np.sqrt(variance + self.epsilon)) + bias
+        runs = widened(x if x.shape[1:2] == (scale.size,) else x.reshape(len(x), scale.size, -1))
+        shape = (-1,) + (1,) * (runs.ndim - 2)
+        scale, bias, mean, variance = (np.asarray(v, runs.dtype).reshape(shape) for v in (scale, bias, mean, variance))
+        result = runs - mean
+        result *= scale / np.sqrt(variance + self.epsilon)
+        result += bias
         return np.asarray(result, x.dtype).reshape(x.shape)
 
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable
+from functools import cached_property, lru_cache
 from typing import Literal
 
 import numpy as np
@@ -21,6 +22,8 @@ from convertor.dialects.cntk.operators.windows import (
 )
 from convertor.dialects.cntk.shapes import flat, may_equal, result_type, size_of, text, trimmed
 from convertor.ir import Array, Shape, TensorType
+
+_WIDEST_LOOP = 16
 
 
 @built_in
@@ -43,16 +46,19 @@ class Pooling(Operator):
         return result_type(tuple(slide.positions for slide in self.slides(x.dims)), x)
 
     def evaluate(self, x: Array) -> Array:
-        slides = self.slides(x.shape[1:])
-        if self.kind == "max":
-            # CNTK skips NaN, and starts from minus infinity.
-            return np.fmax(_reduced(np.fmax, padded_cells(x, slides, -np.inf), slides), -np.inf)
-        total = _reduced(np.add, padded_cells(widened(x), slides, 0), slides)
+        slides = self._slides_by_shape(x.shape[1:])
+        if self.kind == "max":  # CNTK skips NaN, and starts from minus infinity.
+            return np.fmax(_reduced(np.fmax, x, slides, -np.inf), -np.inf)
+        total = _reduced(np.add, widened(x), slides, 0)
         if self.include_pad:
-            return (total / math.prod(slide.window for slide in slides)).astype(x.dtype)
-        counts = _reduced(np.add, padded_cells(np.ones((1, *x.shape[1:]), total.dtype), slides, 0), slides)
+            return (total / math.prod(slide.window for slide in slides)).astype(x.dtype, copy=False)
+        counts = _reduced(np.add, np.ones((1, *x.shape[1:]), total.dtype), slides, 0)
         with np.errstate(invalid="ignore"):  # As in CNTK, a window of padding alone has the mean NaN.
             return np.asarray(total / counts, x.dtype)
+
+    @cached_property
+    def _slides_by_shape(self) -> Callable[[Shape], tuple[Slide, ...]]:
+        return lru_cache(16)(lambda shape: tuple(self.slides(shape)))
 
 
 @built_in
@@ -165,11 +171,40 @@ def _windows(cells: Array, axis: int, slide: Slide) -> Array:
     return sliding_window_view(cells, slide.window, axis)[(*(slice(None),) * axis, slice(None, None, slide.stride))]
 
 
-def _reduced(combine: np.ufunc, cells: Array, slides: Sequence[Slide]) -> Array:
-    """A box's sum or maximum can be taken one axis at a time."""
+def _reduced(combine: np.ufunc, x: Array, slides: tuple[Slide, ...], neutral: float) -> Array:
+    """The sum or maximum of each window, taken one axis at a time."""
     for axis, slide in enumerate(slides, 1):
-        cells = combine.reduce(_windows(cells, axis, slide), axis=-1)
-    return cells
+        taps, before = _taps(slide), (slice(None),) * axis
+        if taps is None:
+            whole = [Slide(size, 1) for size in x.shape[axis + 1 :]]
+            x = combine.reduce(_windows(padded_cells(x, [slide, *whole], neutral), axis, slide), axis=-1)
+        elif not slide.is_identity:
+            shape = (*x.shape[:axis], slide.positions, *x.shape[axis + 1 :])
+            result = np.full_like(x, neutral, shape=shape)  # type: ignore[arg-type]
+            for positions, cells in taps:
+                part = result[(*before, positions)]
+                combine(part, x[(*before, cells)], out=part)
+            x = result
+    return x
+
+
+@lru_cache(maxsize=512)
+def _taps(slide: Slide) -> list[tuple[slice, slice]] | None:
+    """For each index into the window, the positions at which it lies on the input, and the cells that it meets there.
+
+    None if a window is too wide for a loop over it, or the padding is wider than the input.
+    """
+    size, count, (front, back), stride = slide.size, slide.positions, slide.fixed_pads, slide.stride
+    assert isinstance(size, int)
+    assert isinstance(count, int)
+    if slide.window > _WIDEST_LOOP or front + back > size:
+        return None
+    taps = []
+    for offset in range(-front, slide.window - front):
+        first, last = max(0, -(offset // stride)), min(count - 1, (size - 1 - offset) // stride)
+        if first <= last:
+            taps.append((slice(first, last + 1), slice(first * stride + offset, last * stride + offset + 1, stride)))
+    return taps
 
 
 def _rounded(coordinates: Array) -> Array:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +15,7 @@ from convertor.dialects.cntk.shapes import flat, may_equal, padded, result_type,
 from convertor.ir import Array, Shape, TensorType
 
 SUM_OVER_TIME = -2
+_BLOCK_ELEMENTS = 2**17
 
 
 class Contraction(NamedTuple):
@@ -58,13 +61,24 @@ class Times(Operator):
 
     def evaluate(self, weights: Array, x: Array) -> Array:
         """Where it sums over time, the operands are one sequence."""
-        mapped, reduced, out = map(_fixed, self.contraction(weights.shape[1:], x.shape[1:]))
-        declared = self.output_type.dims
-        require(len(mapped + out) == len(declared), f"its free sizes turn out not to fit a result of {text(declared)}")
-        result = _product(x, self.matrices(weights, math.prod(reduced)))
+        depth, shape = self._sizes(weights.shape[1:], x.shape[1:])
+        result = _product(x, self.matrices(weights, depth))
         if self.input_rank_to_map == SUM_OVER_TIME:
-            result = result.sum(0, keepdims=True)
-        return result.reshape(len(result), *mapped, *out)
+            result = result.reshape(-1, *shape).sum(0)
+        return result.reshape(-1, *shape)
+
+    @cached_property
+    def _sizes(self) -> Callable[[Shape, Shape], tuple[int, list[int]]]:
+        """The number of terms in each sum, and the shape of the result. A loop asks for them at every step."""
+
+        @lru_cache(16)
+        def sizes(weights: Shape, x: Shape) -> tuple[int, list[int]]:
+            mapped, reduced, out = map(_fixed, self.contraction(weights, x))
+            declared = self.output_type.dims
+            require(len(mapped + out) == len(declared), f"its free sizes do not fit a result of {text(declared)}")
+            return math.prod(reduced), mapped + out
+
+        return sizes
 
     def matrices(self, weights: Array, depth: int) -> Array:
         return weights.reshape(len(weights), depth, -1)
@@ -105,7 +119,7 @@ class LookupTable(Operator):
         return result_type((size // words * width,), x)
 
     def evaluate(self, table: Array, x: Array) -> Array:
-        return flat(_product(x, table))
+        return _product(x, table).reshape(len(x), -1)
 
 
 @built_in
@@ -137,8 +151,23 @@ def _fixed(shape: Shape) -> list[int]:
 
 
 def _product(x: Array, matrices: Array) -> Array:
-    depth = matrices.shape[1]
-    if len(matrices) == 1:  # One large product is far faster than one for each row.
-        result = x.reshape(-1, depth) @ matrices[0]
-        return result.reshape(len(x), -1, matrices.shape[2])
-    return np.matmul(x.reshape(len(x), -1, depth), matrices)
+    """The elements of `x @ matrices` in their order, in any shape."""
+    count, depth, _ = matrices.shape
+    if count > 1:
+        return np.matmul(x.reshape(len(x), -1, depth), matrices)
+    x, matrix = x.reshape(-1, depth), matrices[0]  # One large product is far faster than one for each row.
+    return np.dot(x, matrix) if matrix.flags.aligned else _product_by_blocks(x, matrix)
+
+
+def _product_by_blocks(x: Array, matrix: Array) -> Array:
+    """BLAS needs an aligned copy of the matrix, which is made a block at a time to save memory."""
+    by_rows = matrix.strides[0] >= matrix.strides[1]
+    lines, width = matrix.shape if by_rows else matrix.shape[::-1]
+    size = max(1, _BLOCK_ELEMENTS // width, min(len(x), 1024))
+    blocks = [slice(start, start + size) for start in range(0, lines, size)]
+    if not by_rows:
+        return np.concatenate([x @ matrix[:, block].copy("K") for block in blocks], 1)
+    total = np.zeros((len(x), width), x.dtype)
+    for block in blocks:
+        total += x[:, block] @ matrix[block].copy()
+    return total

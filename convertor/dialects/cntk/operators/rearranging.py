@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from functools import cache, cached_property
 from typing import Literal
 
 import numpy as np
@@ -148,10 +150,23 @@ class Slice(Operator):
         return result_type(tuple(shape), x)
 
     def evaluate(self, x: Array) -> Array:
-        for axis, (begin, end, stride) in self.ranges(x.ndim - 1).items():
-            before = (slice(None),) * (axis + 1)
-            x = x[(*before, slice(begin, end or None))][(*before, slice(None, None, stride))]
+        for index in self._indices(x.ndim - 1):
+            x = x[index]
         return x
+
+    @cached_property
+    def _indices(self) -> Callable[[int], list[tuple[slice, ...]]]:
+        """What to index a sample of some rank with, in turn. A loop asks for it at every step."""
+
+        @cache
+        def indices(rank: int) -> list[tuple[slice, ...]]:
+            return [
+                (*(slice(None),) * (axis + 1), part)
+                for axis, (begin, end, stride) in self.ranges(rank).items()
+                for part in (slice(begin, end or None), slice(None, None, stride))[: 1 + (stride != 1)]
+            ]
+
+        return indices
 
 
 @built_in

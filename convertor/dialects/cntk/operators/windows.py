@@ -130,8 +130,13 @@ def padded_cells(x: Array, slides: Sequence[Slide], fill: float) -> Array:
     pads = [slide.fixed_pads for slide in slides]
     x = at_end(x, (slice(max(0, -front), None) for front, _ in pads))
     widths = [(0, 0)] * (x.ndim - len(pads)) + [(max(0, front), back) for front, back in pads]
-    require_modest(math.prod(size + sum(width) for size, width in zip(x.shape, widths, strict=True)), x.size)
-    return np.pad(x, widths, constant_values=fill) if any(map(any, widths)) else x
+    shape = tuple(size + front + back for size, (front, back) in zip(x.shape, widths, strict=True))
+    if shape == x.shape:
+        return x
+    require_modest(math.prod(shape), x.size)
+    cells = np.full_like(x, fill, shape=shape)  # This keeps the order in which x lies in memory.
+    cells[tuple(slice(front, front + size) for size, (front, _) in zip(x.shape, widths, strict=True))] = x
+    return cells
 
 
 def widened(x: Array) -> Array:
