@@ -1,4 +1,4 @@
-"""The terms in which a dialect tells the precision pass which operands share a type, and how to cast."""
+"""What the precision pass needs from a dialect: which operands of a node share a type, and how to cast."""
 
 from __future__ import annotations
 
@@ -16,9 +16,9 @@ class Role(Enum):
     PORT = auto()
     """An input or output of the model."""
     MOVE = auto()
-    """Copies or picks elements, in any type alike."""
+    """Only copies or selects elements, so it works alike in any type."""
     LIMIT = auto()
-    """Holds elements within bounds."""
+    """Clamps elements, as Clip and Relu do."""
     ARITHMETIC = auto()
     SUM = auto()
     PRODUCT = auto()
@@ -43,8 +43,8 @@ class Read(NamedTuple):
 
 
 @dataclass(eq=False, slots=True)
-class Slot:
-    """Operands and results that have one floating-point type between them, at present `dtype`."""
+class TypeGroup:
+    """The operands and results of a node that must all have the same floating-point type, which is now `dtype`."""
 
     dtype: DType
     role: Role
@@ -55,10 +55,11 @@ class Slot:
     allowed: frozenset[DType] | None = None
     """The types that the operator is defined for; None for any."""
     without_kernel: frozenset[DType] = frozenset()
-    adapts: bool = False
-    """Whether it gives any type that is wanted, from any type, as a constant or a cast does."""
+    """The types in which ONNX Runtime cannot run the operator."""
+    takes_any_type: bool = False
+    """Whether it can read any type and produce any other, as a cast or a constant can."""
     layouts: list[Value] = field(default_factory=list)
-    """Operands whose elements are not read."""
+    """Operands of which only the shape or the sequence lengths are read."""
     indices: list[Value] = field(default_factory=list)
     """Operands and results that are really indices, coordinates or lengths."""
     flags: list[Value] = field(default_factory=list)
@@ -78,14 +79,20 @@ class Slot:
         return self.node.label if self.node else (self.results or self.operands)[0].label
 
 
-class Answers(Protocol):
-    """A dialect's answers for one model."""
+class PrecisionRules(Protocol):
+    """A dialect's side of the precision pass, for one model."""
+
+    def float_types(self) -> set[DType]:
+        """The floating-point types that occur in the model, found without inference and without reading a weight."""
+
+    def may_lack_kernels(self) -> bool:
+        """Whether the runtime might be unable to run a node in the type that it has now."""
 
     def prepare(self, *, retyping: bool) -> None:
-        """Type the model. With `retyping`, first spell out whatever takes its type from elsewhere."""
+        """Infer the types. With `retyping`, also replace the nodes that take their type from elsewhere: CastLike."""
 
-    def slots(self, node: Node) -> Iterable[Slot]:
-        """Floating-point operands and results that are in none of these keep their types."""
+    def groups(self, node: Node) -> Iterable[TypeGroup]:
+        """The node's groups. Floating-point operands and results that are in none of them keep their types."""
 
     def constant(self, node: Node) -> Tensor | SparseTensor | None:
         """The numbers that the node's result consists of, if the node holds them itself."""
@@ -100,7 +107,16 @@ class Answers(Protocol):
         """Turn a cast into a node that passes its input on."""
 
     def finish(self) -> None:
-        """Type the model again."""
+        """Bring the inferred types up to date."""
+
+    def avoid_runtime_faults(self) -> None:
+        """Rewrite the nodes that the runtime cannot load in their final types."""
+
+
+def leaf_types(graph: Graph) -> set[DType]:
+    """The floating-point types of the inputs and parameters, in subgraphs too."""
+    values = [value for each in graph.all_graphs() for value in (*each.inputs, *each.parameters)]
+    return {dtype for value in values if (dtype := float_of(value.tensor.type if value.tensor else value.type))}
 
 
 def float_of(type: Type | None) -> DType | None:

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from convertor.core.report import Report
     from convertor.dialects.linear import LinearLayers
     from convertor.dialects.traits import Traits
+    from convertor.dialects.precision import PrecisionRules
     from convertor.ir import Model, Value
 
 
@@ -42,6 +43,7 @@ class Dialect:
     add_softmax: Callable[[Model, Value, int], Value]
     """Adds a softmax along an axis of the value's shape."""
     linear_layers: Callable[[Model], LinearLayers]
+    precision_rules: Callable[[Model, Format, Report], PrecisionRules]
     runner: Callable[..., Any]
     require_runtime: Callable[[], None]
     """Raises a `ConvertorError` if a library that the runner needs is not installed."""
@@ -66,6 +68,7 @@ CNTK = Dialect(
     fold_constants=lambda model: _lazy("passes.fold:fold_constants")(model.graph),
     add_softmax=_lazy("dialects.cntk.softmax:add_softmax"),
     linear_layers=_lazy("dialects.cntk.linear:CntkLayers"),
+    precision_rules=_lazy("dialects.cntk.precision:CntkPrecision"),
     runner=_lazy("running.cntk_runner:CntkRunner"),
     require_runtime=lambda: None,
     traits=_lazy("dialects.cntk.traits:CntkTraits"),
@@ -84,6 +87,7 @@ ONNX = Dialect(
     fold_constants=None,
     add_softmax=_lazy("dialects.onnx.softmax:add_softmax"),
     linear_layers=_lazy("dialects.onnx.linear:OnnxLayers"),
+    precision_rules=_lazy("dialects.onnx.precision:OnnxPrecision"),
     runner=_lazy("running.onnx_runner:OnnxRunner"),
     require_runtime=_lazy("running.onnx_runner:require_runtime"),
     traits=_lazy("dialects.onnx.traits:OnnxTraits"),

@@ -18,7 +18,7 @@ MODELS = {
 
 
 @pytest.fixture
-def archive(tmp_path):
+def models(tmp_path):
     folder = tmp_path / "in"
     (folder / "exp 1").mkdir(parents=True)
     for name, (fixture, _) in MODELS.items():
@@ -33,7 +33,7 @@ def files_in(folder):
 
 
 @pytest.mark.parametrize("jobs", [1, 2])
-def test_the_tree_is_mirrored_with_a_name_for_each_model(jobs, archive, cli):
+def test_the_tree_is_mirrored_with_a_name_for_each_model(jobs, models, cli):
     status, out, err = cli("in", "out", "-t", "onnx", "-j", jobs, "--verify")
     assert (status, err, out.splitlines()[-1]) == (0, "", "6 converted, 2 skipped, 0 failed")
     assert out.count(", verified") == 6
@@ -42,9 +42,9 @@ def test_the_tree_is_mirrored_with_a_name_for_each_model(jobs, archive, cli):
         assert_gives_recorded_answers(Path("out", target), CNTK / fixture)
 
 
-def test_a_failure_stops_nothing_else(archive, cli):
-    (archive / "a-cut.dnn").write_bytes((CNTK / "mlp.dnn").read_bytes()[:900])
-    shutil.copy(UNANSWERED / "unsupported.model", archive / "assign.model")
+def test_a_failure_stops_nothing_else(models, cli):
+    (models / "a-cut.dnn").write_bytes((CNTK / "mlp.dnn").read_bytes()[:900])
+    shutil.copy(UNANSWERED / "unsupported.model", models / "assign.model")
     status, out, err = cli("in", "out", "-t", "onnx", "--json")
     result = {key: {Path(each["source"]).name: each for each in items} for key, items in json.loads(out).items()}
     assert (status, err.count("error:"), len(result["converted"])) == (1, 2, 6)
@@ -53,23 +53,23 @@ def test_a_failure_stops_nothing_else(archive, cli):
     assert "trainer state" in result["skipped"]["réseau.MODEL.ckp"]["reason"]
 
 
-def test_git_lfs_pointers_fail(archive, cli):
+def test_git_lfs_pointers_fail(models, cli):
     for number in range(2):
-        (archive / f"{number}.model").write_text("version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 9\n")
+        (models / f"{number}.model").write_text("version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 9\n")
     status, out, err = cli("in", "out", "-t", "onnx")
     assert (status, out.splitlines()[-1]) == (1, "6 converted, 2 skipped, 2 failed")
     assert err.count("git lfs pull") == 2
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs symbolic links")
-def test_a_link_to_a_missing_file_fails(archive, cli):
-    (archive / "link.model").symlink_to("not fetched")
+def test_a_link_to_a_missing_file_fails(models, cli):
+    (models / "link.model").symlink_to("not fetched")
     status, _, err = cli("in", "out", "-t", "onnx")
     assert (status, "link to not fetched, which does not exist" in err) == (1, True)
 
 
-def test_no_line_is_longer_than_a_screen(archive, cli):
-    (deep := archive / ("experiment-" * 3)).mkdir()
+def test_no_line_is_longer_than_a_screen(models, cli):
+    (deep := models / ("experiment-" * 3)).mkdir()
     shutil.copy(CNTK / "mlp.dnn", deep / ("epoch-" * 9))
     shutil.copy(UNANSWERED / "unsupported.model", deep / "assign.model")
     (deep / "source.cntk").write_text("modelPath = out")
@@ -78,12 +78,12 @@ def test_no_line_is_longer_than_a_screen(archive, cli):
     assert "Assign" in err
 
 
-def test_options_apply_to_each_model(archive, cli):
+def test_options_apply_to_each_model(models, cli):
     converted = json.loads(cli("in", "out", "-t", "onnx", "--dim", "batch=2", "--json").out)["converted"]
     assert [each["inputs"][0]["shape"][0] for each in converted] == [2] * 6
 
 
-def test_an_output_folder_inside_the_input_is_not_read_again(archive, cli):
+def test_an_output_folder_inside_the_input_is_not_read_again(models, cli):
     for _ in range(2):
         assert cli("in", "in/out", "-t", "onnx").out.endswith("6 converted, 2 skipped, 0 failed\n")
 
@@ -97,7 +97,7 @@ def test_no_output_lands_on_an_input(cli, tmp_path):
     assert_gives_recorded_answers("in/net.model.onnx", CNTK / "mlp.model")
 
 
-def test_a_worker_that_dies_fails_its_model_alone(archive, cli, install_plugin):
+def test_a_worker_that_dies_fails_its_model_alone(models, cli, install_plugin):
     source = """
 import os, convertor
 
@@ -124,7 +124,7 @@ def register_passes(register):
         (["in", "in/twin.dnn", "-t", "onnx"], 1, "is a file"),
     ],
 )
-def test_what_cannot_work_is_refused_at_once(arguments, status, message, archive, cli, tmp_path):
+def test_what_cannot_work_is_refused_at_once(arguments, status, message, models, cli, tmp_path):
     before = files_in(tmp_path)
     outcome = cli(*arguments)
     assert (outcome.status, message in outcome.err, files_in(tmp_path)) == (status, True, before)

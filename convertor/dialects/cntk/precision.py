@@ -1,4 +1,4 @@
-"""The `cntk` dialect's answers to the precision pass. CNTK mixes no precisions within a node."""
+"""The precision rules of the `cntk` dialect. All operands of a CNTK node have the same precision."""
 
 from __future__ import annotations
 
@@ -6,10 +6,22 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from convertor.core.formats import Format
+from convertor.core.report import Report
 from convertor.dialects.cntk.binding import declaration_of
 from convertor.dialects.cntk.inference import infer_types
 from convertor.dialects.cntk.operators.elementwise import LOG_THRESHOLD
-from convertor.dialects.precision import Read, Role, Slot, float_of, is_cast, is_untyped, role_table, with_dtype
+from convertor.dialects.precision import (
+    Read,
+    Role,
+    TypeGroup,
+    float_of,
+    is_cast,
+    is_untyped,
+    leaf_types,
+    role_table,
+    with_dtype,
+)
 from convertor.ir import DType, Model, Node, Tensor, Value, sorted_nodes
 
 _ROLES = role_table(
@@ -29,9 +41,16 @@ _ROLES = role_table(
 _PRODUCTS = {"Convolution", "DiagTimes", "ElementTimes", "LookupTable", "Times", "TransposeTimes"}
 
 
-class CntkAnswers:
-    def __init__(self, model: Model) -> None:
+class CntkPrecision:
+    def __init__(self, model: Model, format: Format, report: Report) -> None:
         self._graph = model.graph
+
+    def float_types(self) -> set[DType]:
+        stated = [node.attributes["dtype"] for node in self._graph.nodes if "dtype" in node.attributes]
+        return leaf_types(self._graph) | {dtype for dtype in DType if dtype.is_float and dtype in stated}
+
+    def may_lack_kernels(self) -> bool:
+        return False
 
     def prepare(self, *, retyping: bool) -> None:
         infer_types(self._graph)
@@ -44,36 +63,38 @@ class CntkAnswers:
                 for value in node.results:
                     value.type = with_dtype(value.type, dtype)
 
-    def slots(self, node: Node) -> Iterator[Slot]:
+    def groups(self, node: Node) -> Iterator[TypeGroup]:
         declaration = declaration_of(node)
         dtype = float_of(node.output.type) if node.results else None
         if declaration is None or dtype is None:
             return
         reads = [Read(node, at) for at, value in enumerate(node.inputs) if value and float_of(value.type)]
-        slot = Slot(dtype, _ROLES.get(node.op, Role.LAYER), node, reads, node.results, adapts=is_cast(node))
+        group = TypeGroup(
+            dtype, _ROLES.get(node.op, Role.LAYER), node, reads, node.results, takes_any_type=is_cast(node)
+        )
         data = {read.value for read in reads if read.position not in declaration.layout_inputs}
-        slot.layouts = [read.value for read in reads if read.value not in data]
-        slot.indices = [read.value for read in reads if read.position in declaration.index_inputs]
-        slot.factors = node.operands[:2] if node.op in _PRODUCTS else []
+        group.layouts = [read.value for read in reads if read.value not in data]
+        group.indices = [read.value for read in reads if read.position in declaration.index_inputs]
+        group.factors = node.operands[:2] if node.op in _PRODUCTS else []
         reduction = node.attributes.get("reduction")
         if reduction in ("Argmax", "Argmin"):
-            slot.role = Role.BOUNDED
-        if slot.role is Role.COMPARISON:
-            slot.flags = node.results
+            group.role = Role.BOUNDED
+        if group.role is Role.COMPARISON:
+            group.flags = node.results
         elif reduction == "Sum":
-            slot.role = Role.SUM
+            group.role = Role.SUM
         elif reduction in ("Argmax", "Argmin") or node.op in ("Where", "PackedIndex"):
-            slot.indices += node.results
+            group.indices += node.results
         elif node.op == "TopK":
-            slot.indices += [value for value in node.outputs[1:] if value]
+            group.indices += [value for value in node.outputs[1:] if value]
         elif node.op == "Log":
-            slot.threshold = LOG_THRESHOLD
+            group.threshold = LOG_THRESHOLD
         elif node.op == "BatchNormalization" and len(reads) > 4:
             # CNTK keeps the statistics of a float16 node in float32.
-            slot.reads, slot.variance = reads[:1], reads[4].value
+            group.reads, group.variance = reads[:1], reads[4].value
             wide = DType.FLOAT64 if dtype is DType.FLOAT64 else DType.FLOAT32
-            yield Slot(wide, Role.BOUNDED, node, reads[1:], allowed=frozenset({DType.FLOAT32, DType.FLOAT64}))
-        yield slot
+            yield TypeGroup(wide, Role.BOUNDED, node, reads[1:], allowed=frozenset({DType.FLOAT32, DType.FLOAT64}))
+        yield group
 
     def constant(self, node: Node) -> Tensor | None:
         value = node.attributes.get("value")
@@ -97,3 +118,6 @@ class CntkAnswers:
 
     def finish(self) -> None:
         infer_types(self._graph)
+
+    def avoid_runtime_faults(self) -> None:
+        """CNTK has none that depend on types."""

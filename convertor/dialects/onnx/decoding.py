@@ -20,7 +20,7 @@ from onnx import (
 from convertor.core.errors import ConvertorError
 from convertor.dialects.onnx.attributes import FIELDS, ITEM_KINDS
 from convertor.dialects.onnx.fields import PRIVATE, domain_of, part_of, read_notes, read_opsets, text
-from convertor.dialects.onnx.origin import Restatement
+from convertor.dialects.onnx.origin import Declaration
 from convertor.dialects.onnx.tensors import ExternalData, read_sparse_tensor, read_tensor
 from convertor.dialects.onnx.types import read_type
 from convertor.ir import AttributeRef, Function, Graph, Node, SparseTensor, Tensor, Value
@@ -35,7 +35,7 @@ class Decoder:
         self._external = external
 
     def graph(self, message: GraphProto, outer: Scope, *, inputs_have_defaults: bool = True) -> Graph:
-        """Without `inputs_have_defaults`, an input that has an initializer is taken for a mere weight."""
+        """Without `inputs_have_defaults`, an input that has an initializer is only a parameter."""
         graph, scope = Graph(name=text(message.name)), outer.new_child()
         read_notes(message, graph)
         for dense in message.initializer:
@@ -160,7 +160,7 @@ def _find(name: str, scope: Scope, role: str) -> Value:
 
 
 def _describe(value: Value, info: ValueInfoProto, role: str) -> None:
-    """The first description gives the value its type and notes; one that differs is kept as it is."""
+    """The first ValueInfoProto sets the value's type, doc and metadata. One that differs is stored for writing."""
     try:
         type = read_type(info.type)
     except ConvertorError as error:
@@ -173,11 +173,11 @@ def _describe(value: Value, info: ValueInfoProto, role: str) -> None:
     has_notes = value.doc or value.metadata or info.doc_string or info.metadata_props
     has_negative_size = any(dim.dim_value < 0 for dim in info.type.tensor_type.shape.dim)
     differs = type != value.type or (roles and has_notes) or has_negative_size
-    roles[role] = Restatement(part_of(info, "type", "doc_string", "metadata_props"), value.type) if differs else None
+    roles[role] = Declaration(part_of(info, "type", "doc_string", "metadata_props"), value.type) if differs else None
 
 
 def _describe_inner(infos: Iterable[ValueInfoProto], scope: Scope) -> list[ValueInfoProto]:
-    """Returns the descriptions that are of none of the graph's own values."""
+    """Apply the `value_info` entries. Return those that name no value of this graph."""
     unattached = []
     for info in infos:
         if info.name in scope.maps[0]:
@@ -188,7 +188,7 @@ def _describe_inner(infos: Iterable[ValueInfoProto], scope: Scope) -> list[Value
 
 
 def _details(attributes: Iterable[AttributeProto]) -> list[AttributeProto]:
-    """What the Python values do not tell: doc strings, and the types of empty lists."""
+    """The parts of attributes that their Python values lose: doc strings, and the types of empty lists."""
     return [
         part_of(each, "name", "type", "doc_string")
         for each in attributes

@@ -22,7 +22,7 @@ class Encoder:
     """Writes one graph, or one function's body, and the graphs nested in it.
 
     Large tensors go to `left_out`. An inner value's type is written only if its file stated it or no inference could
-    find it; with `all_types`, every known type is. `ir_version` grows to the lowest that holds what was written.
+    find it; with `all_types`, every known type is. `ir_version` is the lowest that supports what was written.
     """
 
     def __init__(
@@ -134,7 +134,7 @@ class Encoder:
         return bool(value.doc or value.metadata) and PRIVATE not in value.private
 
     def _unattached_types(self, graph: Graph, message: GraphProto) -> None:
-        """What the file said of values that are not the graph's own, unless a change has made it untrue."""
+        """Write back the source's `value_info` for outer or unknown values, unless a change has made it wrong."""
         own = set(graph.values())
         captured = {self.names[value]: value for node in graph.nodes for value in node.operands if value not in own}
         for info in graph.private[PRIVATE].value_info:

@@ -1,4 +1,4 @@
-"""ONNX wires by name, so each value needs one of its own."""
+"""ONNX connects nodes by the names of their values, so each value needs a unique name."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What a model remembers of the ONNX file that it came from, in `private`."""
+"""The details of an ONNX source file that a faithful rewrite needs. They are kept in `private`."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ class Origin:
 
 
 @dataclass(frozen=True, slots=True)
-class Restatement:
+class Declaration:
     """A ValueInfoProto that the value's type cannot reproduce. It is written back while the value still has `type`."""
 
     message: ValueInfoProto

@@ -1,4 +1,4 @@
-"""The `onnx` dialect's answers to the precision pass."""
+"""The precision rules of the `onnx` dialect."""
 
 from __future__ import annotations
 
@@ -7,26 +7,47 @@ from dataclasses import replace
 import numpy as np
 from onnx import TensorProto
 
+from convertor.core.formats import Format
 from convertor.core.report import Report
 from convertor.dialects.onnx.fields import PRIVATE
 from convertor.dialects.onnx.functions import inline_functions
 from convertor.dialects.onnx.inference import constant_of, infer_types
-from convertor.dialects.onnx.precision_slots import control_ports, onnx_name, ports_of, signature_of, slots_of, value_at
+from convertor.dialects.onnx.matmul_ranks import equalize_matmul_ranks
+from convertor.dialects.onnx.precision_groups import (
+    control_ports,
+    groups_of,
+    onnx_name,
+    ports_of,
+    signature_of,
+    value_at,
+)
+from convertor.dialects.onnx.runtime_gaps import may_lack_kernels, without_kernel
 from convertor.dialects.onnx.types import code_of, dtype_of
-from convertor.dialects.precision import Slot, float_of, is_cast, is_untyped, with_dtype
+from convertor.dialects.precision import TypeGroup, float_of, is_cast, is_untyped, leaf_types, with_dtype
 from convertor.ir import DType, Model, Node, SparseTensor, Tensor, TensorType, Value, sorted_nodes
 
 _TYPE_ATTRIBUTES = ("dtype", "output_datatype", "output_dtype")
+_FLOAT32_BY_DEFAULT = ("Constant", "ConstantOfShape", "RandomNormal", "RandomUniform")
+_INTEGER_OR_TEXT = {"value_int", "value_ints", "value_string", "value_strings"}
 
 
-class OnnxAnswers:
-    def __init__(self, model: Model, report: Report) -> None:
+class OnnxPrecision:
+    def __init__(self, model: Model, format: Format, report: Report) -> None:
         self._model = model
         self._report = report
+        self._for_onnx_runtime = format.runner is None
 
     @property
     def _opset(self) -> int:
         return self._model.opsets.get("", 0)
+
+    def float_types(self) -> set[DType]:
+        graphs = [self._model.graph, *(function.body for function in self._model.functions)]
+        stated = {dtype for graph in graphs for node in graph.all_nodes() for dtype in _attribute_types(node)}
+        return leaf_types(self._model.graph) | stated
+
+    def may_lack_kernels(self) -> bool:
+        return self._for_onnx_runtime and may_lack_kernels(self._model)
 
     def prepare(self, *, retyping: bool) -> None:
         model = self._model
@@ -43,12 +64,12 @@ class OnnxAnswers:
                 if not node.domain:
                     self._complete_types(node)
                     if retyping and node.op == "CastLike" and len(node.operands) == 2:
-                        self._spell_out(node)
+                        self._replace_cast_like(node)
         # A model of only other domains' operators needs this once it has casts.
         model.opsets.setdefault("", 13)
 
     def _complete_types(self, node: Node) -> None:
-        """Inference gives up after an operator that it does not know, where the schema still tells element types."""
+        """Inference stops at an unknown operator, but a later node's schema may still imply its element types."""
         signature = signature_of(node.op, self._opset)
         if signature is None or not any(map(is_untyped, (*node.operands, *node.results))):
             return
@@ -57,22 +78,25 @@ class OnnxAnswers:
         peers: dict[str | int | None, list[Value]] = {}
         if node.op in ("If", "Loop", "Scan"):
             peers.update(enumerate([*map(value_at, ports)] for ports in control_ports(node, self._opset)))
-        for formal, port in ports_of(node, signature):
-            if formal.variable:
-                peers.setdefault(formal.variable, []).append(value_at(port))
+        for declared, port in ports_of(node, signature):
+            if declared.variable:
+                peers.setdefault(declared.variable, []).append(value_at(port))
         for values in peers.values():
             known = [each.type for each in values if not is_untyped(each)]
             if known and isinstance(known[0], TensorType) and known[0].dtype:
                 for value in filter(is_untyped, values):
                     value.type = with_dtype(value.type, known[0].dtype)
 
-    def _spell_out(self, node: Node) -> None:
+    def _replace_cast_like(self, node: Node) -> None:
         if dtype := getattr(node.operands[1].type, "dtype", None):
             node.op, node.inputs = "Cast", node.inputs[:1]
             node.attributes["to"] = code_of(dtype)
 
-    def slots(self, node: Node) -> list[Slot]:
-        return slots_of(node, self._opset)
+    def groups(self, node: Node) -> list[TypeGroup]:
+        groups = groups_of(node, self._opset)
+        for group in groups if self._for_onnx_runtime else ():
+            group.without_kernel = without_kernel(node, self._opset)
+        return groups
 
     def constant(self, node: Node) -> Tensor | SparseTensor | None:
         if node.domain or node.op not in ("Constant", "ConstantOfShape") or not node.results:
@@ -108,15 +132,21 @@ class OnnxAnswers:
         node.op, node.attributes = "Identity", {}
 
     def finish(self) -> None:
-        """Nothing to do: the writer's strict inference types the model again, and holds it to the stated types."""
+        """Nothing to do: the writer's strict inference checks the new types."""
+
+    def avoid_runtime_faults(self) -> None:
+        if self._for_onnx_runtime:
+            equalize_matmul_ranks(self._model)
 
 
-def stated_floats(node: Node) -> set[DType]:
-    """The floating-point types that a node's attributes name or hold."""
+def _attribute_types(node: Node) -> set[DType]:
+    """The floating-point types that a node's attributes name, hold or imply."""
     found = {each.dtype for each in node.attributes.values() if isinstance(each, Tensor | SparseTensor)}
     if not node.domain:
         codes = (_code(node.attributes.get(name)) for name in ("to", *_TYPE_ATTRIBUTES))
         found |= {dtype_of(code) for code in codes if code}
+        if node.op in _FLOAT32_BY_DEFAULT and not (found or _INTEGER_OR_TEXT & node.attributes.keys()):
+            found.add(DType.FLOAT32)
     return {dtype for dtype in found if dtype.is_float}
 
 

@@ -1,4 +1,4 @@
-"""Which operands of an ONNX node share a type, from its schema, and what its numbers mean."""
+"""Finds from an ONNX node's schema which of its operands share a type, and notes which are indices, scales or flags."""
 
 from __future__ import annotations
 
@@ -6,11 +6,10 @@ from collections.abc import Iterator
 from functools import cache
 from typing import Any, NamedTuple
 
-from onnx import defs
+from onnx import TensorProto, defs
 
-from convertor.dialects.onnx.runtime_gaps import without_kernel
 from convertor.dialects.onnx.types import code_of
-from convertor.dialects.precision import Read, Role, Slot, float_of, is_untyped, role_table
+from convertor.dialects.precision import Read, Role, TypeGroup, float_of, is_untyped, role_table
 from convertor.ir import DType, Graph, Node, TensorType, Value
 
 _ROLES = role_table(
@@ -49,16 +48,16 @@ _SHAPE_READERS = {"OptionalHasElement", "SequenceLength", "Shape", "Size"}
 _FLOAT32 = frozenset({DType.FLOAT32})
 
 
-class Formal(NamedTuple):
-    """An input or output of a schema. Those with one `variable` have one type; a variadic mixture has none."""
+class SchemaPort(NamedTuple):
+    """An input or output of a schema. Those with the same type `variable` share a type; None means mixed types."""
 
     variable: str | None
     allowed: frozenset[DType]
 
 
 class Signature(NamedTuple):
-    inputs: list[Formal]
-    outputs: list[Formal]
+    inputs: list[SchemaPort]
+    outputs: list[SchemaPort]
     attributes: frozenset[str]
 
 
@@ -70,23 +69,21 @@ def signature_of(op: str, opset: int) -> Signature | None:
         return None
     constraints = {each.type_param_str: each.allowed_type_strs for each in schema.type_constraints}
 
-    def formal(parameter: Any) -> Formal:
+    def declared(parameter: Any) -> SchemaPort:
         names = " ".join(constraints.get(parameter.type_str, [parameter.type_str]))
         allowed = frozenset(dtype for dtype in DType if dtype.is_float and f"({onnx_name(dtype).lower()})" in names)
-        return Formal(parameter.type_str if parameter.is_homogeneous else None, allowed)
+        return SchemaPort(parameter.type_str if parameter.is_homogeneous else None, allowed)
 
-    return Signature([*map(formal, schema.inputs)], [*map(formal, schema.outputs)], frozenset(schema.attributes))
+    return Signature([*map(declared, schema.inputs)], [*map(declared, schema.outputs)], frozenset(schema.attributes))
 
 
 @cache
 def onnx_name(dtype: DType) -> str:
-    from onnx import TensorProto
-
     names = {code: name for name, code in TensorProto.DataType.items()}
     return names.get(code_of(dtype), dtype.name)
 
 
-def ports_of(node: Node, signature: Signature) -> Iterator[tuple[Formal, Read | Value]]:
+def ports_of(node: Node, signature: Signature) -> Iterator[tuple[SchemaPort, Read | Value]]:
     for position, value in enumerate(node.inputs):
         if value is not None and signature.inputs:
             yield signature.inputs[min(position, len(signature.inputs) - 1)], Read(node, position)
@@ -99,37 +96,37 @@ def value_at(port: Read | Value) -> Value:
     return port.value if isinstance(port, Read) else port
 
 
-def slots_of(node: Node, opset: int) -> list[Slot]:
+def groups_of(node: Node, opset: int) -> list[TypeGroup]:
     signature = None if node.domain else signature_of(node.op, opset)
     if signature is None or node.op in ("BitCast", "CastLike"):
         return []
     if node.op in ("If", "Loop", "Scan", "SequenceMap"):
-        return [slot for ports in control_ports(node, opset) if (slot := _control_slot(node, ports))]
+        return [group for ports in control_ports(node, opset) if (group := _control_group(node, ports))]
     ports = list(ports_of(node, signature))
     if node.op == "Cast":
-        return _cast_slots(node, ports)
-    if any(formal.allowed and is_untyped(value_at(port)) for formal, port in ports):
+        return _cast_groups(node, ports)
+    if any(declared.allowed and is_untyped(value_at(port)) for declared, port in ports):
         return []
-    # Runtimes have few kernels that mix precisions, so what has one type now keeps having one.
-    slots: dict[tuple[DType, frozenset[DType]], Slot] = {}
-    for formal, port in ports:
+    # Runtimes have few kernels that mix precisions, so operands that share a type now go on sharing one.
+    groups: dict[tuple[DType, frozenset[DType]], TypeGroup] = {}
+    for declared, port in ports:
         if dtype := float_of(value_at(port).type):
             apart = isinstance(port, Read) and port.position == _FLOAT32_INPUTS.get(node.op)
-            allowed = _FLOAT32 if apart or node.op in _QUANTIZERS else formal.allowed
+            allowed = _FLOAT32 if apart or node.op in _QUANTIZERS else declared.allowed
             key = (dtype, allowed & {DType.FLOAT16, DType.FLOAT32, DType.FLOAT64})
-            slot = slots.setdefault(key, Slot(dtype, _role(node), node, allowed=allowed))
-            slot.allowed = allowed & (slot.allowed or allowed)
-            _enter(slot, port)
-    for slot in slots.values():
-        _describe(slot, node, opset)
-    return list(slots.values())
+            group = groups.setdefault(key, TypeGroup(dtype, _role(node), node, allowed=allowed))
+            group.allowed = allowed & (group.allowed or allowed)
+            _add_port(group, port)
+    for group in groups.values():
+        _describe(group, node)
+    return list(groups.values())
 
 
-def _enter(slot: Slot, port: Read | Value) -> None:
+def _add_port(group: TypeGroup, port: Read | Value) -> None:
     if isinstance(port, Read):
-        slot.reads.append(port)
+        group.reads.append(port)
     else:
-        slot.results.append(port)
+        group.results.append(port)
 
 
 def _role(node: Node) -> Role:
@@ -139,39 +136,40 @@ def _role(node: Node) -> Role:
     return _ROLES.get(node.op, Role.LAYER)
 
 
-def _describe(slot: Slot, node: Node, opset: int) -> None:
-    slot.without_kernel = without_kernel(node, opset)
-    slot.adapts = node.op in ("Constant", "ConstantOfShape") or node.op in _SHAPE_READERS
-    slot.indices = [read.value for read in slot.reads if read.position in _INDEX_INPUTS.get(node.op, ())]
+def _describe(group: TypeGroup, node: Node) -> None:
+    group.takes_any_type = node.op in ("Constant", "ConstantOfShape") or node.op in _SHAPE_READERS
+    group.indices = [read.value for read in group.reads if read.position in _INDEX_INPUTS.get(node.op, ())]
     if node.op in _SHAPE_READERS:
-        slot.layouts = slot.operands
+        group.layouts = group.operands
     elif node.op in _PRODUCTS:
-        slot.factors = node.operands[:2]
+        group.factors = node.operands[:2]
     elif node.op == "Range":
-        slot.indices += slot.results
+        group.indices += group.results
     elif node.op == "BatchNormalization" and len(node.operands) > 4:
-        slot.variance = node.operands[4]
+        group.variance = node.operands[4]
 
 
-def _cast_slots(node: Node, ports: list[tuple[Formal, Read | Value]]) -> list[Slot]:
+def _cast_groups(node: Node, ports: list[tuple[SchemaPort, Read | Value]]) -> list[TypeGroup]:
     if len(ports) != 2:
         return []
     source, result = (value_at(port) for _, port in ports)
     given, made = float_of(source.type), float_of(result.type)
     if not (dtype := made or given):
         return []
-    slot = Slot(dtype, Role.MOVE, node, [Read(node, 0)] if given else [], [result] if made else [], adapts=True)
-    slot.allowed = ports[1][0].allowed
+    group = TypeGroup(
+        dtype, Role.MOVE, node, [Read(node, 0)] if given else [], [result] if made else [], takes_any_type=True
+    )
+    group.allowed = ports[1][0].allowed
     other = getattr((source if made else result).type, "dtype", None)
     if other is DType.BOOL:
-        slot.flags = slot.results
-    elif other and "int" in other and (given or other.bits > 8):  # Any type holds every byte.
-        slot.indices = [source if given else result]
-    return [slot]
+        group.flags = group.results
+    elif other and "int" in other and (given or other.bits > 8):  # Every float type represents 8-bit integers.
+        group.indices = [source if given else result]
+    return [group]
 
 
 def control_ports(node: Node, opset: int) -> list[list[Read | Value]]:
-    """For each value that a node hands to its subgraphs, carries or gets back, the places where it shows."""
+    """For each value that If, Loop or Scan passes into or out of its body, the inputs and outputs that carry it."""
     bodies: list[Graph] = list(node.subgraphs())
     # A Loop's count and condition, and the lengths of the first Scan, come before the values.
     outer, inner, returned = (2, 2, 1) if node.op == "Loop" else (int(node.op == "Scan" and opset < 9), 0, 0)
@@ -190,11 +188,11 @@ def control_ports(node: Node, opset: int) -> list[list[Read | Value]]:
     return states + entering[len(states) :] + leaving[len(states) :]
 
 
-def _control_slot(node: Node, ports: list[Read | Value]) -> Slot | None:
+def _control_group(node: Node, ports: list[Read | Value]) -> TypeGroup | None:
     dtypes = {float_of(value_at(port).type) for port in ports}
     if len(dtypes) != 1 or not (dtype := dtypes.pop()):
         return None
-    slot = Slot(dtype, Role.MOVE, node)
+    group = TypeGroup(dtype, Role.MOVE, node)
     for port in ports:
-        _enter(slot, port)
-    return slot
+        _add_port(group, port)
+    return group

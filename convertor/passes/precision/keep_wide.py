@@ -1,4 +1,7 @@
-"""Finds the slots that a narrower type would spoil, and as much around them as has to stay wide for that to help."""
+"""Finds the nodes that give wrong results in a narrower type, and the neighbours that must stay wide with them.
+
+For example, a node that adds a mask of -1e9 overflows in float16, and so do the nodes after it, up to the softmax.
+"""
 
 from __future__ import annotations
 
@@ -9,10 +12,10 @@ from itertools import count
 
 import numpy as np
 
-from convertor.dialects.precision import Role, Slot
+from convertor.dialects.precision import Role, TypeGroup
 from convertor.ir import DType, Value
-from convertor.passes.precision.network import Network
-from convertor.passes.precision.numbers import holds, rounding_error
+from convertor.passes.precision.type_graph import TypeGraph
+from convertor.passes.precision.weight_statistics import can_represent, rounding_error
 
 OVERFLOW = "values would overflow"
 VANISHING = "an epsilon, threshold or scale would vanish"
@@ -25,9 +28,9 @@ _DEVIATIONS = 16  # How far from the mean a normalized value is taken to lie at 
 _VARIANCE_ERROR = 0.01
 
 
-def find_hazards(network: Network, dtype: DType) -> dict[Slot, str]:
-    """The slots that must stay wider than `dtype`, each with the reason."""
-    search = _Search(network, dtype)
+def groups_to_keep_wide(types: TypeGraph, dtype: DType) -> dict[TypeGroup, str]:
+    """The groups that must stay wider than `dtype`, each with the reason."""
+    search = _Search(types, dtype)
     search.overflows()
     search.vanishing()
     search.variances()
@@ -35,177 +38,186 @@ def find_hazards(network: Network, dtype: DType) -> dict[Slot, str]:
         search.indices()
     else:
         search.running_counts()
-    return {slot: reason for slot, reason in search.kept.items() if not holds(dtype, slot.dtype)}
+    return {group: reason for group, reason in search.kept.items() if not can_represent(dtype, group.dtype)}
 
 
 class _Search:
-    def __init__(self, network: Network, dtype: DType) -> None:
-        self.network, self.dtype = network, dtype
+    def __init__(self, types: TypeGraph, dtype: DType) -> None:
+        self.types, self.dtype = types, dtype
         limits = np.finfo(dtype.numpy)
         self.largest, self.normal = float(limits.max), float(limits.smallest_normal)
         self.smallest = float(limits.smallest_subnormal)
-        self.kept: dict[Slot, str] = {}
-        self.narrowed = [slot for slot in network.slots if not holds(dtype, slot.dtype)]
-        self.constants = [value for value, held in network.constants.items() if not holds(dtype, held.dtype)]
-        self.fixed = self._spread(network.constants, _copies)
+        self.kept: dict[TypeGroup, str] = {}
+        self.narrowed = [group for group in types.groups if not can_represent(dtype, group.dtype)]
+        self.constants = [value for value, held in types.constants.items() if not can_represent(dtype, held.dtype)]
+        self.fixed = self._spread(types.constants, _copies)
         """Constants, also those that were reshaped or cast."""
 
     def overflows(self) -> None:
-        """A huge value keeps all that it reaches, until something bounds it or scales it down."""
-        network, order = self.network, count()
+        """Keep wide every node that a huge value reaches, up to one that bounds it or scales it down."""
+        types, order = self.types, count()
         heap: list[tuple[float, int, Value, bool]] = []
         for value in self.constants:
-            if (extent := network.extent(value)).magnitude > self.largest:
-                self.kept.setdefault(network.source[value], OVERFLOW)
+            if (extent := types.extent(value)).magnitude > self.largest:
+                self.kept.setdefault(types.source[value], OVERFLOW)
                 heap.append((-extent.magnitude, next(order), value, True))
                 if extent.high > self.largest:  # What is divided by it or compared with it is huge too. Masks are not.
                     peers = [
-                        slot for slot in network.data_readers(value) if slot.role in (Role.ARITHMETIC, Role.COMPARISON)
+                        group for group in types.data_readers(value) if group.role in (Role.ARITHMETIC, Role.COMPARISON)
                     ]
                     self._keep_huge_operands(peers)
-        for slot in self.narrowed:
-            if (size := max(_numbers(slot), default=0)) > self.largest:
-                self.kept.setdefault(slot, OVERFLOW)
-                heap += [(-size, next(order), value, False) for value in slot.results if slot.role is not Role.LIMIT]
+        for group in self.narrowed:
+            if (size := max(_attribute_magnitudes(group), default=0)) > self.largest:
+                self.kept.setdefault(group, OVERFLOW)
+                heap += [(-size, next(order), value, False) for value in group.results if group.role is not Role.LIMIT]
         heapq.heapify(heap)
-        seen: set[Slot] = set()
+        seen: set[TypeGroup] = set()
         while heap:
             negated, _, value, is_constant = heapq.heappop(heap)
-            for slot in network.data_readers(value):
-                self.kept.setdefault(slot, OVERFLOW)
-                is_bound = is_constant and slot.role is Role.LIMIT
-                if slot in seen or is_bound or slot.role in (Role.BOUNDED, Role.COMPARISON):
+            for group in types.data_readers(value):
+                self.kept.setdefault(group, OVERFLOW)
+                is_bound = is_constant and group.role is Role.LIMIT
+                if group in seen or is_bound or group.role in (Role.BOUNDED, Role.COMPARISON):
                     continue
-                seen.add(slot)
-                scales = [network.extent(each).magnitude for each in slot.factors if each in network.constants]
+                seen.add(group)
+                scales = [types.extent(each).magnitude for each in group.factors if each in types.constants]
                 size = -negated * min([1.0, *scales])
                 if size * _DEVIATIONS > self.largest:  # A margin for sums of many terms.
-                    for result in slot.results:
-                        heapq.heappush(heap, (-size, next(order), result, is_constant and slot.role is Role.MOVE))
+                    for result in group.results:
+                        heapq.heappush(heap, (-size, next(order), result, is_constant and group.role is Role.MOVE))
 
-    def _keep_huge_operands(self, slots: list[Slot]) -> None:
-        operands = [value for slot in slots for value in slot.operands if value not in self.fixed]
-        self._keep_upstream(operands, OVERFLOW, _PLAIN, lambda slot: slot.role is not Role.BOUNDED)
+    def _keep_huge_operands(self, groups: list[TypeGroup]) -> None:
+        operands = [value for group in groups for value in group.operands if value not in self.fixed]
+        self._keep_upstream(operands, OVERFLOW, _PLAIN, lambda group: group.role is not Role.BOUNDED)
 
     def vanishing(self) -> None:
-        """A tiny number keeps what makes its operand small (squares, a softmax) and what divides by the result."""
-        network = self.network
-        tiny = [value for value in self.constants if 0 < network.extent(value).magnitude < self.normal]
+        """Keep wide the readers of a tiny constant, such as an epsilon, and the nodes around them.
+
+        These are the nodes that make the other operand small (squares, a softmax), and those that divide by the result.
+        """
+        types = self.types
+        tiny = [value for value in self.constants if 0 < types.extent(value).magnitude < self.normal]
         # Where a tiny bias becomes zero nothing is lost, so only a single number counts, or a factor.
-        single = [value for value in tiny if network.extent(value).low == network.extent(value).high]
+        single = [value for value in tiny if types.extent(value).low == types.extent(value).high]
         copies = self._spread(single, _copies)
-        users = [slot for value in copies for slot in network.data_readers(value) if slot.role is not Role.LAYER]
-        scaled = [slot for value in tiny for slot in network.data_readers(value) if value in slot.factors]
-        stated = [slot for slot in self.narrowed if any(0 < each < self.smallest for each in _numbers(slot))]
-        for slot in (*users, *scaled, *stated):
-            self.kept.setdefault(slot, VANISHING)
-        self._keep_huge_operands([slot for slot in scaled if slot.role is Role.PRODUCT])
-        guards = [slot for slot in users if slot.role is not Role.PRODUCT] + [slot for slot in stated if slot.threshold]
-        operands = [value for slot in guards for value in slot.operands if value not in self.fixed]
+        users = [group for value in copies for group in types.data_readers(value) if group.role is not Role.LAYER]
+        scaled = [group for value in tiny for group in types.data_readers(value) if value in group.factors]
+        stated = [
+            group for group in self.narrowed if any(0 < each < self.smallest for each in _attribute_magnitudes(group))
+        ]
+        for group in (*users, *scaled, *stated):
+            self.kept.setdefault(group, VANISHING)
+        self._keep_huge_operands([group for group in scaled if group.role is Role.PRODUCT])
+        guards = [group for group in users if group.role is not Role.PRODUCT] + [
+            group for group in stated if group.threshold
+        ]
+        operands = [value for group in guards for value in group.operands if value not in self.fixed]
         self._keep_upstream(
             operands,
             VANISHING,
             _PLAIN,
-            lambda slot: slot.role not in (Role.LAYER, Role.PORT) and not network.holds_weights(slot),
+            lambda group: group.role not in (Role.LAYER, Role.PORT) and not types.holds_weights(group),
         )
-        # What passes a threshold in one type must not be zero in another.
-        tested = [value for slot in guards if slot.role is Role.COMPARISON for value in slot.operands]
-        for slot in (slot for value in tested for slot in network.data_readers(value)):
-            if slot.role not in (Role.LAYER, Role.PORT):
-                self.kept.setdefault(slot, VANISHING)
+        # A value that is above a threshold in float32 must not become zero for its other readers.
+        tested = [value for group in guards if group.role is Role.COMPARISON for value in group.operands]
+        for group in (group for value in tested for group in types.data_readers(value)):
+            if group.role not in (Role.LAYER, Role.PORT):
+                self.kept.setdefault(group, VANISHING)
         results = [
-            value for slot in (*users, *scaled, *stated) if slot.role is not Role.BOUNDED for value in slot.results
+            value for group in (*users, *scaled, *stated) if group.role is not Role.BOUNDED for value in group.results
         ]
         self._keep_downstream(results, VANISHING)
 
     def variances(self) -> None:
-        for slot in self.narrowed:
-            if slot.node and slot.variance is not None and slot.variance in self.network.constants:
-                epsilon = slot.node.attributes.get("epsilon", 1e-5)
-                error = rounding_error(self.network.constants[slot.variance], self.dtype, epsilon)
-                if error > _VARIANCE_ERROR and slot.variance in slot.operands:
-                    self.kept.setdefault(slot, VARIANCE)
-                if math.sqrt(self.network.extent(slot.variance).magnitude) * _DEVIATIONS > self.largest:
-                    self.kept.setdefault(slot, OVERFLOW)
-                    self._keep_huge_operands([slot])
+        for group in self.narrowed:
+            if group.node and group.variance is not None and group.variance in self.types.constants:
+                epsilon = group.node.attributes.get("epsilon", 1e-5)
+                error = rounding_error(self.types.constants[group.variance], self.dtype, epsilon)
+                if error > _VARIANCE_ERROR and group.variance in group.operands:
+                    self.kept.setdefault(group, VARIANCE)
+                if math.sqrt(self.types.extent(group.variance).magnitude) * _DEVIATIONS > self.largest:
+                    self.kept.setdefault(group, OVERFLOW)
+                    self._keep_huge_operands([group])
 
     def indices(self) -> None:
-        """float16 counts only to 2048."""
-        network = self.network
-        marked = [slot for slot in network.slots if slot.indices]
-        flags = [value for slot in network.slots for value in slot.flags]
+        """Keep indices and counts wide, since float16 represents whole numbers only up to 2048."""
+        types = self.types
+        marked = [group for group in types.groups if group.indices]
+        flags = [value for group in types.groups for value in group.flags]
         flagged = self._spread(flags, _copies)
-        counts = [slot for value in flagged for slot in network.data_readers(value) if slot.role is Role.SUM]
-        for slot in (*marked, *counts):
-            self.kept.setdefault(slot, INDICES)
-        read = [value for slot in marked for value in slot.indices if value not in slot.results]
+        counts = [group for value in flagged for group in types.data_readers(value) if group.role is Role.SUM]
+        for group in (*marked, *counts):
+            self.kept.setdefault(group, INDICES)
+        read = [value for group in marked for value in group.indices if value not in group.results]
         behind = self._keep_upstream(
-            read, INDICES, _ELEMENTARY, lambda slot: slot.role in _ELEMENTARY or slot.role is Role.PORT
+            read, INDICES, _ELEMENTARY, lambda group: group.role in _ELEMENTARY or group.role is Role.PORT
         )
-        known = [value for slot in marked for value in slot.indices]
-        known += [value for slot in counts for value in slot.results]
-        known += [value for value in behind if network.source[value].role is Role.PORT]
+        known = [value for group in marked for value in group.indices]
+        known += [value for group in counts for value in group.results]
+        known += [value for value in behind if types.source[value].role is Role.PORT]
         self._keep_downstream([value for value in known if value not in self.fixed], INDICES)
 
     def running_counts(self) -> None:
-        """float32 counts far enough, but a running sum of fractions that ends as an index would drift in it."""
-        read = [value for slot in self.narrowed for value in slot.indices if value not in slot.results]
+        """Keep in float64 a running sum that becomes an index: its rounding errors would add up in float32."""
+        read = [value for group in self.narrowed for value in group.indices if value not in group.results]
         behind = self._upstream(read, _ELEMENTARY)
-        slots = dict.fromkeys(self.network.source[value] for value in behind)
-        sums = [value for slot in slots if slot.node and slot.node.op == "CumSum" for value in slot.results]
-        for value in self._spread(sums, lambda slot, _: slot in slots):
-            self.kept.setdefault(self.network.source[value], INDICES)
+        groups = dict.fromkeys(self.types.source[value] for value in behind)
+        sums = [value for group in groups if group.node and group.node.op == "CumSum" for value in group.results]
+        for value in self._spread(sums, lambda group, _: group in groups):
+            self.kept.setdefault(self.types.source[value], INDICES)
 
     def _keep_downstream(self, values: list[Value], reason: str) -> None:
         """Keep the readers of the values, and of what is computed from them and from constants alone."""
 
-        def carries(slot: Slot, found: dict[Value, None]) -> bool:
-            if slot.role is Role.MOVE:
-                return any(value in found and value not in slot.indices for value in slot.operands)
-            return slot.role in _ELEMENTARY and all(value in found or value in self.fixed for value in slot.operands)
+        def carries(group: TypeGroup, found: dict[Value, None]) -> bool:
+            if group.role is Role.MOVE:
+                return any(value in found and value not in group.indices for value in group.operands)
+            return group.role in _ELEMENTARY and all(value in found or value in self.fixed for value in group.operands)
 
         for value in self._spread(values, carries):
-            for slot in self.network.data_readers(value):
-                self.kept.setdefault(slot, reason)
+            for group in self.types.data_readers(value):
+                self.kept.setdefault(group, reason)
 
     def _keep_upstream(
-        self, values: list[Value], reason: str, through: set[Role], keeps: Callable[[Slot], bool]
+        self, values: list[Value], reason: str, through: set[Role], keeps: Callable[[TypeGroup], bool]
     ) -> list[Value]:
         found = self._upstream(values, through, keeps)
         for value in found:
-            if keeps(source := self.network.source[value]):
+            if keeps(source := self.types.source[value]):
                 self.kept.setdefault(source, reason)
         return found
 
     def _upstream(
-        self, values: list[Value], through: set[Role], passes: Callable[[Slot], bool] = lambda _: True
+        self, values: list[Value], through: set[Role], passes: Callable[[TypeGroup], bool] = lambda _: True
     ) -> list[Value]:
         found, seen = list(values), set()
         for value in found:
-            source = self.network.source[value]
+            source = self.types.source[value]
             if source not in seen and source.role in through and passes(source):
                 seen.add(source)
                 found += source.operands
         return found
 
-    def _spread(self, values: Iterable[Value], carries: Callable[[Slot, dict[Value, None]], bool]) -> dict[Value, None]:
-        """The values, and the results of each of their readers that `carries` them on."""
+    def _spread(
+        self, values: Iterable[Value], carries: Callable[[TypeGroup, dict[Value, None]], bool]
+    ) -> dict[Value, None]:
+        """The values, and the results of each of their readers for which `carries` is true, repeatedly."""
         found = dict.fromkeys(values)
         pending, passed = list(found), set()
         while pending:
-            for slot in self.network.data_readers(pending.pop()):
-                if slot not in passed and carries(slot, found):
-                    passed.add(slot)
-                    pending += [value for value in slot.results if value not in found]
-                    found.update(dict.fromkeys(slot.results))
+            for group in self.types.data_readers(pending.pop()):
+                if group not in passed and carries(group, found):
+                    passed.add(group)
+                    pending += [value for value in group.results if value not in found]
+                    found.update(dict.fromkeys(group.results))
         return found
 
 
-def _copies(slot: Slot, found: dict[Value, None]) -> bool:
-    return slot.role is Role.MOVE and all(read.value in found or read.value in slot.layouts for read in slot.reads)
+def _copies(group: TypeGroup, found: dict[Value, None]) -> bool:
+    return group.role is Role.MOVE and all(read.value in found or read.value in group.layouts for read in group.reads)
 
 
-def _numbers(slot: Slot) -> list[float]:
+def _attribute_magnitudes(group: TypeGroup) -> list[float]:
     """The magnitudes that a node's attributes bring into its arithmetic."""
-    stated = slot.node.attributes.values() if slot.node and slot.results else ()
-    return [abs(each) for each in (*stated, slot.threshold) if isinstance(each, float) and math.isfinite(each)]
+    stated = group.node.attributes.values() if group.node and group.results else ()
+    return [abs(each) for each in (*stated, group.threshold) if isinstance(each, float) and math.isfinite(each)]

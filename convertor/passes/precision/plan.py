@@ -1,4 +1,4 @@
-"""Chooses the type of each slot."""
+"""Chooses the type of each group."""
 
 from __future__ import annotations
 
@@ -6,115 +6,127 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from convertor.dialects.precision import Role, Slot
+from convertor.dialects.precision import Role, TypeGroup
 from convertor.ir import DType
-from convertor.passes.precision.hazards import find_hazards
-from convertor.passes.precision.network import Network, connected
-from convertor.passes.precision.numbers import holds
+from convertor.passes.precision.keep_wide import groups_to_keep_wide
+from convertor.passes.precision.type_graph import TypeGraph, connected
+from convertor.passes.precision.weight_statistics import can_represent
 
 
 @dataclass
 class Plan:
-    """`kept` gives the reason why a slot stays wider than asked; `bridged`, the type that it has no kernel for."""
+    """`kept` says why a group stays wider than asked. `missing_kernel` has the type that it could not run in."""
 
-    dtypes: dict[Slot, DType] = field(default_factory=dict)
-    kept: dict[Slot, str] = field(default_factory=dict)
-    bridged: dict[Slot, DType] = field(default_factory=dict)
+    dtypes: dict[TypeGroup, DType] = field(default_factory=dict)
+    kept: dict[TypeGroup, str] = field(default_factory=dict)
+    missing_kernel: dict[TypeGroup, DType] = field(default_factory=dict)
 
 
-def make_plan(network: Network, asked: DType | None, held: tuple[DType, ...] | None) -> Plan:
-    """`asked` is the user's type, and `held` are those of the format."""
+def make_plan(types: TypeGraph, asked: DType | None, supported: tuple[DType, ...] | None) -> Plan:
+    """`asked` is the user's type, and `supported` are the types of the format."""
     plan = Plan()
-    hazards = {
-        dtype: find_hazards(network, dtype)
+    too_narrow = {
+        dtype: groups_to_keep_wide(types, dtype)
         for dtype in (DType.FLOAT16, DType.FLOAT32)
-        if asked and holds(dtype, asked) and not all(holds(dtype, slot.dtype) for slot in network.slots)
+        if asked
+        and can_represent(dtype, asked)
+        and not all(can_represent(dtype, group.dtype) for group in types.groups)
     }
-    for slot in network.slots:
+    for group in types.groups:
         # A type below 16 bits is a quantization, not a precision.
-        dtype = asked if asked and slot.dtype.bits >= 16 else _nearest(slot.dtype, held)
-        dtype = _defined(slot, dtype)
-        while reason := hazards.get(dtype, {}).get(slot):
-            wider = _defined(slot, DType.FLOAT32 if dtype is DType.FLOAT16 else slot.dtype)
+        dtype = asked if asked and group.dtype.bits >= 16 else _nearest(group.dtype, supported)
+        dtype = _allowed_type(group, dtype)
+        while reason := too_narrow.get(dtype, {}).get(group):
+            wider = _allowed_type(group, DType.FLOAT32 if dtype is DType.FLOAT16 else group.dtype)
             if wider is dtype:
                 break
-            dtype, plan.kept[slot] = wider, reason
-        if dtype in slot.without_kernel and (slot.allowed is None or DType.FLOAT32 in slot.allowed):
-            dtype, plan.bridged[slot] = DType.FLOAT32, dtype
-        plan.dtypes[slot] = dtype
-    _spare_casts_around_moves(network, plan)
-    _adapt(network, plan, retyping=asked is not None)
+            dtype, plan.kept[group] = wider, reason
+        may_fall_back = all(each is None or DType.FLOAT32 in each for each in (group.allowed, supported))
+        if dtype in group.without_kernel and may_fall_back:
+            dtype, plan.missing_kernel[group] = DType.FLOAT32, dtype
+        plan.dtypes[group] = dtype
+    _avoid_casts_around_moves(types, plan)
+    _follow_readers(types, plan, retyping=asked is not None)
     return plan
 
 
-def _nearest(dtype: DType, held: tuple[DType, ...] | None) -> DType:
-    """Widening goes to float32 where it can, which every runtime computes in."""
-    if not held or dtype in held:
+def _nearest(dtype: DType, supported: tuple[DType, ...] | None) -> DType:
+    """The supported type to use for `dtype`. Of the wider ones float32 is preferred, since every runtime has it."""
+    if not supported or dtype in supported:
         return dtype
-    wider = [each for each in held if holds(each, dtype)]
+    wider = [each for each in supported if can_represent(each, dtype)]
     if not wider:
-        return max(held, key=lambda each: each.bits)
+        return max(supported, key=lambda each: each.bits)
     return DType.FLOAT32 if DType.FLOAT32 in wider else min(wider, key=lambda each: each.bits)
 
 
-def _defined(slot: Slot, dtype: DType) -> DType:
-    if slot.allowed is None or dtype in slot.allowed or (slot.dtype.bits < 16 and dtype is slot.dtype):
+def _allowed_type(group: TypeGroup, dtype: DType) -> DType:
+    if group.allowed is None or dtype in group.allowed or (group.dtype.bits < 16 and dtype is group.dtype):
         return dtype
-    return DType.FLOAT32 if DType.FLOAT32 in slot.allowed else slot.dtype
+    return DType.FLOAT32 if DType.FLOAT32 in group.allowed else group.dtype
 
 
-def _spare_casts_around_moves(network: Network, plan: Plan) -> None:
-    """Nodes that only move elements between others of one type take that type."""
+def _avoid_casts_around_moves(types: TypeGraph, plan: Plan) -> None:
+    """A node such as Reshape takes the type of its neighbours, if all of them have the same one."""
     moves = {
-        slot: None
-        for slot in network.slots
-        if slot.role is Role.MOVE and not (slot.adapts or slot in plan.kept or network.holds_weights(slot))
+        group: None
+        for group in types.groups
+        if group.role is Role.MOVE and not (group.takes_any_type or group in plan.kept or types.holds_weights(group))
     }
-    links: dict[Slot, list[Slot]] = defaultdict(list)
-    before: dict[Slot, list[Slot]] = defaultdict(list)
-    after: dict[Slot, list[Slot]] = defaultdict(list)
-    for value, source in network.source.items():
-        for reader in network.readers[value]:
+    links: dict[TypeGroup, list[TypeGroup]] = defaultdict(list)
+    before: dict[TypeGroup, list[TypeGroup]] = defaultdict(list)
+    after: dict[TypeGroup, list[TypeGroup]] = defaultdict(list)
+    for value, source in types.source.items():
+        for reader in types.readers[value]:
             if source in moves and reader in moves:
                 links[source].append(reader)
                 links[reader].append(source)
-            elif value not in network.constants and not (reader.adapts and not reader.results):
+            elif value not in types.constants and not (reader.takes_any_type and not reader.results):
                 before[reader].append(source)
                 after[source].append(reader)
-    for group in connected(moves, links):
-        sources = {plan.dtypes[each] for slot in group for each in before[slot]}
-        readers = {plan.dtypes[each] for slot in group for each in after[slot]}
+    for cluster in connected(moves, links):
+        sources = {plan.dtypes[each] for group in cluster for each in before[group]}
+        readers = {plan.dtypes[each] for group in cluster for each in after[group]}
         if len(sources) == 1 and sources == readers:
             (dtype,) = sources
-            narrows_more = any(not holds(dtype, slot.dtype) and holds(plan.dtypes[slot], slot.dtype) for slot in group)
-            is_exact = not narrows_more or not any(
-                each in network.constants for slot in group for each in slot.operands
+            narrows_more = any(
+                not can_represent(dtype, group.dtype) and can_represent(plan.dtypes[group], group.dtype)
+                for group in cluster
             )
-            if is_exact and all(_defined(slot, dtype) is dtype for slot in group):
-                plan.dtypes.update(dict.fromkeys(group, dtype))
+            is_exact = not narrows_more or not any(
+                each in types.constants for group in cluster for each in group.operands
+            )
+            if is_exact and all(_allowed_type(group, dtype) is dtype for group in cluster):
+                plan.dtypes.update(dict.fromkeys(cluster, dtype))
 
 
-def _adapt(network: Network, plan: Plan, *, retyping: bool) -> None:
-    """A constant or a cast gives the type that its readers want, and so needs no further cast."""
-    for slot in network.slots:
-        if not (slot.adapts and slot.results) or slot.dtype.bits < 16:
+def _follow_readers(types: TypeGraph, plan: Plan, *, retyping: bool) -> None:
+    """A constant or a Cast produces the type that its readers need, so that no further Cast is required."""
+    for group in types.groups:
+        if not (group.takes_any_type and group.results) or group.dtype.bits < 16:
             continue
-        (value,) = slot.results
-        is_constant = value in network.constants
+        (value,) = group.results
+        is_constant = value in types.constants
         if not (retyping or is_constant):  # The model's own cast may be meant to round.
             continue
-        readers = [each for each in network.readers[value] if each.results or not each.adapts]
+        readers = [each for each in types.readers[value] if each.results or not each.takes_any_type]
         # Where a kernel is missing, the file still keeps every bit of the weights.
         wanted = {
-            plan.bridged[each] if each in plan.bridged and slot.dtype is DType.FLOAT64 else plan.dtypes[each]
+            plan.missing_kernel[each]
+            if each in plan.missing_kernel and group.dtype is DType.FLOAT64
+            else plan.dtypes[each]
             for each in readers
-            if retyping or not each.adapts
+            if retyping or not each.takes_any_type
         }
-        if slot in plan.kept or not wanted or (not retyping and any(each.adapts for each in network.readers[value])):
-            wanted.add(plan.dtypes[slot])
-        plan.dtypes[slot] = _defined(slot, _widest(wanted))
+        if (
+            group in plan.kept
+            or not wanted
+            or (not retyping and any(each.takes_any_type for each in types.readers[value]))
+        ):
+            wanted.add(plan.dtypes[group])
+        plan.dtypes[group] = _allowed_type(group, _widest(wanted))
 
 
 def _widest(dtypes: Iterable[DType]) -> DType:
     dtypes = set(dtypes)
-    return next((each for each in dtypes if all(holds(each, other) for other in dtypes)), DType.FLOAT32)
+    return next((each for each in dtypes if all(can_represent(each, other) for other in dtypes)), DType.FLOAT32)

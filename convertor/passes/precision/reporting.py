@@ -1,4 +1,4 @@
-"""Refuses a plan that breaks the policy, and reports what any other one costs."""
+"""Refuses a plan that the format cannot store, and reports the rounding and the nodes that keep a wider type."""
 
 from __future__ import annotations
 
@@ -8,45 +8,45 @@ from collections.abc import Iterable
 from convertor.core.errors import ConvertorError, listing
 from convertor.core.formats import Format
 from convertor.core.report import Report
-from convertor.dialects.precision import Role, Slot, float_of
+from convertor.dialects.precision import Role, TypeGroup, float_of
 from convertor.ir import DType, Value
-from convertor.passes.precision.network import Network
-from convertor.passes.precision.numbers import Loss, holds, loss_of
 from convertor.passes.precision.plan import Plan
+from convertor.passes.precision.type_graph import TypeGraph
+from convertor.passes.precision.weight_statistics import Loss, can_represent, loss_of
 
 
-def require_held(plan: Plan, format: Format) -> None:
-    for slot, dtype in plan.dtypes.items():
+def require_supported(plan: Plan, format: Format) -> None:
+    for group, dtype in plan.dtypes.items():
         if format.dtypes and dtype not in format.dtypes:
-            kept_port = slot.role is Role.PORT and slot.allowed is not None
-            why = f", since {plan.kept[slot]}" if slot in plan.kept else ""
+            kept_port = group.role is Role.PORT and group.allowed is not None
+            why = f", since {plan.kept[group]}" if group in plan.kept else ""
             raise ConvertorError(
-                f"{slot.label!r} has to stay {dtype}{why}, and {format.name} cannot hold that type",
+                f"{group.label!r} has to stay {dtype}{why}, and {format.name} cannot hold that type",
                 "leave out --keep-io-types" if kept_port else None,
             )
 
 
-def require_exact(network: Network, plan: Plan, format: Format) -> None:
+def require_exact(types: TypeGraph, plan: Plan, format: Format) -> None:
     """Without --dtype, a type that the format lacks is narrowed only if nothing is lost."""
-    for value, tensor in network.constants.items():
-        slot = network.source[value]
-        dtype = plan.dtypes[slot]
-        # A bare number is rounded to the type of the node that reads it in any case.
-        lacked = any(format.dtypes and each.dtype not in format.dtypes for each in network.readers[value])
-        if lacked and not holds(dtype, slot.dtype) and loss_of(tensor, dtype).error:
+    for value, tensor in types.constants.items():
+        group = types.source[value]
+        dtype = plan.dtypes[group]
+        # A scalar constant that is wider than the node that reads it would be rounded by that node anyway.
+        lacked = any(format.dtypes and each.dtype not in format.dtypes for each in types.readers[value])
+        if lacked and not can_represent(dtype, group.dtype) and loss_of(tensor, dtype).error:
             raise ConvertorError(
-                f"{format.name} cannot hold {slot.dtype}, and {dtype} would round the parameter {value.label!r}",
+                f"{format.name} cannot hold {group.dtype}, and {dtype} would round the parameter {value.label!r}",
                 f"--dtype {dtype} allows that",
             )
 
 
-def report_rounding(network: Network, plan: Plan, asked: DType, report: Report) -> None:
+def report_rounding(types: TypeGraph, plan: Plan, asked: DType, report: Report) -> None:
     losses: dict[Value, Loss] = {}
-    for done, (value, tensor) in enumerate(network.constants.items(), 1):
-        dtype = plan.dtypes[network.source[value]]
-        if not holds(dtype, float_of(value.type) or dtype):
+    for done, (value, tensor) in enumerate(types.constants.items(), 1):
+        dtype = plan.dtypes[types.source[value]]
+        if not can_represent(dtype, float_of(value.type) or dtype):
             losses[value] = loss_of(tensor, dtype)
-            report.progress("rounding weights", done, len(network.constants))
+            report.progress("rounding weights", done, len(types.constants))
     if rounded := {value: loss for value, loss in losses.items() if loss.error}:
         worst = max(rounded, key=lambda value: rounded[value].error)
         zeroed = sum(loss.zeroed for loss in rounded.values())
@@ -57,32 +57,34 @@ def report_rounding(network: Network, plan: Plan, asked: DType, report: Report) 
         report.tables["rounding"] = [
             {"tensors": len(rounded), "worst_error": rounded[worst].error, "worst_in": worst.label, "zeroed": zeroed}
         ]
-    # Exact weights are not enough: what is computed from them is rounded too.
-    if rounded or any(not holds(dtype, slot.dtype) for slot, dtype in plan.dtypes.items() if not slot.adapts):
+    # Even if the weights are exact, results computed in a narrower type are rounded.
+    if rounded or any(
+        not can_represent(dtype, group.dtype) for group, dtype in plan.dtypes.items() if not group.takes_any_type
+    ):
         report.lossy = True
 
 
-def report_exceptions(network: Network, plan: Plan, asked: DType | None, report: Report) -> None:
-    kept = {slot: reason for slot, reason in plan.kept.items() if not slot.adapts}
-    groups: dict[tuple[DType, str], list[Slot]] = defaultdict(list)
-    for slot, reason in kept.items():
-        groups[plan.dtypes[slot], reason].append(slot)
-    for (dtype, reason), slots in groups.items():
-        report.note(f"kept in {dtype}, since {reason}: {_listed(slots)}")
-    rows = {(slot.label, _op(slot), str(plan.dtypes[slot]), reason): None for slot, reason in kept.items()}
+def report_exceptions(types: TypeGraph, plan: Plan, asked: DType | None, report: Report) -> None:
+    kept = {group: reason for group, reason in plan.kept.items() if not group.takes_any_type}
+    clusters: dict[tuple[DType, str], list[TypeGroup]] = defaultdict(list)
+    for group, reason in kept.items():
+        clusters[plan.dtypes[group], reason].append(group)
+    for (dtype, reason), groups in clusters.items():
+        report.note(f"kept in {dtype}, since {reason}: {_listed(groups)}")
+    rows = {(group.label, _op(group), str(plan.dtypes[group]), reason): None for group, reason in kept.items()}
     if rows:
         report.tables["precision"] = [dict(zip(("node", "op", "dtype", "reason"), row, strict=True)) for row in rows]
-    left = [slot for slot in network.slots if slot.node and slot.node.domain and plan.dtypes[slot] is not asked]
+    left = [group for group in types.groups if group.node and group.node.domain and plan.dtypes[group] is not asked]
     if asked and left:
         report.note(f"operators of other domains keep their types: {_listed(left)}")
-    for lacking in dict.fromkeys(plan.bridged.values()):
-        slots = [slot for slot, dtype in plan.bridged.items() if dtype is lacking]
-        report.warn(f"computed in float32, since ONNX Runtime has no {lacking} kernel: {_listed(slots)}")
+    for lacking in dict.fromkeys(plan.missing_kernel.values()):
+        groups = [group for group, dtype in plan.missing_kernel.items() if dtype is lacking]
+        report.warn(f"computed in float32, since ONNX Runtime has no {lacking} kernel: {_listed(groups)}")
 
 
-def _op(slot: Slot) -> str:
-    return slot.node.op if slot.node else "input" if slot.results else "output"
+def _op(group: TypeGroup) -> str:
+    return group.node.op if group.node else "input" if group.results else "output"
 
 
-def _listed(slots: Iterable[Slot]) -> str:
-    return listing(dict.fromkeys(f"{slot.label!r} ({_op(slot)})" for slot in slots))
+def _listed(groups: Iterable[TypeGroup]) -> str:
+    return listing(dict.fromkeys(f"{group.label!r} ({_op(group)})" for group in groups))

@@ -33,8 +33,8 @@ class Loss(NamedTuple):
 
 
 @cache
-def holds(wide: DType, narrow: DType) -> bool:
-    """Whether each value of the type `narrow` is one of `wide`."""
+def can_represent(wide: DType, narrow: DType) -> bool:
+    """Whether the type `wide` represents every value of the type `narrow` exactly."""
     if wide is narrow or wide.bits <= narrow.bits:
         return wide is narrow
     return wide.bits >= 32 or wide is DType.BFLOAT16 or (wide.bits == 16 and narrow is not DType.FLOAT8_E8M0FNU)
