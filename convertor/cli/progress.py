@@ -13,19 +13,19 @@ from convertor.cli.console import printable
 if TYPE_CHECKING:
     from rich.progress import Progress
 
-_PATIENCE_SECONDS = 0.3
+_DELAY_SECONDS = 0.3
 
 
 @contextmanager
 def progress_bar(*, quiet: bool) -> Iterator[Callable[[str, int, int], None] | None]:
-    """Yield what `Report.on_progress` takes."""
+    """Yield a callback for `Report.on_progress`, or None where no bar is shown."""
     started = time.monotonic()
     bar: Progress | None = None
 
     def update(task: str, done: int, total: int) -> None:
         nonlocal bar
         if bar is None:
-            if time.monotonic() - started < _PATIENCE_SECONDS:
+            if time.monotonic() - started < _DELAY_SECONDS:
                 return
             bar = _start()
         bar.update(bar.task_ids[0], description=printable(task), completed=done, total=total)

@@ -37,7 +37,7 @@ def read(source: Source) -> Model:
 
 
 class _Views:
-    """Exchanges a tensor's data for an external location, which no file can have: it holds a NUL."""
+    """Replaces a tensor's data by a made-up external location. That starts with a NUL, so no file can have it."""
 
     def __init__(self, data: memoryview) -> None:
         self._data = data

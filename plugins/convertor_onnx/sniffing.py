@@ -1,4 +1,4 @@
-"""Telling an ONNX model by its content."""
+"""Recognizes an ONNX model by its content."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ _FIELDS_TO_TRY = 256
 
 
 def looks_like_onnx(data: memoryview) -> bool:
-    """Whether a ModelProto's fields lead to a graph. A CNTK v2 file starts alike, but has fields 1 and 2 only."""
+    """Whether it has a ModelProto's IR version and graph. A CNTK v2 file starts alike, but has fields 1 and 2 only."""
     position, versioned, has_graph = 0, False, False
     try:
         for _ in range(_FIELDS_TO_TRY):

@@ -55,7 +55,7 @@ def field_at(data: memoryview, position: int, end: int) -> tuple[int, int, int, 
 
 
 def fields(data: memoryview, position: int, end: int) -> Iterator[tuple[int, int, int, int, int]]:
-    """For each field of a message: its position, then what `field_at` says."""
+    """For each field of a message: its position, followed by the results of `field_at`."""
     while position < end:
         number, kind, start, stop = field_at(data, position, end)
         if stop > end:
@@ -67,7 +67,7 @@ def fields(data: memoryview, position: int, end: int) -> Iterator[tuple[int, int
 
 
 def header(number: int, length: int) -> memoryview:
-    """What goes before the `length` bytes of a delimited field."""
+    """The tag and length that precede the content of a length-delimited field."""
     encoded = bytearray()
     for rest in (number << 3 | DELIMITED, length):
         while rest >= 0x80:
@@ -80,7 +80,7 @@ def header(number: int, length: int) -> memoryview:
 def exchange_tensors(
     data: memoryview, wanted: Callable[[int, int], bool], exchange: Callable[[int, int], list[memoryview | Piece]]
 ) -> list[memoryview | Piece]:
-    """The pieces of a serialized model in which each tensor is what `exchange(start, stop)` makes of it.
+    """Split a serialized model into pieces, with each tensor replaced by the result of `exchange(start, stop)`.
 
     A message is left as it is, with all that it contains, unless `wanted(start, stop)`.
     """

@@ -67,7 +67,7 @@ def _entry(name: str, fields: object) -> _Entry:
         ):
             if code not in DTYPES:
                 raise ConvertorError(f"tensor {name!r} has the unknown element type {code!r}")
-            # An empty array takes no bytes, so nothing else bounds its other sizes.
+            # An empty array takes no bytes, so the file's size does not limit its other dimensions.
             if len(shape) > _MOST_AXES or math.prod(filter(None, shape)) >= 2**59:
                 raise ConvertorError(f"tensor {name!r} has a shape that no array can have")
             if math.prod(shape) * DTYPES[code].bits != 8 * (stop - start):

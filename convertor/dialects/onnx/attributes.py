@@ -43,7 +43,7 @@ _LIST_KINDS = {one: several for several, one in ITEM_KINDS.items()}
 
 
 def kind_of(value: Any, expected: int | None) -> int:
-    """The `AttributeProto` type of a value. `expected` settles it for an empty tuple, and for whole numbers."""
+    """The `AttributeProto` type of a value. `expected` decides it for an empty tuple, and for whole numbers."""
     if isinstance(value, AttributeRef):
         return AttributeProto.AttributeType.Value(value.kind.upper())
     if not isinstance(value, tuple | list):

@@ -11,7 +11,7 @@ from onnx import OperatorSetIdProto, StringStringEntryProto
 from convertor.core.errors import ConvertorError
 
 PRIVATE = "onnx"
-"""The key in `private` for what a message has and the IR has no place for."""
+"""The key in `private` for the fields of a message that the IR cannot represent."""
 
 AnyMessage = TypeVar("AnyMessage", bound=Message)
 
@@ -56,7 +56,7 @@ def write_opsets(opsets: Mapping[str, int], message: Any) -> None:
 
 
 def read_notes(message: Any, owner: Any) -> None:
-    """Give a part of the IR the doc string and the metadata of its message."""
+    """Copy a message's doc string and metadata to its model, graph, node or value."""
     owner.doc = text(message.doc_string)
     if message.metadata_props:
         owner.metadata = read_entries(message.metadata_props)

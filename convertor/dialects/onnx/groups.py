@@ -1,4 +1,4 @@
-"""Root groups, which ONNX has no place for, as an entry of a model's metadata."""
+"""Stores CNTK's root groups (features, labels, criteria and so on) in an ONNX model's metadata."""
 
 from __future__ import annotations
 

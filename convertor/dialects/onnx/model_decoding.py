@@ -87,7 +87,7 @@ def _check_header(message: ModelProto) -> None:
 
 
 def _embed_data(info: TrainingInfoProto, external: ExternalData) -> None:
-    """Training info stays a message, which must not depend on the files around its source."""
+    """Training info is kept as a message, so its external data must be copied into it."""
     for message in messages_in(info):
         if isinstance(message, TensorProto) and message.data_location == TensorProto.EXTERNAL:
             tensor = read_tensor(message, external)

@@ -69,7 +69,7 @@ def read_sparse_tensor(message: SparseTensorProto, external: ExternalData) -> Sp
 
 
 def write_tensor(tensor: Tensor, message: TensorProto, left_out: dict[str, Tensor] | None = None) -> None:
-    """Fill in the message. Given `left_out`, a large tensor goes there, under the location that its message names."""
+    """Fill in the message. A large tensor becomes external data and is added to `left_out`, if that is given."""
     if PRIVATE in tensor.private:
         message.MergeFrom(tensor.private[PRIVATE])
     message.data_type = code_of(tensor.dtype)
