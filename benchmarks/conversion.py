@@ -1,9 +1,16 @@
-"""Times whole processes side by side: convertor, CNTK 2.7's exporter, and the floor that a copy in Python sets.
+"""Times whole processes side by side: convertor, CNTK 2.7's exporter, and the floor, which is a copy in Python.
 
 Usage: python benchmarks/conversion.py DIRECTORY [--cntk-python PYTHON] [--runs 7] [--only PART ...]
 
-DIRECTORY holds what build_models.py made. The commands of a row take turns, after a round that is not counted.
-Times are medians, and a ratio is the median of the ratios within each round. Linux and macOS only.
+DIRECTORY holds what build_models.py made. The parts are:
+
+  files    each model to ONNX, against the floor and CNTK (default)
+  targets  the last model to CNTK v2 and to each opset, against the default export (default)
+  chains   long graphs
+  bilstm   the speed of an exported LSTM in ONNX Runtime
+
+The commands of a row take turns, after a round that is not counted. Times are medians, and a ratio is the median of
+the ratios within each round. Linux and macOS only.
 """
 
 import argparse
@@ -27,6 +34,9 @@ CONVERTOR = [sys.executable, "-m", "convertor"]
 ENDINGS = {"v1": ".dnn", "v2": ".cntk"}
 CHAINS = {"nodes": (10_000, 100_000), "loops": (200, 2_000)}
 STEPS = (20, 200, 1000)
+NEWEST_OPSET = "import onnx; print(onnx.defs.onnx_opset_version())"
+CNTK_ROUNDS = 1  # It takes ten times as long as the others together.
+TARGET_ROUNDS = 3
 
 
 class Run(NamedTuple):
@@ -34,7 +44,7 @@ class Run(NamedTuple):
     peak_bytes: int = 0
 
 
-def process(command, source, target):
+def process(command, source, target, *, cpu_time=False):
     """Run `command source target`. The peak is that of the resident set, which counts mapped pages."""
     for old in target.parent.glob(f"{target.name}*"):  # Replacing a file would make ext4 wait for the disk.
         old.unlink()
@@ -42,7 +52,7 @@ def process(command, source, target):
     started = time.perf_counter()
     child = subprocess.Popen([*command, source, target], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     _, status, usage = os.wait4(child.pid, 0)
-    seconds = time.perf_counter() - started
+    seconds = usage.ru_utime + usage.ru_stime if cpu_time else time.perf_counter() - started
     child.returncode = os.waitstatus_to_exitcode(status)
     if child.returncode:
         raise subprocess.CalledProcessError(child.returncode, child.args)
@@ -71,21 +81,41 @@ def peak(runs):
     return f"{max(run.peak_bytes for run in runs) / 1e6:.0f} MB"
 
 
+def row(*cells):
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
 def time_files(arguments, scratch):
-    commands = {"floor": [sys.executable, "-c", FLOOR], "convertor": CONVERTOR}
-    if arguments.cntk_python:
-        commands["CNTK"] = [arguments.cntk_python, "-c", EXPORTER]
+    row("model", "file", "floor", "convertor", "convertor ÷ floor", "peak", "CNTK", "CNTK ÷ convertor", "peak of CNTK")
+    run = partial(process, target=scratch / "out.onnx", cpu_time=arguments.cpu_time)
     for model in arguments.models:
         for version, ending in ENDINGS.items():
             source = arguments.directory / (model + ending)
-            jobs = {name: partial(process, each, source, scratch / "out.onnx") for name, each in commands.items()}
-            runs = in_turns(jobs, arguments.runs)
-            print(f"{model} {version}, {source.stat().st_size / 1e6:.0f} MB")
-            for name, each in runs.items():
-                print(f"  {name:9}  {seconds(each):.3f} s  peak {peak(each)}")
-            print(f"  convertor / floor  {ratio(runs['convertor'], runs['floor'])}")
-            if "CNTK" in runs:
-                print(f"  CNTK / convertor   {ratio(runs['CNTK'], runs['convertor'])}")
+            jobs = {
+                "floor": partial(run, [sys.executable, "-c", FLOOR], source),
+                "ours": partial(run, CONVERTOR, source),
+            }
+            floor, ours = in_turns(jobs, arguments.runs).values()
+            cells = [f"{model}, {version}", f"{source.stat().st_size / 1e6:.0f} MB"]
+            cells += [f"{seconds(floor):.2f} s", f"{seconds(ours):.2f} s", ratio(ours, floor), peak(ours)]
+            if arguments.cntk_python:
+                theirs = [run([arguments.cntk_python, "-c", EXPORTER], source) for _ in range(CNTK_ROUNDS)]
+                cells += [f"{seconds(theirs):.1f} s", f"{seconds(theirs) / seconds(ours):.1f}", peak(theirs)]
+            row(*cells)
+
+
+def time_targets(arguments, scratch):
+    """Each run is compared with the default export just before it."""
+    source = arguments.directory / (arguments.models[-1] + ENDINGS["v2"])
+    newest = int(subprocess.check_output([sys.executable, "-c", NEWEST_OPSET]))
+    targets = [["-t", "cntk-v2"], *(["--opset", str(opset)] for opset in arguments.opsets or range(7, newest + 1))]
+    run = partial(process, source=source, target=scratch / "out.onnx", cpu_time=arguments.cpu_time)
+    for flags in ([], *targets[:2], targets[-1]):  # Byte-compile what they import.
+        run([*CONVERTOR, *flags])
+    row(f"{source.name} to", "time", "÷ default")
+    for flags in targets:
+        default, other = zip(*((run(CONVERTOR), run([*CONVERTOR, *flags])) for _ in range(TARGET_ROUNDS)), strict=True)
+        row(f"`{' '.join(flags)}`", f"{seconds(other):.2f} s", ratio(other, default))
 
 
 def time_chains(arguments, scratch):
@@ -136,13 +166,15 @@ def time_bilstm(arguments, scratch):
 
 
 def main():
-    parts = {"files": time_files, "chains": time_chains, "bilstm": time_bilstm}
+    parts = {"files": time_files, "targets": time_targets, "chains": time_chains, "bilstm": time_bilstm}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("directory", type=Path)
     parser.add_argument("--cntk-python", help="a Python that has CNTK 2.7")
     parser.add_argument("--runs", type=int, default=7)
-    parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
-    parser.add_argument("--models", nargs="+", default=["vgg16", "resnet152", "speech_dnn"])
+    parser.add_argument("--only", nargs="+", choices=parts, default=["files", "targets"])
+    parser.add_argument("--models", nargs="+", default=["vgg16", "resnet152"])
+    parser.add_argument("--opsets", nargs="+", type=int, help="default: all")
+    parser.add_argument("--cpu-time", action="store_true", help="for files and targets on a busy machine")
     parser.add_argument("--threads", type=int, default=1, help="for ONNX Runtime")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory(dir=arguments.directory) as scratch:
