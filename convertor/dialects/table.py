@@ -14,8 +14,8 @@ if TYPE_CHECKING:
     from convertor.core.options import Options
     from convertor.core.report import Report
     from convertor.dialects.linear import LinearLayers
-    from convertor.dialects.traits import Traits
     from convertor.dialects.precision import PrecisionRules
+    from convertor.dialects.traits import Traits
     from convertor.ir import Model, Value
 
 
