@@ -107,6 +107,7 @@ def parser() -> ArgumentParser:
 
     add = parser.add_argument_group("ONNX").add_argument
     add("--opset", type=int, metavar="N", help="the opset to write, from 7 (default: 18, or an ONNX source's own)")
+    add("--portable", action="store_true", help="avoid what OpenCV and OpenVINO lack or get wrong, at a cost in speed")
     add("--external-data", action="store_true", help="put the weights in OUT.data (automatic over 2 GB)")
     return parser
 

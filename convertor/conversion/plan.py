@@ -25,6 +25,9 @@ _ORDER = (
     content.softmax,
     target.translate,
     interface.translated_interface,
+    runtimes.raise_opset,
+    runtimes.fixed_shapes,
+    runtimes.portable,
     runtimes.opset,
     target.precision,
     target.type_check,
@@ -34,7 +37,7 @@ _ORDER = (
 _REASONS = {
     ("ragged", "stateful", "sparse_as_ids"): "it applies only when a CNTK model becomes ONNX",
     ("rename", "dims", "softmax"): "the format {format} holds no graph",
-    ("opset", "external_data"): "it applies only when ONNX is written",
+    ("opset", "portable", "external_data"): "it applies only when ONNX is written",
 }
 
 

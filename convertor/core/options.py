@@ -45,6 +45,7 @@ class Options:
     svd_align: int | None = None
     calibrate: str | os.PathLike[str] | Mapping[str, Any] | None = None
     opset: int | None = None
+    portable: bool = False
     external_data: bool = False
     target_options: Any = None
     verify: bool = False

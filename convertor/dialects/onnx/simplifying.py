@@ -28,8 +28,11 @@ def _needed(graph: Graph) -> set[Value]:
     return upstream(graph.outputs, lambda node: reads(node) if node in graph.nodes else ())
 
 
-def fold_shapes(root: Graph) -> None:
-    """Replace the integer arithmetic that fixed sizes decide by constants, and compute each other shape once."""
+def fold_shapes(root: Graph, *, with_data: bool = False) -> None:
+    """Replace the integer arithmetic that fixed sizes decide by constants, and compute each other shape once.
+
+    `with_data` also stores the small float tensors that result, such as an initial state expanded to the batch.
+    """
     constants = Constants(root)
     graphs = list(root.all_graphs())
     outputs = {value for graph in graphs for value in graph.outputs}
@@ -44,7 +47,7 @@ def fold_shapes(root: Graph) -> None:
             readers = {use.node: None for use in node.output.uses if use.node in graph.nodes}
             pending += [reader for reader in readers if reader not in visited]
             visited.update(readers)
-            if array.dtype.kind in "ib" and node.output not in outputs:
+            if array.dtype.kind in ("ibf" if with_data else "ib") and node.output not in outputs:
                 b.scope = node.label
                 _redirect(node.output, b.constant(array))
         _share_shapes(graph, visited, outputs)

@@ -11,6 +11,7 @@ from convertor.core.errors import ConvertorError
 from convertor.dialects.onnx.builder import OPSET, Builder
 from convertor.dialects.onnx.constants import Constants, shape_of
 from convertor.dialects.onnx.functions import inline_call
+from convertor.dialects.onnx.inference import constant_of
 from convertor.ir import Array, DType, Graph, Model, Node, Shape, TensorType, Value, sorted_nodes
 from convertor.passes.opset import schemas
 from convertor.passes.opset.element_types import adapt_types, lowest_opset_for_types
@@ -81,6 +82,15 @@ class Editor(Builder):
 
     def cast(self, x: Any, dtype: DType) -> Value:
         return x if self.dtype(x) is dtype else super().cast(x, dtype)
+
+    def retype(self, node: Node) -> None:
+        """Infer the types of a node that is written for the model's opset."""
+        infer_node(node, self.opset, self.constants)
+
+    def reshaped(self, x: Value, shape: Any) -> Value | None:
+        """Stored weights in another shape, without a copy. None for any other value."""
+        tensor = constant_of(x, self.root)
+        return self.root.add_parameter(x.name, tensor.reshape(shape)) if tensor else None
 
     def add_all(self, nodes: list[Node], opset: int) -> None:
         """Type and convert nodes that were put into the graph by other means."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from convertor.core.errors import ConvertorError, listing
+from convertor.core.errors import ConvertorError
 from convertor.core.options import Options
 from convertor.core.report import Report
 from convertor.dialects.cntk.deviations import deviations
@@ -53,7 +53,6 @@ def to_onnx(model: Model, options: Options, report: Report) -> Model:
         raise _refusal(problems)
     lower_outputs(b, source, operands)
     tidy(b.graph)
-    _note_scans(b.graph, report)
     result = Model(b.graph, "onnx", opsets={"": OPSET})
     forget_inner_types(b.graph)
     return result
@@ -85,11 +84,6 @@ def _lower_nodes(b: Lowering, source: Graph, operands: Operands, known: list[Pro
                 problem for node in component if node not in faulty for problem in lower_node(b, node, operands)
             ]
     return problems
-
-
-def _note_scans(graph: Graph, report: Report) -> None:
-    if scans := [repr(node.name.removesuffix("/Scan")) for node in graph.nodes if node.op == "Scan"]:
-        report.note(f"a Scan steps through time at {listing(scans)}; some runtimes, such as OpenCV 4, lack Scan")
 
 
 def _refusal(problems: list[Problem]) -> ConvertorError:

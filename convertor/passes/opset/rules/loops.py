@@ -5,7 +5,7 @@ from __future__ import annotations
 from convertor.dialects.onnx.constants import shape_of
 from convertor.ir import DType, Graph, Node, TensorType, Value
 from convertor.passes.opset.editor import Editor
-from convertor.passes.opset.rules.ranges import loop_body
+from convertor.passes.opset.rules.ranges import count_to, loop_body, own_copy
 from convertor.passes.opset.table import Result, down, require, up
 
 
@@ -52,17 +52,19 @@ def scan_as_loop(b: Editor, node: Node) -> Result:
     for each in head.nodes:
         body.add(each)
     with b.inside(body):
-        for formal, (x, axis, backward) in zip(body.inputs[count:], parts.sequences, strict=True):
-            body.replace({formal: b.native("Identity", b.take(x, b.Sub(last, step) if backward else step, axis))[0]})
-        idle = [] if count else b.native("Identity", states[0])
+        indices = (step, b.Sub(last, step))
+        slices = [b.take(x, indices[backward], axis) for x, axis, backward in parts.sequences]
+    body.replace(dict(zip(body.inputs[count:], slices, strict=True)))
+    idle = [] if count else [own_copy(body, states[0])]
     body.inputs, body.outputs = head.inputs, [*head.outputs, *idle, *body.outputs]
+    b.roots.update(body.outputs)
     dtypes = [b.dtype(value) for value in body.outputs[1:]]
     outputs = b.native("Loop", length, b.constant(True, DType.BOOL), *starts, outputs=dtypes, body=body)[len(idle) :]
     for position, (result, axis, backward) in enumerate(parts.results, count):
         stacked, sample = outputs[position], shape_of(result)
         stacked.type = TensorType(b.dtype(result), None if sample is None else (None, *sample))
-        if backward:
-            stacked = b.take(stacked, b.Range(last, b.integer(-1), b.integer(-1)))
+        if backward:  # ONNX Runtime would turn a Gather of a falling Range into a wrong Slice.
+            stacked = b.take(stacked, b.Sub(last, count_to(b, length)))
         if axis:
             stacked = b.transpose(stacked, [*range(1, axis + 1), 0, *range(axis + 1, b.rank(stacked))])
         outputs[position] = stacked

@@ -1,0 +1,62 @@
+"""A Scan of fixed length is unrolled. Any other becomes a Loop where OpenVINO would fail on it."""
+
+from __future__ import annotations
+
+from convertor.ir import Graph, Node, Value, sorted_nodes
+from convertor.ir.graph import map_subgraphs
+from convertor.passes.opset.editor import Editor
+from convertor.passes.opset.rules.loops import ScanParts, scan_as_loop
+from convertor.passes.opset.table import Result, require
+from convertor.passes.portable.table import avoids
+
+_MOST_NODES = 1_000_000
+
+
+@avoids("Scan", "OpenCV 4 lacks Scan, and OpenVINO fails on some")
+def without_scan(b: Editor, node: Node) -> Result:
+    require(b.opset >= 9, "it is the Scan of opset 8")
+    parts = ScanParts(b, node)
+    lengths = [b.shape(x)[axis] for x, axis, _ in parts.sequences]
+    length = next((each for each in lengths if isinstance(each, int)), None)
+    if not length:
+        return scan_as_loop(b, node)
+    require(length * len(parts.body.nodes) <= _MOST_NODES, f"unrolled, it would have over {_MOST_NODES:,} nodes")
+    b.graph.parameters += parts.body.parameters
+    states, stacks = parts.states, [list[Value]() for _ in parts.results]
+    for step in range(length):
+        b.scope = f"{node.label}/{step}"
+        slices = [_step(b, x, axis, length - 1 - step if backward else step) for x, axis, backward in parts.sequences]
+        outputs = _add_copy(b, parts.body, dict(zip(parts.body.inputs, [*states, *slices], strict=True)))
+        states = outputs[: len(states)]
+        for stack, value, (_, axis, _) in zip(stacks, outputs[len(states) :], parts.results, strict=True):
+            stack.append(b.Unsqueeze(value, [axis]))
+    b.scope = node.label
+    joined = zip(stacks, parts.results, strict=True)
+    return [*states, *(b.Concat(*stack[:: -1 if backward else 1], axis=axis) for stack, (_, axis, backward) in joined)]
+
+
+def _step(b: Editor, x: Value, axis: int, index: int) -> Value:
+    return b.Squeeze(b.Slice(x, [index], [index + 1], [axis]), [axis])
+
+
+def _add_copy(b: Editor, body: Graph, values: dict[Value, Value]) -> list[Value]:
+    """Add the body's nodes to the current graph, reading `values` in place of its inputs. Returns its outputs."""
+
+    def copy_of(graph: Graph) -> Graph:
+        copy = Graph(name=graph.name, inputs=[Value(value.name, value.type) for value in graph.inputs])
+        with b.inside(copy):
+            copy.outputs = _add_copy(b, graph, values | dict(zip(graph.inputs, copy.inputs, strict=True)))
+        b.roots.update(copy.outputs)
+        return copy
+
+    for node in sorted_nodes(body.nodes):
+        outputs = [value and Value(f"{b.scope}/{value.name}", value.type) for value in node.outputs]
+        inputs = [value and values.get(value, value) for value in node.inputs]
+        for inner in node.subgraphs():
+            b.root.parameters += inner.parameters
+            inner.parameters = []
+        settings = map_subgraphs(node.attributes, copy_of)
+        copy = b.graph.add(Node(node.op, inputs, outputs, settings, name=f"{b.scope}/{node.label}", domain=node.domain))
+        b.retype(copy)
+        values.update((old, new) for old, new in zip(node.outputs, outputs, strict=True) if old and new)
+    return [values.get(value, value) for value in body.outputs]
