@@ -63,7 +63,7 @@ class Layer:
 
 
 class LinearLayers(ABC):
-    """One dialect's answers about one model."""
+    """Finds and rewrites the linear layers of one model. Each dialect has a subclass."""
 
     def __init__(self, model: Model) -> None:
         self.model = model
@@ -74,11 +74,11 @@ class LinearLayers(ABC):
 
     @abstractmethod
     def split(self, graph: Graph, layer: Layer, first: Value, second: Value, name: str) -> None:
-        """Put a node called `name` with the first factor in front of the layer's, which takes the second."""
+        """Insert a node called `name` that applies the first factor. The layer's own node then applies the second."""
 
     @abstractmethod
     def rearranged(self, node: Node, array: Array) -> Array | None:
-        """The result for a first input of `array`, if the node only moves its elements or is a `Cast` among floats."""
+        """The node's result for `array`, if the node only moves elements or casts between floats; otherwise None."""
 
     @abstractmethod
     def reshape(self, graph: Graph, value: Value, shape: tuple[int, ...]) -> Value: ...
@@ -89,10 +89,6 @@ class LinearLayers(ABC):
     @abstractmethod
     def cast_like(self, graph: Graph, value: Value, cast: Node) -> Value: ...
 
-    @abstractmethod
-    def looped(self) -> set[Node]:
-        """The nodes inside loops and subgraphs, whose inputs cannot be watched."""
-
     def constant_nodes(self) -> dict[Value, Tensor]:
-        """The data that nodes hold, where parameters might have."""
+        """The outputs of nodes that store a tensor, such as ONNX's Constant, with those tensors."""
         return {}

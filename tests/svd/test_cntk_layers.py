@@ -130,6 +130,6 @@ def test_no_cell_multiplies_the_factors_out(tmp_path, gates_apart, pattern):
         assert "LSTM" in operators_in(path)
 
 
-def test_a_layer_in_a_loop_keeps_plain_svd(tmp_path):
+def test_a_layer_in_a_loop_is_calibrated(tmp_path):
     report = convertor.save(lstm(gates_apart=False), tmp_path / "out.onnx", calibrate={"x": noise(2, 5, 12)}, **EXACT)
-    assert {name: row["error_of"] for name, row in rows_of(report).items()} == {"W": "outputs", "H": "weights"}
+    assert {name: row["error_of"] for name, row in rows_of(report).items()} == {"W": "outputs", "H": "outputs"}

@@ -65,8 +65,8 @@ def test_a_faulty_config_file(tmp_path, content, message):
     ("options", "message"),
     [
         ({"svd": "W=0.4"}, "no parameter matches 'W'(.|\n)*'W0', 'W1', 'W2'"),
-        ({"svd": "W[=0.4"}, "no regular expression"),
-        ({"svd": "W[[:digit:]]=0.4"}, "no regular expression"),
+        ({"svd": "W[=0.4"}, "not a regular expression"),
+        ({"svd": "W[[:digit:]]=0.4"}, "not a regular expression"),
         *(({"svd": text}, "is not a number") for text in ("0,4", "40%", "W1", "W1=", "")),
         *(({"svd": ratio}, "above 0 and at most 1") for ratio in (0, -0.1, 40, "nan")),
         ({"svd_size": 0}, "above 0 and at most 1"),
@@ -107,7 +107,7 @@ def test_progress_runs_to_its_end(tmp_path):
     calls = []
     report = convertor.Report(on_progress=lambda *call: calls.append(call))
     assert convertor.save(network(), tmp_path / "out.onnx", svd=0.2, report=report).lossy
-    assert [done / total for task, done, total in calls if task.startswith("Factoring")] == [0, 1 / 3, 2 / 3, 1]
+    assert [done / total for task, done, total in calls if task.startswith("factoring")] == [0, 1 / 3, 2 / 3, 1]
 
 
 def test_the_command_prints_the_table_as_text_and_as_json(cli):

@@ -3,6 +3,7 @@ import pytest
 from onnx.helper import make_node
 
 import convertor
+from convertor.data import arrays
 from convertor.passes.svd import calibration
 from support import Net
 from svd.matrices import elements_in, noise, onnx_file, parameters_of, rows_of, with_values
@@ -37,7 +38,7 @@ def test_ranks_go_where_they_cut_the_error(tmp_path):
 @pytest.mark.parametrize("shape", [(30, 50), (50, 30)])
 @pytest.mark.parametrize("dialect", ["cntk", "onnx"])
 def test_calibration_reaches_the_least_output_error(tmp_path, shape, dialect, monkeypatch):
-    monkeypatch.setattr(calibration, "_BATCH_BYTES", 5000)
+    monkeypatch.setattr(arrays, "MOST_SAMPLES", 64)
     matrix, x = noise(*shape), noise(200, shape[0]) * np.logspace(0, -2, shape[0])
     x[:, ::5] = 0
     np.savez(tmp_path / "in.npz", x=x)
@@ -51,6 +52,36 @@ def test_calibration_reaches_the_least_output_error(tmp_path, shape, dialect, mo
         np.linalg.norm(values[8:]) / np.linalg.norm(values), 1e-2
     )
     assert np.linalg.norm(approximation) < np.linalg.norm(matrix), "inputs that never vary must not blow it up"
+
+
+def test_frequent_words_do_not_crowd_out_rare_ones(tmp_path):
+    table, words = noise(40, 30), np.eye(40, dtype=np.float32)
+    skewed = words[[*range(40), *[0, 1, 2] * 500]]
+    for name, samples in (("even", words), ("skewed", skewed)):
+        convertor.save(chain(table / 9), tmp_path / f"{name}.onnx", svd=0.2, calibrate={"x": samples})
+    np.testing.assert_allclose(
+        *(product_of_factors(tmp_path / f"{name}.onnx") for name in ("even", "skewed")), atol=1e-5
+    )
+
+
+def test_plain_svd_is_kept_where_calibration_would_change_more_predictions(tmp_path):
+    # The hidden units that vary most on the samples do not reach the scores, and calibration would keep just those.
+    first, second = np.diag([5.0] * 8 + [1.0] * 32), 3 * np.eye(40, 8)
+    x = noise(300, 40) * ([1] * 8 + [50] * 32)
+    options = {"svd": ["W0=0.5"], "calibrate": {"x": x}}
+    report = convertor.save(chain(first, second), tmp_path / "out.onnx", **options)
+    assert any("plain SVD is used" in note for note in report.notes)
+    scores = convertor.evaluate(tmp_path / "out.onnx", x.astype(np.float32))["y1"]
+    np.testing.assert_allclose(scores, x @ first @ second, atol=1e-3)
+
+
+def test_a_few_samples_do_not_make_other_inputs_worse(tmp_path):
+    matrix, x = with_values(0.7 ** np.arange(30), 100, 30), noise(500, 100)
+    errors = []
+    for samples in (None, {"x": x[:8]}):
+        convertor.save(chain(matrix), tmp_path / "out.onnx", svd=0.9, calibrate=samples)
+        errors.append(np.linalg.norm(x[8:] @ (matrix - product_of_factors(tmp_path / "out.onnx"))))
+    assert errors[1] < 1.03 * errors[0]
 
 
 def test_samples_of_zeros_give_plain_svd(tmp_path):
@@ -68,7 +99,7 @@ def test_groups_of_layers_give_the_same_as_one_run(tmp_path, monkeypatch):
 
 
 def test_a_model_of_fixed_batch_size_takes_many_samples(tmp_path):
-    matrix, x = noise(30, 50), noise(6, 30)
+    matrix, x = noise(30, 50), noise(64, 6) @ noise(6, 30) / 8
     source = onnx_file(
         tmp_path, [make_node("MatMul", ["x", "W0"], "y")], {"x": (1, 30)}, {"y": (1, 50)}, {"W0": matrix}
     )
@@ -79,7 +110,7 @@ def test_a_model_of_fixed_batch_size_takes_many_samples(tmp_path):
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        ({"y": noise(3, 30)}, "there is no input 'y'"),
+        ({"y": noise(3, 30), "z": noise(3, 30)}, "not clear which stream feeds 'x'"),
         ({"x": noise(3, 31)}, r"is given \[3, 31\]"),
         ({"x": noise(0, 30)}, "holds no samples"),
         ({"x": np.full((3, 30), np.nan)}, "NaN or infinity to the input of node 'y0'"),

@@ -6,14 +6,12 @@ import math
 
 from convertor.dialects.cntk.binding import declaration_of, operator_of
 from convertor.dialects.cntk.inference import add_node, infer_types
-from convertor.dialects.cntk.loops import all_inputs
 from convertor.dialects.cntk.operators.convolution import Convolution
 from convertor.dialects.cntk.operators.elementwise import Cast, Identity
 from convertor.dialects.cntk.operators.products import LookupTable, Times, TransposeTimes
 from convertor.dialects.cntk.operators.rearranging import Reshape, Squeeze, TransposeDimensions
 from convertor.dialects.linear import RANK, Layer, LinearLayers
-from convertor.ir import Array, Graph, Model, Node, Value, components
-from convertor.ir.walk import is_cycle
+from convertor.ir import Array, Graph, Model, Node, Value
 
 
 class CntkLayers(LinearLayers):
@@ -43,7 +41,7 @@ class CntkLayers(LinearLayers):
             settings.pop("output_rank", None)
         inner = add_node(graph, node.op, *layer.operands(first, layer.x), name=name, **settings)
         if layer.position:
-            node.op = "Times"  # What TransposeTimes transposes is then the input, and the first node has done that.
+            node.op = "Times"  # A TransposeTimes transposes the data here, and the new node has already done that.
         node.inputs = layer.operands(second, inner)
 
     def rearranged(self, node: Node, array: Array) -> Array | None:
@@ -66,10 +64,6 @@ class CntkLayers(LinearLayers):
 
     def cast_like(self, graph: Graph, value: Value, cast: Node) -> Value:
         return add_node(graph, "Cast", value, name=f"{value.label}.cast", **cast.attributes)
-
-    def looped(self) -> set[Node]:
-        found = components(self.model.graph.nodes, all_inputs)
-        return {node for component in found if is_cycle(component, all_inputs) for node in component}
 
 
 def _product(operator: Times, shape: tuple[int, ...]) -> Layer | None:

@@ -74,7 +74,7 @@ class OnnxLayers(LinearLayers):
         return None
 
     def _integers(self, node: Node, attribute: str) -> tuple[int, ...] | None:
-        """What was an attribute in early opsets and is the second input now. None if it is computed."""
+        """The integers in an attribute or, in later opsets, in the second input. None if they are computed."""
         if len(node.operands) < 2:
             return tuple(node.attributes.get(attribute, ()))
         tensor = constant_of(node.operands[1], self.model.graph)
@@ -91,9 +91,6 @@ class OnnxLayers(LinearLayers):
 
     def cast_like(self, graph: Graph, value: Value, cast: Node) -> Value:
         return _add(graph, "Cast", value, **cast.attributes)
-
-    def looped(self) -> set[Node]:
-        return set(self.model.graph.all_nodes()).difference(self.model.graph.nodes)
 
     def constant_nodes(self) -> dict[Value, Tensor]:
         graph = self.model.graph

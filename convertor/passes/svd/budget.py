@@ -1,4 +1,4 @@
-"""Spreads a number of bytes over matrices so that the sum of their squared relative errors is small."""
+"""Divides a budget of bytes among matrices, so that the sum of their squared relative errors is small."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from convertor.ir import Array
 
 
 class Choices(NamedTuple):
-    """The ranks open to one matrix, with the bytes and the loss of each. The last is full rank: the matrix itself."""
+    """The possible ranks of one matrix, with the bytes and the loss of each. The last one leaves it unfactored."""
 
     ranks: Array
     costs: Array
@@ -25,8 +25,8 @@ def ranks_and_costs(sides: tuple[int, int], element_bytes: int, alignment: int) 
     return np.append(thin, min(sides)), np.append(thin * (rows + columns), rows * columns) * element_bytes
 
 
-def spread(matrices: Sequence[Choices], budget: int) -> list[int]:
-    """A rank for each. All start at their lowest; then the affordable step that gains most per byte is taken."""
+def allocate_ranks(matrices: Sequence[Choices], budget: int) -> list[int]:
+    """Each matrix starts at its lowest rank. Then the increase that gains most per byte is taken, while bytes last."""
     chosen = [0] * len(matrices)
     spare = budget - sum(int(each.costs[0]) for each in matrices)
     steps: list[tuple[float, int, int, int]] = []

@@ -1,4 +1,4 @@
-"""Which ratio holds for which matrix."""
+"""Matches the patterns of --svd and --svd-config against the matrices."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from convertor.passes.svd.weights import Weight
 
 
 def ratios_by_rule(weights: Sequence[Weight], rules: Sequence[Rule], report: Report) -> dict[Weight, float]:
-    """The first rule that matches a matrix's name or uid holds for it."""
+    """The first rule that matches a matrix's name or uid gives its ratio."""
     ratios: dict[Weight, float] = {}
     for rule in rules:
         matched = [weight for weight in weights if _matches(rule, weight)]

@@ -1,4 +1,4 @@
-"""What the user asked for, checked: ratios by pattern from flags or from a file, or a size."""
+"""Parses and checks the SVD options: patterns with ratios, from flags or from a file, or a size."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _LINE_HINT = "each line holds a regular expression and a ratio, such as: W[1-5] 
 
 
 class Rule(NamedTuple):
-    """Without a pattern it holds for every matrix. `origin` says where the user wrote it."""
+    """Without a pattern it applies to every matrix. `origin` says where the user wrote it."""
 
     pattern: re.Pattern[str] | None
     ratio: float
@@ -83,7 +83,7 @@ def _compiled(pattern: str) -> re.Pattern[str]:
             return re.compile(pattern)
     except (re.error, Warning, OverflowError) as error:
         hint = "the syntax is Python's: .* stands for any text, and \\d for a digit"
-        raise ConvertorError(f"{pattern!r} is no regular expression: {error}", hint) from error
+        raise ConvertorError(f"{pattern!r} is not a regular expression: {error}", hint) from error
 
 
 def _share(text: str) -> float:
