@@ -32,6 +32,8 @@ CASES = {
     "ceil, free, narrow window": (lambda net: pooling(net, None, None, ceil=True, window=(1, 1)), True),
     "ceil, free": (lambda net: pooling(net, None, None, ceil=True), False),
     "padded, free": (lambda net: pooling(net, None, None, auto_pad=(True,)), False),
+    "vector times column": (lambda net: net.add("Times", net.input("w", 3, 1), net.input("x", 3), name="it"), True),
+    "vector times matrix": (lambda net: net.add("Times", net.input("w", 3, 2), net.input("x", 3), name="it"), False),
     "no batch axis": (pooled_constant, True),
 }
 

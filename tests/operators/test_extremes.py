@@ -41,6 +41,8 @@ IN_THE_EVALUATOR = [
     case("Pow", [-inf, -2, -2, 0], [0.5, 3e38, 3, nan], gives=[nan, nan, -8, 0]),
     case("Hardmax", [-30, nan, -inf], gives=[1, 0, 0]),
     case("Pooling", [-30, nan, nan], gives=[-30, -inf], kind="max", window=(2,)),
+    case("MaxUnpooling", [7, 8], [1, nan, nan, 2], gives=[7, 0, 8, 0], window=(2,), strides=(2,)),
+    case("ExponentialLinearUnit", [-1e-7, -1e-20], gives=[-1.1920929e-07, 0]),
     reduction("LogSum", [-inf, -inf, 1], nan),
     reduction("LogSum", [inf, -30, inf], nan),
     reduction("Max", [3e38, nan, 1], 1),

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 from convertor.dialects.cntk.binding import declaration_of, operator_of
 from convertor.dialects.cntk.operators.convolution import Convolution
 from convertor.dialects.cntk.operators.pooling import MaxUnpooling, Pooling
-from convertor.dialects.cntk.operators.products import QuantizedTimes
+from convertor.dialects.cntk.operators.products import QuantizedTimes, Times
 from convertor.dialects.cntk.operators.windows import Slide
 from convertor.ir import Graph
 
@@ -15,16 +16,20 @@ from convertor.ir import Graph
 def deviations(graph: Graph) -> Iterator[str]:
     """A warning for each such node of a typed graph."""
     for node in graph.nodes:
-        if declaration_of(node) in (Convolution, Pooling, MaxUnpooling, QuantizedTimes) and node.output.type:
-            op = operator_of(node)
-            if isinstance(op, Convolution):
-                reason = _of_convolution(op)
-            elif isinstance(op, Pooling | MaxUnpooling):
-                reason = _of_pooling(op)
-            else:
-                reason = "CNTK rounds this product's operands to 16-bit integers, and convertor does not"
-            if reason:
-                yield f"{node.op} (node {node.label!r}): results may differ from CNTK's. {reason}"
+        reason_for = _REASONS.get(declaration_of(node))
+        if reason_for and node.output.type and (reason := reason_for(operator_of(node))):
+            yield f"{node.op} (node {node.label!r}): results may differ from CNTK's. {reason}"
+
+
+def _of_product(op: Times) -> str | None:
+    weights, x = op.input_types
+    is_dense_column = weights.batch and weights.dims[1:] == (1,) and not (weights.sparse or x.sparse)
+    if is_dense_column and len(x.dims) == op.output_rank == 1 and x.dims != (1,):
+        return (
+            "For a vector times a column that varies by sample, CNTK multiplies their sums unless the batch has only "
+            "one sample; convertor always takes their dot product"
+        )
+    return None
 
 
 def _of_convolution(op: Convolution) -> str | None:
@@ -61,3 +66,12 @@ def _last_centre_may_be_outside(slide: Slide) -> bool:
 
 def _misreads(when: str) -> str:
     return f"CNTK's CPU code can read the wrong cells when {when}; convertor reads the cells of the window"
+
+
+_REASONS: dict[type | None, Callable[[Any], str | None]] = {
+    Convolution: _of_convolution,
+    Pooling: _of_pooling,
+    MaxUnpooling: _of_pooling,
+    Times: _of_product,
+    QuantizedTimes: lambda op: "CNTK rounds the operands to 16-bit integers, and convertor does not",
+}

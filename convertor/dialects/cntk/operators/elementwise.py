@@ -37,7 +37,9 @@ class Binary(Elementwise):
         return broadcast_type(a, b)
 
     def evaluate(self, a: Array, b: Array) -> Array:
-        return type(self).function(a, b) if a.ndim == b.ndim else type(self).function(*aligned(a, b))
+        if a.ndim != b.ndim and len(a if a.ndim < b.ndim else b) > 1:  # NumPy aligns a single row by itself.
+            a, b = aligned(a, b)
+        return type(self).function(a, b)
 
 
 class Comparison(Binary):
@@ -205,7 +207,7 @@ class Sigmoid(Unary):
 class StableSigmoid(Sigmoid):
     def evaluate(self, x: Array) -> Array:
         result = sigmoid(x)
-        if np.count_nonzero(result) < result.size:  # Where exp(-x) overflows, this one still gives subnormal numbers.
+        if not np.minimum.reduce(result, None, initial=1) > 0:  # Where exp(-x) overflows, CNTK gives subnormal numbers.
             np.exp(x, out=result, where=result == 0)
         return result
 
@@ -224,7 +226,8 @@ class RectifiedLinear(Unary):
 @built_in
 class ExponentialLinearUnit(Unary):
     def evaluate(self, x: Array) -> Array:
-        return np.where(x < 0, np.exp(x) - 1, x)
+        # Subtracting 1 exposes the last bit, in which NumPy's float32 exponential is often off.
+        return np.where(x < 0, np.exp(x, dtype=np.float64).astype(x.dtype) - 1, x)
 
 
 @built_in

@@ -85,13 +85,16 @@ class MaxUnpooling(Operator):
 
     def evaluate(self, pooled: Array, x: Array) -> Array:
         slides = self.slides(x.shape[1:])
-        best = padded_cells(x, slides, -np.inf)
-        places = padded_cells(np.arange(x.size).reshape(x.shape), slides, -1)
+        best, numbers = padded_cells(np.fmax(x, -np.inf), slides, -np.inf), np.arange(x.size).reshape(x.shape)
+        places = padded_cells(numbers, slides, -1)
         for axis in range(len(slides), 0, -1):  # The fastest axis first, so that ties go to the first cell in memory.
             values, indices = (_windows(each, axis, slides[axis - 1]) for each in (best, places))
             best = values.max(axis=-1)
             first = ((values == best[..., None]) & (indices >= 0)).argmax(axis=-1)
             places = np.take_along_axis(indices, first[..., None], axis=-1)[..., 0]
+        if np.isnan(x).any():  # CNTK skips a NaN, unless it is the first cell of its window.
+            firsts = _reduced(np.minimum, numbers, tuple(slides), x.size - 1)
+            places = np.where(np.isnan(x.ravel()[firsts]), firsts, places)
         written, last = np.unique(places.ravel()[::-1], return_index=True)
         result = np.zeros(x.size, pooled.dtype)
         result[written[written >= 0]] = pooled.ravel()[::-1][last[written >= 0]]

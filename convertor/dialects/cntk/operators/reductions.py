@@ -180,7 +180,10 @@ class CosDistance(Operator):
 
 @built_in
 class TopK(Operator):
-    """The largest values along the last axis, descending, and their indices as floats. Ties come in any order."""
+    """The largest values along the last axis, descending, and their indices as floats. Ties come in any order.
+
+    CNTK leaves a NaN at an arbitrary place. Here it comes first, so that it is never lost.
+    """
 
     count: int
 
@@ -192,5 +195,5 @@ class TopK(Operator):
         return result, result
 
     def evaluate(self, x: Array) -> tuple[Array, Array]:
-        indices = np.argsort(-x, axis=-1, kind="stable")[..., : self.count]
+        indices = np.lexsort((-x, ~np.isnan(x)))[..., : self.count]
         return np.take_along_axis(x, indices, -1), indices.astype(x.dtype)
