@@ -29,7 +29,7 @@ from convertor.core.report import Report
 _OTHER_COMMANDS = """other uses; the subcommands have their own --help:
   convertor DIR OUTDIR -t FORMAT       convert every model below a folder
   convertor inspect MODEL              what a model holds
-  convertor run MODEL IN.npz OUT.npz   compute a model's outputs
+  convertor run MODEL DATA [OUT.npz]   a model's error rate, outputs or predictions
   convertor compare A B                whether two models compute the same
   convertor formats                    the formats and passes that are installed"""
 
@@ -72,6 +72,7 @@ def parser() -> ArgumentParser:
     add("--softmax", action="store_true", help="turn the outputs' scores into probabilities")
     add("--ragged", action="store_true", help="take padded sequences of unequal length, with their lengths")
     add("--stateful", action="store_true", help="take a stream chunk by chunk, with the state as inputs and outputs")
+    add("--image-input", action="store_true", help="take uint8 RGB pictures of any size; see --mean and --crop")
     add(
         "--sparse-as-ids",
         nargs="?",
@@ -103,7 +104,7 @@ def parser() -> ArgumentParser:
     add("--svd-config", metavar="FILE", help="read lines of pattern and ratio from a file")
     add("--svd-size", metavar="SHARE", help="keep this share of the parameters' bytes")
     add("--svd-align", type=int, metavar="N", help="round ranks up to a multiple of N (default: 8)")
-    add("--calibrate", metavar="IN.npz", help="minimise the error of each layer's output on these inputs")
+    add("--calibrate", metavar="FILE", help="minimise the error of each layer's output on this data file")
 
     add = parser.add_argument_group("ONNX").add_argument
     add("--opset", type=int, metavar="N", help="the opset to write, from 7 (default: 18, or an ONNX source's own)")

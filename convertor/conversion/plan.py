@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from pathlib import Path
 
-from convertor.conversion.steps import Request, Step, Work, content, interface, runtimes, target
+from convertor.conversion.steps import Request, Step, Work, content, images, interface, runtimes, target
 from convertor.core.errors import ConvertorError
 from convertor.core.files import map_file
 from convertor.core.formats import Format
@@ -30,12 +30,14 @@ _ORDER = (
     runtimes.portable,
     runtimes.opset,
     target.precision,
+    images.image_input,
     target.type_check,
 )
 
 # Why an option can be left over, for the error message.
 _REASONS = {
     ("ragged", "stateful", "sparse_as_ids"): "it applies only when a CNTK model becomes ONNX",
+    ("image_input",): "it applies only when ONNX or PyTorch is written",
     ("rename", "dims", "softmax"): "the format {format} holds no graph",
     ("opset", "portable", "external_data"): "it applies only when ONNX is written",
 }

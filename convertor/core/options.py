@@ -20,7 +20,7 @@ _NEEDS = {
     ("data", "rtol", "atol"): ("verify",),
     ("svd_align", "calibrate"): _SVD_MODES,
     ("streams", "labels", "label_names"): ("data", "calibrate"),
-    ("mean", "crop"): ("data", "calibrate"),
+    ("mean", "crop"): ("image_input", "data", "calibrate"),
     ("keep_io_types",): ("dtype",),
 }
 _FLAGS = {"dims": "--dim", "passes": "--pass", "streams": "--stream"}
@@ -35,6 +35,7 @@ class Options:
     ragged: bool = False
     stateful: bool = False
     sparse_as_ids: bool | Sequence[str] = False
+    image_input: bool = False
     weights: str | os.PathLike[str] | None = None
     passes: Sequence[Pass | str] = ()
     dtype: str | None = None

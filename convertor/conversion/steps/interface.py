@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from convertor.conversion.steps import Request, Step, Steps, Work
+from convertor.conversion.steps.images import picture_sizes
 from convertor.core.errors import ConvertorError
 from convertor.dialects.ports import lengths_name
 from convertor.passes.interface import fix_sizes, port_named, rename_interface, symbolic_sizes
@@ -39,7 +40,7 @@ def rename(request: Request) -> Steps:
 
 
 def sizes(request: Request) -> Steps:
-    dims = request.options.dims
+    dims = {name: size for name, size in request.options.dims.items() if name not in picture_sizes(request)}
 
     def run(work: Work) -> None:
         known = symbolic_sizes(work.model.graph) if request.translates else dims
