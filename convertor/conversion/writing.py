@@ -27,7 +27,7 @@ def input_files(source: StrPath | None, target: Path, options: Options) -> Input
     return InputFiles(target, (source, options.weights), others)
 
 
-@dataclass
+@dataclass(repr=False, eq=False)
 class Output:
     path: Path
     format: Format

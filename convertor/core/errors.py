@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from difflib import get_close_matches
 
 
 class ConvertorError(Exception):
@@ -53,6 +52,8 @@ def listing(items: Iterable[str], limit: int = 8) -> str:
 
 def suggestion(typed: str, known: Iterable[str], most: int = 3) -> str | None:
     """A hint that offers the known names nearest to a mistyped one."""
+    from difflib import get_close_matches
+
     spellings: dict[str, list[str]] = {}
     for name in dict.fromkeys(known):
         spellings.setdefault(name.casefold(), []).append(name)

@@ -11,6 +11,7 @@ from convertor.ir.types import TensorType, Type
 
 GROUPS = ("features", "labels", "criteria", "evaluation", "outputs")
 _PLAIN = (int, float, str)
+_new_tuple = tuple.__new__  # Several times faster than calling a NamedTuple class.
 
 
 class Alias(NamedTuple):
@@ -115,11 +116,11 @@ class Node:
         values = tuple(values)
         for position, value in enumerate(self._inputs):
             if value is not None:
-                del value._uses[Use(self, position)]
+                del value._uses[_new_tuple(Use, (self, position))]
         self._inputs = values
         for position, value in enumerate(values):
             if value is not None:
-                value._uses[Use(self, position)] = None
+                value._uses[_new_tuple(Use, (self, position))] = None
 
     @property
     def outputs(self) -> tuple[Value | None, ...]:
@@ -160,7 +161,10 @@ class Node:
         self.inputs = (*self._inputs[:position], value, *self._inputs[position + 1 :])
 
     def subgraphs(self) -> Iterator[Graph]:
-        return _graphs_in(self.attributes) if self.attributes else iter(())
+        for attribute in self.attributes.values():  # Every walk asks every node, and nearly all have only numbers.
+            if not isinstance(attribute[0] if type(attribute) is tuple and attribute else attribute, _PLAIN):
+                return _graphs_in(self.attributes)
+        return iter(())
 
     def __repr__(self) -> str:
         return f"Node({self.op!r}, {self.label!r})"

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from convertor.ir.types import Array, DType, TensorType
+from convertor.ir.types import Array, DType, TensorType, dense_type
 
 
 class Tensor:
@@ -48,7 +48,7 @@ class Tensor:
 
     @property
     def type(self) -> TensorType:
-        return TensorType(self.dtype, self.shape)
+        return dense_type(self.dtype, self.shape)
 
     @property
     def size(self) -> int:
@@ -56,9 +56,9 @@ class Tensor:
 
     @property
     def nbytes(self) -> int:
-        if self.dtype is DType.STRING:
+        if not (bits := self.dtype.bits):  # Strings
             return sum(map(len, self.numpy().flat))
-        return (self.size * self.dtype.bits + 7) // 8
+        return (math.prod(self.shape) * bits + 7) // 8
 
     def numpy(self) -> Array:
         """The elements, not to be written to. Strings are `bytes` objects."""

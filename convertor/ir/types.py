@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from enum import StrEnum
-from functools import cache
+from functools import cache, cached_property, lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -57,14 +57,14 @@ class DType(StrEnum):
     def numpy(self) -> np.dtype[Any]:
         return _to_numpy(self)
 
-    @property
+    @cached_property
     def bits(self) -> int:
         """The bits that an element takes in a file; 0 for strings."""
         if self is DType.STRING:
             return 0
         return _PACKED_BITS.get(self) or 8 * self.numpy.itemsize
 
-    @property
+    @cached_property
     def is_float(self) -> bool:
         return "float" in self
 
@@ -128,6 +128,15 @@ class TensorType:
         axes = ["batch"] * self.batch + ([] if self.sequence is None else [self.sequence])
         axes += ["..."] if self.shape is None else ["?" if size is None else str(size) for size in self.shape]
         return f"{'sparse ' * self.sparse}{self.dtype or 'unknown'}[{', '.join(axes)}]"
+
+
+@lru_cache(4096)
+def dense_type(
+    dtype: DType | None, shape: Shape | None, batch: bool = False, sequence: str | None = None
+) -> TensorType:
+    """A shared `TensorType`. A network has few distinct types, and finding one is much faster than making it."""
+    sizes = shape and tuple(size if isinstance(size, str | None) else int(size) for size in shape)
+    return TensorType(dtype, sizes, batch=bool(batch), sequence=sequence)
 
 
 @dataclass(frozen=True, slots=True)

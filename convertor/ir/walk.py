@@ -53,8 +53,13 @@ def components(nodes: Iterable[Node], edges: Reads = reads) -> list[list[Node]]:
         path.append((node, iter(edges(node))))
 
     for start in nodes:
-        if start not in order:
-            enter(start)
+        if start not in unfinished:
+            continue
+        if unfinished.isdisjoint([value.producer for value in edges(start)]):  # The usual case: it is in order.
+            unfinished.remove(start)
+            found.append([start])
+            continue
+        enter(start)
         while path:
             node, remaining = path[-1]
             for value in remaining:
@@ -77,7 +82,7 @@ def components(nodes: Iterable[Node], edges: Reads = reads) -> list[list[Node]]:
 
 
 def is_cycle(component: list[Node], edges: Reads = reads) -> bool:
-    return len(component) > 1 or any(value.producer is component[0] for value in edges(component[0]))
+    return len(component) > 1 or component[0] in [value.producer for value in edges(component[0])]
 
 
 def sorted_nodes(nodes: Iterable[Node], edges: Reads = reads) -> list[Node]:

@@ -6,6 +6,7 @@ import re
 import struct
 from codecs import utf_16_le_decode, utf_16_le_encode
 from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Any, NamedTuple
 
 from convertor import ConvertorError
@@ -62,7 +63,7 @@ class Cursor:
 
     def skips(self, marker: str) -> bool:
         """Pass the marker if it comes next."""
-        spelled = pack_text(marker)
+        spelled = _pack_marker(marker)
         found = self.data[self.offset : self.offset + len(spelled)] == spelled
         self.offset += len(spelled) * found
         return found
@@ -85,6 +86,9 @@ def pack_text(text: str) -> bytes:
     if "\0" in text:
         raise ValueError
     return utf_16_le_encode(text + "\0")[0]
+
+
+_pack_marker = cache(pack_text)
 
 
 def number(code: str) -> Codec:

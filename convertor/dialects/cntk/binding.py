@@ -6,7 +6,7 @@ import dataclasses
 import inspect
 import math
 from collections.abc import Callable, Hashable
-from functools import cache
+from functools import cache, reduce
 from operator import call
 from types import NoneType, UnionType
 from typing import Any, Literal, NamedTuple, Union, cast, get_args, get_origin, get_type_hints
@@ -87,7 +87,7 @@ def _test_for(hint: Any) -> Callable[[Any], bool]:
     origin, arguments = get_origin(hint), get_args(hint)
     if origin in (Union, UnionType):
         options = [_test_for(option) for option in arguments]
-        return lambda value: any(test(value) for test in options)
+        return reduce(lambda first, second: lambda value: first(value) or second(value), options)
     if origin is tuple and arguments[-1] is Ellipsis:
         item = _test_for(arguments[0])
         return lambda value: isinstance(value, tuple) and all(map(item, value))
@@ -96,6 +96,8 @@ def _test_for(hint: Any) -> Callable[[Any], bool]:
         return lambda value: isinstance(value, tuple) and len(value) == len(items) and all(map(call, items, value))
     if origin is Literal:
         return lambda value: value in arguments
-    kinds = (int, float) if hint is float else hint if hint in (int, bool, str, NoneType) else object
+    if hint in (bool, str, NoneType):
+        return lambda value: isinstance(value, hint)
+    kinds = (int, float) if hint is float else int if hint is int else object
     # No file has an integer beyond 64 bits.
-    return lambda value: isinstance(value, kinds) and not (isinstance(value, int) and abs(value) >= 2**64)
+    return lambda value: -(2**64) < value < 2**64 if isinstance(value, int) else isinstance(value, kinds)

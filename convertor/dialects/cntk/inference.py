@@ -16,6 +16,7 @@ from convertor.dialects.cntk.operators.products import Times
 from convertor.dialects.cntk.problems import Problem
 from convertor.dialects.cntk.shapes import broadcast_type, check_extent
 from convertor.ir import DType, Graph, Node, Shape, Tensor, TensorType, Value, components
+from convertor.ir.types import dense_type
 from convertor.ir.walk import is_cycle
 
 # A type that still changes after so many estimates grows without end.
@@ -28,7 +29,7 @@ def infer_types(graph: Graph) -> list[Problem]:
     inputs = set(graph.inputs)
     for value in graph.parameters:
         if value.tensor is not None and value not in inputs:
-            value.type = TensorType(value.tensor.dtype, value.tensor.shape)
+            value.type = dense_type(value.tensor.dtype, value.tensor.shape)
     problems: list[Problem] = []
     for component in components(graph.nodes, all_inputs):
         problems += _infer_loop(component) if is_cycle(component, all_inputs) else _infer_nodes(component)
@@ -43,9 +44,10 @@ def infer_node(node: Node) -> None:
     for value in node.operands:
         if not isinstance(value.type, TensorType):
             return
-        require(value.type.shape is not None, f"the shape of its input {value.label!r} is unknown")
+        if value.type.shape is None:
+            raise ConvertorError(f"the shape of its input {value.label!r} is unknown")
         if value.producer is None:
-            check_extent(value.type.dims, f"its input {value.label!r}")
+            check_extent(value.type.shape, f"its input {value.label!r}")
     _assign(node, operator.infer(*operand_types(operator)))
 
 
@@ -62,6 +64,8 @@ def operand_types(operator: Operator) -> list[TensorType]:
     A literal has no say, since CNTK stores a bare number as float32 whatever the graph's precision.
     """
     values, types = operator.node.operands, operator.input_types
+    if len(dtypes := {type.dtype for type in types}) == 1 and dtypes.isdisjoint(_NOT_REAL):
+        return types
     for value, type in zip(values, types, strict=True):
         if type.dtype in _NOT_REAL:
             raise ConvertorError(f"its input {value.label!r} is {type.dtype}, which CNTK cannot compute with")

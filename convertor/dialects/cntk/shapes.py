@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from convertor.core.errors import ConvertorError
 from convertor.ir import Array, Dim, Shape, TensorType
+from convertor.ir.types import dense_type
 
 BATCH = "batch"
 """The symbolic size of the batch axis."""
@@ -89,7 +90,7 @@ def result_type(shape: Shape, first: TensorType, *others: TensorType) -> TensorT
     batch, sequence = first.batch, first.sequence
     for other in others:
         batch, sequence = batch or other.batch, sequence or other.sequence
-    return TensorType(first.dtype, shape, batch=batch, sequence=sequence)
+    return dense_type(first.dtype, shape, batch, sequence)
 
 
 def broadcast_type(*operands: TensorType) -> TensorType:

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from convertor.dialects.onnx.types import code_of
-from convertor.ir import DType, Graph, Node, Tensor, TensorType, Value
+from convertor.ir import DType, Graph, Node, Tensor, Value
+from convertor.ir.types import dense_type
 
 OPSET = 18
 """The opset that all rules write their nodes in."""
@@ -66,7 +67,7 @@ class Builder:
             if isinstance(attributes.get(key), DType):
                 attributes[key] = code_of(attributes[key])
         name = f"{self.scope}/{op}" if self.scope else op
-        results = [Value(name, TensorType(dtype, None)) for dtype in dtypes]
+        results = [Value(name, dense_type(dtype, None)) for dtype in dtypes]
         self.graph.add(Node(op, values, results, attributes, name=name))
         return results
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import sys
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 from onnx import GraphProto, ModelProto, ValueInfoProto, helper
 
@@ -19,8 +20,7 @@ from convertor.dialects.onnx.origin import Origin
 from convertor.ir import Graph, Model, Tensor, Value
 
 
-@dataclass(frozen=True)
-class Encoded:
+class Encoded(NamedTuple):
     """A model's message, the large tensors that it leaves out, by location, and the name of each value in it."""
 
     message: ModelProto

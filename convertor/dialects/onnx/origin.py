@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from onnx import ModelProto, ValueInfoProto
 
 from convertor.ir import Type
 
 
-@dataclass(frozen=True, slots=True)
-class Origin:
+class Origin(NamedTuple):
     """`message` is the file as it was parsed, and `rest` has those of its fields that the IR has no place for.
 
     `trained` names the values that the training info uses.
@@ -23,8 +22,7 @@ class Origin:
     trained: frozenset[str]
 
 
-@dataclass(frozen=True, slots=True)
-class Declaration:
+class Declaration(NamedTuple):
     """A ValueInfoProto that the value's type cannot reproduce. It is written back while the value still has `type`."""
 
     message: ValueInfoProto

@@ -8,10 +8,6 @@ from convertor.core.options import Options
 from convertor.core.report import Report
 from convertor.dialects.table import dialect_of
 from convertor.ir import DType, Model
-from convertor.passes.precision.casting import apply_plan
-from convertor.passes.precision.plan import make_plan
-from convertor.passes.precision.reporting import report_exceptions, report_rounding, require_exact, require_supported
-from convertor.passes.precision.type_graph import TypeGraph
 
 _CHOICES = (DType.FLOAT64, DType.FLOAT32, DType.FLOAT16)
 
@@ -19,20 +15,13 @@ _CHOICES = (DType.FLOAT64, DType.FLOAT32, DType.FLOAT16)
 def reconcile_precision(model: Model, format: Format, options: Options, report: Report) -> None:
     """Convert to the type that --dtype names or, without it, to types that the format supports."""
     asked = _asked_dtype(options, format)
-    supported = tuple(map(DType, format.dtypes)) if format.dtypes else None
     rules = dialect_of(model).precision_rules(model, format, report)
-    retyping = asked is not None or (supported is not None and not rules.float_types() <= set(supported))
+    retyping = bool(asked or (format.dtypes and not rules.float_types() <= set(format.dtypes)))
     if retyping or rules.may_lack_kernels():
+        from convertor.passes.precision.retyping import retype
+
         rules.prepare(retyping=retyping)
-        types = TypeGraph(model.graph, rules, keep_interface=options.keep_io_types)
-        plan = make_plan(types, asked, supported)
-        require_supported(plan, format)
-        if asked:
-            report_rounding(types, plan, asked, report)
-        else:
-            require_exact(types, plan, format)
-        report_exceptions(types, plan, asked, report)
-        apply_plan(types, plan, rules)
+        retype(model, rules, asked, format, report, keep_interface=options.keep_io_types)
     rules.avoid_runtime_faults()
 
 

@@ -17,16 +17,10 @@ from convertor.ir import Graph, Model, components
 from convertor.ir.walk import is_cycle
 from convertor.passes.fold import fold_constants
 from convertor.translate.to_onnx.axis_names import name_axes
-from convertor.translate.to_onnx.broadcasts import detach_layouts, drop_full_masks, postpone_broadcasts
-from convertor.translate.to_onnx.causality import stream_problems
-from convertor.translate.to_onnx.cells import fuse_cells
-from convertor.translate.to_onnx.hoisting import split_products
 from convertor.translate.to_onnx.ids import take_ids
 from convertor.translate.to_onnx.lowering import Lowering
 from convertor.translate.to_onnx.nodes import Operands, lower_node
 from convertor.translate.to_onnx.ports import lower_leaves, lower_outputs
-from convertor.translate.to_onnx.scan import lower_loop
-from convertor.translate.to_onnx.slices import find_slices
 from convertor.translate.to_onnx.tidying import forget_inner_types, tidy
 
 _NODES_PER_UPDATE = 1000
@@ -44,7 +38,9 @@ def to_onnx(model: Model, options: Options, report: Report) -> Model:
         fold_constants(source)
         take_ids(source, options.sparse_as_ids, report)
         if timed:
-            _simplify_sequences(source, options, report)
+            from convertor.translate.to_onnx.sequence_rewrites import simplify_sequences
+
+            simplify_sequences(source, options, report)
     b = Lowering(Graph(name=source.name or "model"), report, timed=timed, stateful=options.stateful and not problems)
     operands = lower_leaves(b, source, ragged=options.ragged)
     with np.errstate(over="ignore"):  # An attribute beyond the range of its node's type becomes infinite.
@@ -58,18 +54,6 @@ def to_onnx(model: Model, options: Options, report: Report) -> Model:
     return result
 
 
-def _simplify_sequences(source: Graph, options: Options, report: Report) -> None:
-    find_slices(source)
-    detach_layouts(source)
-    if not options.ragged:
-        drop_full_masks(source)
-    postpone_broadcasts(source)
-    if options.stateful and (problems := stream_problems(source)):
-        raise refusal(problems, "cannot run on a stream", "--outputs exports nodes that come earlier")
-    fuse_cells(source, options, report)
-    split_products(source)
-
-
 def _lower_nodes(b: Lowering, source: Graph, operands: Operands, known: list[Problem]) -> list[Problem]:
     faulty = {problem.node for problem in known}
     outputs, problems = set(source.outputs), []
@@ -78,6 +62,8 @@ def _lower_nodes(b: Lowering, source: Graph, operands: Operands, known: list[Pro
         if done % _NODES_PER_UPDATE == 0:
             b.report.progress("translating", done, len(ordered))
         if is_cycle(component, all_inputs) and component[0].output.type is not None:
+            from convertor.translate.to_onnx.scan import lower_loop
+
             problems += lower_loop(b, component, operands, outputs)
         else:
             problems += [

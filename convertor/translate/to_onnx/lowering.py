@@ -11,6 +11,7 @@ from convertor.dialects.cntk.operator import Operator
 from convertor.dialects.cntk.shapes import broadcast_shapes, padded, result_type, trimmed
 from convertor.dialects.onnx.builder import Builder, dtype_of
 from convertor.ir import Graph, Shape, TensorType, Value
+from convertor.ir.types import dense_type
 from convertor.translate.to_onnx.operand import Operand
 from convertor.translate.to_onnx.reshaping import reshape_sample
 from convertor.translate.to_onnx.saturation import Exposures
@@ -52,7 +53,7 @@ class Lowering(Builder):
 
     def operand(self, value: Value, stored: Shape, *like: Operand) -> Operand:
         """Describe a value of shape `[*dynamic axes, *stored]`, on the dynamic axes that `like` have between them."""
-        type = result_type(stored, TensorType(dtype_of(value), ()), *(each.type for each in like))
+        type = result_type(stored, dense_type(dtype_of(value), ()), *(each.type for each in like))
         return Operand(value, type, max((each.lead for each in like), default=0), stored)
 
     def viewed(self, x: Operand, shape: Shape) -> Operand:

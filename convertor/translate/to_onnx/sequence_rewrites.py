@@ -1,0 +1,25 @@
+"""The rewrites that prepare a model that depends on time. Other models never import this module."""
+
+from __future__ import annotations
+
+from convertor.core.options import Options
+from convertor.core.report import Report
+from convertor.dialects.cntk.problems import refusal
+from convertor.ir import Graph
+from convertor.translate.to_onnx.broadcasts import detach_layouts, drop_full_masks, postpone_broadcasts
+from convertor.translate.to_onnx.causality import stream_problems
+from convertor.translate.to_onnx.cells import fuse_cells
+from convertor.translate.to_onnx.hoisting import split_products
+from convertor.translate.to_onnx.slices import find_slices
+
+
+def simplify_sequences(source: Graph, options: Options, report: Report) -> None:
+    find_slices(source)
+    detach_layouts(source)
+    if not options.ragged:
+        drop_full_masks(source)
+    postpone_broadcasts(source)
+    if options.stateful and (problems := stream_problems(source)):
+        raise refusal(problems, "cannot run on a stream", "--outputs exports nodes that come earlier")
+    fuse_cells(source, options, report)
+    split_products(source)
