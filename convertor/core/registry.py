@@ -21,7 +21,11 @@ if TYPE_CHECKING:
 
 _AnyFormat = TypeVar("_AnyFormat", Format, DataFormat)
 _OWN_DISTRIBUTION = "model-convertor"
-_OWN_PASSES = {"fold": "convertor.passes.fold:Fold", "softmax": "convertor.passes.softmax:Softmax"}
+_OWN_PASSES = {
+    "fold": "convertor.passes.fold:Fold",
+    "fold-batch-norm": "convertor.passes.fold_batch_norm:FoldBatchNorm",
+    "softmax": "convertor.passes.softmax:Softmax",
+}
 
 
 class PluginOperator(NamedTuple):

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from convertor.core.formats import Format
     from convertor.core.options import Options
     from convertor.core.report import Report
+    from convertor.dialects.batch_norm import BatchNorms
     from convertor.dialects.linear import LinearLayers
     from convertor.dialects.precision import PrecisionRules
     from convertor.dialects.traits import Traits
@@ -42,6 +43,7 @@ class Dialect:
     fold_constants: Callable[[Model], None] | None
     add_softmax: Callable[[Model, Value, int], Value]
     """Adds a softmax along an axis of the value's shape."""
+    batch_norms: Callable[[Model], BatchNorms]
     linear_layers: Callable[[Model], LinearLayers]
     precision_rules: Callable[[Model, Format, Report], PrecisionRules]
     runner: Callable[..., Any]
@@ -67,6 +69,7 @@ CNTK = Dialect(
     require_types=_lazy("dialects.cntk.checks:require_types"),
     fold_constants=lambda model: _lazy("passes.fold:fold_constants")(model.graph),
     add_softmax=_lazy("dialects.cntk.softmax:add_softmax"),
+    batch_norms=_lazy("dialects.cntk.batch_norm:CntkBatchNorms"),
     linear_layers=_lazy("dialects.cntk.linear:CntkLayers"),
     precision_rules=_lazy("dialects.cntk.precision:CntkPrecision"),
     runner=_lazy("running.cntk_runner:CntkRunner"),
@@ -86,6 +89,7 @@ ONNX = Dialect(
     require_types=None,
     fold_constants=None,
     add_softmax=_lazy("dialects.onnx.softmax:add_softmax"),
+    batch_norms=_lazy("dialects.onnx.batch_norm:OnnxBatchNorms"),
     linear_layers=_lazy("dialects.onnx.linear:OnnxLayers"),
     precision_rules=_lazy("dialects.onnx.precision:OnnxPrecision"),
     runner=_lazy("running.onnx_runner:OnnxRunner"),
