@@ -80,6 +80,7 @@ def parser() -> ArgumentParser:
         metavar="A,B",
         help="take int64 ids for one-hot inputs (default: the sparse ones)",
     )
+    add("--free-batch", action="store_true", help="let an ONNX file that was exported for one sample take any batch")
 
     add = parser.add_argument_group("content").add_argument
     add("--weights", metavar="FILE", help="load parameters by name from a weights file or another model")

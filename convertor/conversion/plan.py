@@ -18,6 +18,7 @@ _ORDER = (
     content.weights,
     interface.select,
     interface.rename,
+    runtimes.free_batch,
     interface.sizes,
     content.keep_reference,
     content.passes,
@@ -39,6 +40,7 @@ _REASONS = {
     ("ragged", "stateful", "sparse_as_ids"): "it applies only when a CNTK model becomes ONNX",
     ("image_input",): "it applies only when ONNX or PyTorch is written",
     ("rename", "dims", "softmax"): "the format {format} holds no graph",
+    ("free_batch",): "it repairs ONNX files; the batch of a CNTK model is free already",
     ("opset", "portable", "external_data"): "it applies only when ONNX is written",
 }
 

@@ -36,6 +36,7 @@ class Options:
     stateful: bool = False
     sparse_as_ids: bool | Sequence[str] = False
     image_input: bool = False
+    free_batch: bool = False
     weights: str | os.PathLike[str] | None = None
     passes: Sequence[Pass | str] = ()
     dtype: str | None = None

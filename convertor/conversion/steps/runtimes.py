@@ -6,6 +6,16 @@ from convertor.conversion.steps import Request, Step, Steps, Work
 from convertor.core.report import Report
 
 
+def free_batch(request: Request) -> Steps:
+    def run(work: Work) -> None:
+        from convertor.passes.free_batch import free_batch
+
+        free_batch(work.model, work.report)
+
+    if request.options.free_batch and request.source.is_export:
+        yield Step("free the batch size", run, ("free_batch",))
+
+
 def raise_opset(request: Request) -> Steps:
     """An ONNX file goes up before the other steps, which then have more operators to work with."""
     if _goes_up(request):

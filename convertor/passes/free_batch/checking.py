@@ -1,0 +1,97 @@
+"""Runs a batch through the freed model, and each of its samples through the original."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from convertor.core.errors import ConvertorError
+from convertor.dialects.table import dialect_of
+from convertor.ir import Array, Model
+from convertor.running.runner import Runner
+
+# The batch size, and the size of other free axes. Unequal sizes show axes that were swapped.
+_TRIALS = ((3, 5), (2, 7))
+_FACTORS = (1, 8, 32)
+_RANDOM = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
+_HINT = "convert the CNTK model itself if you still have it, or leave out --free-batch"
+
+
+def check_samples(
+    original: Model, freed: Model, input_axes: Sequence[int | None], expected_axes: Sequence[int | None]
+) -> list[int | None]:
+    """Refuse unless each sample gets the original's result. Returns the batch axis of each output."""
+    if any(node.op in _RANDOM for node in original.graph.all_nodes()):
+        raise ConvertorError("--free-batch cannot check a model that draws random numbers", _HINT)
+    dialect = dialect_of(freed)
+    dialect.require_runtime()
+    axes = {value.label: axis for value, axis in zip(freed.graph.inputs, input_axes, strict=True)}
+    found = list(expected_axes)
+    with dialect.runner(original) as before, dialect.runner(freed) as after:
+        for batch, free_size in _TRIALS:
+            samples, results = _run_samples(before, axes, batch, free_size)
+            feeds = {
+                name: samples[0][name]
+                if axes[name] is None
+                else np.concatenate([each[name] for each in samples], axes[name])
+                for name in samples[0]
+            }
+            try:
+                together = after.outputs_for(feeds)
+            except ConvertorError as error:
+                message = f"the batch cannot be freed: at a size of {batch}, {error.message}"
+                raise ConvertorError(message, _HINT) from error
+            for position, (name, actual) in enumerate(together.items()):
+                found[position] = _batch_axis(name, actual, [each[name] for each in results], found[position])
+    return found
+
+
+def _run_samples(
+    runner: Runner, axes: dict[str, int | None], count: int, free_size: int
+) -> tuple[list[dict[str, Array]], list[dict[str, Any]]]:
+    """Inputs for each sample, and the original's outputs. Free sizes grow until the model takes them."""
+    errors = []
+    for factor in _FACTORS:
+        generator = np.random.default_rng(count)
+        samples: list[dict[str, Array]] = [{} for _ in range(count)]
+        for spec in (spec for spec in runner.inputs if not spec.optional):
+            if spec.shape is None or spec.dtype is None or spec.dtype.numpy.kind not in "biuf":
+                raise ConvertorError(f"--free-batch cannot make up values for input {spec}, to check its result")
+            shape = [size if isinstance(size, int) and size >= 0 else free_size * factor for size in spec.shape]
+            for sample in samples:
+                draw = (
+                    generator.random(shape) * 2 - (factor == 1)
+                    if spec.dtype.is_float
+                    else generator.integers(2, size=shape)
+                )
+                own = np.asarray(draw, spec.dtype.numpy)
+                sample[spec.name] = own if axes[spec.name] is not None else samples[0].get(spec.name, own)
+        try:
+            results = [runner.outputs_for(sample) for sample in samples]
+        except ConvertorError as error:
+            errors.append(error)
+            continue
+        if factor == _FACTORS[-1] or not any(np.any(each != each) for each in results[0].values()):
+            return samples, results
+    raise ConvertorError(f"--free-batch cannot check its result, since the source does not run: {errors[0].message}")
+
+
+def _batch_axis(name: str, actual: Array, samples: list[Array], expected: int | None) -> int | None:
+    first = np.asarray(samples[0])
+    if all(_agree(actual, each) for each in samples):  # It does not depend on the batch.
+        return None
+    for axis in [expected] if expected is not None else range(first.ndim):
+        if len({each.shape for each in samples}) == 1 and _agree(actual, np.concatenate(samples, axis)):
+            return axis
+    message = f"the batch cannot be freed: samples mix, so output {name!r} differs from the source's for each alone"
+    raise ConvertorError(message, _HINT)
+
+
+def _agree(actual: Array, expected: Array) -> bool:
+    if np.shape(actual) != np.shape(expected) or np.asarray(expected).dtype.kind != "f":
+        return np.array_equal(actual, expected)
+    scale = np.abs(expected[np.isfinite(expected)]).max(initial=0)
+    share = max(1e-4, 8 * float(np.finfo(expected.dtype).eps))
+    return np.allclose(actual, expected, rtol=0, atol=share * scale, equal_nan=True)
