@@ -2,11 +2,18 @@
 
 import re
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import convertor
 
 # A version, then an entry that opens with its key. ONNX starts alike, but has its producer's name there.
 _START = re.compile(rb"ktnc|\x08[\x01\x02]\x12[\x80-\xff]{0,9}[\x01-\x7f]\x0a[\x01-\x7f][A-Za-z_]")
+
+
+@dataclass(frozen=True)
+class WriterOptions:
+    cpu: bool = False
+    """Also rewrite the nodes of a v2 source that CNTK runs only on a GPU. Those of other sources always are."""
 
 
 def looks_like_v2(data: memoryview) -> bool:
@@ -26,5 +33,6 @@ def register_formats(register: Callable[[convertor.Format], None]) -> None:
             writer="convertor_cntk_v2.writer:write",
             dialect="cntk",
             whole_graph=True,
+            options=WriterOptions,
         )
     )

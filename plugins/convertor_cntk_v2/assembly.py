@@ -153,16 +153,16 @@ class Assembly:
         stored = self.stored[call.uid].inputs if call.uid in self.kept else []
         for position, value in enumerate(in_file_order(call.code, node.operands)):
             value = self._unaliased(value)
-            is_same = position < len(stored) and self.values.get(stored[position]) is value
-            call.inputs.append(stored[position] if is_same else self._reference(value, call.parent))
+            old = stored[position] if position < len(stored) else ""
+            call.inputs.append(old if self.values.get(old) is value else self._reference(value, call.parent, old))
 
     def _unaliased(self, value: Value) -> Value:
         while value in self.aliases:
             value = self.aliases[value]
         return value
 
-    def _reference(self, value: Value, block: Call | None) -> str:
-        """A uid under which functions in the block can read the value."""
+    def _reference(self, value: Value, block: Call | None, replaced: str | None = None) -> str:
+        """A uid under which functions in the block can read the value, in place of the stored uid `replaced`."""
         if value.tensor is not None:
             return self.uids[value]
         home = self.calls[value.producer].parent if value.producer else None
@@ -174,9 +174,14 @@ class Assembly:
         if uid is None:
             uid = self.uids[value]
             self._open(home, up_to=block)
+        old_keys = set()
+        while entered and replaced in self.links:
+            old_keys.add(replaced)
+            replaced = self.links[replaced].target
         for inner in reversed(entered):
             key = self.visible[value, inner] = self._new_uid("Placeholder")
-            inner.arguments[key], self.values[key], uid = uid, value, key
+            inner.add_argument(key, uid, before=old_keys)
+            self.values[key], uid = value, key
         return uid
 
     def _open(self, innermost: Call | None, up_to: Call | None = None) -> None:

@@ -19,8 +19,8 @@ from convertor_cntk_v2.wire import Axis
 _Item = TypeVar("_Item")
 _Encoder = Callable[[Any], Attributes]
 
-# The reader drops the settings of LatticeSequenceWithSoftmax, so only its stored function can be written.
-CODES = {each.op: code for code, each in PRIMITIVES.items() if each.op != "LatticeSequenceWithSoftmax"}
+# The reader drops the settings of LatticeSequenceWithSoftmax. CNTK's Squeeze fails on free sizes.
+CODES = {each.op: code for code, each in PRIMITIVES.items() if each.op not in ("LatticeSequenceWithSoftmax", "Squeeze")}
 _ENCODERS: dict[str, _Encoder] = {}
 _RANDOM = ("Dropout", "RandomDistribution", "RandomSample", "RandomSampleInclusionFrequency")
 
@@ -98,7 +98,13 @@ def _transpose(op: Any) -> Attributes:
 def _slice(op: Any) -> Attributes:
     _require(op.axes, "it cuts no axis")
     axes = [_axis(axis, _rank(op)) for axis in op.axes]
-    lists = {"axis": axes, "beginIndex": op.begins, "endIndex": op.ends, "sliceStrides": op.strides or [1] * len(axes)}
+    # CNTK refuses a stride that is longer than the range. The range's length takes the same one element.
+    strides, shape = list(op.strides or [1] * len(axes)), op.input_types[0].dims
+    for index, (axis, begin, end) in enumerate(zip(op.axes, op.begins, op.ends, strict=True)):
+        if isinstance(size := shape[axis], int):
+            length = len(range(size)[begin : end or None])
+            strides[index] = max(-length, min(length, strides[index]))
+    lists = {"axis": axes, "beginIndex": op.begins, "endIndex": op.ends, "sliceStrides": strides}
     if len(axes) == 1:
         return {key: items[0] for key, items in lists.items()}
     return {f"{key}Vec": list(items) for key, items in lists.items()}
@@ -113,11 +119,6 @@ def _reshape(op: Any) -> Attributes:
     return {"newShape": op.shape, "beginAxis": _axis(op.stop, gaps), "endAxis": _axis(op.start, gaps)}
 
 
-@_encodes("Squeeze")
-def _squeeze(op: Any) -> Attributes:
-    return {"axisVec": [_axis(axis, _rank(op)) for axis in sorted(op.dropped(op.input_types[0].dims))]}
-
-
 @_encodes("RowStack")
 def _splice(op: Any) -> Attributes:
     _require(len(op.input_types) > 1, "it has a single input")
@@ -126,21 +127,28 @@ def _splice(op: Any) -> Attributes:
 
 @_encodes("ReduceElements")
 def _reduce(op: Any) -> Attributes:
-    _require(op.over != "time", "it reduces over time a value with free sizes")
+    _require(op.over != "time", "it reduces over time")
     rank = _rank(op)
     if op.over != "sample":
         axes = [BATCH_AXIS if op.over == "batch" else Axis(ALL_AXES, "AllAxes", False)]
-    elif op.axes is None:
+    elif op.axes is None and not op.keep_dims:
         axes = [Axis(ALL_STATIC_AXES, "AllStaticAxes", False)]
     else:
-        axes = [_axis(axis, rank) for axis in op.axes if axis >= -rank]
+        axes = [_axis(axis, rank) for axis in (range(rank) if op.axes is None else op.axes) if axis >= -rank]
     _require(axes, "it reduces no axis")
+    _require(len(axes) == 1 or not op.finds_index, "it finds an index along several axes")
+    _require(op.over != "all" or not op.keep_dims, "it reduces everything but keeps the axes")
     where: Attributes = {"axis": axes[0]} if len(axes) == 1 else {"axisVec": axes}
-    return where | {"reductionOpName": op.reduction, "reductionKeepDimensions": op.keep_dims}
+    return where | {"reductionOpName": op.reduction, "reductionKeepDimensions": op.keep_dims or op.over == "batch"}
 
 
 @_encodes("Times", "TransposeTimes")
 def _times(op: Any) -> Attributes:
+    weights, x = op.input_types
+    mapped, reduced, out = op.contraction(weights.dims, x.dims)
+    _require(reduced and out and len(reduced + out) == len(weights.dims), "its weights are no matrix")
+    _require(len(mapped + reduced) == len(x.dims), "it flattens its input")
+    _require(not weights.batch or set(mapped + out) != {1}, "it is a dot product of two samples")
     if op.op == "TransposeTimes":
         return {"outputRank": Size(op.output_rank)}
     return {"outputRank": Size(op.output_rank), "inferInputRankToMap": min(op.input_rank_to_map, -1)}
@@ -190,7 +198,7 @@ def _unpooling(op: Any) -> Attributes:
 
 @_encodes("ROIPooling")
 def _roi_pooling(op: Any) -> Attributes:
-    _require(not op.relative, "its boxes are fractions of an image with free sizes")
+    _require(not op.relative, "its boxes are fractions of the image")
     return {"roiOutputShape": op.output_shape, "poolingType": Size(0), "spatialScale": float(op.scale)}
 
 

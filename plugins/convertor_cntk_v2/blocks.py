@@ -7,7 +7,7 @@ Blocks are kept from the source file. One gains an argument when a function in i
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -31,6 +31,12 @@ class Call:
 
     def output(self, index: int = 0) -> str:
         return f"{self.uid}_Output_{index}"
+
+    def add_argument(self, key: str, uid: str, before: Container[str]) -> None:
+        """The order of the arguments decides that of the model's inputs, so one takes the place of what it replaces."""
+        items = list(self.arguments.items())
+        items.insert(next((index for index, (old, _) in enumerate(items) if old in before), len(items)), (key, uid))
+        self.arguments = dict(items)
 
 
 def enclosing(block: Call | None) -> Iterator[Call]:

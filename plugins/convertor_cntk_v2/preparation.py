@@ -12,19 +12,21 @@ from convertor_cntk_v2.attributes import CODES, encode_attributes
 from convertor_cntk_v2.origin import ROOT_GROUPS, Origin
 
 _NORMALIZED = """
-    BatchNormalization Convolution CosDistance Crop MaxUnpooling Pooling ReduceElements ROIPooling Squeeze Times
+    BatchNormalization Convolution CosDistance Crop MaxUnpooling Pooling ReduceElements ROIPooling Times
     TransposeDimensions TransposeTimes
 """
-NORMALIZED = frozenset(_NORMALIZED.split())
-"""CNTK refuses or miscomputes some settings of these. With fixed sizes, they are rewritten to settings that work."""
 
 
-def prepare(graph: Graph, origin: Origin | None, report: Report) -> dict[Node, Node]:
-    """Change the graph in place. Returns the nodes whose stored functions can be kept, with their counterparts."""
+def prepare(graph: Graph, origin: Origin | None, rewritten: set[Node], report: Report) -> dict[Node, Node]:
+    """Change the graph in place. Returns the nodes whose stored functions are kept, which are none of `rewritten`.
+
+    Each comes with its counterpart in the source's graph.
+    """
     if origin is None:
         _keep_prediction(graph, report)
     problems = infer_types(graph)
-    unchanged = origin.unchanged_nodes(graph) if origin else {}
+    kept = origin.unchanged_nodes(graph) if origin else {}
+    unchanged = {node: stored for node, stored in kept.items() if node not in rewritten}
     known_problems = origin.problems if origin else set()
     faults = {node.output: error for node, error in problems if unchanged.get(node) not in known_problems}
     b = Builder(graph, report=report)
@@ -41,6 +43,13 @@ def prepare(graph: Graph, origin: Origin | None, report: Report) -> dict[Node, N
             if node not in unchanged:
                 _add_missing_inputs(b, node)
     return unchanged
+
+
+def needs_gpu(node: Node) -> bool:
+    """Whether CNTK has no CPU kernel for the node."""
+    dilation = node.attributes.get("dilation", ()) if node.op == "Convolution" else ()
+    is_dilated = isinstance(dilation, tuple) and any(size != 1 for size in dilation)
+    return not node.domain and (is_dilated or node.op == "OptimizedRNNStack")
 
 
 def _keep_prediction(graph: Graph, report: Report) -> None:
@@ -77,19 +86,30 @@ def _does_nothing(node: Node) -> bool:
 
 
 def _is_native(node: Node) -> bool:
-    # CNTK has no CPU kernel for OptimizedRNNStack.
-    if node.domain or node.op not in CODES or node.op == "OptimizedRNNStack":
+    if node.domain or node.op not in CODES or needs_gpu(node):
         return False
+    if node.op == "ReduceElements" and node.attributes.get("axes") and not node.attributes.get("keep_dims", True):
+        return False  # CNTK's primitive reduces the wrong axes then. CNTK itself keeps them, and adds a Reshape.
     has_fixed_sizes = all(isinstance(size, int) for value in node.operands for size in value.tensor_type.dims)
-    if has_fixed_sizes and node.op in NORMALIZED and not _is_plain_grouped_convolution(node):
+    if has_fixed_sizes and _needs_normalizing(node):
         return False
     try:
         encode_attributes(node, "", {})
-    except ConvertorError:
+    except ConvertorError as error:
         if not has_fixed_sizes:
-            raise
+            raise ConvertorError(f"{error.message} with free sizes", "fix the sizes with --dim") from None
         return False
     return True
+
+
+def _needs_normalizing(node: Node) -> bool:
+    """CNTK refuses or miscomputes some settings of these operators. Their rules give settings that work."""
+    if node.op == "Gather":  # The backward pass crashes on a table that is a vector.
+        return len(node.operands[1].tensor_type.dims) == 1
+    if node.op in ("PastValue", "FutureValue"):
+        x, state = node.operands[0].tensor_type, node.operands[-1].tensor_type
+        return state.batch and state.shape != x.shape
+    return node.op in _NORMALIZED.split() and not _is_plain_grouped_convolution(node)
 
 
 def _is_plain_grouped_convolution(node: Node) -> bool:
@@ -100,7 +120,7 @@ def _is_plain_grouped_convolution(node: Node) -> bool:
     if op.groups == 1 or op.window is None or len(op.window) != 3 or len(op.auto_pad) != 3 or op.auto_pad[0]:
         return False
     pads_evenly = all(size % 2 or not pads for size, pads in zip(op.window, op.auto_pad, strict=True))
-    return pads_evenly and not any(op.lower_pad + op.upper_pad) and set(op.dilation) == {1}
+    return pads_evenly and not any(op.lower_pad + op.upper_pad)
 
 
 def _add_missing_inputs(b: Builder, node: Node) -> None:

@@ -79,7 +79,7 @@ def _sums_everything(function: Function) -> bool:
 
 def _computed_inputs(wiring: Wiring, function: Function) -> list[str]:
     computed = []
-    for uid in [value for _, value in function.arguments] if function.code == BLOCK else function.inputs:
+    for uid in function.operands:
         while (link := wiring.links[uid]).function is None and link.target is not None:
             uid = link.target  # An argument of the block around it has no name of its own.
         if wiring.links[link.source].function:

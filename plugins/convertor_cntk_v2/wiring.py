@@ -44,6 +44,11 @@ class Function:
         return self.code not in (BLOCK, COMBINE, NO_OP)
 
     @property
+    def operands(self) -> list[str]:
+        """Its inputs. For a block, what its arguments stand for, without the parameters inside it."""
+        return [value for _, value in self.arguments] if self.code == BLOCK else self.inputs
+
+    @property
     def output_count(self) -> int:
         """How many outputs it is known to have, if it is no block."""
         if self.code == COMBINE:
@@ -108,6 +113,19 @@ class Wiring:
                     pending.append((self.functions[function.root], function))
                 pending += [(self.links[uid].function, parent) for uid in function.inputs]
         return parents
+
+    def variables_in_order(self) -> list[str]:
+        """The variables that top-level functions read, depth first from the root. CNTK lists a model's inputs so."""
+        found: dict[str, None] = {}
+        visited, pending = {self.root}, self.root.operands[::-1]
+        while pending:
+            function = self.links[uid := pending.pop()].function
+            if function is None:
+                found[uid] = None
+            elif function not in visited:
+                visited.add(function)
+                pending += function.operands[::-1]
+        return list(found)
 
     def _add_function(self, function: Function) -> None:
         if self.functions.setdefault(function.uid, function) is not function:

@@ -16,7 +16,7 @@ from convertor_cntk_v2.assembly import Assembly, function_fields
 from convertor_cntk_v2.blocks import Call, Ordering, enclosing
 from convertor_cntk_v2.origin import Origin
 from convertor_cntk_v2.packing import Size
-from convertor_cntk_v2.preparation import prepare
+from convertor_cntk_v2.preparation import needs_gpu, prepare
 from convertor_cntk_v2.reader import KEY, NEWEST_VERSION
 from convertor_cntk_v2.tensors import TYPE_CODES, stored_elements, stored_length
 from convertor_cntk_v2.variables import dense_tensor, variable_fields
@@ -32,10 +32,14 @@ def write(model: Model, target: Target) -> None:
     graph, report = model.graph, target.report
     _warn_of_descriptions(model, report)
     origin = Origin(*graph.private[KEY]) if KEY in graph.private else None
-    if origin and origin.has_same_graph(graph) and _write_patched(graph, origin, target):
+    gpu_nodes = {node for node in graph.nodes if needs_gpu(node)}
+    rewritten = gpu_nodes if target.options.cpu else set()
+    if origin and not rewritten and origin.has_same_graph(graph) and _write_patched(graph, origin, target):
+        _note_gpu_nodes(gpu_nodes, report)
         report.target_version = model.format_version
         return
-    unchanged = prepare(graph, origin, report)
+    unchanged = prepare(graph, origin, rewritten, report)
+    _note_gpu_nodes(gpu_nodes & unchanged.keys(), report)
     assembly = Assembly(graph, origin, unchanged, report)
     root, ordering = assembly.run(_roots(graph, origin))
     _report_changes(assembly, ordering, report)
@@ -136,6 +140,12 @@ def _warn_of_descriptions(model: Model, report: Report) -> None:
         report.warn("a CNTK v2 file has no place for descriptions and metadata; they were left out")
 
 
+def _note_gpu_nodes(nodes: set[Node], report: Report) -> None:
+    if nodes:
+        kinds = " and ".join(sorted({"dilated Convolution" if node.op == "Convolution" else node.op for node in nodes}))
+        report.note(f"as in the source, CNTK runs its {kinds} only on a GPU; -t cntk-v2:cpu=true rewrites it for a CPU")
+
+
 def _report_changes(assembly: Assembly, ordering: Ordering, report: Report) -> None:
     written = set(ordering.calls)
     opened = {block: None for call in ordering.calls for block in enclosing(call.parent) if block in assembly.opened}
@@ -143,6 +153,12 @@ def _report_changes(assembly: Assembly, ordering: Ordering, report: Report) -> N
         report.note(f"opened {_some(list(opened), 'block')}, whose outputs no longer fit; the other blocks are kept")
     if loose := [call for call in assembly.calls.values() if call not in written]:
         report.note(f"left out {_some(loose, 'node')}, which no output needs")
+    if assembly.origin:
+        inputs = {value.uid for value in assembly.graph.inputs} & ordering.variables.keys()
+        old = [uid for uid in assembly.origin.wiring.variables_in_order() if uid in inputs]
+        if old != (new := [uid for uid in ordering.variables if uid in inputs and uid in old]):
+            labels = ", ".join(repr(assembly.values[uid].label) for uid in new)
+            report.warn(f"CNTK lists a model's inputs in the order in which its nodes read them, which is now {labels}")
     parameters = assembly.graph.parameters
     if any(learning_rate(value) not in (0, 1) for value in parameters):
         report.warn("a CNTK v2 file has no learning rate multipliers; give those parameters a learner of their own")

@@ -17,7 +17,10 @@ def _times(b: Builder, op: Any, weights: Value, x: Value) -> Value:
     mapped, reduced, out = op.contraction(shape_of(weights), shape_of(x))
     if op.op == "QuantizedTimes":
         b.report.warn("QuantizedTimes was written as Times, which does not round to 16 bits")
-    if op.op == "TransposeTimes":
+    if weights.tensor_type.batch and math.prod(mapped + out) == 1:
+        # CNTK's shortcut for a dot product with per-sample weights gives wrong numbers.
+        product = b.reduce("Sum", b.times(b.flat(weights), b.flat(x)))
+    elif op.op == "TransposeTimes":
         product = b.add("TransposeTimes", b.reshape(weights, out + reduced), b.reshape(x, mapped + reduced))
     else:
         reduced, out = reduced or (1,), out or (1,)

@@ -3,21 +3,34 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from convertor.core.errors import ConvertorError
-from convertor.dialects.cntk.builder import Builder, require_at_most, shape_of, size_of, with_size
+from convertor.dialects.cntk.builder import Builder, has_fixed_shape, require_at_most, shape_of, size_of, with_size
 from convertor.ir import Array, Value
-from convertor.passes.decompose.table import add_decomposed, decomposes
+from convertor.passes.decompose.table import Composer, add_decomposed, decomposes
 
 MOST_PIECES = 2**14
 
 
-@decomposes("Reshape", "Squeeze")
+@decomposes("Reshape")
 def _reshape(b: Builder, op: Any, x: Value) -> Value:
+    return x
+
+
+@decomposes("Squeeze")
+def _squeeze(b: Builder, op: Any, x: Value) -> Value:
+    return x if has_fixed_shape(x) else drop_axes(b, x, op.dropped(x.tensor_type.dims))
+
+
+def drop_axes(b: Builder, x: Value, axes: Iterable[int]) -> Value:
+    """Remove axes of size 1, whatever the sizes of the others."""
+    for axis in sorted(axes, reverse=True):
+        x = b.add("Reshape", x, shape=(), start=axis, stop=axis + 1)
     return x
 
 
@@ -118,8 +131,11 @@ def _one_hot(b: Builder, op: Any, indices: Value) -> Value:
 
 
 @decomposes("Gather")
-def _gather(b: Builder, op: Any, indices: Value, table: Value) -> Value:
+def _gather(b: Composer, op: Any, indices: Value, table: Value) -> Value:
     rows = shape_of(table)[0]
+    matrix = b.reshape(table, (rows, size_of(table) // rows))
+    if gathered := b.add_if_native("Gather", indices, matrix):
+        return gathered
     if indices.tensor is not None and size_of(indices) <= MOST_PIECES:
         known = indices.tensor.numpy().ravel()
         if not np.all((known > -1) & (known < rows)):
@@ -128,7 +144,7 @@ def _gather(b: Builder, op: Any, indices: Value, table: Value) -> Value:
     if table.tensor is not None and not np.isfinite(table.tensor.numpy()).all():
         raise ConvertorError("it would become a product, which spreads the infinity or NaN in its table")
     hot = add_decomposed(b, "OneHot", b.add("Abs", indices), classes=rows)
-    return b.add("Times", b.reshape(table, (rows, size_of(table) // rows)), hot)
+    return b.add("Times", matrix, hot)
 
 
 @decomposes("EyeLikeOp")

@@ -5,25 +5,28 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from convertor.dialects.cntk.builder import Builder, require_at_most, shape_of, size_of
+from convertor.dialects.cntk.builder import Builder, has_fixed_shape, require_at_most, shape_of, size_of
 from convertor.ir import Value
-from convertor.passes.decompose.rearranging import positions
+from convertor.passes.decompose.rearranging import drop_axes, positions
 from convertor.passes.decompose.sequences import reduce_over_time
-from convertor.passes.decompose.table import add_decomposed, decomposes
+from convertor.passes.decompose.table import Composer, add_decomposed, decomposes
 
 _MOST_RANKS = 1024
 
 
 @decomposes("ReduceElements")
-def _reduce(b: Builder, op: Any, x: Value) -> Value:
+def _reduce(b: Composer, op: Any, x: Value) -> Value:
     if op.over == "time":
         return reduce_over_time(b, op.reduction, x)
     if op.over == "batch":
         return b.add("ReduceElements", x, reduction=op.reduction, over="batch")
     if op.over == "all":
         return _reduce_everything(b, op.reduction, x)
+    axes = op.sample_axes(len(x.tensor_type.dims))
+    drops_axes = not (has_fixed_shape(x) or op.keep_dims)
+    if drops_axes and (reduced := b.add_if_native("ReduceElements", x, reduction=op.reduction, axes=op.axes)):
+        return drop_axes(b, reduced, axes)
     shape = shape_of(x)
-    axes = op.sample_axes(len(shape))
     if repeated := op.extra_divisors(len(shape)):
         x = b.times(x, 1 / math.prod(shape[axis] for axis in repeated))
     if len(axes) == 1:

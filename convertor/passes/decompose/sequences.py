@@ -7,18 +7,22 @@ from collections.abc import Callable
 from typing import Any
 
 from convertor.dialects.cntk.binding import operator_of
-from convertor.dialects.cntk.builder import Builder, has_fixed_shape, shape_of
+from convertor.dialects.cntk.builder import Builder, has_fixed_shape, shape_of, size_of
 from convertor.ir import Node, Value
 from convertor.passes.decompose.table import decomposes
 
 _NEUTRAL = {"Sum": 0.0, "Prod": 1.0, "Max": -math.inf, "Min": math.inf, "LogSum": -math.inf}
 _COMBINERS = {"Sum": "Plus", "Prod": "ElementTimes", "LogSum": "LogPlus"}
 _BEATS = {"Max": "Greater", "Min": "Less"}
+_WITHOUT_BROADCASTING = ("ClassificationError", "CosDistance", "CrossEntropyWithSoftmax", "Logistic", "SquareError")
+"""These do not repeat an operand without dynamic axes for each sample."""
 
 
 @decomposes("PastValue", "FutureValue")
 def _delay(b: Builder, op: Any, x: Value, *state: Value) -> Value:
-    """CNTK needs the shape to type a loop."""
+    """CNTK needs the shape to type a loop in a v1 file. It does not broadcast an initial state with dynamic axes."""
+    if state and state[0].tensor_type.batch and size_of(state[0]) < size_of(x):
+        state = (b.plus(state[0], b.filled(shape_of(x), 0)),)
     initial = {} if state else {"initial_value": op.initial_value}
     return b.add(op.op, x, *state, steps=op.steps, shape=shape_of(x), **initial)
 
@@ -58,6 +62,10 @@ def find_reductions_over_time(nodes: list[Node], is_native: Callable[[Node], boo
 def reconcile_axes(b: Builder, node: Node) -> None:
     """CNTK wants the operands of a node on one sequence axis."""
     op = operator_of(node)
+    if node.op in _WITHOUT_BROADCASTING and (layout := next((x for x in node.operands if x.tensor_type.batch), None)):
+        for position, x in enumerate(node.operands[:2]):
+            if not x.tensor_type.batch:
+                node.set_input(position, b.add("ReconcileDynamicAxis", x, layout))
     axes = {x.tensor_type.sequence: x for x in reversed(node.operands) if x.tensor_type.batch}
     if len(axes) > 1 and not (op.temporal or op.layout_inputs):
         axis = node.output.tensor_type.sequence or next(filter(None, axes))

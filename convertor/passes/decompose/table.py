@@ -54,7 +54,11 @@ def apply_rule(b: Builder, node: Node) -> list[Value]:
     """Add the nodes that compute the same as `node`, and return their outputs."""
     results = RULES[node.op](b, operator_of(node), *node.operands)
     pairs = zip(results if isinstance(results, tuple) else (results,), node.outputs, strict=False)
-    return [b.reshape(new, shape_of(old)) for new, old in pairs if old is not None]
+    return [_shaped_like(b, new, old) for new, old in pairs if old is not None]
+
+
+def _shaped_like(b: Builder, new: Value, old: Value) -> Value:
+    return new if new.tensor_type.shape == old.tensor_type.shape else b.reshape(new, shape_of(old))
 
 
 def add_decomposed(b: Builder, op: str, *inputs: Operand, **attributes: Any) -> Value:
