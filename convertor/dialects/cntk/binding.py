@@ -1,4 +1,4 @@
-"""From a node to its operator, with the arity and the attributes checked against the declaration."""
+"""Finds a node's operator, and checks the node's inputs and attributes against the operator's declaration."""
 
 from __future__ import annotations
 
@@ -13,12 +13,12 @@ from typing import Any, Literal, NamedTuple, Union, cast, get_args, get_origin, 
 
 from convertor.core.errors import ConvertorError
 from convertor.core.registry import installed
-from convertor.dialects.cntk import operators  # noqa: F401 - Fills the table.
+from convertor.dialects.cntk import operators  # noqa: F401 - Registers the built-in operators.
 from convertor.dialects.cntk.operator import BUILT_IN, Operator
 from convertor.ir import Node
 
 USER_DOMAIN = "user"
-"""The domain of a user-defined function, which no built-in operator of the same name may stand in for."""
+"""The domain of user-defined functions. It keeps them apart from built-in operators of the same name."""
 
 
 class _Signature(NamedTuple):
@@ -29,7 +29,7 @@ class _Signature(NamedTuple):
 
 
 def declaration_of(node: Node) -> type[Operator] | None:
-    """The class that declares the node's operator; None if the node is opaque."""
+    """The class that declares the node's operator; None if the operator is unknown."""
     if not node.domain and node.op in BUILT_IN:
         return BUILT_IN[node.op]
     registered = installed().operators.get(node.op)
@@ -83,7 +83,7 @@ def conforms(value: object, hint: Any) -> bool:
 
 @cache
 def _test_for(hint: Any) -> Callable[[Any], bool]:
-    """Taking a hint apart costs more than testing a value, so it is done once."""
+    """A function that tests a value against a type hint. Analysing the hint is slow, so it is cached."""
     origin, arguments = get_origin(hint), get_args(hint)
     if origin in (Union, UnionType):
         options = [_test_for(option) for option in arguments]

@@ -19,13 +19,13 @@ from convertor.ir import DType, Graph, Node, Shape, Tensor, TensorType, Value, c
 from convertor.ir.types import dense_type
 from convertor.ir.walk import is_cycle
 
-# A type that still changes after so many estimates grows without end.
+# If a type in a loop still changes after this many estimates, it would grow without end.
 _MOST_CHANGES = 32
 _NOT_REAL = (DType.COMPLEX64, DType.COMPLEX128, DType.STRING)
 
 
 def infer_types(graph: Graph) -> list[Problem]:
-    """Type what can be typed, and list the nodes at fault. Whatever depends on those has the type None."""
+    """Infer all types, and list the nodes at which that fails. Values that depend on those get the type None."""
     inputs = set(graph.inputs)
     for value in graph.parameters:
         if value.tensor is not None and value not in inputs:
@@ -59,9 +59,9 @@ def add_node(graph: Graph, op: str, *inputs: Value, name: str = "", **attributes
 
 
 def operand_types(operator: Operator) -> list[TensorType]:
-    """The types that a node's inputs take on: those that share an element type get the highest among them.
+    """The types of a node's inputs, after those that must share an element type are cast to the widest of them.
 
-    A literal has no say, since CNTK stores a bare number as float32 whatever the graph's precision.
+    A constant of one element is not counted, since CNTK stores a number as float32 whatever the graph's precision.
     """
     values, types = operator.node.operands, operator.input_types
     if len(dtypes := {type.dtype for type in types}) == 1 and dtypes.isdisjoint(_NOT_REAL):
@@ -117,7 +117,7 @@ def _infer_nodes(nodes: list[Node]) -> list[Problem]:
 
 
 def _infer_loop(loop: list[Node]) -> list[Problem]:
-    """Estimate the types until they settle, since a scalar state tells nothing, and then check them."""
+    """A scalar initial state does not give a delay's shape, so estimate the types until they stop changing."""
     values = [value for node in loop for value in node.results]
     for value in values:
         value.type = None
@@ -148,7 +148,7 @@ def _infer_loop(loop: list[Node]) -> list[Problem]:
 
 
 def _loop_axis(loop: list[Node]) -> str | None:
-    """The axis of the sequences that an untyped loop steps through. A state, or what is broadcast, has no say."""
+    """The sequence axis that an untyped loop steps through. Initial states and broadcast values count last."""
     for node in loop:
         stepped = node.operands[:1] if is_delay(node) else node.operands[node.op == "ReconcileDynamicAxis" :]
         for value in stepped:
@@ -160,7 +160,7 @@ def _loop_axis(loop: list[Node]) -> str | None:
 
 def _settle(order: list[Node], delays: list[Node], axis: str) -> None:
     def assume(delay: Node, shape: Shape) -> None:
-        # The lowest precision, so that any operand prevails.
+        # The lowest precision, so that the type of any other operand wins.
         delay.output.type = TensorType(DType.FLOAT16, shape, batch=True, sequence=axis)
 
     for delay in delays:
@@ -176,7 +176,7 @@ def _settle(order: list[Node], delays: list[Node], axis: str) -> None:
 
 
 def _propagate(order: list[Node], axis: str) -> None:
-    """Estimate each node, and again whenever one of its inputs changes."""
+    """Estimate each node's type, and again whenever the type of an input changes."""
     changes_left = dict.fromkeys(order, _MOST_CHANGES)
     queue, queued = deque(order), set(order)
     while queue:
@@ -194,7 +194,7 @@ def _propagate(order: list[Node], axis: str) -> None:
 
 
 def _estimate(node: Node, axis: str) -> None:
-    # An estimate may be too small for this node. A real fault shows again once the types have settled.
+    # An estimate may be too small for this node. A real error is raised again once the types are final.
     with suppress(ConvertorError):
         operator = operator_of(node)
         known = [value for value in node.operands if isinstance(value.type, TensorType)]

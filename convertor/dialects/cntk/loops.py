@@ -1,4 +1,4 @@
-"""Recurrent loops: the strongly connected components of a graph, each closed by delay nodes."""
+"""Recurrent loops: the strongly connected components of a graph, in which every cycle has a delay node."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ def check_directions(loop: list[Node]) -> None:
 
 
 def step_order(loop: list[Node], edges: Reads = all_inputs) -> list[Node]:
-    """The nodes of a loop in the order of one time step, in which a delay does not wait for what it delays."""
+    """The nodes of a loop, sorted for one time step. A delay reads an earlier step, so it need not follow its input."""
 
     def within_step(node: Node) -> list[Value]:
         return node.operands[1:] if is_delay(node) else list(edges(node))

@@ -14,20 +14,20 @@ class Operator:
     """What a node of the `cntk` dialect means. A subclass is a dataclass whose fields are the node's attributes.
 
     `infer` and `evaluate` take one argument per input, which also gives the operator its arity. Axes in attributes
-    are NumPy axes of the sample, so -1 is the fastest. `infer`, and `__post_init__` for attribute ranges, refuse
-    with a `ConvertorError`.
+    are NumPy axes of the sample, so -1 is the last. `infer` raises a `ConvertorError` for unsuitable inputs, and
+    `__post_init__` for an attribute that is out of range.
     """
 
     op: ClassVar[str]
     """The operator's name in a node; by default that of the class."""
     layout_inputs: ClassVar[tuple[int, ...]] = ()
-    """The positions of inputs that give only a shape or dynamic axes."""
+    """The positions of inputs of which only the shape or the dynamic axes are read, not the elements."""
     index_inputs: ClassVar[tuple[int, ...]] = ()
     """The positions of inputs whose floats are really indices, coordinates or lengths."""
     own_dtype_inputs: ClassVar[tuple[int, ...]] = ()
-    """The positions of other inputs that keep their element type. All the rest are brought to a common one."""
+    """The positions of other inputs that keep their element type. The remaining inputs are cast to a common type."""
     temporal: ClassVar[bool] = False
-    """Whether a step of a sequence can see another step, or the sequence's length."""
+    """Whether the result at one time step depends on other steps, or on the length of the sequence."""
     deterministic: ClassVar[bool] = True
     refusal: ClassVar[str | None] = None
     """Why the operator cannot be converted or evaluated, if it cannot."""
@@ -69,7 +69,7 @@ _Declared = TypeVar("_Declared", bound=type[Operator])
 
 @dataclass_transform(kw_only_default=True)
 def built_in(cls: _Declared) -> _Declared:
-    """Enter an operator in the dialect's table."""
+    """Register a built-in operator."""
     if get_annotations(cls):  # Making a dataclass is slow, and most operators have no attributes.
         dataclass(kw_only=True, eq=False, repr=False)(cls)
     BUILT_IN[cls.op] = cls

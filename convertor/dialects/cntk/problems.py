@@ -1,4 +1,4 @@
-"""Faults found at nodes, gathered so that the user learns of all of them at once."""
+"""Errors at single nodes, collected so that one message can report them all."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ class Problem(NamedTuple):
 
 
 def refusal(problems: list[Problem], failing: str, hint: str | None = None) -> ConvertorError:
-    """One error for all the problems. `failing` says what the nodes do: "cannot be converted"."""
+    """One error for all the problems. `failing` completes "2 nodes ...", as in "cannot be converted"."""
     labels: dict[tuple[str, str], list[str]] = {}
     for node, error in problems:
         labels.setdefault((node.op, error.message), []).append(repr(node.label))

@@ -19,7 +19,7 @@ def text(shape: Shape) -> str:
 
 
 def size_of(shape: Iterable[Dim]) -> Dim:
-    """The number of elements: a symbol if only one size other than 1 is there, and None if it is not known."""
+    """The number of elements. It is a symbol for a shape such as `[1, time]`, and None if it is not known."""
     sizes = [size for size in shape if size != 1]
     if len(sizes) == 1:
         return sizes[0]
@@ -32,7 +32,7 @@ def size_of(shape: Iterable[Dim]) -> Dim:
 
 
 def check_extent(shape: Shape, what: str) -> None:
-    """Refuse a shape that only damage gives, so that sizes stay within NumPy's ranks and ONNX's integers."""
+    """Refuse a shape that only a damaged file has: one beyond NumPy's ranks or ONNX's integers."""
     if len(shape) > MOST_AXES:
         raise ConvertorError(f"{what} has {len(shape)} axes; the limit is {MOST_AXES}")
     count = 1
@@ -83,9 +83,9 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
 
 
 def result_type(shape: Shape, first: TensorType, *others: TensorType) -> TensorType:
-    """A dense type with the element type of `first`, on the dynamic axes that the operands have between them.
+    """A dense type with the element type of `first`, and every dynamic axis that any operand has.
 
-    Of two sequence axes the first counts: CNTK too only demands, at run time, that their lengths agree.
+    If the operands have different sequence axes, the first is used. CNTK too only requires equal lengths at run time.
     """
     batch, sequence = first.batch, first.sequence
     for other in others:
@@ -98,12 +98,12 @@ def broadcast_type(*operands: TensorType) -> TensorType:
 
 
 def with_rank(rows: Array, rank: int) -> Array:
-    """A kernel's array with its sample padded to `rank`."""
+    """An array `(rows, *sample)`, with axes of size 1 put before the sample until that has `rank`."""
     return rows.reshape(len(rows), *(1,) * (rank + 1 - rows.ndim), *rows.shape[1:])
 
 
 def aligned(*arrays: Array) -> list[Array]:
-    """A kernel's arrays at one rank, so that NumPy broadcasts samples against samples."""
+    """Arrays `(rows, *sample)` brought to one rank, so that NumPy broadcasts samples against samples."""
     rank = max([array.ndim for array in arrays])
     return [each if each.ndim == rank else each[(slice(None),) + (None,) * (rank - each.ndim)] for each in arrays]
 

@@ -19,7 +19,7 @@ NO_FLOAT64 = dict.fromkeys(_NEVER_FLOAT64.split(), math.inf) | _FLOAT64_FROM_OPS
 _NO_FLOAT16 = {
     *("BlackmanWindow", "HammingWindow", "HannWindow", "MelWeightMatrix"),
     *("EyeLike", "RandomNormal", "RandomUniform"),
-    *("MeanVarianceNormalization", "Mish", "Softplus"),  # It would unfold these into formulas that overflow.
+    *("MeanVarianceNormalization", "Mish", "Softplus"),  # It would expand these into formulas that overflow.
 }
 _DROPPED_AT_OPSET = {"MaxRoiPool": 22, "RandomNormalLike": 22, "RandomUniformLike": 22}
 

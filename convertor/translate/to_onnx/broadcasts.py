@@ -1,4 +1,4 @@
-"""Rewrites that keep what is the same at every step from being repeated over time."""
+"""Rewrites that avoid repeating a value over time when it is the same at every step."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _KEEP_ELEMENTS = (sequences.ReconcileDynamicAxis, elementwise.Identity, rearrang
 
 
 def detach_layouts(graph: Graph) -> None:
-    """Let a node that reads only a value's axes read them where they arise.
+    """Where a node reads only the dynamic axes of an input, connect it to the value that first has those axes.
 
     Otherwise attention, which broadcasts the encoder like the decoder's state, would be part of the decoder's loop.
     """
@@ -44,7 +44,7 @@ def detach_layouts(graph: Graph) -> None:
 
 
 def drop_full_masks(graph: Graph) -> None:
-    """Where the inputs fill their time axes, a choice by UnpackSequence's mask has only one outcome."""
+    """Without padding, UnpackSequence's mask is all ones, so an If on it always takes its first branch."""
     full = {value.tensor_type.sequence for value in graph.inputs}
     ones: set[Value] = set()
     for node in sorted_nodes(graph.nodes):
@@ -62,9 +62,9 @@ def drop_full_masks(graph: Graph) -> None:
 
 
 def postpone_broadcasts(graph: Graph) -> None:
-    """Work on a value before it is broadcast over time, and leave the broadcast to a node that can do without it."""
+    """Move each broadcast over time after the nodes that read it, and drop it where a node broadcasts by itself."""
     for component in components(graph.nodes, all_inputs):
-        kept = _pacemaker(component) if is_cycle(component, all_inputs) else None
+        kept = _length_source(component) if is_cycle(component, all_inputs) else None
         for node in component:
             sources = [value if value is kept else _before_broadcast(value) for value in node.operands]
             if sources != node.operands:
@@ -72,8 +72,8 @@ def postpone_broadcasts(graph: Graph) -> None:
     drop_unused(graph)
 
 
-def _pacemaker(loop: list[Node]) -> Value | None:
-    """A sequence that the loop must go on reading, to know its length: a real one, or else the smallest broadcast."""
+def _length_source(loop: list[Node]) -> Value | None:
+    """A sequence that the loop must keep as an input, to know its length: a real one, or the smallest broadcast."""
 
     def cost(value: Value) -> float:
         size = size_of(value.tensor_type.dims)

@@ -16,25 +16,27 @@ _MOVE_STEPS = (sequences.GatherPacked, sequences.ScatterPacked, sequences.ToSequ
 
 
 def stream_problems(graph: Graph) -> list[Problem]:
-    """Only the first fault on each path is listed."""
+    """Only the first such node on each path is listed."""
     streamed = {value.tensor_type.sequence for value in graph.inputs} - {None}
-    provisional: set[Value] = set()  # What comes from a last step: right only after the last chunk.
-    spoiled: set[Value] = set()
+    provisional: set[Value] = set()  # Computed from a last step, so only valid after the last chunk.
+    refused: set[Value] = set()
     problems = []
     for node in sorted_nodes(graph.nodes):
         operator = operator_of(node)
         reads_last_step = not provisional.isdisjoint(node.operands)
-        if not spoiled.isdisjoint(node.operands):
-            spoiled.update(node.results)
-        elif error := _fault(operator, streamed, reads_last_step=reads_last_step):
+        if not refused.isdisjoint(node.operands):
+            refused.update(node.results)
+        elif error := _reason_to_refuse(operator, streamed, reads_last_step=reads_last_step):
             problems.append(Problem(node, error))
-            spoiled.update(node.results)
+            refused.update(node.results)
         elif reads_last_step or (isinstance(operator, sequences.SequenceSlice) and operator.begin < 0):
             provisional.update(node.results)
     return problems
 
 
-def _fault(operator: Operator, streamed: Container[str | None], *, reads_last_step: bool) -> ConvertorError | None:
+def _reason_to_refuse(
+    operator: Operator, streamed: Container[str | None], *, reads_last_step: bool
+) -> ConvertorError | None:
     reads = [type.sequence in streamed for type in operator.input_types]
     gives = all(value.tensor_type.sequence in streamed for value in operator.node.results)
     if isinstance(operator, sequences.FutureValue):

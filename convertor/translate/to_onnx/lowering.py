@@ -1,4 +1,4 @@
-"""What a lowering rule builds with: an ONNX builder that knows of samples and dynamic axes."""
+"""The builder that lowering rules use. It adds sample shapes and dynamic axes to the ONNX builder."""
 
 from __future__ import annotations
 
@@ -52,12 +52,12 @@ class Lowering(Builder):
         return type.batch + (self.timed and type.sequence is not None)
 
     def operand(self, value: Value, stored: Shape, *like: Operand) -> Operand:
-        """Describe a value of shape `[*dynamic axes, *stored]`, on the dynamic axes that `like` have between them."""
+        """Describe a value of shape `[*dynamic axes, *stored]`, with every dynamic axis of the operands `like`."""
         type = result_type(stored, dense_type(dtype_of(value), ()), *(each.type for each in like))
         return Operand(value, type, max((each.lead for each in like), default=0), stored)
 
     def viewed(self, x: Operand, shape: Shape) -> Operand:
-        """`x` with another sample shape, at no cost yet."""
+        """`x` with another sample shape. No Reshape is added until an operator needs one."""
         return Operand(x.value, result_type(shape, x.type), x.lead, x.stored)
 
     def shaped(self, x: Operand, shape: Shape, lead: int = 0) -> Value:
@@ -71,7 +71,7 @@ class Lowering(Builder):
         return self._reshaped[key]
 
     def broadcast(self, *operands: Operand) -> list[Value]:
-        """The values in shapes on which ONNX's broadcasting does what CNTK's does, giving the full sample shape."""
+        """The values, reshaped so that ONNX broadcasts them as CNTK does: sample against sample."""
         return self._aligned(operands, len(broadcast_shapes(*(each.shape for each in operands))))
 
     def elementwise(self, formula: Callable[..., Value], *operands: Operand) -> Operand:
@@ -99,7 +99,7 @@ class Lowering(Builder):
         return self.shaped(x, trimmed(shape) if lead else shape)
 
     def rows(self, x: Operand, shape: Shape) -> Value:
-        """`x` as `[rows, *shape]`: one leading axis however many dynamic ones it has, as Conv and its kin want."""
+        """`x` as `[rows, *shape]`: one leading axis however many dynamic ones it has, as Conv and pooling require."""
         if x.lead < 2:
             return self.shaped(x, shape, 1)
         fixed = [size for size in shape if isinstance(size, int)]

@@ -1,4 +1,4 @@
-"""A CNTK value as the lowering holds it."""
+"""A CNTK value during lowering."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ from convertor.ir import Array, DType, Shape, Tensor, TensorType, Value
 class Operand:
     """A value of CNTK `type`, held by the ONNX `value` of shape `[*dynamic axes, *stored]`.
 
-    `lead` counts those dynamic axes: none, the batch, or batch and time. `stored` has the sample's elements in their
-    order, but maybe in another shape. That way a reshape costs a node only once some operator needs it.
+    `lead` counts those dynamic axes: none, the batch, or batch and time. `stored` is the sample shape that the ONNX
+    value really has. It may be a reshape of `shape`, so that a Reshape node is added only when an operator needs it.
     """
 
     value: Value
@@ -31,7 +31,7 @@ class Operand:
 
     @property
     def constant(self) -> Array | None:
-        """The elements, if they are known now."""
+        """The elements, if this is a constant."""
         return self.value.tensor.numpy().reshape(self.shape) if isinstance(self.value.tensor, Tensor) else None
 
     @property

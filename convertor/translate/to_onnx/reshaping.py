@@ -1,4 +1,4 @@
-"""The plainest nodes that give a sample another shape."""
+"""Changes the shape of a sample with the simplest operator that can: Flatten, Squeeze, Unsqueeze or Reshape."""
 
 from __future__ import annotations
 

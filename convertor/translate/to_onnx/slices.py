@@ -1,4 +1,7 @@
-"""Finds first, last and slice, which CNTK saves as a gather by flags that are made from delays of zeros."""
+"""Recognises `sequence.first`, `last` and `slice`.
+
+CNTK saves each as a gather whose condition is built by delaying a sequence of zeros with an initial state of 1.
+"""
 
 from __future__ import annotations
 
@@ -44,7 +47,7 @@ class Flags(NamedTuple):
         return self.inside == self.outside
 
     def selection(self) -> tuple[int, int | None] | None:
-        """The steps with a 1, if they are a slice and all others have a 0."""
+        """The begin and end of the steps that are 1, if those form one slice and all other steps are 0."""
         if (self.inside, self.outside) == (1, 0):
             return self.begin, self.end
         if (self.inside, self.outside) == (0, 1) and (self.begin == 0) != (self.end is None):

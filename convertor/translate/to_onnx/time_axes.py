@@ -1,7 +1,7 @@
 """The sizes and lengths of the sequence axes.
 
 A sequence is `[batch, time, ...]`, padded at its end. The padding may hold anything, even NaN, so it is masked with
-Where, and only where steps meet. What is built here and never read is dropped when the graph is tidied.
+Where, and only before a node that combines steps. Nodes built here that nothing reads are removed at the end.
 """
 
 from __future__ import annotations
@@ -42,7 +42,7 @@ class TimeAxes:
         return self._axes[name]
 
     def define(self, name: str, sequences: Value, lengths: Value | None) -> None:
-        """Take the axis from a value on it, unless it is known already."""
+        """Define the axis from a value that has it, unless it is defined already."""
         if name in self._axes:
             return
         b = self._b
@@ -74,15 +74,15 @@ class TimeAxes:
         return self._b.Range(np.array(0, np.int64), stop, np.array(1, np.int64))
 
     def longest(self, lengths: Value) -> Value:
-        """The size, as int64 `[1]`, of an axis that holds these lengths. It is never 0, which few operators take."""
+        """The size, as int64 `[1]`, of an axis that holds these lengths. It is at least 1: few operators take 0."""
         return self._b.Max(self._b.ReduceMax(lengths), 1)
 
     def take(self, sequences: Value, steps: Value) -> Value:
-        """From each sequence its own steps, which are `[batch]` or `[batch, count]`."""
+        """Gather different steps from each sequence. `steps` is `[batch]` or `[batch, count]`."""
         return self._b.GatherND(sequences, self._b.Unsqueeze(steps, [-1]), batch_dims=1)
 
 
 def uncast(value: Value) -> Value | None:
-    """The integers that these floats were cast from. CNTK's indices are floats, which may be too coarse for them."""
+    """The integers that these floats were cast from. CNTK's indices are floats, which round large integers."""
     source = value.producer.operands[0] if value.producer and value.producer.op == "Cast" else value
     return source if source.tensor_type.dtype is DType.INT64 else None

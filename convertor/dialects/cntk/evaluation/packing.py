@@ -1,4 +1,4 @@
-"""A batch of sequences as its real steps, end to end. There is no padding, so none can leak into a result."""
+"""A batch of sequences, concatenated along time. There is no padding, so padding cannot affect a result."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class Packed(NamedTuple):
 
     @property
     def counts(self) -> Array:
-        """The lengths, for code that needs a sequence."""
+        """The lengths. It is an error if the value is no sequence."""
         require(self.lengths is not None, "its input is no sequence")
         assert self.lengths is not None
         return self.lengths
@@ -45,7 +45,7 @@ class Packed(NamedTuple):
 
     @property
     def times(self) -> Array:
-        """The step that each row is in its sequence."""
+        """The time index of each row within its sequence."""
         return np.arange(len(self.rows)) - self.starts.repeat(self.counts)
 
     def sequences(self) -> list[Array]:
@@ -61,7 +61,7 @@ class Packed(NamedTuple):
         return result
 
     def over(self, lengths: Array) -> Array:
-        """The rows for sequences of these lengths. What has no time axis, or one step, is repeated."""
+        """The rows, broadcast to sequences of these lengths: a value with no time axis, or one step, is repeated."""
         own = self.lengths
         if own is None:
             return self.rows if len(self.rows) == 1 else self.rows.repeat(lengths, axis=0)
@@ -75,7 +75,7 @@ class Packed(NamedTuple):
 
 
 def live_steps(lengths: Array, width: int) -> Array:
-    """True at the real steps of `[batch, width]`."""
+    """A `[batch, width]` mask that is False at the padding."""
     return np.arange(width) < lengths[:, None]
 
 

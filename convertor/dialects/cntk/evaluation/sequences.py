@@ -17,7 +17,7 @@ from convertor.ir import Array
 
 
 def state_rows(op: cntk.Delay, state: Packed | None, owners: Array, beyond: Array, shape: tuple[int, ...]) -> Array:
-    """What a delay reads in the sequences `owners`, so many steps `beyond` their ends; 0 is the nearest."""
+    """The initial state of a delay for the sequences `owners`. `beyond` counts steps past their edge, from 0."""
     if state is None:
         rows = np.array([op.initial_value])
     elif state.lengths is None:

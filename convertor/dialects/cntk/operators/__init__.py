@@ -1,4 +1,4 @@
-"""The built-in operators, a module to a family."""
+"""The built-in operators, with one module for each family."""
 
 from convertor.dialects.cntk.operators import (
     convolution,

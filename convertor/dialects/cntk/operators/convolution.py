@@ -20,14 +20,14 @@ _INPUT_SIZE = -1
 
 
 class Geometry(NamedTuple):
-    """A convolution from an image to feature maps, as one over channels and spatial axes.
+    """A CNTK convolution in ONNX's terms: channels, spatial axes, feature maps and groups.
 
-    A transposed convolution has the geometry of the one whose adjoint it is.
+    A transposed convolution has the geometry of the ordinary convolution from its output to its input.
     """
 
     channels: int
     slides: tuple[Slide, ...]
-    """One for each spatial axis. If the window slides along the slowest axis too, there is one channel."""
+    """One for each spatial axis. If the window slides along the first axis too, there is one channel."""
     maps: tuple[int, ...]
     """The map count of each axis of the sample."""
     groups: int
@@ -57,7 +57,7 @@ class Geometry(NamedTuple):
 
 @built_in
 class Convolution(Operator):
-    """Inputs (kernel, x). Lists are row-major and end at the fastest axis; a short one is extended at its front."""
+    """Inputs (kernel, x). Lists are in NumPy's axis order, and a short list applies to the last axes."""
 
     window: tuple[int, ...] | None = None
     """None: the kernel's last axes, as many as x has."""
@@ -93,7 +93,7 @@ class Convolution(Operator):
 
 @built_in
 class ConvolutionSequenceShape(Convolution):
-    """Each sequence's length after a convolution over time, which is the window's second axis. x is the sequence."""
+    """The length of each sequence in x after a convolution over time. Time is the window's second axis."""
 
     temporal = True
     layout_inputs = (0,)
@@ -109,7 +109,7 @@ class ConvolutionSequenceShape(Convolution):
 
     @property
     def time_slide(self) -> Slide:
-        """The window's way along time: L steps become (L + total_padding - extent) // stride + 1."""
+        """How the window slides along time: L steps become (L + total_padding - extent) // stride + 1."""
         kernel, x = self.input_types
         return self._over_time(kernel.dims, x.dims)
 
@@ -118,7 +118,7 @@ class ConvolutionSequenceShape(Convolution):
         return (length + slide.total_padding - slide.extent) // slide.stride + 1
 
     def _over_time(self, kernel: Shape, sample: Shape) -> Slide:
-        # The other axes are saved as the user gave them, and need not make sense.
+        # The other axes are saved as the user gave them, and may be inconsistent.
         return _slides(self._settings, fixed(kernel, "its kernel"), (*(sample[:1] or (1,)), None, *sample[1:]))[1]
 
 

@@ -1,4 +1,4 @@
-"""Criteria. Each gives one number for the whole minibatch, and takes the labels first."""
+"""Losses and metrics. Each gives one number for the whole minibatch, and takes the labels first."""
 
 from __future__ import annotations
 
@@ -65,7 +65,7 @@ class CrossEntropyWithSoftmax(Criterion):
 
 @built_in
 class Logistic(Criterion):
-    """Minus the log of the probability given to each label of 0 or 1. Weights are scaled to a mean of 1 a sample."""
+    """Minus the log of the probability given to each label of 0 or 1. Weights are scaled to sum to the batch size."""
 
     def infer(self, labels: TensorType, prediction: TensorType, weights: TensorType | None = None) -> TensorType:
         super().infer(labels, weights or prediction)

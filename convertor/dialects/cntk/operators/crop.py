@@ -53,7 +53,7 @@ def _require_inside(offsets: tuple[int, ...], reference: Shape, x: Shape) -> Non
 
 
 class _Line(NamedTuple):
-    """On one axis, index i of a value lies at index scale · i + shift of an earlier one."""
+    """On one axis, index i of a value corresponds to index scale · i + shift of an earlier value."""
 
     scale: Fraction = Fraction(1)
     shift: Fraction = Fraction(0)
@@ -131,7 +131,7 @@ def _declaration(node: Node) -> type[Operator]:
 
 
 def _carried(node: Node) -> list[Value]:
-    """The inputs whose image plane the node hands on; for a crop, all that its offsets depend on."""
+    """The inputs whose height and width map onto the node's output; for a Crop, all inputs."""
     declaration = _declaration(node)
     if declaration is Crop:
         return node.operands
@@ -143,7 +143,7 @@ def _carried(node: Node) -> list[Value]:
 
 
 def _own_placement(node: Node, known: _Offsets) -> _Placement:
-    """Where the node's output lies on its input."""
+    """How the node's output indices map to those of its input."""
     if node in known:
         return tuple(_Line(shift=Fraction(offset)) for offset in known[node])
     op, shapes = _declaration(node)(**node.attributes), [value.tensor_type.dims for value in node.operands]

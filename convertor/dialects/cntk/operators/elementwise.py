@@ -288,7 +288,7 @@ class If(Elementwise):
 
 @built_in
 class Clip(Elementwise):
-    """The bounds are tensors, and the lower one is tried first."""
+    """`low if x < low else high if x > high else x`. The bounds are tensors."""
 
     def infer(self, low: TensorType, high: TensorType, x: TensorType) -> TensorType:
         return broadcast_type(x, low, high)

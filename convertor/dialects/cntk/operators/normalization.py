@@ -15,7 +15,7 @@ from convertor.ir import Array, Shape, TensorType
 class BatchNormalization(Operator):
     """Inputs (x, scale, bias, mean, variance, optionally count).
 
-    The sample's memory falls into as many equal runs as there are statistics, whatever `spatial` says.
+    With n means, the flattened sample is split into n equal channels. As in CNTK, `spatial` does not affect that.
     """
 
     own_dtype_inputs = (1, 2, 3, 4)
@@ -43,7 +43,7 @@ class BatchNormalization(Operator):
         return result_type(x.dims, x)
 
     def channels_first(self, x: Shape, scale: Shape) -> Shape:
-        """A shape for the sample whose slowest axis has an index for each of the statistics."""
+        """A shape for the sample whose first axis is the channel axis."""
         channels, total = size_of(scale), size_of(x)
         if isinstance(channels, int) and channels > 0:
             if x and (x[0] == channels or (self.spatial and may_equal(x[0], channels))):
@@ -90,7 +90,7 @@ class PerDimMeanVarDeNormalization(_PerDimension):
 
 
 def statistic_shape(statistic: Shape, x: Shape) -> Shape:
-    """The shape, of the rank of x, in which a mean or deviation meets it."""
+    """The shape, with the rank of x, in which a mean or deviation is broadcast against x."""
     if isinstance(size_of(x), int) and size_of(statistic) == size_of(x):
         return x
     shape = padded(trimmed(statistic), len(x))

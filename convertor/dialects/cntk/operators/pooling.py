@@ -28,7 +28,7 @@ _WIDEST_LOOP = 16
 
 @built_in
 class Pooling(Operator):
-    """Lists are row-major and end at the fastest axis; a short one is extended at its front."""
+    """Lists are in NumPy's axis order, and a short list applies to the last axes."""
 
     kind: Literal["max", "average"]
     window: tuple[int, ...]
@@ -63,7 +63,7 @@ class Pooling(Operator):
 
 @built_in
 class MaxUnpooling(Operator):
-    """Inputs (pooled, x). Each window writes its value where x has its first maximum; the last window wins."""
+    """Puts each pooled value at the first maximum of its window in x. If windows collide, the last one wins."""
 
     window: tuple[int, ...]
     strides: tuple[int, ...] = (1,)
@@ -87,7 +87,7 @@ class MaxUnpooling(Operator):
         slides = self.slides(x.shape[1:])
         best, numbers = padded_cells(np.fmax(x, -np.inf), slides, -np.inf), np.arange(x.size).reshape(x.shape)
         places = padded_cells(numbers, slides, -1)
-        for axis in range(len(slides), 0, -1):  # The fastest axis first, so that ties go to the first cell in memory.
+        for axis in range(len(slides), 0, -1):  # The last axis first, so that ties go to the first cell in memory.
             values, indices = (_windows(each, axis, slides[axis - 1]) for each in (best, places))
             best = values.max(axis=-1)
             first = ((values == best[..., None]) & (indices >= 0)).argmax(axis=-1)
@@ -211,7 +211,7 @@ def _taps(slide: Slide) -> list[tuple[slice, slice]] | None:
 
 
 def _rounded(coordinates: Array) -> Array:
-    """Halves go away from zero."""
+    """Rounds halves away from zero."""
     finite = np.nan_to_num(coordinates.astype(np.float64)).clip(-(2**31), 2**31)
     return np.asarray(np.trunc(finite + np.copysign(0.5, finite)), np.int64)
 

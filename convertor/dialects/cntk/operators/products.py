@@ -28,7 +28,7 @@ class Contraction(NamedTuple):
 
 @built_in
 class Times(Operator):
-    """A tensor product in which the weights' last `output_rank` axes survive."""
+    """A tensor product that keeps the last `output_rank` axes of the weights, and sums over their other axes."""
 
     output_rank: int = 1
     input_rank_to_map: int = -1
@@ -60,7 +60,7 @@ class Times(Operator):
         return result_type(mapped + out, x, weights)
 
     def evaluate(self, weights: Array, x: Array) -> Array:
-        """Where it sums over time, the operands are one sequence."""
+        """If it sums over time, it is called once for each sequence."""
         depth, shape = self._sizes(weights.shape[1:], x.shape[1:])
         result = _product(x, self.matrices(weights, depth))
         if self.input_rank_to_map == SUM_OVER_TIME:
@@ -105,7 +105,7 @@ class QuantizedTimes(Times):
 
 @built_in
 class LookupTable(Operator):
-    """Multiplies each of the vectors that lie end to end in a sample by the table, and joins the results."""
+    """Splits a sample into vectors, multiplies each by the table, and concatenates the results."""
 
     def infer(self, table: TensorType, x: TensorType) -> TensorType:
         require(len(table.dims) == 2 and not table.batch, "its table is not a matrix of parameters")
@@ -124,7 +124,7 @@ class LookupTable(Operator):
 
 @built_in
 class KhatriRaoProduct(Operator):
-    """The outer product of two samples, flat, with the index of the first running fastest."""
+    """The outer product of two samples, flattened: `outer(b, a).ravel()`."""
 
     def infer(self, a: TensorType, b: TensorType) -> TensorType:
         return result_type((size_of(a.dims + b.dims),), a, b)

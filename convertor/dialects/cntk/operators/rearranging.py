@@ -25,9 +25,9 @@ from convertor.ir import Array, Dim, Shape, TensorType
 
 @built_in
 class Reshape(Operator):
-    """Puts `shape`, whose one -1 is inferred, in place of the axes from `start` to `stop`.
+    """Replaces the axes from `start` to `stop` by `shape`, in which one size may be -1.
 
-    Those count the gaps between axes: 0 is before the first axis and -1 after the last.
+    `start` and `stop` count the gaps between axes: 0 is before the first axis and -1 after the last.
     """
 
     shape: tuple[int, ...]
@@ -79,8 +79,8 @@ class Squeeze(Operator):
         return x.squeeze(tuple(axis + 1 for axis in self.dropped(self.input_types[0].dims)))
 
 
-def _reach(rank: int, *axes: int) -> int:
-    """The rank to which a sample is padded so that it has the axes."""
+def _rank_for(rank: int, *axes: int) -> int:
+    """The rank that a sample needs in order to have these axes; leading axes of size 1 are added."""
     require(min(axes, default=0) >= -rank - 64, f"axis {min(axes, default=0)} lies far beyond a sample of rank {rank}")
     return max(rank, -min(axes, default=0))
 
@@ -101,7 +101,7 @@ class TransposeDimensions(Operator):
             order = list(self.permutation or ())
             require(sorted(order) == list(range(max(rank, len(order)))), f"{order} does not permute {rank} axes")
             return order
-        order = list(range(_reach(rank, *self.axes)))
+        order = list(range(_rank_for(rank, *self.axes)))
         a, b = (axis_index(axis, len(order)) for axis in self.axes)
         order[a], order[b] = b, a
         return order
@@ -177,7 +177,7 @@ class RowStack(Operator):
 
     def piece_shapes(self, shapes: list[Shape]) -> tuple[int, list[Shape]]:
         """The index of the axis, and the shape to which each input is broadcast."""
-        rank = max(_reach(max(map(len, shapes)), self.axis), 1)
+        rank = max(_rank_for(max(map(len, shapes)), self.axis), 1)
         axis = axis_index(self.axis, rank)
         shapes = [padded(shape, rank) for shape in shapes]
         rest = broadcast_shapes(*((*shape[:axis], 1, *shape[axis + 1 :]) for shape in shapes))

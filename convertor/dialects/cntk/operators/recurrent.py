@@ -53,7 +53,7 @@ class OptimizedRNNStack(Operator):
         return result_type((*steps, output_width), x)
 
     def evaluate(self, weights: Array, x: Array) -> Array:
-        """Over time, `x` is one sequence."""
+        """With `over_time`, it is called once for each sequence."""
         steps = x.reshape(len(x), 1, -1) if self.over_time else x.reshape(*x.shape[:2], -1).swapaxes(0, 1)
         for forward, *backward in self._unpacked(weights.reshape(-1), steps.shape[-1]):
             halves = [self._run(forward, steps), *(self._run(each, steps[::-1])[::-1] for each in backward)]

@@ -1,4 +1,4 @@
-"""Operators that look at a whole sample, or at some of its axes."""
+"""Softmax and reductions."""
 
 from __future__ import annotations
 
@@ -137,7 +137,7 @@ class ReduceElements(Operator):
         return result_type(shape, x) if self.over == "sample" else TensorType(x.dtype, shape, batch=self.over == "time")
 
     def evaluate(self, x: Array) -> Array:
-        """Over time, `x` is one sequence."""
+        """A reduction over time is called once for each sequence."""
         axes = [axis + 1 for axis in self.sample_axes(x.ndim - 1)] + ([] if self.over == "sample" else [0])
         kept = [axis for axis in range(x.ndim) if axis not in axes]
         gathered = x.transpose(*kept, *axes).reshape(*(x.shape[axis] for axis in kept), -1)

@@ -1,4 +1,4 @@
-"""What a v1 file can hold, but today's nodes cannot express. Each is an error only if an output needs it."""
+"""Nodes of v1 files that CNTK 2.7's operators cannot express. Each is an error only if an output needs it."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ class InvStdDev(Mean):
 
 @built_in
 class Retired(Operator):
-    """Stands for a node of `operation` that has no meaning today, for the given `reason`. Even its type is unknown."""
+    """Replaces an obsolete node of type `operation`, which cannot be upgraded for the given `reason`."""
 
     operation: str
     reason: str

@@ -1,4 +1,4 @@
-"""Operators that work along time. Equal names of sequence axes mean equal lengths."""
+"""Operators that work along time. Values whose sequence axes have the same name have the same lengths."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ def _on_axes_of(layout: TensorType, x: TensorType) -> TensorType:
 
 @dataclass(kw_only=True)
 class Delay(Temporal):
-    """Shifts a sequence by `steps`. Beyond its ends stands the second input, or else `initial_value`.
+    """Shifts a sequence by `steps`. The vacated steps take the second input, or else `initial_value`.
 
     `shape` is the sample shape if the file gives it, which helps to type a loop.
     """
@@ -41,17 +41,17 @@ class Delay(Temporal):
 
 @built_in
 class PastValue(Delay):
-    pass
+    """`y[t] = x[t - steps]`. Before the start of a sequence it gives `state`, or else `initial_value`."""
 
 
 @built_in
 class FutureValue(Delay):
-    pass
+    """`y[t] = x[t + steps]`. After the end of a sequence it gives `state`, or else `initial_value`."""
 
 
 @built_in
 class Where(Temporal):
-    """The time indices, each as often as the condition says, on the new `axis`. None: one index for each sequence."""
+    """The time indices, with t repeated `condition[t]` times, on the new `axis`. If that is None, only the first."""
 
     axis: str | None
     index_inputs = (0,)
@@ -82,9 +82,9 @@ class GatherPacked(Temporal):
 
 @built_in
 class SequenceSlice(Temporal):
-    """`x[begin:end]` of each sequence, on the new `axis`; with None for it, the one step at `begin`.
+    """`x[begin:end]` of each sequence, on the new `axis`. If that is None, the single step at `begin`.
 
-    No file has this operator: CNTK saves it as a Where over flags, in which the translation to ONNX finds it.
+    No file has this operator: CNTK saves a slice as a Where and a gather, which the ONNX export recognises.
     """
 
     op = "convertor::SequenceSlice"
@@ -110,7 +110,7 @@ class ScatterPacked(Temporal):
 
 @built_in
 class ReconcileDynamicAxis(Operator):
-    """`x` on the dynamic axes of `layout`. What has no time axis, or one step, is repeated."""
+    """`x` on the dynamic axes of `layout`. A value with no time axis, or with one step, is repeated over time."""
 
     layout_inputs = (1,)
 

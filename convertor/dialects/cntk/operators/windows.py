@@ -1,4 +1,4 @@
-"""Where a sliding window stands on each axis: the geometry that convolution and pooling share."""
+"""The geometry that convolution and pooling share: the positions and padding of a sliding window on each axis."""
 
 from __future__ import annotations
 
@@ -19,7 +19,10 @@ _Entry = TypeVar("_Entry")
 
 
 class Slide(NamedTuple):
-    """A window's way along an axis of `size` cells. Tap j of position o reads cell o·stride - front + j·dilation."""
+    """How a window slides along one axis of `size` cells.
+
+    At output position o, element j of the window reads input cell o·stride - front padding + j·dilation.
+    """
 
     size: Dim
     window: int
@@ -36,7 +39,7 @@ class Slide(NamedTuple):
 
     @property
     def total_padding(self) -> int:
-        """The padding with which rounding down gives the number of positions, at any size."""
+        """The padding p for which the output size is `(size + p - extent) // stride + 1`, at any size."""
         padding = self.extent - 1 if self.auto_pad else self.lower + self.upper
         return padding + (self.stride - 1) * self.ceil
 
@@ -48,7 +51,7 @@ class Slide(NamedTuple):
 
     @property
     def pads(self) -> tuple[int, int] | None:
-        """The padding in front, where a negative one skips cells, and behind. None if it depends on a free size."""
+        """The padding in front and behind; None if it depends on a free size. Negative padding skips cells."""
         front = (self.extent - 1) // 2 if self.auto_pad else self.lower
         size, positions = self.size, self.positions
         if not (isinstance(size, int) and isinstance(positions, int)):
@@ -57,7 +60,7 @@ class Slide(NamedTuple):
         if self.auto_pad:  # The windows' centres are centred on the input.
             front -= math.trunc((size - 1 - span) / 2)
         back = span + self.extent - size - front
-        # Padding that no window reads does no harm, and many runtimes like it symmetric.
+        # Padding that no window reads does no harm, and some runtimes take only symmetric padding.
         return front, max(0, front if back <= front < back + self.stride else back)
 
     @property
@@ -74,7 +77,7 @@ class Slide(NamedTuple):
         if isinstance(size, int) and isinstance(positions, int):
             front = self.fixed_pads[0]
             return front, (positions - 1) * self.stride + self.extent - size - front
-        # An output of free size has no cells to spare, so the stride does not shift the padding.
+        # An output of free size ends with its last window, so the stride does not shift the padding.
         return self._replace(stride=1).fixed_pads
 
     @property
@@ -83,12 +86,12 @@ class Slide(NamedTuple):
 
     @property
     def is_whole(self) -> bool:
-        """Whether the window stands once, on all cells."""
+        """Whether the window has a single position, which covers the whole axis."""
         return self.window == self.size and self.dilation == self.positions == 1 and self.fixed_pads[0] == 0
 
 
 def extended(entries: tuple[_Entry, ...], window_rank: int, defaults: Sequence[_Entry]) -> tuple[_Entry, ...]:
-    """A list at the rank of `defaults`: its slowest entry repeats up to the window's rank, and defaults follow."""
+    """Extend a list at its front: with its first entry up to the window's rank, and then with `defaults`."""
     require(0 < len(entries) <= len(defaults), f"its list {list(entries)} does not fit {len(defaults)} axes")
     entries = entries[:1] * (window_rank - len(entries)) + entries
     return (*defaults[: len(defaults) - len(entries)], *entries)
@@ -115,7 +118,7 @@ def fixed(shape: Shape, what: str) -> tuple[int, ...]:
 
 
 def require_modest(cells: int, given: int) -> None:
-    """Keep a kernel from allocating what a damaged attribute asks for."""
+    """Refuse an allocation that is out of all proportion to the input, as a damaged attribute may ask for."""
     require(cells <= 2**24 + 1024 * given, f"it would spread {given} values over {cells} cells")
 
 
@@ -140,5 +143,5 @@ def padded_cells(x: Array, slides: Sequence[Slide], fill: float) -> Array:
 
 
 def widened(x: Array) -> Array:
-    """Sums of float16 are taken in float32."""
+    """`x` in at least float32, because sums of float16 are inaccurate."""
     return x.astype(np.promote_types(x.dtype, np.float32), copy=False)

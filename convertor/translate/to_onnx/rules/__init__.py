@@ -1,4 +1,4 @@
-"""The ONNX form of each operator, a module to a family."""
+"""The ONNX form of each operator, with one module for each family."""
 
 from importlib import import_module
 from pkgutil import iter_modules

@@ -1,4 +1,4 @@
-"""Convolution. CNTK's kernels already lie in memory as ONNX wants them."""
+"""Convolution. CNTK stores a kernel in the same memory order as ONNX."""
 
 from __future__ import annotations
 

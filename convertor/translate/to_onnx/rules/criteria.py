@@ -1,4 +1,4 @@
-"""Criteria: a term for each element or sample, summed over the minibatch."""
+"""Losses and metrics: a term for each element or sample, summed over the minibatch."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ def _total(b: Lowering, terms: Operand) -> Value:
 
 
 def _vectors(b: Lowering, *operands: Operand) -> list[Operand]:
-    """The operands with flat samples, stored that way."""
+    """The operands, each with its sample flattened."""
     return [b.operand(b.shaped(x, (size_of(x.shape),)), (size_of(x.shape),), x) for x in operands]
 
 

@@ -17,7 +17,7 @@ from convertor.translate.to_onnx.lowering import Lowering, lowers
 from convertor.translate.to_onnx.operand import Operand
 from convertor.translate.to_onnx.rules.windows import known_pads, pad_amounts, skip_unread, window_attributes
 
-# ONNX Runtime pools no more axes at once.
+# ONNX Runtime pools at most this many axes in one node.
 _MOST_AXES = 3
 
 
@@ -25,7 +25,7 @@ _MOST_AXES = 3
 def pooling(b: Lowering, op: cntk.Pooling, x: Operand) -> Operand:
     slides = op.slides(x.shape)
     first, stop = _first_pooled(slides), len(slides)
-    while stop > first:  # A box's mean or maximum can be taken a few axes at a time.
+    while stop > first:  # The mean or maximum of a window can be taken a few axes at a time.
         done = x.shape[stop:]
         rest = [Slide(size_of(done), 1)] if done else []
         start = max(first, stop - _MOST_AXES + len(rest))
@@ -110,7 +110,7 @@ def unpooling(b: Lowering, op: cntk.MaxUnpooling, pooled: Operand, x: Operand) -
 
 
 def _write_in_turn(b: Lowering, values: Value, places: Value, image: Value) -> Value:
-    """MaxUnpool promises no order among windows that write to one cell, so find each cell's last window."""
+    """If several windows write to one cell, CNTK keeps the last. MaxUnpool promises no order, so it is not used."""
     numbers = b.Range(1, b.Add(b.Size(values), 1), 1)
     nobody = _filled(b, b.Reshape(b.Size(image), [1]), 0, DType.INT64)
     writers = b.ScatterElements(nobody, b.Reshape(places, [-1]), numbers, reduction="max")

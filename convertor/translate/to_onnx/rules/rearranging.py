@@ -64,7 +64,7 @@ def concatenate(b: Lowering, op: cntk.RowStack, *operands: Operand) -> Operand |
     operands = tuple(b.viewed(each, padded(each.shape, len(shapes[0]))) for each in operands)
     main = max(operands, key=lambda each: (each.lead, each.value.tensor is None))
     pieces = list(zip(operands, shapes, strict=True))
-    # Zeros around the rest are better as Pad, which more runtimes take with a free batch.
+    # Constant zeros at either end become a Pad, which more runtimes support with a free batch size.
     zeros = [0, 0]
     for side, end in enumerate((0, -1)):
         while pieces[end][0] is not main and _is_zero(pieces[end][0]) and isinstance(size := pieces[end][1][axis], int):
@@ -134,5 +134,5 @@ def unpack_batch(b: Lowering, op: Operator, x: Operand) -> Operand:
 
 @lowers(cntk.ToBatchAxisNode)
 def to_batch(b: Lowering, op: Operator, x: Operand) -> Value:
-    # A constant has no dynamic axes, so it is hidden behind a node.
+    # Other rules assume that a constant has no dynamic axes, so this one goes through an Identity.
     return b.shaped(x, x.shape) if x.constant is None else b.Identity(x)

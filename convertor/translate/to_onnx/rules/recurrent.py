@@ -1,4 +1,4 @@
-"""ONNX's LSTM, GRU and RNN, for cuDNN's stacks and for recognised cells. ONNX Runtime takes them only time first."""
+"""ONNX's LSTM, GRU and RNN, for cuDNN's stacks and for recognised cells. ONNX Runtime needs time as axis 0."""
 
 from __future__ import annotations
 
@@ -124,7 +124,7 @@ def _layer(
 ) -> list[Value]:
     """One node, from and to `[time, batch, features]`, then the final states of a stream or `with_finals`.
 
-    `weights` are W, R, B and P. `starts` holds each state's initial value in each direction; none stands for zero.
+    `weights` are W, R, B and P. `starts` holds each state's initial value in each direction; an empty one means 0.
     """
     *matrices, peepholes = weights
     slots, initial = [], []

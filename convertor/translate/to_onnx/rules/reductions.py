@@ -1,4 +1,4 @@
-"""Softmax and its kin, and reductions."""
+"""Softmax, LogSoftmax, Hardmax and reductions."""
 
 from __future__ import annotations
 

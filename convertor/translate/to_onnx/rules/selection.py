@@ -58,14 +58,14 @@ def where(b: Lowering, op: cntk.Where, condition: Operand) -> Value:
     require(condition.lead == 2, "its condition is no sequence")
     axis = b.time[condition.type.sequence]
     counts = b.cast(b.shaped(b.time.masked(condition, 0), ()), DType.FLOAT64)
-    # CNTK's margin lets three thirds make one step. In float16 it would lose a step in a thousand.
+    # CNTK allows for rounding, so that 3 × 1/3 gives one step. float16's margin would lose a step in a thousand.
     margin = 1 - float(np.finfo(np.promote_types(condition.dtype.numpy, np.float32)).eps)
     emitted = b.cast(b.Ceil(b.Mul(b.CumSum(counts, 1), margin)), DType.INT64)
     if not _never_negative(condition.value):
         emitted = _running_maximum(b, emitted)
     lengths = b.Gather(emitted, -1, axis=1)
     size = b.time.longest(lengths)
-    # Index j is the number of steps by which at most j were emitted: the running sum of a histogram.
+    # Output j is the number of input steps whose running count is at most j: the cumulative sum of a histogram.
     empty = b.ConstantOfShape(b.sizes(axis.batch, b.Add(size, 1)), value=Tensor(np.zeros(1, np.int64)))
     histogram = b.ScatterElements(
         empty, emitted, b.Expand(np.array(1, np.int64), b.Shape(emitted)), axis=1, reduction="add"
@@ -96,7 +96,7 @@ def _is_not_negative(value: Value) -> bool:
 
 
 def _running_maximum(b: Lowering, counts: Value) -> Value:
-    """A negative count takes back no step that was emitted, but holds back the next ones."""
+    """A negative count does not remove steps that were already emitted; it only delays the next ones."""
     column = TensorType(DType.INT64, (None,))
     body = Graph(name=f"{b.scope}/step", inputs=[Value("most", column), Value("count", column)])
     with b.inside(body):

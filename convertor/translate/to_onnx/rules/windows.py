@@ -29,7 +29,7 @@ def known_pads(slides: Sequence[Slide]) -> list[int] | None:
 
 
 def skip_unread(b: Lowering, image: Value, pads: list[int]) -> tuple[Value, list[int]]:
-    """Cut off what negative pads skip, which ONNX's operators do not take, and give the pads that remain."""
+    """ONNX takes no negative pads, so slice off the cells that they skip. Returns the image and the other pads."""
     if starts := {2 + axis: -pad for axis, pad in enumerate(pads) if pad < 0}:
         image = b.Slice(image, list(starts.values()), [_END] * len(starts), list(starts))
     return image, [max(0, pad) for pad in pads]
