@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
+
+import numpy as np
 
 from convertor.core.report import Report
 from convertor.dialects.cntk.operator import Operator
 from convertor.dialects.cntk.shapes import broadcast_shapes, padded, result_type, trimmed
 from convertor.dialects.onnx.builder import Builder, dtype_of
-from convertor.ir import Graph, Shape, TensorType, Value
+from convertor.ir import DType, Graph, Shape, Tensor, TensorType, Value
 from convertor.ir.types import dense_type
 from convertor.translate.to_onnx.operand import Operand
 from convertor.translate.to_onnx.reshaping import reshape_sample
@@ -18,6 +20,8 @@ from convertor.translate.to_onnx.saturation import Exposures
 from convertor.translate.to_onnx.stream import Stream
 from convertor.translate.to_onnx.time_axes import TimeAxes
 
+SLICE_END = 2**63 - 1
+"""As the end of a Slice, the end of the axis."""
 Rule = Callable[..., Any]
 """`rule(b, op, *operands)` gives each output as an `Operand`, or as an ONNX value in the output's own shape."""
 RULES: dict[type[Operator], Rule] = {}
@@ -127,6 +131,9 @@ class Lowering(Builder):
 
     def full_shape(self, x: Operand) -> Value:
         return self.sizes(self.dynamic_sizes(x), *(self.sample_size(x, axis) for axis in range(len(x.shape))))
+
+    def filled(self, shape: Value | Sequence[int], number: float, dtype: DType) -> Value:
+        return self.ConstantOfShape(shape, value=Tensor(np.full(1, number, dtype.numpy)))
 
     def converted(self, x: Operand, like: TensorType) -> Operand:
         """`x` in the element type of `like`."""

@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from convertor.core.errors import ConvertorError
 from convertor.dialects.cntk.operators import sequences as cntk
 from convertor.ir import Value
 from convertor.translate.to_onnx.initial_states import initial_state, outer_steps
-from convertor.translate.to_onnx.lowering import Lowering, lowers
+from convertor.translate.to_onnx.lowering import SLICE_END, Lowering, lowers
 from convertor.translate.to_onnx.operand import Operand
-
-_END = np.iinfo(np.int64).max
 
 
 @lowers(cntk.PastValue)
@@ -22,7 +18,7 @@ def past(b: Lowering, op: cntk.Delay, x: Operand, state: Operand | None = None) 
     slot = b.stream.open(outer_steps(b, op, state), (op.steps, *x.shape), x.dtype)
     joined = b.Concat(slot.value, x, axis=1)
     if b.time.lengths(x) is None:
-        slot.close(b.Slice(joined, [-op.steps], [_END], [1]))
+        slot.close(b.Slice(joined, [-op.steps], [SLICE_END], [1]))
     else:
         slot.close(b.time.take(joined, b.Add(b.time[x.type.sequence].ends, b.time.count_to(op.steps))))
     return b.Slice(joined, [0], [-op.steps], [1])
@@ -33,8 +29,8 @@ def future(b: Lowering, op: cntk.Delay, x: Operand, state: Operand | None = None
     state = _checked_state(b, op, x, state)
     axis = b.time[x.type.sequence]
     if axis.lengths is None:
-        return b.Slice(_extended(b, op, x, state), [op.steps], [_END], [1])
-    shifted = b.Slice(_padded(b, x, 0, op.steps, 0), [op.steps], [_END], [1])
+        return b.Slice(_extended(b, op, x, state), [op.steps], [SLICE_END], [1])
+    shifted = b.Slice(_padded(b, x, 0, op.steps, 0), [op.steps], [SLICE_END], [1])
     overshoot = b.Sub(b.Add(axis.positions, op.steps), axis.ends)
     after = outer_steps(b, op, state)
     if state.lead == 2:

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 from functools import partial
 
-import numpy as np
-
 from convertor.dialects.cntk.operator import Operator
 from convertor.dialects.cntk.operators import elementwise as cntk
-from convertor.ir import DType, Tensor, Value
+from convertor.ir import DType, Value
 from convertor.translate.to_onnx.lowering import Lowering, lowers
 from convertor.translate.to_onnx.operand import Operand
 
@@ -137,4 +135,4 @@ def cast(b: Lowering, op: cntk.Cast, x: Operand) -> Operand:
 
 @lowers(cntk.ConstantOp)
 def fill(b: Lowering, op: cntk.ConstantOp, like: Operand) -> Value:
-    return b.ConstantOfShape(b.full_shape(like), value=Tensor(np.full(1, op.value, like.dtype.numpy)))
+    return b.filled(b.full_shape(like), op.value, like.dtype)

@@ -12,7 +12,7 @@ from convertor.dialects.cntk.operators import pooling as cntk
 from convertor.dialects.cntk.operators.windows import Slide
 from convertor.dialects.cntk.shapes import size_of
 from convertor.dialects.onnx.builder import dtype_of
-from convertor.ir import DType, Shape, Tensor, Value
+from convertor.ir import DType, Shape, Value
 from convertor.translate.to_onnx.lowering import Lowering, lowers
 from convertor.translate.to_onnx.operand import Operand
 from convertor.translate.to_onnx.rules.windows import known_pads, pad_amounts, skip_unread, window_attributes
@@ -71,7 +71,7 @@ def _pad_and_pool(b: Lowering, op: cntk.Pooling, image: Value, slides: Sequence[
         return b.AveragePool(b.Pad(cells, amounts, -0.0), **window)
 
     def real_share() -> Value:
-        return mean(_filled(b, b.sizes([1, 1], b.Shape(image, start=2)), 1, dtype_of(image)))
+        return mean(b.filled(b.sizes([1, 1], b.Shape(image, start=2)), 1, dtype_of(image)))
 
     if op.kind == "average":
         if op.include_pad:
@@ -81,10 +81,6 @@ def _pad_and_pool(b: Lowering, op: cntk.Pooling, image: Value, slides: Sequence[
     if any(map(cntk.may_miss_input, slides)):  # Runtimes give the lowest finite number there.
         return b.Where(b.Greater(real_share(), 0), maxima, -math.inf)
     return maxima
-
-
-def _filled(b: Lowering, shape: Value, number: int, dtype: DType) -> Value:
-    return b.ConstantOfShape(shape, value=Tensor(np.full(1, number, dtype.numpy)))
 
 
 @lowers(cntk.MaxUnpooling)
@@ -112,7 +108,7 @@ def unpooling(b: Lowering, op: cntk.MaxUnpooling, pooled: Operand, x: Operand) -
 def _write_in_turn(b: Lowering, values: Value, places: Value, image: Value) -> Value:
     """If several windows write to one cell, CNTK keeps the last. MaxUnpool promises no order, so it is not used."""
     numbers = b.Range(1, b.Add(b.Size(values), 1), 1)
-    nobody = _filled(b, b.Reshape(b.Size(image), [1]), 0, DType.INT64)
+    nobody = b.filled(b.Reshape(b.Size(image), [1]), 0, DType.INT64)
     writers = b.ScatterElements(nobody, b.Reshape(places, [-1]), numbers, reduction="max")
     return b.Gather(b.Pad(b.Reshape(values, [-1]), [1, 0]), b.Reshape(writers, b.Shape(image)))
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from convertor.dialects.cntk.operators.random import RandomDistribution
-from convertor.ir import DType, Tensor, Value
+from convertor.ir import DType, Value
 from convertor.translate.to_onnx.lowering import Lowering, lowers
 from convertor.translate.to_onnx.operand import Operand
 
@@ -13,7 +13,7 @@ from convertor.translate.to_onnx.operand import Operand
 @lowers(RandomDistribution)
 def draw(b: Lowering, op: RandomDistribution, like: Operand | None = None) -> Value:
     b.report.warn(f"node {op.node.label!r} draws random numbers: their distribution is CNTK's, the draws are not")
-    template = b.ConstantOfShape(b.full_shape(like) if like else op.shape, value=Tensor(np.zeros(1, np.float32)))
+    template = b.filled(b.full_shape(like) if like else op.shape, 0, DType.FLOAT32)
     first, second = map(float, (*op.arguments, 0)[:2])
     if op.distribution == "normal":
         draws = b.RandomNormalLike(template, mean=first, scale=second)

@@ -8,11 +8,10 @@ from convertor.dialects.cntk.operator import Operator
 from convertor.dialects.cntk.operators import rearranging as cntk
 from convertor.dialects.cntk.shapes import BATCH, axis_index, padded
 from convertor.ir import Shape, Value
-from convertor.translate.to_onnx.lowering import Lowering, lowers
+from convertor.translate.to_onnx.lowering import SLICE_END, Lowering, lowers
 from convertor.translate.to_onnx.operand import Operand
 from convertor.translate.to_onnx.reshaping import free_count
 
-_END = np.iinfo(np.int64).max
 _BEFORE_START = np.iinfo(np.int64).min
 
 
@@ -52,7 +51,7 @@ def slice_(b: Lowering, op: cntk.Slice, x: Operand) -> Operand | Value:
 
 def _onnx_range(begin: int, end: int, stride: int) -> tuple[int, int, int]:
     if stride > 0:
-        return begin, end or _END, stride
+        return begin, end or SLICE_END, stride
     return end - 1, begin - 1 if begin else _BEFORE_START, stride
 
 

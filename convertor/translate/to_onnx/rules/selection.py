@@ -10,11 +10,10 @@ from convertor.dialects.cntk.operator import Operator, require
 from convertor.dialects.cntk.operators import sequences as cntk
 from convertor.dialects.cntk.shapes import size_of
 from convertor.ir import DType, Graph, Node, Tensor, TensorType, Value, upstream
-from convertor.translate.to_onnx.lowering import Lowering, lowers
+from convertor.translate.to_onnx.lowering import SLICE_END, Lowering, lowers
 from convertor.translate.to_onnx.operand import Operand
 from convertor.translate.to_onnx.time_axes import uncast
 
-_END = np.iinfo(np.int64).max
 _NEVER_NEGATIVE = {"Abs", "Exp", "Hardmax", "Relu", "Sigmoid", "Softmax"}
 _COPIED_INPUTS = {
     **dict.fromkeys(("Cast", "Expand", "Flatten", "Gather", "Reshape", "Slice", "Squeeze", "Unsqueeze"), slice(1)),
@@ -30,7 +29,7 @@ def slice_steps(b: Lowering, op: cntk.SequenceSlice, x: Operand) -> Operand:
         step = _single_step(b, x, op.begin)
         return replace(x, value=step, lead=1) if op.axis is None else replace(x, value=b.Unsqueeze(step, [1]))
     if lengths is None:
-        return replace(x, value=b.Slice(x.value, [op.begin], [op.end or _END], [1]))
+        return replace(x, value=b.Slice(x.value, [op.begin], [op.end or SLICE_END], [1]))
 
     def position(index: int) -> Value:
         return b.Min(lengths, index) if index >= 0 else b.Max(b.Add(lengths, index), 0)
@@ -66,7 +65,7 @@ def where(b: Lowering, op: cntk.Where, condition: Operand) -> Value:
     lengths = b.Gather(emitted, -1, axis=1)
     size = b.time.longest(lengths)
     # Output j is the number of input steps whose running count is at most j: the cumulative sum of a histogram.
-    empty = b.ConstantOfShape(b.sizes(axis.batch, b.Add(size, 1)), value=Tensor(np.zeros(1, np.int64)))
+    empty = b.filled(b.sizes(axis.batch, b.Add(size, 1)), 0, DType.INT64)
     histogram = b.ScatterElements(
         empty, emitted, b.Expand(np.array(1, np.int64), b.Shape(emitted)), axis=1, reduction="add"
     )
@@ -104,7 +103,7 @@ def _running_maximum(b: Lowering, counts: Value) -> Value:
         body.outputs = [most, b.Identity(most)]
     for value in body.outputs:
         value.type = column
-    zeros = b.ConstantOfShape(b.Shape(counts, end=1), value=Tensor(np.zeros(1, np.int64)))
+    zeros = b.filled(b.Shape(counts, end=1), 0, DType.INT64)
     _, maxima = b.node("Scan", zeros, b.transpose(counts, [1, 0]), outputs=2, body=body, num_scan_inputs=1)
     return b.transpose(maxima, [1, 0])
 
@@ -131,7 +130,7 @@ def scatter(b: Lowering, op: Operator, layout: Operand, indices: Operand, x: Ope
     if indices.lead == 2 and (mask := b.time[indices.type.sequence].mask):
         updates = b.Where(b.time.spread(mask, 2, len(x.shape)), updates, 0)
     sample = [b.sample_size(x, index) for index in range(len(x.shape))]
-    zeros = b.ConstantOfShape(b.sizes(axis.batch, axis.size, *sample), value=Tensor(np.zeros(1, wide.numpy)))
+    zeros = b.filled(b.sizes(axis.batch, axis.size, *sample), 0, wide)
     return b.cast(
         b.ScatterElements(zeros, b.Expand(steps, b.Shape(updates)), updates, axis=1, reduction="add"), x.dtype
     )

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-import numpy as np
-
 from convertor.dialects.cntk.operator import Operator
 from convertor.dialects.cntk.operators import sequences as cntk
 from convertor.dialects.cntk.operators.convolution import ConvolutionSequenceShape
-from convertor.ir import DType, Tensor, Value
+from convertor.ir import DType, Value
 from convertor.translate.to_onnx.lowering import Lowering, lowers
 from convertor.translate.to_onnx.operand import Operand
 from convertor.translate.to_onnx.time_axes import uncast
@@ -28,10 +26,9 @@ def reconcile(b: Lowering, op: Operator, x: Operand, layout: Operand) -> Operand
 @lowers(cntk.UnpackSequence)
 def unpack(b: Lowering, op: cntk.UnpackSequence, x: Operand) -> tuple[Operand, Value]:
     mask = b.time[x.type.sequence].mask
-    ones = Tensor(np.ones(1, x.dtype.numpy))
     return (
         Operand(b.time.masked(x, op.padding).value, x.type, 1, (x.type.sequence, *x.stored)),
-        b.cast(mask, x.dtype) if mask else b.ConstantOfShape(b.dynamic_sizes(x), value=ones),
+        b.cast(mask, x.dtype) if mask else b.filled(b.dynamic_sizes(x), 1, x.dtype),
     )
 
 

@@ -7,9 +7,7 @@ from typing import Any
 
 from convertor.dialects.cntk.operators.windows import Slide
 from convertor.ir import Value
-from convertor.translate.to_onnx.lowering import Lowering
-
-_END = 2**63 - 1
+from convertor.translate.to_onnx.lowering import SLICE_END, Lowering
 
 
 def window_attributes(slides: Sequence[Slide], pads: Sequence[int] | None) -> dict[str, Any]:
@@ -31,7 +29,7 @@ def known_pads(slides: Sequence[Slide]) -> list[int] | None:
 def skip_unread(b: Lowering, image: Value, pads: list[int]) -> tuple[Value, list[int]]:
     """ONNX takes no negative pads, so slice off the cells that they skip. Returns the image and the other pads."""
     if starts := {2 + axis: -pad for axis, pad in enumerate(pads) if pad < 0}:
-        image = b.Slice(image, list(starts.values()), [_END] * len(starts), list(starts))
+        image = b.Slice(image, list(starts.values()), [SLICE_END] * len(starts), list(starts))
     return image, [max(0, pad) for pad in pads]
 
 
