@@ -233,6 +233,8 @@ def loss(g, x):
 
 def _windows(g, x):
     """A window, strides and padding flags for the axes after the channels."""
+    if len(x.shape) < 2:
+        raise ValueError("no axis to slide along")
     window = tuple(g.count(1, min(4, size) if size > 0 else 3) for size in x.shape[1:])
     padded = g.chance()
     return window, tuple(g.pick(1, 1, 2, 2, 3) for _ in window), [False] + [padded != g.chance(0.1) for _ in window]
@@ -266,6 +268,34 @@ def image_layer(g, x):
         lambda: C.local_response_normalization(x, 1, 1.0, 0.01, 0.75),
         lambda: g.pick(C.depth_to_space, C.space_to_depth)(x, 2),
         lambda: C.crop_manual(x, C.slice(x, [-1, -2], [0, 0], [2, 3]), 1, g.count(0, 1)),
+    )()
+
+
+@step(8, "image")
+def fusable_layers(g, x):
+    """Neighbours that ONNX Runtime's optimizer, or the export, merges into one node."""
+    if g.chance():
+        pads = [(0, 0)] + [(g.count(0, 2), g.count(0, 2)) for _ in x.shape[1:]]
+        return g.pick(pooling, pooling, convolution)(g, C.pad(x, pads, constant_value=g.pick(0, 0, 0, 1.5)))
+    y = convolution(g, x)
+    for _ in range(g.count(1, 3)):
+        y = g.pick(normalized, activation, fusable, lambda g, y: y * g.weight(y.shape[0], *[1] * len(y.shape[1:])))(
+            g, y
+        )
+    return y
+
+
+@step(4)
+def fusable(g, x):
+    c = g.constant
+    return g.pick(
+        lambda: x * C.sigmoid(g.pick(x, c(1.702) * x)),
+        lambda: c(0.5) * x * (c(1) + C.tanh(c(0.7978846) * (x + c(0.044715) * C.pow(x, c(3))))),
+        lambda: C.clip(C.relu(x), c(g.pick(-1, 0.5)), c(g.pick(-0.5, 6))),
+        lambda: C.times(x * c(0.25), g.weight(x.shape[-1], 3)) * c(3) + g.weight(3),
+        lambda: g.pick(x + c(np.zeros((1, 1))), c(np.ones((1, 1))) * x, c(0) - x, c(1) / x * g.partner(x)),
+        lambda: C.element_select(C.not_equal(x, c(0)), x, g.partner(x)),
+        lambda: C.cast(C.cast(x, np.float64 if g.dtype is np.float32 else np.float32), g.dtype),
     )()
 
 

@@ -77,14 +77,14 @@ class Run:
         return self.evaluated(lambda node, rows: rows if node.op in EXACT else shaken(rows, node.op), inputs)
 
     def depends_on_nan(self, generator):
-        """Which elements of the result are NaN in CNTK, or change when numbers replace each NaN that a node makes."""
+        """Which elements of the result are NaN in CNTK, or change when numbers replace the NaNs that nodes make."""
 
         def replaced(node, rows):
-            numbers = generator.choice([-1e4, -1, 1, 1e4], rows.shape) * generator.random(rows.shape)
-            return np.where(np.isnan(rows), numbers, rows).astype(rows.dtype)
+            number = generator.choice([-np.inf, -1, 1, np.inf, np.nan, np.nan, np.nan]) * generator.random()
+            return np.where(np.isnan(rows), number, rows).astype(rows.dtype)
 
         plain = self.evaluated().ravel()
-        others = (self.evaluated(replaced).ravel() for _ in range(16))
+        others = (self.evaluated(replaced).ravel() for _ in range(64))
         changed = np.any([plain != each if each.size == plain.size else np.ones(plain.size) for each in others], 0)
         return changed.reshape(self.expected.shape) | np.isnan(self.expected)
 
