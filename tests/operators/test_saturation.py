@@ -111,6 +111,13 @@ def test_an_ordinary_use_keeps_the_operator(op, use, tmp_path):
     assert "Exp" not in operators
 
 
+@pytest.mark.parametrize(("op", "plain"), [("Reciprocal", False), ("StraightThrough", False), ("Log", True)])
+def test_a_softmax_keeps_subnormal_numbers_where_they_matter(op, plain, tmp_path):
+    path, model = exported("Softmax", lambda net, p: net.add(op, p), tmp_path)
+    assert ("Softmax" in operators_in(path)) == plain
+    assert_exact(path, model, np.array([[0, -88, -95, -200]], np.float32))
+
+
 def lstm(net):
     x = net.input("x", 4, sequence="time")
     hidden, memory = net.add("PastValue", x), net.add("PastValue", x)

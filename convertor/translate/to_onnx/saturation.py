@@ -2,6 +2,7 @@
 
 ONNX Runtime approximates Sigmoid and Tanh with an absolute error of about 2e-7: its Sigmoid is 0 from -18 down, and
 both can exceed 1. That is harmless in an ordinary layer, but not under a logarithm, a division or an argmax.
+Its Softmax is accurate, but gives 0 in place of subnormal numbers.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ from convertor.ir import Array, Node, Tensor, Value
 
 
 class Exposure(Flag):
-    """The situations in which an absolute error of 2e-7 in a value changes a later result noticeably."""
+    """The situations in which a small absolute error in a value changes a later result noticeably."""
 
     NONE = 0
     ONE_TINY = auto()
@@ -26,17 +27,22 @@ class Exposure(Flag):
     """An element near 0 is multiplied by a number that may be huge."""
     NEAR_ONE = auto()
     """An element is near 1 or -1, as for `log(1 - x)`."""
+    SUBNORMAL = auto()
+    """Even an element below 1e-38 must not become 0, as for `1 / x`."""
 
 
 _TINY = Exposure.ONE_TINY | Exposure.ALL_TINY
-_EITHER_END = Exposure.ONE_TINY | Exposure.NEAR_ONE
+_AT_ZERO = Exposure.ONE_TINY | Exposure.SUBNORMAL
+_EITHER_END = _AT_ZERO | Exposure.NEAR_ONE
 _RANKED = Exposure.ALL_TINY | Exposure.NEAR_ONE
 _SIGMOIDS = ("Sigmoid", "StableSigmoid")
 
 # What an operator, or a reduction, exposes of its inputs.
 _EXPOSES = {
-    **dict.fromkeys(("Log", "Reciprocal", "Sqrt", "Pow", "CrossEntropy", "StraightThrough"), Exposure.ONE_TINY),
-    **dict.fromkeys(("Floor", "Logistic", "Argmin", "TopK", "MaxUnpooling", "OneHot", "Where"), _EITHER_END),
+    **dict.fromkeys(("Log", "Sqrt", "CrossEntropy"), Exposure.ONE_TINY),
+    **dict.fromkeys(("Reciprocal", "Pow", "StraightThrough"), _AT_ZERO),
+    **dict.fromkeys(("Logistic", "TopK"), Exposure.ONE_TINY | Exposure.NEAR_ONE),
+    **dict.fromkeys(("Floor", "Argmin", "MaxUnpooling", "OneHot", "Where"), _EITHER_END),
     **dict.fromkeys(("Argmax", "Hardmax", "ClassificationError"), _RANKED),
     **dict.fromkeys(("Asin", "Acos", "Atanh"), Exposure.NEAR_ONE),
     "CosDistance": Exposure.ALL_TINY,
@@ -55,8 +61,9 @@ _SUMS = {*_MATRIX_PRODUCTS, "Sum", "Mean", "Pooling", "SumColumnElements", "SumE
 _NEVER_NEGATIVE = {*_SIGMOIDS, "Abs", "RectifiedLinear"}
 _KEEPING_ZERO = {"ElementTimes", "ExponentialLinearUnit"}
 _UNBOUNDED = {"Exp", "Reciprocal", "Pow", "Sinh", "Cosh"}
-# A number below this hides no error of 2e-7, and a factor above its inverse makes the error visible.
+# Adding a number below this does not hide an error of 2e-7.
 _SMALL = 1e-3
+_LARGE_FACTOR = 100
 _SAMPLED = 4096
 _LONGEST_BRANCH = 2
 
@@ -73,14 +80,17 @@ class Exposures:
         return self._known[value]
 
     def needs_formula(self, node: Node) -> bool:
-        """Whether the node is a sigmoid or tanh for which the runtime's own operator is not accurate enough."""
+        """Whether the node is a sigmoid, tanh or softmax for which the runtime's operator is not accurate enough."""
+        if node.op == "Softmax":
+            return Exposure.SUBNORMAL in self.of(node.output)
         if node.op in _SIGMOIDS:
             return bool(self.of(node.output))
         return node.op == "Tanh" and Exposure.NEAR_ONE in self.of(node.output)
 
     def forbids_fusing(self, node: Node) -> bool:
         """Whether a single saturated unit of this node would make ONNX's LSTM, GRU or RNN visibly wrong."""
-        return Exposure.ONE_TINY in self.of(node.output) if node.op in _SIGMOIDS else self.needs_formula(node)
+        fatal = Exposure.ONE_TINY if node.op in _SIGMOIDS else Exposure.NEAR_ONE
+        return node.op in (*_SIGMOIDS, "Tanh") and fatal in self.of(node.output)
 
     def _reached_from(self, start: Value) -> list[Value]:
         self._known[start] = Exposure.NONE
@@ -124,13 +134,13 @@ def _of_input(node: Node, position: int, later: Exposure) -> Exposure:
     if kind in _COMPARISONS or (kind, position) in _EXPOSED_INPUTS:
         return _EITHER_END
     if kind == "Pow" and position == 0 and (exponent := _constant(node.operands[1])) is not None:
-        return later if (exponent >= 1).all() else later | Exposure.ONE_TINY
+        return later if (exponent >= 1).all() else later | _AT_ZERO
     if kind in _EXPOSES:
         return _EXPOSES[kind]
     if kind in ("Plus", "Minus") and later:
         return _through_sum(node.operands[position], _constant(node.operands[1 - position]), later, adds=kind == "Plus")
     if kind in _SUMS and Exposure.ONE_TINY in later:
-        later = later & ~Exposure.ONE_TINY | Exposure.ALL_TINY
+        later = later & ~_AT_ZERO | Exposure.ALL_TINY
     if kind in _MATRIX_PRODUCTS or kind == "Tanh":
         later &= ~Exposure.NEAR_ONE
     return later | Exposure.SCALED if _has_large_factor(node, position) else later
@@ -145,7 +155,7 @@ def _through_sum(term: Value, constant: Array | None, later: Exposure, *, adds: 
         return later
     source, is_uniform = _kind(term.producer), sizes.min() == sizes.max()
     if source in _NEVER_NEGATIVE and adds and constant.min() >= _SMALL:
-        return later & ~_TINY
+        return later & ~(_TINY | _AT_ZERO)
     is_bias = source in _MATRIX_PRODUCTS or (source in ("Plus", "Reshape") and not is_uniform)
     if is_bias and (sizes != 1).any():
         return later & Exposure.ONE_TINY if sizes.min() < _SMALL else Exposure.NONE
@@ -157,12 +167,14 @@ def _has_large_factor(node: Node, position: int) -> bool:
         scale, variance = _constant(node.operands[1]), _constant(node.operands[4])
         if scale is None or variance is None:
             return False
-        return bool((np.abs(scale) * _SMALL >= np.sqrt(np.abs(variance) + node.attributes["epsilon"])).any())
+        deviation = np.sqrt(np.abs(variance) + node.attributes["epsilon"])
+        # A unit that never varied in training has a factor of about 300 in an ordinary layer.
+        return scale.size == deviation.size and bool((np.abs(scale) >= 10 * _LARGE_FACTOR * deviation).any())
     if node.op not in _PRODUCTS:
         return False
     for factor in (value for index, value in enumerate(node.operands) if index != position):
         if (constant := _constant(factor)) is not None:
-            if np.abs(constant).max() >= 1 / _SMALL:
+            if np.abs(constant).max() >= _LARGE_FACTOR:
                 return True
         elif _kind(factor.producer) in _UNBOUNDED and factor.tensor_type.batch:
             return True

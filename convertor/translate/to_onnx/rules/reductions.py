@@ -39,6 +39,8 @@ def softmax(b: Lowering, op: Operator, x: Operand) -> Operand | Value:
     if isinstance(op, cntk.Hardmax) and x.dtype is DType.FLOAT64:  # Rounding to float32 could move the maximum.
         positions = b.Range(0, b.Gather(b.Shape(scores), -1), 1)
         result = b.cast(b.Equal(b.ArgMax(scores, axis=-1), positions), x.dtype)
+    elif b.exposures.needs_formula(op.node):
+        result = b.Exp(b.LogSoftmax(scores, axis=-1))
     else:
         result = b.node(op.op, scores, axis=-1)[0]
     if free_count(x.shape) > free_count(shape):
