@@ -1,6 +1,7 @@
 """The evaluator takes other paths for large batches, large weights and repeated runs. They change no result."""
 
 import tracemalloc
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -72,3 +73,12 @@ def test_a_disturbed_run_leaves_no_trace_in_the_kept_constants():
     evaluator, inputs = Evaluator(net.graph), {x: Packed(np.ones((1, 1), np.float32))}
     disturbances = [lambda _, rows: 10 * rows, None] * 2
     assert [evaluator.run(inputs, [y], each)[y].rows.item() for each in disturbances] == [-190, -1, -190, -1]
+
+
+@pytest.mark.parametrize("x", [[[0, 2, 0], [1, 0, 0]], [[0, 2, 3], [0, 0, 0]], [[0, 0, 0], [0, 0, 1]]])
+def test_a_sparse_input_need_not_be_one_hot(x):
+    net, table = Net(), RANDOM.standard_normal((3, 4), np.float32)
+    words = net.input("x", 3)
+    words.type = replace(words.type, sparse=True)
+    model = net.model(net.add("Times", net.parameter("E", table), words, name="y"))
+    np.testing.assert_allclose(convertor.evaluate(model, x)["y"], x @ table, atol=1e-6)

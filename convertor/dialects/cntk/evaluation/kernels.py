@@ -13,7 +13,6 @@ from convertor.dialects.cntk.evaluation.packing import Packed, with_rows
 from convertor.dialects.cntk.evaluation.sequences import KERNELS
 from convertor.dialects.cntk.inference import operand_types
 from convertor.dialects.cntk.operator import Operator, require
-from convertor.dialects.cntk.operators.recurrent import OptimizedRNNStack
 from convertor.ir import Array, Node
 
 Disturbance = Callable[[Operator, Array], Array]
@@ -84,10 +83,10 @@ class Kernel:
             else each.rows
             for each, value in zip(inputs, self.reads, strict=True)
         ]
-        result, recurs = operator.output_type, isinstance(operator, OptimizedRNNStack) and operator.over_time
-        if recurs or (result.batch and not result.sequence):
-            require(recurs or lengths.all(), "one of its sequences is empty")
-            computed = self._sequence_by_sequence(arrays, lengths[lengths > 0])
+        result = operator.output_type
+        if result.batch and not result.sequence:
+            require(lengths.all(), "one of its sequences is empty")
+            computed = self._sequence_by_sequence(arrays, lengths)
         else:
             computed = self._evaluate(arrays)
         return [Packed(rows, lengths if result.sequence else None) for rows in computed]

@@ -11,6 +11,7 @@ from convertor.dialects.cntk.evaluation.packing import Packed, with_rows
 from convertor.dialects.cntk.operator import Operator, require
 from convertor.dialects.cntk.operators import sequences as cntk
 from convertor.dialects.cntk.operators.convolution import ConvolutionSequenceShape
+from convertor.dialects.cntk.operators.recurrent import OptimizedRNNStack
 from convertor.dialects.cntk.operators.windows import require_modest
 from convertor.dialects.cntk.shapes import trimmed
 from convertor.ir import Array
@@ -106,6 +107,12 @@ def _convolved_lengths(op: ConvolutionSequenceShape, kernel: Packed, x: Packed) 
     return Packed(np.maximum(op.output_length(x.counts), 0).astype(x.rows.dtype)[:, None])
 
 
+def _rnn_stack(op: OptimizedRNNStack, weights: Packed, x: Packed) -> Packed:
+    if not op.over_time:
+        return Packed(op.evaluate(weights.rows, x.rows), x.lengths)
+    return Packed.from_padded(op.on_padded(weights.rows, x.padded(), x.counts), x.counts)
+
+
 KERNELS: dict[type[Operator], Callable[..., Any]] = {
     cntk.PastValue: _shift,
     cntk.FutureValue: _shift,
@@ -117,5 +124,6 @@ KERNELS: dict[type[Operator], Callable[..., Any]] = {
     cntk.UnpackSequence: _unpack,
     cntk.ToSequence: _to_sequence,
     cntk.ToSequenceLike: _to_sequence_like,
+    OptimizedRNNStack: _rnn_stack,
     ConvolutionSequenceShape: _convolved_lengths,
 }

@@ -62,10 +62,15 @@ class Times(Operator):
     def evaluate(self, weights: Array, x: Array) -> Array:
         """If it sums over time, it is called once for each sequence."""
         depth, shape = self._sizes(weights.shape[1:], x.shape[1:])
-        result = _product(x, self.matrices(weights, depth))
+        matrices = self.matrices(weights, depth)
+        result = _lookup(x, matrices) if self._has_sparse_input else _product(x, matrices)
         if self.input_rank_to_map == SUM_OVER_TIME:
             result = result.reshape(-1, *shape).sum(0)
         return result.reshape(-1, *shape)
+
+    @cached_property
+    def _has_sparse_input(self) -> bool:
+        return self.input_types[1].sparse
 
     @cached_property
     def _sizes(self) -> Callable[[Shape, Shape], tuple[int, list[int]]]:
@@ -157,6 +162,14 @@ def _product(x: Array, matrices: Array) -> Array:
         return np.matmul(x.reshape(len(x), -1, depth), matrices)
     x, matrix = x.reshape(-1, depth), matrices[0]  # One large product is far faster than one for each row.
     return np.dot(x, matrix) if matrix.flags.aligned else _product_by_blocks(x, matrix)
+
+
+def _lookup(x: Array, matrices: Array) -> Array:
+    """The same product, which picks rows of the matrix if `x` turns out to be one-hot."""
+    rows, columns = np.divmod(np.flatnonzero(x != 0), matrices.shape[1])
+    if len(matrices) > 1 or not np.array_equal(rows, np.arange(x.size // matrices.shape[1])):
+        return _product(x, matrices)
+    return matrices[0][columns] * x.reshape(len(rows), -1)[rows, columns, None]
 
 
 def _product_by_blocks(x: Array, matrix: Array) -> Array:

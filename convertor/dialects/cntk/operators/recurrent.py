@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from convertor.dialects.cntk.operator import Operator, built_in, require
+from convertor.dialects.cntk.operators.elementwise import sigmoid
 from convertor.dialects.cntk.shapes import result_type, size_of, text
 from convertor.ir import Array, TensorType
 
@@ -53,12 +54,19 @@ class OptimizedRNNStack(Operator):
         return result_type((*steps, output_width), x)
 
     def evaluate(self, weights: Array, x: Array) -> Array:
-        """With `over_time`, it is called once for each sequence."""
-        steps = x.reshape(len(x), 1, -1) if self.over_time else x.reshape(*x.shape[:2], -1).swapaxes(0, 1)
-        for forward, *backward in self._unpacked(weights.reshape(-1), steps.shape[-1]):
-            halves = [self._run(forward, steps), *(self._run(each, steps[::-1])[::-1] for each in backward)]
+        """With `over_time`, `x` is one sequence."""
+        if self.over_time:
+            return self.on_padded(weights, x[None], np.array([len(x)]))[0]
+        return self.on_padded(weights, x, np.full(len(x), x.shape[1]))
+
+    def on_padded(self, weights: Array, x: Array, lengths: Array) -> Array:
+        """Runs on sequences `[batch, time, ...]`, which are padded at their ends."""
+        steps, times = x.reshape(*x.shape[:2], -1).swapaxes(0, 1), np.arange(x.shape[1])[:, None]
+        reverse = np.where(times < lengths, lengths - 1 - times, times), np.arange(len(x))
+        for forward, *backward in self._unpacked(np.require(weights, None, "A").reshape(-1), steps.shape[-1]):
+            halves = [self._run(forward, steps), *(self._run(each, steps[reverse])[reverse] for each in backward)]
             steps = np.concatenate(halves, -1)
-        return steps[:, 0] if self.over_time else steps.swapaxes(0, 1)
+        return steps.swapaxes(0, 1)
 
     def _unpacked(self, flat: Array, width: int) -> list[list[_Weights]]:
         rows, cells = GATE_COUNTS[self.cell] * self.hidden_size, self.layers * self.directions
@@ -73,22 +81,17 @@ class OptimizedRNNStack(Operator):
     def _run(self, weights: _Weights, steps: Array) -> Array:
         hidden = memory = np.zeros((steps.shape[1], self.hidden_size), steps.dtype)
         results = []
-        for given in steps @ weights.input.T + weights.input_bias:
+        for given in np.tensordot(steps, weights.input.T, 1) + weights.input_bias:
             recurrent = hidden @ weights.state.T + weights.state_bias
             if self.cell == "lstm":
                 admit, forget, candidate, emit = np.split(given + recurrent, 4, -1)
-                memory = _sigmoid(forget) * memory + _sigmoid(admit) * np.tanh(candidate)
-                hidden = _sigmoid(emit) * np.tanh(memory)
+                memory = sigmoid(forget) * memory + sigmoid(admit) * np.tanh(candidate)
+                hidden = sigmoid(emit) * np.tanh(memory)
             elif self.cell == "gru":
-                reset, update, _ = np.split(_sigmoid(given + recurrent), 3, -1)
+                reset, update, _ = np.split(sigmoid(given + recurrent), 3, -1)
                 candidate = np.tanh(given[:, -self.hidden_size :] + reset * recurrent[:, -self.hidden_size :])
                 hidden = (1 - update) * candidate + update * hidden
             else:
                 hidden = np.tanh(given + recurrent) if self.cell == "rnnTanh" else np.maximum(given + recurrent, 0)
             results.append(hidden)
         return np.stack(results)
-
-
-def _sigmoid(x: Array) -> Array:
-    result: Array = np.exp(-np.logaddexp(0, -x))
-    return result
