@@ -39,6 +39,7 @@ def convert(
     format, settings = writer_for(path, target_format, Options.of(options), report)
     inputs = input_files(source, path, settings)
     model = read_model(Path(source), source_format, report, inputs.map)
+    report.source_name = Path(source).name
     with about(source):
         model, reference = prepare(model, format, settings, report, inputs.map)
     Output(path, format, settings, report, inputs).write(model, reference)
@@ -62,6 +63,7 @@ def save(
 def _fresh(report: Report | None) -> Report:
     """What an earlier conversion left in a report must not decide how this one is judged."""
     report = report or Report()
+    report.source_name = ""
     report.lossy, report.comparison, report.accuracy = False, None, None
     return report
 

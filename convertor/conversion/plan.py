@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from pathlib import Path
 
-from convertor.conversion.steps import Request, Step, Work, content, images, interface, runtimes, target
+from convertor.conversion.steps import Request, Step, Work, content, images, interface, runtimes, target, training
 from convertor.core.errors import ConvertorError
 from convertor.core.files import map_file
 from convertor.core.formats import Format
@@ -21,9 +21,11 @@ _ORDER = (
     runtimes.free_batch,
     interface.sizes,
     content.keep_reference,
+    training.remember_weights,
     content.passes,
     content.svd,
     content.softmax,
+    training.mark_weights,
     target.translate,
     interface.translated_interface,
     runtimes.raise_opset,

@@ -58,6 +58,9 @@ class Format:
     `options` is a dataclass whose fields users set with `-t NAME:KEY=VALUE`. `runner(path)` loads a file that was just
     written, for --verify, and returns a function from the inputs by name to the outputs in order. `drops_softmax` says
     that the file stores a classifier's scores and leaves a final softmax to the program that reads it.
+
+    A `trainable` format gets a model in which no weight is folded or copied, with dropout, and with metadata that says
+    what is trained.
     """
 
     name: str
@@ -75,6 +78,7 @@ class Format:
     options: type | str | None = None
     runner: Callable[[Path], Callable[[dict[str, Array]], Sequence[Array]]] | str | None = None
     drops_softmax: bool = False
+    trainable: bool = False
 
     def __post_init__(self) -> None:
         if self.dialect not in ("cntk", "onnx", None):

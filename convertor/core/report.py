@@ -111,6 +111,7 @@ class Report:
     `on_progress(task, done, total)` is called during long work.
     """
 
+    source_name: str = ""
     source_format: str = ""
     source_version: str = ""
     target_format: str = ""

@@ -4,6 +4,7 @@ from convertor.ir.graph import GROUPS, Alias, AttributeRef, Graph, Node, Value
 from convertor.ir.model import Function, Model
 from convertor.ir.names import UniqueNames
 from convertor.ir.parameters import named_parameters
+from convertor.ir.pieces import Piece, pieces_metadata
 from convertor.ir.tensor import SparseTensor, Tensor
 from convertor.ir.types import (
     DEFAULT_SEQUENCE_AXIS,
@@ -35,6 +36,7 @@ __all__ = [
     "Node",
     "OpaqueType",
     "OptionalType",
+    "Piece",
     "SequenceType",
     "Shape",
     "SparseTensor",
@@ -45,6 +47,7 @@ __all__ = [
     "Value",
     "components",
     "named_parameters",
+    "pieces_metadata",
     "prune",
     "sorted_nodes",
     "upstream",

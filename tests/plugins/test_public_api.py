@@ -15,8 +15,8 @@ PUBLIC = {
         learning_rate operator_of training_setting""",
     "convertor.ir": """DEFAULT_SEQUENCE_AXIS GROUPS Alias Array AttributeRef DType Dim Function Graph MapType Model Node
         OpaqueType OptionalType SequenceType Shape SparseTensor Tensor TensorType Type UniqueNames Value components
-        named_parameters prune sorted_nodes upstream""",
-    "convertor.onnx": "from_message infer_types to_message",
+        Piece named_parameters pieces_metadata prune sorted_nodes upstream""",
+    "convertor.onnx": "from_message infer_types inline_functions to_message",
     "convertor.testing": "check_round_trip check_truncations sample_model",
 }
 PACKAGES = sorted([*ROOT.glob("plugins/convertor_*"), *ROOT.glob("examples/*/convertor_*")])

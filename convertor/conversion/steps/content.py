@@ -11,6 +11,8 @@ from convertor.core.errors import about
 from convertor.core.hooks import Pass
 from convertor.core.report import Report
 from convertor.core.settings import pass_from_text
+from convertor.ir.pieces import PIECES_KEY
+from convertor.passes.pieces import load_pieces
 from convertor.passes.softmax import Softmax
 from convertor.passes.upgrade import upgrade
 from convertor.passes.weights import load_weights, require_graph
@@ -23,7 +25,8 @@ def weights(request: Request) -> Steps:
         for warning in own.warnings:
             work.report.warn(warning)
         upgrade(work.model, work.report)
-        load_weights(work.model, stored, path, work.report)
+        load = load_pieces if PIECES_KEY in stored.metadata else load_weights
+        load(work.model, stored, path, work.report)
         check_structure(work.model)
 
     if request.format.dialect:

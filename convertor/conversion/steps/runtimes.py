@@ -70,15 +70,11 @@ def portable(request: Request) -> Steps:
 
         (make_portable if request.options.portable else apply_free_workarounds)(work.model, work.report)
 
-    if request.options.portable and request.target.is_export and not _is_trainable(request):
+    if request.options.portable and request.target.is_export and not request.format.trainable:
         yield Step("avoid what other runtimes lack or get wrong", run, ("portable",))
     elif _exports_for_inference(request):
         yield Step("avoid what other runtimes get wrong, where that costs nothing", run, routine=True)
 
 
 def _exports_for_inference(request: Request) -> bool:
-    return request.translates and request.target.is_export and not _is_trainable(request)
-
-
-def _is_trainable(request: Request) -> bool:
-    return getattr(request.format, "trainable", False)
+    return request.translates and request.target.is_export and not request.format.trainable

@@ -36,7 +36,8 @@ def precision(request: Request) -> Steps:
 
         reconcile_precision(work.model, format, options, work.report)
 
-    if options.dtype or request.translates or format.dtypes:
+    # After a translation the step works around the kernels that ONNX Runtime lacks, which do not limit training.
+    if options.dtype or (request.translates and not format.trainable) or format.dtypes:
         description = f"convert to {options.dtype}" if options.dtype else "adapt the element types to the target"
         routine = not options.dtype and _holds_its_weights(request)
         yield Step(description, run, ("dtype", "keep_io_types"), routine=routine)

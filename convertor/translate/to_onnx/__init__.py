@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from convertor.core.errors import ConvertorError
+from convertor.core.formats import Format
 from convertor.core.options import Options
 from convertor.core.report import Report
 from convertor.dialects.cntk.deviations import deviations
@@ -22,11 +23,12 @@ from convertor.translate.to_onnx.lowering import Lowering
 from convertor.translate.to_onnx.nodes import Operands, lower_node
 from convertor.translate.to_onnx.ports import lower_leaves, lower_outputs
 from convertor.translate.to_onnx.tidying import forget_inner_types, tidy
+from convertor.translate.to_onnx.training.weights import hide_weights
 
 _NODES_PER_UPDATE = 1000
 
 
-def to_onnx(model: Model, options: Options, report: Report) -> Model:
+def to_onnx(model: Model, format: Format, options: Options, report: Report) -> Model:
     """Translate a pruned, upgraded model whose inputs and outputs have their final names. It is used up."""
     source = model.graph
     name_axes(source)
@@ -34,21 +36,32 @@ def to_onnx(model: Model, options: Options, report: Report) -> Model:
     for warning in deviations(source):
         report.warn(warning)
     timed = depends_on_time(source)
+    hidden = hide_weights(source, report) if format.trainable and not problems else None
     if not problems:
         fold_constants(source)
         take_ids(source, options.sparse_as_ids, report)
         if timed:
             from convertor.translate.to_onnx.sequence_rewrites import simplify_sequences
 
-            simplify_sequences(source, options, report)
-    b = Lowering(Graph(name=source.name or "model"), report, timed=timed, stateful=options.stateful and not problems)
+            simplify_sequences(source, options, report, hidden)
+    graph, modes = Graph(name=source.name or "model"), {"timed": timed, "stateful": options.stateful and not problems}
+    training = None
+    if hidden is not None:
+        from convertor.translate.to_onnx.training.lowering import TrainingLowering
+
+        training = TrainingLowering(graph, report, hidden, **modes)
+    b = training or Lowering(graph, report, **modes)
     operands = lower_leaves(b, source, ragged=options.ragged)
+    operands.update(training.weight_operands() if training else {})
     with np.errstate(over="ignore"):  # An attribute beyond the range of its node's type becomes infinite.
         problems += _lower_nodes(b, source, operands, problems)
     if problems:
         raise _refusal(problems)
     lower_outputs(b, source, operands)
-    tidy(b.graph)
+    if training:
+        training.finish()
+    else:
+        tidy(b.graph)
     result = Model(b.graph, "onnx", opsets={"": OPSET})
     forget_inner_types(b.graph)
     return result

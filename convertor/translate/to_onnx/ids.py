@@ -19,11 +19,12 @@ from convertor.dialects.cntk.operator import Operator, built_in, require
 from convertor.dialects.cntk.operators.elementwise import Identity
 from convertor.dialects.cntk.operators.products import SUM_OVER_TIME, Times
 from convertor.dialects.cntk.shapes import result_type, size_of, text, trimmed
-from convertor.ir import DType, Graph, Node, Shape, Tensor, TensorType, Value
+from convertor.ir import DType, Graph, Node, Shape, Tensor, TensorType, Value, upstream
 from convertor.ir.graph import Use
 from convertor.translate.to_onnx.lowering import Lowering, lowers
 from convertor.translate.to_onnx.operand import Operand
 from convertor.translate.to_onnx.tidying import drop_unused
+from convertor.translate.to_onnx.training.weights import acts_in_training, hidden_weight
 
 _PRODUCTS = ("Times", "TransposeTimes", "LookupTable")
 # For the nodes that move steps to other axes: the input that is moved, and the one that gives the axes.
@@ -138,17 +139,19 @@ def _plan(graph: Graph, input: Value) -> _Plan:
     require(plan.products, "it feeds no product")
     for product in plan.products:
         weights, x = product.operands
-        require(x is input or weights.tensor is not None, f"the weights of node {product.label!r} are computed")
+        is_stored = weights.tensor is not None or hidden_weight(weights) is not None
+        require(x is input or is_stored, f"the weights of node {product.label!r} are computed")
     return plan
 
 
 def _carries(use: Use, declaration: type[Operator]) -> bool:
     node, position = use
     if node.op == "ElementTimes":  # A stabilizer.
-        factor = node.operands[1 - position].tensor
-        return factor is not None and size_of(factor.shape) == 1
+        factor = node.operands[1 - position]
+        is_stored = factor.tensor is not None or any(map(hidden_weight, upstream([factor])))
+        return is_stored and not factor.tensor_type.batch and size_of(factor.tensor_type.dims) == 1
     if issubclass(declaration, Identity) or is_delay(node):
-        return position == 0
+        return position == 0 and not acts_in_training(node)
     return node.op in _MOVES and position == _MOVES[node.op][0]
 
 
@@ -197,8 +200,10 @@ def _rewrite(graph: Graph, plan: _Plan) -> None:
                 value = add_node(graph, move.op, value, start, name=move.name, steps=move.attributes.get("steps", 1))
             elif move.op == "ElementTimes":
                 factor = move.operands[1 - plan.carriers[move.output]]
-                assert factor.tensor is not None
-                scalar = graph.add_parameter(factor.name, Tensor(factor.tensor.numpy().reshape(())))
+                if factor.tensor is None:
+                    scalar = add_node(graph, "Reshape", factor, shape=())
+                else:
+                    scalar = graph.add_parameter(factor.name, Tensor(factor.tensor.numpy().reshape(())))
                 value = add_node(graph, move.op, value, scalar, name=move.name)
             elif move.op in _MOVES:
                 inputs = move.operands
@@ -220,10 +225,13 @@ def _multiplied_start(graph: Graph, delay: Node, product: Node) -> Value:
     stored = delay.operands[1].tensor if len(delay.operands) > 1 else None
     start = stored.numpy() if stored else np.array(delay.attributes.get("initial_value", 0))
     weights, type = product.operands[0].tensor, product.output.tensor_type
-    assert weights is not None and type.dtype is not None
+    assert type.dtype is not None
     if start.any():
         shape = tuple(size if isinstance(size, int) else 1 for size in delay.output.tensor_type.dims)
         rows = np.broadcast_to(start.reshape(trimmed(start.shape)), shape)[None].astype(np.float64)  # type: ignore[arg-type]
+        if weights is None:  # They are hidden, so the product stays a node.
+            row = graph.add_parameter(f"{delay.label}.start", Tensor(rows[0].astype(type.dtype.numpy)))
+            return add_node(graph, product.op, product.operands[0], row, **product.attributes)
         start = operator_of(product).evaluate(weights.numpy()[None], rows)[0]
     else:
         start = np.zeros(())

@@ -12,7 +12,7 @@ from convertor.core.report import Report
 from convertor.dialects.cntk.operator import Operator
 from convertor.dialects.cntk.shapes import broadcast_shapes, padded, result_type, trimmed
 from convertor.dialects.onnx.builder import Builder, dtype_of
-from convertor.ir import DType, Graph, Shape, Tensor, TensorType, Value
+from convertor.ir import DType, Graph, Node, Shape, Tensor, TensorType, Value
 from convertor.ir.types import dense_type
 from convertor.translate.to_onnx.operand import Operand
 from convertor.translate.to_onnx.reshaping import reshape_sample
@@ -39,6 +39,9 @@ def lowers(*operators: type[Operator]) -> Callable[[_Rule], _Rule]:
 class Lowering(Builder):
     """An operand passed to an ONNX operator arrives as `[*dynamic axes, *sample]`."""
 
+    trainable = False
+    """Whether the target format keeps what training needs. Then weights are not constants."""
+
     def __init__(self, graph: Graph, report: Report, *, timed: bool, stateful: bool = False) -> None:
         super().__init__(graph)
         self.report = report
@@ -51,6 +54,11 @@ class Lowering(Builder):
 
     def _unwrap(self, item: Any) -> Any:
         return self.shaped(item, item.shape) if isinstance(item, Operand) else item
+
+    def start_node(self, node: Node, rule: Rule) -> Rule:
+        """Prepare for lowering a node, and return the rule to use in place of its usual one."""
+        self.scope = node.label
+        return rule
 
     def lead_of(self, type: TensorType) -> int:
         return type.batch + (self.timed and type.sequence is not None)

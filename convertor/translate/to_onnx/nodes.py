@@ -47,7 +47,7 @@ def leave_stand_ins(b: Lowering, node: Node, operands: Operands) -> None:
 
 
 def _apply(b: Lowering, rule: Rule, node: Node, operands: Operands) -> None:
-    operator, b.scope = operator_of(node), node.label
+    operator, rule = operator_of(node), b.start_node(node, rule)
     inputs = map(b.converted, (operands[value] for value in node.operands), operand_types(operator))
     if operator.temporal and type(operator) not in RULES and any(b.time.lengths(operands[v]) for v in node.operands):
         b.report.warn(f"node {node.label!r} gets padded sequences, which the plugin for {node.op} must allow for")

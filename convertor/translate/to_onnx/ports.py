@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from convertor.core.errors import ConvertorError
 from convertor.dialects.cntk.interface import exported_shape
 from convertor.dialects.cntk.shapes import BATCH
@@ -51,6 +53,9 @@ def lower_outputs(b: Lowering, source: Graph, operands: Operands) -> None:
         dims = _dynamic_dims(b, value.tensor_type) + shape
         result.name = value.label
         result.type = TensorType(value.tensor_type.dtype, tuple(None if own_batch and n == BATCH else n for n in dims))
+        if shape and shape[0] in b.time:  # Tells an unpacked sequence from a real one, for the way back to CNTK.
+            denotations = tuple("DATA_FEATURE" * (axis == len(dims) - len(shape)) for axis in range(len(dims)))
+            result.type = replace(result.type, axis_denotations=denotations)
         results[result] = None
     b.graph.outputs += results
     exported = {value: operands[value].value for value in source.inputs}

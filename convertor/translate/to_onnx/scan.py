@@ -75,8 +75,14 @@ def _open_state(b: Lowering, node: Node, operands: Operands, peers: list[Operand
     if slot:
         start = slot.value
     else:
-        start = b.Expand(initial, b.sizes(b.time[delay.output_type.sequence].batch, *sample_sizes(b, shape, peers)))
+        start = b.Expand(initial, b.sizes(_batch_size(b, delay, peers), *sample_sizes(b, shape, peers)))
     return _State(delay, shape, start, slot, Value(f"{node.label}/state", _step_type(start, shape)))
+
+
+def _batch_size(b: Lowering, delay: Delay, peers: list[Operand]) -> Value:
+    """A trainable model's loop may become a function of its own, so it takes the size from a sequence that it reads."""
+    sequences = [peer for peer in peers if peer.lead == 2] if b.trainable else []
+    return b.Shape(sequences[0].value, end=1) if sequences else b.time[delay.output_type.sequence].batch
 
 
 def _step_type(like: Value, shape: Shape) -> TensorType:

@@ -11,9 +11,10 @@ from convertor.translate.to_onnx.causality import stream_problems
 from convertor.translate.to_onnx.cells import fuse_cells
 from convertor.translate.to_onnx.hoisting import split_products
 from convertor.translate.to_onnx.slices import find_slices
+from convertor.translate.to_onnx.training.weights import Weight
 
 
-def simplify_sequences(source: Graph, options: Options, report: Report) -> None:
+def simplify_sequences(source: Graph, options: Options, report: Report, hidden: list[Weight] | None) -> None:
     find_slices(source)
     detach_layouts(source)
     if not options.ragged:
@@ -21,5 +22,5 @@ def simplify_sequences(source: Graph, options: Options, report: Report) -> None:
     postpone_broadcasts(source)
     if options.stateful and (problems := stream_problems(source)):
         raise refusal(problems, "cannot run on a stream", "--outputs exports nodes that come earlier")
-    fuse_cells(source, options, report)
+    fuse_cells(source, options, report, hidden)
     split_products(source)

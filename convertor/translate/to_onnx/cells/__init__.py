@@ -13,11 +13,13 @@ from convertor.translate.to_onnx.cells.layers import Layer, make_layer
 from convertor.translate.to_onnx.cells.matching import match_cell
 from convertor.translate.to_onnx.cells.rewriting import replace_loops
 from convertor.translate.to_onnx.cells.tracing import trace
+from convertor.translate.to_onnx.cells.trainable import trainable_layer
 from convertor.translate.to_onnx.saturation import Exposures
+from convertor.translate.to_onnx.training.weights import Weight
 
 
-def fuse_cells(graph: Graph, options: Options, report: Report) -> None:
-    """Replace the loop of each plain cell in a typed, folded graph by one node."""
+def fuse_cells(graph: Graph, options: Options, report: Report, hidden: list[Weight] | None) -> None:
+    """Replace the loop of each plain cell in a typed, folded graph by one node. `hidden` is None for an export."""
     loops = [each for each in components(graph.nodes, all_inputs) if is_cycle(each, all_inputs)]
     looped, outputs = {node for loop in loops for node in loop}, set(graph.outputs)
     layers: list[Layer] = []
@@ -27,12 +29,15 @@ def fuse_cells(graph: Graph, options: Options, report: Report) -> None:
         if not _is_candidate(loop, options):
             continue
         try:
-            layer = make_layer(match_cell(trace(loop, looped)), loop, outputs)
-            expect(not any(map(exposures.forbids_fusing, loop)), "a later node would magnify their rounding errors")
+            if hidden is None:
+                layer = make_layer(match_cell(trace(loop, looped)), loop, outputs)
+                expect(not any(map(exposures.forbids_fusing, loop)), "a later node would magnify their rounding errors")
+            else:
+                layer = trainable_layer(loop, looped, outputs, hidden)
             layers.append(layer)
         except NotPlainError as reason:
             declined.setdefault(str(reason), []).append(repr(next(filter(is_delay, loop)).label))
-    for why, labels in declined.items():
+    for why, labels in declined.items() if hidden is None else ():
         report.note(f"no LSTM, GRU or RNN for the loop at {listing(labels, 4)}: {why}")
     if layers:
         replace_loops(graph, layers)

@@ -10,7 +10,7 @@ import numpy as np
 from convertor.dialects.cntk.binding import declaration_of
 from convertor.dialects.cntk.operators.sequences import SequenceSlice
 from convertor.dialects.cntk.shapes import trimmed
-from convertor.ir import Array, Node, Tensor, Value, upstream
+from convertor.ir import Array, DType, Node, Tensor, Value, upstream
 from convertor.ir.graph import Use
 from convertor.translate.to_onnx.cells.forms import Map, NotPlainError, expect, matrix_of
 from convertor.translate.to_onnx.cells.matching import Cell
@@ -36,7 +36,8 @@ class Layer:
         return self.cell.states[0].source
 
 
-def make_layer(cell: Cell, loop: list[Node], outputs: set[Value]) -> Layer:
+def make_layer(cell: Cell, loop: list[Node], outputs: set[Value], dtype: DType | None = None) -> Layer:
+    """The weights get the cell's own element type, unless `dtype` gives another."""
     expect(len({delay.op for state in cell.states for delay in state.delays}) == 1, "it runs in both directions")
     expect(
         not _is_factored_by_gate(cell), "its gates' input matrices are factored apart, and one matrix would be larger"
@@ -44,7 +45,7 @@ def make_layer(cell: Cell, loop: list[Node], outputs: set[Value]) -> Layer:
     starts = [_start(state) for state in cell.states]
     layout_uses, final_memories = _check_readers(cell, loop, outputs)
     with np.errstate(all="ignore"):
-        weights = _weights(cell)
+        weights = _weights(cell, dtype or cell.dtype)
     expect(all(np.isfinite(each).all() for each in weights), "its weights are not finite")
     return Layer(cell, weights, starts, layout_uses, final_memories)
 
@@ -101,9 +102,8 @@ def _check_readers(cell: Cell, loop: list[Node], outputs: set[Value]) -> tuple[l
     return layout_uses, final_memories
 
 
-def _weights(cell: Cell) -> list[Array]:
-    size, dtype = len(cell.gates[0].bias), cell.states[0].source.tensor_type.dtype
-    assert dtype is not None
+def _weights(cell: Cell, dtype: DType) -> list[Array]:
+    size = len(cell.gates[0].bias)
 
     def stacked(maps: list[Map | None], width: int) -> Array:
         matrix = np.zeros((len(maps), size, width), dtype.numpy)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from convertor.ir import Array, Value
+from convertor.ir import Array, DType, Value
 from convertor.translate.to_onnx.cells.forms import Form, Map, NotPlainError, Pick, Product, diagonal_of, expect
 from convertor.translate.to_onnx.cells.tracing import LINEAR, Applied, State, Updated
 
@@ -40,6 +40,10 @@ class Cell:
     @property
     def inputs(self) -> list[Value]:
         return list(dict.fromkeys(value for gate in self.gates for value in gate.inputs))
+
+    @property
+    def dtype(self) -> DType:
+        return self.states[0].source.tensor_type.dtype or DType.FLOAT32
 
     @property
     def backward(self) -> bool:

@@ -3,24 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from hashlib import sha256
 
 import numpy as np
 
 from convertor.dialects.cntk.inference import add_node, infer_node
-from convertor.dialects.cntk.interface import exported_shape
 from convertor.dialects.cntk.operators.sequences import SequenceSlice
 from convertor.dialects.cntk.shapes import trimmed
 from convertor.ir import Array, Graph, Node, Tensor, Value
 from convertor.translate.to_onnx.cells.fused import FusedCell
 from convertor.translate.to_onnx.cells.layers import Layer, end_of_run
 from convertor.translate.to_onnx.cells.tracing import origin, sample_size
+from convertor.translate.to_onnx.output_shapes import settle_output_shapes
 from convertor.translate.to_onnx.tidying import drop_unused
 
 
 def replace_loops(graph: Graph, layers: list[Layer]) -> None:
     """The hidden states keep their values. What else is read of a loop stays, now computed from them in one go."""
-    _settle_output_shapes(graph)
+    settle_output_shapes(graph)
     rewriter, single = _Rewriter(graph), dict.fromkeys(layers)
     for layer in layers:
         for node, position in layer.layout_uses:
@@ -33,17 +34,6 @@ def replace_loops(graph: Graph, layers: list[Layer]) -> None:
     for layer in single:
         rewriter.fuse(layer.hidden, [layer])
     drop_unused(graph)
-
-
-def _settle_output_shapes(graph: Graph) -> None:
-    """An exported shape may depend on a column bias that is about to vanish into a cell."""
-    settled = {
-        value: add_node(graph, "Reshape", value, name=value.label, shape=shape)
-        for value in graph.outputs
-        if (shape := exported_shape(graph, value)) != value.tensor_type.dims
-    }
-    for roots in (graph.outputs, *graph.groups.values()):
-        roots[:] = [settled.get(value, value) for value in roots]
 
 
 def _pairs(graph: Graph, layers: list[Layer]) -> Iterator[tuple[Value, Layer, Layer]]:
@@ -81,6 +71,8 @@ class _Rewriter:
         if not arrays["P"].any():
             del arrays["P"]
         weights = [self.parameter(f"{label}.{name}", array) for name, array in arrays.items()]
+        for value in weights:  # In a trainable model they hold positions, which are float64.
+            value.type = replace(value.tensor_type, dtype=cell.dtype)
         starts = [self.start(each, state) for state in range(len(cell.states)) for each in layers]
         inputs = cell.inputs
         if len(inputs) > 1:
@@ -107,7 +99,7 @@ class _Rewriter:
     def start(self, layer: Layer, state: int) -> Value:
         start = layer.starts[state]
         if not isinstance(start, Value):
-            return self.parameter(f"{layer.hidden.label}.start", np.array(start, layer.weights[0].dtype))
+            return self.parameter(f"{layer.hidden.label}.start", np.array(start, layer.cell.dtype.numpy))
         if start.tensor_type.sequence:  # The loop goes on from the end of that sequence.
             return add_node(self.graph, SequenceSlice.op, start, **end_of_run(backward=layer.cell.backward))
         return start

@@ -17,7 +17,9 @@ from convertor.dialects.cntk.loops import is_delay, step_order
 from convertor.dialects.cntk.operators import elementwise, products, rearranging
 from convertor.ir import Array, DType, Node, Tensor, TensorType, Value
 from convertor.translate.to_onnx.cells.forms import Form, NotPlainError, Pick, expect
+from convertor.translate.to_onnx.training.weights import Weight, acts_in_training, hidden_weight
 
+Probe = Callable[[Weight], Array]
 LINEAR = "Linear"
 _ACTIVATIONS = {"Sigmoid": "Sigmoid", "StableSigmoid": "Sigmoid", "Tanh": "Tanh", "RectifiedLinear": "Relu"}
 _TRANSPARENT = (elementwise.Identity, rearranging.Reshape, rearranging.Squeeze)
@@ -56,15 +58,19 @@ def sample_size(value: Value) -> int:
     return math.prod(sizes)
 
 
-def trace(loop: list[Node], looped: Container[Node]) -> list[State]:
-    """The states of a typed loop. `looped` holds the nodes of all loops, which are not looked into from outside."""
+def trace(loop: list[Node], looped: Container[Node], probe: Probe | None = None) -> list[State]:
+    """The states of a typed loop. `looped` holds the nodes of all loops, which are not looked into from outside.
+
+    In a trainable model, `probe` gives the numbers that stand in for each hidden weight.
+    """
     expect(len(loop) <= _MOST_NODES, "it is larger than any plain cell")
     with np.errstate(all="ignore"):
-        return _Tracer(loop, looped).run()
+        return _Tracer(loop, looped, probe).run()
 
 
 class _Tracer:
-    def __init__(self, loop: list[Node], looped: Container[Node]) -> None:
+    def __init__(self, loop: list[Node], looped: Container[Node], probe: Probe | None) -> None:
+        self.probe = probe
         self.order, self.inside, self.looped = step_order(loop), set(loop), looped
         self.type = next(filter(is_delay, loop)).output.tensor_type
         self.forms: dict[Value, Form] = {}
@@ -72,7 +78,8 @@ class _Tracer:
         self.parts: dict[tuple[Applied, bytes], Applied] = {}
 
     def run(self) -> list[State]:
-        expect(self.type.dtype in (DType.FLOAT32, DType.FLOAT16), f"ONNX Runtime has no cell in {self.type.dtype}")
+        has_kernel = self.probe or self.type.dtype in (DType.FLOAT32, DType.FLOAT16)
+        expect(has_kernel, f"ONNX Runtime has no cell in {self.type.dtype}")
         states: dict[Value, State] = {}
         for delay in filter(is_delay, self.order):
             expect(delay.attributes.get("steps", 1) == 1, "it delays by more than one step")
@@ -93,6 +100,11 @@ class _Tracer:
         expect(0 < sample_size(value) <= _LARGEST_SAMPLE, "a value in it is too large")
         return sample_size(value)
 
+    def elements(self, value: Value) -> Array | None:
+        if self.probe and (weight := hidden_weight(value)):
+            return self.probe(weight)
+        return value.tensor.numpy().astype(np.float32, copy=False) if isinstance(value.tensor, Tensor) else None
+
     def is_on_own_axes(self, value: Value) -> bool:
         type = value.type
         return isinstance(type, TensorType) and (type.dtype, type.sequence) == (self.type.dtype, self.type.sequence)
@@ -100,8 +112,8 @@ class _Tracer:
     def read(self, value: Value, multiplied: bool, depth: int = _OUTSIDE_DEPTH) -> Form:
         if value.producer in self.inside:
             return self.forms[value]
-        if isinstance(value.tensor, Tensor):
-            return Form({}, _elements(value).reshape(self.size(value)))
+        if (elements := self.elements(value)) is not None:
+            return Form({}, elements.reshape(self.size(value)))
         expect(value.tensor_type.batch, "its weights are computed")
         expect(value.tensor_type.sequence in (None, self.type.sequence), "it mixes precisions or sequence axes")
         if (value, multiplied) not in self.outer_forms:
@@ -116,7 +128,7 @@ class _Tracer:
             return None
         linear = ("Plus", "Minus", "Negate", "Slice", "Times", "TransposeTimes", "LookupTable")
         scaling = node.op in ("ElementTimes", "DiagTimes") and any(each.tensor is not None for each in node.operands)
-        if not (_is_transparent(node) or scaling or (node.op in linear and not multiplied)):
+        if not (_is_transparent(node) or (scaling and not self.probe) or (node.op in linear and not multiplied)):
             return None
         try:
             form = self.apply(node, lambda operand, under: self.read(operand, multiplied or under, depth - 1))
@@ -159,9 +171,10 @@ class _Tracer:
                 return total
             case "Times" | "TransposeTimes" | "LookupTable":
                 weights, x = operands
-                expect(isinstance(weights.tensor, Tensor), "its weights are computed")
+                if (elements := self.elements(weights)) is None:
+                    raise NotPlainError("its weights are computed")
                 expect(sample_size(weights) == self.size(x) * size, "it multiplies part of a sample at a time")
-                matrix = _elements(weights)[None]
+                matrix = elements[None]
                 if isinstance(operator, products.Times):
                     matrix = operator.matrices(matrix, self.size(x))
                 return read(x, True).times_matrix(matrix[0])
@@ -191,7 +204,7 @@ def _multiply(a: Form, b: Form) -> Form:
 
 def _is_transparent(node: Node) -> bool:
     """Whether the node passes its input's elements on, in their order."""
-    return issubclass(declaration_of(node) or object, _TRANSPARENT)
+    return issubclass(declaration_of(node) or object, _TRANSPARENT) and not acts_in_training(node)
 
 
 def origin(value: Value) -> Value:
@@ -209,8 +222,3 @@ def _positions(value: Value) -> Array:
     """The flat index of each element, as one row for a kernel."""
     expect(sample_size(value) <= _LARGEST_SAMPLE, "a value in it is too large")
     return np.arange(sample_size(value)).reshape(1, *_shape(value))
-
-
-def _elements(value: Value) -> Array:
-    assert value.tensor is not None
-    return value.tensor.numpy().astype(np.float32, copy=False)

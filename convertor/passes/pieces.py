@@ -1,0 +1,63 @@
+"""Loads a weights file whose tensors are rearranged pieces of the parameters, such as one saved from PyTorch."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from convertor.core.errors import ConvertorError, about
+from convertor.core.report import Report
+from convertor.ir import Array, Model, Piece, Tensor, Value, named_parameters
+from convertor.ir.pieces import PIECES_KEY, checksum, read_pieces
+
+
+def load_pieces(model: Model, weights: Model, path: Path, report: Report) -> None:
+    """Copy each piece to its place. All other elements keep their values, and a mismatch changes nothing."""
+    with about(path):
+        pieces, constants = read_pieces(weights.metadata[PIECES_KEY])
+    stored, named = named_parameters(weights.graph), named_parameters(model.graph)
+    wanted = named | {value.uid: value for value in named.values() if value.uid}
+    arrays: dict[Value, Array] = {}
+    mismatches = [f"{key!r}: the file has it, but the module as written did not" for key in stored if key not in pieces]
+    for key, value in stored.items():
+        if key in constants and value.tensor and checksum(value.tensor.numpy()) != constants[key]:
+            mismatches.append(f"{key!r}: it has changed, but the graph has no parameter for it, so it must stay frozen")
+    for key, each in pieces.items():
+        try:
+            for piece in each:
+                _put_back(piece, stored.get(key), wanted, arrays)
+        except ConvertorError as error:
+            mismatches.append(f"{key!r}: {error.message}")
+    if mismatches:
+        raise ConvertorError(
+            "\n  ".join([f"the weights in {path} do not fit the graph:", *dict.fromkeys(mismatches)]),
+            "give the model file that the module was written from, and keep the module's layers as they were",
+        )
+    for value, array in arrays.items():
+        value.tensor = Tensor(array)
+    report.note(f"loaded {len(arrays)} of {len(named)} parameters from {path}; the others keep their values")
+
+
+def _put_back(piece: Piece, source: Value | None, wanted: Mapping[str, Value], arrays: dict[Value, Array]) -> None:
+    value = wanted.get(piece.parameter)
+    if source is None or source.tensor is None:
+        raise ConvertorError("the file lacks it")
+    if value is None or not isinstance(value.tensor, Tensor):
+        raise ConvertorError(f"it belongs in the parameter {piece.parameter!r}, which the graph lacks")
+    if value.tensor.size != piece.size:
+        raise ConvertorError(f"it belongs in {piece.size} elements, but {piece.parameter!r} is {value.tensor.type}")
+    if value not in arrays:
+        arrays[value] = np.array(value.tensor.numpy(), order="C")
+    try:
+        block, place = piece.in_tensor(source.tensor.numpy()), piece.in_parameter(arrays[value])
+        fits = block.shape == place.shape and np.can_cast(block.dtype, place.dtype, "same_kind")
+    except (ValueError, IndexError, TypeError):
+        fits = False
+    if not fits:
+        raise ConvertorError(f"it is {source.tensor.type}, which does not fit its place in {piece.parameter!r}")
+    with np.errstate(over="ignore"):
+        place[...] = -block if piece.negated else block
+    if (np.isfinite(block) & ~np.isfinite(place)).any():
+        raise ConvertorError(f"it has values beyond the range of {value.tensor.dtype}")

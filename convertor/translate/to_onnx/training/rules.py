@@ -1,0 +1,130 @@
+"""The operators whose export has the right values, but the wrong gradient or no effect in training."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import numpy as np
+
+from convertor.core.errors import ConvertorError
+from convertor.dialects.cntk.operator import Operator
+from convertor.dialects.cntk.operators import elementwise as cntk
+from convertor.dialects.cntk.operators.normalization import BatchNormalization
+from convertor.dialects.cntk.operators.pooling import MaxUnpooling
+from convertor.dialects.cntk.training import training_setting
+from convertor.ir import DType, Tensor, Value
+from convertor.translate.to_onnx.lowering import RULES, Lowering, Rule
+from convertor.translate.to_onnx.operand import Operand
+
+TRAINING_RULES: dict[type[Operator], Rule] = {}
+"""These take the place of the export's rules."""
+_Rule = TypeVar("_Rule", bound=Rule)
+
+
+def _lowers(*operators: type[Operator]) -> Callable[[_Rule], _Rule]:
+    def register(rule: _Rule) -> _Rule:
+        TRAINING_RULES.update(dict.fromkeys(operators, rule))
+        return rule
+
+    return register
+
+
+@_lowers(cntk.Dropout)
+def dropout(b: Lowering, op: Operator, x: Operand) -> Operand:
+    rate = training_setting(op.node, "cntk.dropout_rate", 0)
+    if "cntk.dropout_rate" not in op.node.metadata:
+        b.report.note(
+            "the file does not store dropout rates, so they are 0; take them from your training configuration"
+        )
+    if not 0 <= rate < 1:
+        raise ConvertorError(f"its dropout rate cannot be {rate}")
+    return b.elementwise(lambda x: b.Dropout(x, np.array(rate, np.float32)), x)
+
+
+@_lowers(BatchNormalization)
+def batch_normalization(b: Lowering, op: Operator, *operands: Operand) -> Operand:
+    if training_setting(op.node, "cntk.blend_constant", 0):
+        b.report.warn(
+            "in training, CNTK blended the stored statistics of batch normalization with those of the batch; "
+            "the result uses only the batch's, or only the stored ones if you leave those layers in evaluation mode"
+        )
+    return RULES[BatchNormalization](b, op, *operands)
+
+
+@_lowers(MaxUnpooling)
+def unpooling(b: Lowering, op: Operator, pooled: Operand, x: Operand) -> Operand:
+    """CNTK gives each value the largest gradient in its window, and not that of the cell it was written to."""
+    count = len(b.graph.nodes)
+    result = RULES[MaxUnpooling](b, op, pooled, x)
+    unpool = next((node for node in list(b.graph.nodes)[count:] if node.op == "MaxUnpool"), None)
+    if unpool:
+        unpool.metadata["convertor.pooled_gradient"] = "true"
+    else:
+        b.report.warn(f"node {op.node.label!r} has its exact gradient, where CNTK took the largest in each window")
+    return result
+
+
+def _without_gradient(b: Lowering, x: Value) -> Value:
+    result = b.Identity(x)
+    assert result.producer is not None
+    result.producer.metadata["convertor.stop_gradient"] = "true"
+    return result
+
+
+@_lowers(cntk.StopGradient)
+def stop_gradient(b: Lowering, op: Operator, x: Operand) -> Operand:
+    return b.elementwise(lambda x: _without_gradient(b, x), x)
+
+
+@_lowers(cntk.StraightThrough)
+def straight_through(b: Lowering, op: Operator, x: Operand) -> Operand:
+    """The sign, plus a zero that has the gradient of x clipped to [-1, 1]."""
+
+    def gradient_only(x: Value) -> Value:
+        # Where, unlike Clip, turns NaN into a number.
+        inside = b.Where(b.LessOrEqual(b.Abs(x), 1), x, 0)
+        return b.Sub(inside, _without_gradient(b, inside))
+
+    return b.elementwise(b.Add, RULES[cntk.StraightThrough](b, op, x), b.elementwise(gradient_only, x))
+
+
+@_lowers(cntk.Sigmoid, cntk.StableSigmoid, cntk.Tanh)
+def saturating(b: Lowering, op: Operator, x: Operand) -> Operand:
+    """The export may write these as formulas, whose gradients are NaN where exp overflows."""
+    return b.elementwise(b.Tanh if isinstance(op, cntk.Tanh) else b.Sigmoid, x)
+
+
+@_lowers(cntk.LogPlus)
+def log_plus(b: Lowering, op: Operator, left: Operand, right: Operand) -> Operand:
+    if 0 in (left.scalar, right.scalar):
+        return b.elementwise(b.Softplus, left if right.scalar == 0 else right)
+    return RULES[cntk.LogPlus](b, op, left, right)
+
+
+@_lowers(cntk.Log)
+def log(b: Lowering, op: Operator, x: Operand) -> Operand:
+    """The branch of a Where that is not taken still needs a finite gradient."""
+    if not x.lead and (exponent := _exponent_under_one_plus(x.value)):  # A stabilizer.
+        return b.elementwise(lambda _: b.Softplus(exponent), x)
+
+    def formula(x: Value) -> Value:
+        tiny = b.LessOrEqual(x, 0) if x.tensor_type.dtype is DType.FLOAT16 else b.Less(x, cntk.LOG_THRESHOLD)
+        return b.Where(tiny, cntk.LOG_OF_NOTHING, b.Log(b.Where(tiny, 1, x)))
+
+    return b.elementwise(formula, x)
+
+
+def _exponent_under_one_plus(total: Value) -> Value | None:
+    """The z of 1 + exp(z), where the 1 does not change the shape."""
+    if total.producer is None or total.producer.op != "Add":
+        return None
+    power, one = sorted(total.producer.operands, key=lambda value: value.tensor is not None)
+    is_one = isinstance(one.tensor, Tensor) and one.tensor.size == 1 and one.tensor.numpy().item() == 1
+    return power.producer.operands[0] if is_one and power.producer and power.producer.op == "Exp" else None
+
+
+@_lowers(cntk.Reciprocal)
+def reciprocal(b: Lowering, op: Operator, x: Operand) -> Operand:
+    """CNTK's 1 / 0 is 0, which is 1 / inf."""
+    return b.elementwise(lambda x: b.Reciprocal(b.Where(b.Equal(x, 0), np.inf, x)), x)
