@@ -1,0 +1,76 @@
+"""Computes ahead what depends only on constants, and keeps arithmetic on sizes in Python ints."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from convertor.ir import DType, Node
+from convertor_pytorch.stored import Stored
+from convertor_pytorch.translator import MOST_SIZES, Size, Sizes, Symbol, Translator, dtype_of
+
+_NUMPY: dict[str, Callable[..., Any]] = {
+    "Add": np.add,
+    "Cast": np.asarray,
+    "Div": lambda a, b: a / b if a.dtype.kind == "f" else np.sign(a) * np.sign(b) * (abs(a) // abs(b)),
+    "Equal": np.equal,
+    "Max": lambda *each: np.max(np.broadcast_arrays(*each), axis=0),
+    "Min": lambda *each: np.min(np.broadcast_arrays(*each), axis=0),
+    "Mul": np.multiply,
+    "Neg": np.negative,
+    "Not": np.logical_not,
+    "Reciprocal": np.reciprocal,
+    "Sqrt": np.sqrt,
+    "Sub": np.subtract,
+    "Where": np.where,
+}
+_PYTHON = {
+    "Add": "{} + {}",
+    "Div": "{} // {}",
+    "Max": "max({}, {})",
+    "Min": "min({}, {})",
+    "Mod": "{} % {}",
+    "Mul": "{} * {}",
+    "Sub": "{} - {}",
+}
+_NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1}
+
+
+def folded(t: Translator, node: Node) -> list[Symbol] | None:
+    if node.op not in _NUMPY and node.op not in _PYTHON:
+        return None
+    stored = [each for value in node.operands if (each := t.stored(value)) and each.size <= MOST_SIZES]
+    is_constant = len(stored) == len(node.operands) and not any(each.trained for each in stored)
+    # What stays in the source file should stay a member, where the user can see and change it.
+    is_named = any(each.size > 1 and each.dtype.is_float and each.origins[0].key for each in stored)
+    if node.op in _NUMPY and is_constant and not is_named and "broadcast" not in node.attributes:
+        with np.errstate(all="ignore"):
+            result = _NUMPY[node.op](*(each.array() for each in stored))
+            return [Stored.constant(np.asarray(result).astype(dtype_of(node.output).numpy))]
+    sizes = [symbol for value in node.operands if isinstance(symbol := t.symbol(value), Sizes)]
+    if len(sizes) != len(node.operands) or dtype_of(node.output) is not DType.INT64:
+        return None
+    if node.op == "Cast":
+        return [sizes[0]]
+    if node.op not in _PYTHON or len(sizes) != 2 or node.attributes.get("fmod"):
+        return None
+    left, right = (each.items for each in sizes)
+    left, right = left * (len(right) if len(left) == 1 else 1), right * (len(left) if len(right) == 1 else 1)
+    items = tuple(_computed(node.op, a, b) for a, b in zip(left, right, strict=True))
+    return [Sizes(items, all(each.scalar for each in sizes))]
+
+
+def _computed(op: str, left: Size, right: Size) -> Size:
+    if op == "Mod" and isinstance(left, int) and isinstance(right, int) and right:
+        return left % right
+    if right == _NEUTRAL.get(op):
+        return left
+    if op == "Div" and not all(_is_not_negative(each) for each in (left, right)):
+        return f"int(({left}) / ({right}))"  # ONNX rounds towards zero.
+    return _PYTHON[op].format(f"({left})", f"({right})")
+
+
+def _is_not_negative(size: Size) -> bool:
+    return size >= 0 if isinstance(size, int) else "-" not in size and ".shape[" in size

@@ -1,0 +1,92 @@
+"""The functions and classes that a written module may need. It gets only those that it calls."""
+
+HELPERS = {
+    "momentum": '''
+def momentum(time_constant, batch_size=64):
+    """CNTK's time constant counts samples, so set batch_size to what you train with."""
+    return -math.expm1(-batch_size / time_constant)
+''',
+    "run_padded": '''
+def run_padded(rnn, x, lengths, state=None):
+    """Run a recurrent layer over padded sequences, each up to its own length."""
+    first, steps = rnn.batch_first, x.shape[1 if rnn.batch_first else 0]
+    counts = lengths.clamp(min=1).cpu()
+    packed = nn.utils.rnn.pack_padded_sequence(x, counts, first, enforce_sorted=False)
+    packed, state = rnn(packed, state)
+    y, _ = nn.utils.rnn.pad_packed_sequence(packed, first, total_length=steps)
+    # PyTorch cannot pack an empty sequence, so each ran for a step. Make those zero.
+    empty = (lengths == 0).unsqueeze(1)
+    y = y.masked_fill(empty.unsqueeze(1) if first else empty, 0)
+    if isinstance(state, tuple):
+        return y, tuple(each.masked_fill(empty, 0) for each in state)
+    return y, state.masked_fill(empty, 0)
+''',
+    "take_steps": '''
+def take_steps(x, steps):
+    """From each sequence of the batch, its own steps."""
+    rows = torch.arange(x.shape[0], device=x.device)
+    return x[rows.view(-1, *[1] * (steps.dim() - 1)), steps]
+''',
+    "reverse_steps": '''
+def reverse_steps(x, lengths):
+    """Reverse each sequence of [batch, time, ...], and leave its padding at the end."""
+    steps, ends = torch.arange(x.shape[1], device=x.device), lengths.unsqueeze(1)
+    rows = torch.arange(x.shape[0], device=x.device).unsqueeze(1)
+    return x[rows, torch.where(steps < ends, ends - 1 - steps, steps)]
+''',
+    "hardmax": '''
+def hardmax(x, dim):
+    """1 at the first largest element along dim, and 0 elsewhere."""
+    return torch.zeros_like(x).scatter(dim, x.argmax(dim, keepdim=True), 1)
+''',
+    "pad_along": '''
+def pad_along(x, dim, widths, mode):
+    """F.pad for any one dimension."""
+    x = x.movedim(dim, -1)
+    rows = F.pad(x.reshape(-1, x.shape[-1]), widths, mode)
+    return rows.reshape(*x.shape[:-1], -1).movedim(-1, dim)
+''',
+    "flat_indices": '''
+def flat_indices(x, indices, pads):
+    """Turn max pooling's indices into each padded map into indices into all of x."""
+    places = F.pad(torch.arange(x.numel(), device=x.device).view(x.shape), pads)
+    return places.flatten(2).gather(2, indices.flatten(2)).view_as(indices)
+''',
+    "Unpool.apply": '''
+class Unpool(torch.autograd.Function):
+    """Max unpooling with CNTK's gradient: each value gets the largest in its window."""
+
+    @staticmethod
+    def forward(ctx, values, indices, zeros, pads, kernel, stride):
+        ctx.window = pads, kernel, stride
+        return zeros.put(indices, values)
+
+    @staticmethod
+    def backward(ctx, gradient):
+        pads, kernel, stride = ctx.window
+        pool = (F.max_pool1d, F.max_pool2d, F.max_pool3d)[len(kernel) - 1]
+        pooled = pool(F.pad(gradient, pads, value=-torch.inf), kernel, stride)
+        return pooled, None, None, None, None, None
+''',
+    "roi_pool": '''
+def roi_pool(images, regions, size, scale):
+    """Max pooling of each region (image, left, top, right, bottom) to one size."""
+
+    def bins(first, last, count):
+        edges = torch.arange(count + 1) * (torch.tensor(max(last - first + 1, 1)) / count)
+        starts, stops = edges[:-1].floor() + first, edges[1:].ceil() + first
+        pairs = torch.stack([starts, stops], 1).clamp(min=0).long().tolist()
+        return [slice(*pair) for pair in pairs]
+
+    corners = regions[:, 1:] * scale
+    corners = (corners + corners.sign() / 2).long().tolist()
+    maxima = []
+    for index, (left, top, right, bottom) in enumerate(corners):
+        image = images[int(regions[index, 0])]
+        for rows in bins(top, bottom, size[0]):
+            for columns in bins(left, right, size[1]):
+                cells = image[:, rows, columns].flatten(1)
+                maxima.append(cells.amax(1) if cells.numel() else cells.sum(1))
+    return torch.stack(maxima).unflatten(0, (-1, *size)).permute(0, 3, 1, 2)
+''',
+}

@@ -1,0 +1,158 @@
+"""Turns the names in a model into Python identifiers. Only lower-case ASCII letters, digits and `_` get through."""
+
+from __future__ import annotations
+
+import builtins
+import keyword
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from convertor.ir import UniqueNames
+from convertor_pytorch.helpers import HELPERS
+from convertor_pytorch.program import MEMBER, Member, Path, Program, Statement, walk
+
+_LONGEST_WORD = 28
+_MOST_WORDS = 3
+_KEYWORDS = {*keyword.kwlist, *keyword.softkwlist}
+_MODULE_ATTRIBUTES = """add_module apply bfloat16 buffers call_super_init children compile cpu cuda double dump_patches
+    eval extra_repr float forward get_buffer get_extra_state get_parameter get_submodule half ipu load_state_dict
+    modules mtia named_buffers named_children named_modules named_parameters parameters register_backward_hook
+    register_buffer register_forward_hook register_forward_pre_hook register_full_backward_hook
+    register_full_backward_pre_hook register_load_state_dict_post_hook register_load_state_dict_pre_hook register_module
+    register_parameter register_state_dict_post_hook register_state_dict_pre_hook requires_grad_ set_extra_state
+    set_submodule share_memory state_dict to to_empty train training type xpu zero_grad"""
+RESERVED_ATTRIBUTES = {*_KEYWORDS, *_MODULE_ATTRIBUTES.split()}
+# A lone l looks like a 1.
+RESERVED_VARIABLES = {
+    *_KEYWORDS,
+    *dir(builtins),
+    *HELPERS,
+    "itertools",
+    "l",
+    "load",
+    "math",
+    "nn",
+    "save",
+    "self",
+    "torch",
+}
+
+_OPERATORS = """BatchNormalization Block Combine Constant Convolution Dropout ElementTimes Exp FutureValue Input Log
+    Minus Parameter PastValue Placeholder Plus Pooling ReLU ReduceElements Reshape Select Sigmoid Slice Softmax Splice
+    Tanh Times TransposeTimes"""
+# The parts of a name that a toolkit made up.
+_MADE_UP = re.compile(
+    rf"""(?:{"|".join(_OPERATORS.split())})\d+ | [A-Z][A-Za-z]{{3,}}\d{{3,}} | .*_[Oo]utput_\d+ | onnx::.*
+    | \w+Args\[\d+\] | arrayOfFunctions\[\d+\] | (?:val|unnamed|AutoName|v)_?\d+ | _(?:\[\d+\])? | model""",
+    re.VERBOSE,
+)
+_USES = {
+    "stabilizer": r"(?:softplus|exp)\({0}\b",
+    "mean": r"- {0}$",
+    "bias": r"\+ {0}$|^{0} \+",
+    "scale": r"\* {0}$|^{0} \*",
+    "start": r"^{0}\.expand",
+}
+# What CNTK's layers call their parameters.
+_LAYER_DEFAULTS = {("alpha",), ("b",), ("w",), ("stabilizer_param",)}
+
+
+def identifier(text: str) -> str:
+    """`text` in snake case. It may be empty, or begin with a digit."""
+    text = unicodedata.normalize("NFKD", text[:200]).encode("ascii", "ignore").decode()
+    words = re.findall(r"[A-Za-z0-9]+", re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", text))
+    return "_".join(words).lower()[:_LONGEST_WORD].rstrip("_")
+
+
+def path_of(parts: Iterable[str]) -> Path:
+    """The parts of a dotted name that say something. BrainScript's are full of local variables such as x and z."""
+    words = [identifier(part) for part in parts if not _MADE_UP.fullmatch(part)]
+    kept = [word for word in words if len(word) > 1 or word.isdigit()]
+    return tuple(word for index, word in enumerate(kept) if word not in kept[index - 1 : index])
+
+
+def value_path(name: str) -> Path:
+    """A name with a slash belongs to a step of some larger operation, and one without letters is a serial number."""
+    return () if "/" in name or not re.search("[A-Za-z]", name) else path_of(name.split("."))
+
+
+def input_path(name: str) -> Path:
+    word = identifier(name)
+    return (word,) if re.search("[a-z]", word) and not _MADE_UP.fullmatch(name) else ()
+
+
+def output_name(name: str) -> str:
+    return "" if _MADE_UP.fullmatch(name) else as_prose(name)
+
+
+def weight_path(name: str) -> Path:
+    """The last part counts even if it is one letter, such as W."""
+    *scope, last = re.split("[./]", name)
+    own = "" if _MADE_UP.fullmatch(last) or last.isdigit() else identifier(last)
+    return (*path_of(scope), own) if own else path_of(scope)
+
+
+def layer_path(weight_name: str) -> Path:
+    return path_of(re.split("[./]", weight_name)[:-1])
+
+
+def common_prefix(paths: Iterable[Path]) -> Path:
+    prefix = []
+    for words in zip(*paths, strict=False):
+        if len(set(words)) > 1:
+            break
+        prefix.append(words[0])
+    return tuple(prefix)
+
+
+def joined(path: Path, kind: str) -> str:
+    name = "_".join(path[-_MOST_WORDS:])
+    name = name if len(name) <= _LONGEST_WORD else path[-1]
+    return kind + name if name[:1].isdigit() else name
+
+
+def name_tensors_by_use(program: Program, body: list[Statement]) -> None:
+    """Give each parameter and buffer a word for what it does, in case the model has no telling name for it."""
+    for statement in walk(body):
+        for name in MEMBER.findall(statement.text):
+            member = program.members[name]
+            uses = (kind for kind, form in _USES.items() if re.search(form.format(name), statement.text))
+            if not member.is_layer and (kind := next(uses, None)):
+                is_number = member.tensors[""].size == 1
+                member.kind = kind if kind != "stabilizer" or is_number else "weight"
+                member.path = member.path[:-1] if member.path[-1:] in _LAYER_DEFAULTS else member.path
+
+
+def attribute_names(members: Sequence[Member], taken: Iterable[str] = (), *, in_block: bool = False) -> list[str]:
+    """A name for each member of one class, without the prefix that all of them share."""
+    paths = [member.path for member in members if member.path]
+    shared = len(common_prefix(paths if in_block else (path[:-1] for path in paths))) if len(paths) > 1 else 0
+    wanted = [joined(member.path[shared:], member.kind) or member.kind for member in members]
+    kinds: dict[str, set[str]] = {}
+    for name, member in zip(wanted, members, strict=True):
+        kinds.setdefault(name, set()).add(member.kind)
+    wanted = [
+        f"{name}_{member.kind}"
+        if (len(kinds[name]) > 1 or name in RESERVED_ATTRIBUTES) and name != member.kind
+        else name
+        for name, member in zip(wanted, members, strict=True)
+    ]
+    unique = UniqueNames([*RESERVED_ATTRIBUTES, *taken])
+    return [unique.claim(name) for name in numbered(wanted)]
+
+
+def numbered(names: Sequence[str]) -> list[str]:
+    """conv, fc, conv → conv1, fc, conv2."""
+    totals, seen = Counter(names), Counter[str]()
+    result = []
+    for name in names:
+        seen[name] += 1
+        result.append(name if totals[name] == 1 else f"{name}{'_' * name[-1].isdigit()}{seen[name]}")
+    return result
+
+
+def as_prose(text: str) -> str:
+    """Text that is safe inside a docstring."""
+    return "".join(each if each.isprintable() and each not in '"\\' else "?" for each in text[:60])

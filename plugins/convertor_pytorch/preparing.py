@@ -1,0 +1,30 @@
+"""Checks that an ONNX model can be written, and gives its values the types that the rules need."""
+
+from __future__ import annotations
+
+from convertor import ConvertorError, Report
+from convertor.ir import Graph, Model, Node, upstream
+from convertor.onnx import infer_types, inline_functions, to_message
+from convertor_pytorch import rules  # noqa: F401 - Fills the table.
+from convertor_pytorch.translator import RULES
+
+
+def prepare(model: Model) -> None:
+    inline_functions(model)
+    _refuse_unknown_operators(model.graph)
+    to_message(model, Report())  # After ONNX's checker, the rules can trust the number and types of attributes.
+    infer_types(model)
+
+
+def _refuse_unknown_operators(graph: Graph) -> None:
+    needed, unknown = upstream(graph.outputs), dict[str, Node]()
+    for outer in (node for node in graph.nodes if not needed.isdisjoint(node.results)):
+        for node in (outer, *(inner for body in outer.subgraphs() for inner in body.all_nodes())):
+            if node.domain not in ("", "ai.onnx"):
+                unknown.setdefault(f"{node.domain}.{node.op}", node)
+            elif node.op not in RULES and node.op != "Constant":
+                unknown.setdefault(node.op, node)
+    if unknown:
+        count = "1 operator has" if len(unknown) == 1 else f"{len(unknown)} operators have"
+        listed = ", ".join(f"{op} (node {node.label!r})" for op, node in unknown.items())
+        raise ConvertorError(f"{count} no PyTorch form: {listed}", "--outputs converts the nodes that come earlier")

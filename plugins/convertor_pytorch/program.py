@@ -1,0 +1,173 @@
+"""The module while it is being written.
+
+Its code is Python text in which variables are called v1, v2, ... and members m1, m2, ... Names from the model
+enter only at the very end, as checked identifiers, so none of them can become code.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from convertor_pytorch.stored import Stored
+
+VARIABLE = re.compile(r"\bv\d+\b")
+MEMBER = re.compile(r"\bm\d+\b")
+PLACEHOLDER = re.compile(r"\b[vm]\d+\b")
+PARAMETER, BUFFER = "nn.Parameter", "buffer"
+LINE_LENGTH = 88
+
+Path = tuple[str, ...]
+"""A name from the model, cut into identifiers: ("encoder", "conv1")."""
+
+
+@dataclass(eq=False)
+class Statement:
+    """`targets = text`, or `text` alone. With a `body` it is `for targets in text:`, or `text:` without targets."""
+
+    targets: tuple[str, ...]
+    text: str
+    body: list[Statement] | None = None
+    separator: str = ", "
+
+    @property
+    def line(self) -> str:
+        targets = self.separator.join(self.targets)
+        if self.body is None:
+            return f"{targets} = {self.text}" if targets else self.text
+        return f"for {targets} in {self.text}:" if targets else f"{self.text}:"
+
+    @property
+    def reads(self) -> list[str]:
+        return [name for each in walk([self]) for name in VARIABLE.findall(each.text)]
+
+    @property
+    def writes(self) -> list[str]:
+        return [name for each in walk([self]) for name in each.targets]
+
+    @property
+    def members(self) -> list[str]:
+        return [name for each in walk([self]) for name in MEMBER.findall(each.text)]
+
+
+@dataclass
+class Variable:
+    """`path` is the model's name for the value, and `role` a word to use if it has none."""
+
+    path: Path = ()
+    role: str = ""
+
+
+class Argument(NamedTuple):
+    """An argument of a constructor. One with a `default` is passed by keyword, or left out."""
+
+    name: str
+    text: str
+    default: str | None = None
+
+
+@dataclass(eq=False)
+class Member:
+    """A layer, parameter or buffer, or an instance of one of our own classes, which has `children`.
+
+    `tensors` are its entries in the state dict. `kind` is a word to call it by if its `path` is empty.
+    """
+
+    constructor: str
+    kind: str
+    arguments: list[Argument]
+    tensors: dict[str, Stored] = field(default_factory=dict)
+    path: Path = ()
+    children: dict[str, Member] = field(default_factory=dict)
+
+    @property
+    def is_layer(self) -> bool:
+        return self.constructor not in (PARAMETER, BUFFER)
+
+    @property
+    def frozen(self) -> list[str]:
+        """The parameters that are not trained. A layer's statistics are buffers, so they are not among them."""
+        statistics = ("running_mean", "running_var", "num_batches_tracked")
+        return [name for name, tensor in self.tensors.items() if not tensor.trained and name not in statistics]
+
+    def state(self, name: str) -> Iterator[tuple[str, Stored]]:
+        yield from ((f"{name}.{key}" if key else name, tensor) for key, tensor in self.tensors.items())
+        for key, child in self.children.items():
+            yield from child.state(f"{name}.{key}")
+
+
+@dataclass(eq=False)
+class Class:
+    """A subclass of nn.Module. `body` is its `forward`, whose last statement returns.
+
+    `members` gives the placeholder and the attribute's name of each member. `kept` are the constructor's
+    `parameters` that `forward` reads.
+    """
+
+    name: str
+    inputs: list[str]
+    body: list[Statement]
+    members: dict[str, tuple[str, Member]] = field(default_factory=dict)
+    parameters: list[str] = field(default_factory=list)
+    kept: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Program:
+    variables: dict[str, Variable] = field(default_factory=dict)
+    members: dict[str, Member] = field(default_factory=dict)
+
+    def new_variable(self, path: Path = (), role: str = "") -> str:
+        name = f"v{len(self.variables) + 1}"
+        self.variables[name] = Variable(path, role)
+        return name
+
+    def new_member(self, member: Member) -> str:
+        name = f"m{len(self.members) + 1}"
+        self.members[name] = member
+        return name
+
+
+def walk(statements: Iterable[Statement]) -> Iterator[Statement]:
+    for statement in statements:
+        yield statement
+        yield from walk(statement.body or ())
+
+
+def renamed(text: str, names: Mapping[str, str]) -> str:
+    return PLACEHOLDER.sub(lambda match: names.get(match[0], match[0]), text)
+
+
+def rename(statements: Iterable[Statement], names: Mapping[str, str]) -> None:
+    for each in walk(statements):
+        each.targets, each.text = tuple(names.get(name, name) for name in each.targets), renamed(each.text, names)
+
+
+def literal(number: Any) -> str:
+    """The shortest text that gives this number in its own precision."""
+    if isinstance(number, bool | np.bool_):
+        return str(bool(number))
+    if isinstance(number, int | np.integer):
+        return str(int(number))
+    value = float(number)
+    if isinstance(number, np.float32) and abs(number) != np.finfo(np.float32).max:  # That one would round up too far.
+        value = float(str(number))
+    if math.isfinite(value):
+        return repr(value)
+    return "torch.nan" if math.isnan(value) else "-torch.inf" if value < 0 else "torch.inf"
+
+
+def tuple_text(items: Iterable[object]) -> str:
+    texts = [str(item) for item in items]
+    return f"({', '.join(texts)}{',' * (len(texts) == 1)})"
+
+
+def one_or_each(numbers: Iterable[int]) -> str:
+    """A kernel size, stride or padding as PyTorch's layers take it."""
+    numbers = list(numbers)
+    return str(numbers[0]) if len(set(numbers)) == 1 else tuple_text(numbers)

@@ -1,0 +1,136 @@
+"""Loops and branches, as Python's own."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from convertor.ir import DType, Graph, Node, Value
+from convertor_pytorch.graphs import translate_graph
+from convertor_pytorch.program import Statement
+from convertor_pytorch.rules.gates import gate_letters, state_names
+from convertor_pytorch.translator import Translator, dtype_of, known_dims, optional, rank, require, rule
+
+
+class State(NamedTuple):
+    start: str
+    dtype: DType
+    role: str
+
+
+Step = Callable[[list[str], list[str]], tuple[list[str], list[str]]]
+"""From the states and the items of one step to the next states and the step's results."""
+
+
+def emit_loop(
+    t: Translator, states: Sequence[State], iterables: Sequence[str], step: Step
+) -> tuple[list[str], list[str]]:
+    """Add a `for` loop. Returns the variables of the final states, and those of the lists of results."""
+    new = t.program.new_variable
+    current, items = [new(role=state.role) for state in states], [new(role="step") for _ in iterables]
+    t.statements += [Statement((name,), state.start) for name, state in zip(current, states, strict=True)]
+    body: list[Statement] = []
+    with t.block(body, {name: state.dtype for name, state in zip(current, states, strict=True)}):
+        following, results = step(current, items)
+    lists = [new(role="outputs") for _ in results]
+    body += [Statement((), f"{each}.append({result})") for each, result in zip(lists, results, strict=True)]
+    if current:
+        body.append(Statement(tuple(current), ", ".join(following)))
+    t.statements += [Statement((each,), "[]") for each in lists]
+    header = iterables[0] if len(iterables) == 1 else f"zip({', '.join(iterables)}, strict=True)"
+    t.statements.append(Statement(tuple(items), header, body))
+    return current, lists
+
+
+def steps_of(t: Translator, sequence: str, axis: int, *, backward: bool) -> str:
+    if axis == 0 and sequence in t.swaps:
+        sequence, axis = t.swaps[sequence], 1
+    return f"reversed({sequence}.unbind({axis}))" if backward else f"{sequence}.unbind({axis})"
+
+
+def stacked(t: Translator, steps: str, axis: int, *, backward: bool) -> str:
+    return t.emit(f"torch.stack({steps}{'[::-1]' * backward}, dim={axis})")
+
+
+def _run_body(t: Translator, body: Graph, inputs: Sequence[str]) -> list[str]:
+    for value, variable in zip(body.inputs, inputs, strict=True):
+        t.define(value, variable)
+    t.gates |= gate_letters(body)
+    translate_graph(t, body)
+    return [t.tensor(value) for value in body.outputs]
+
+
+def _states(t: Translator, starts: Sequence[Value], inner: Sequence[Value]) -> list[State]:
+    states = []
+    for value, name in zip(starts, state_names(inner), strict=True):
+        start, dtype = t.tensor(value), dtype_of(value)
+        # Each loop makes its own zeros, so that it can become a class.
+        states.append(
+            State(t.filled(t.shapes[start], t.fills[start], dtype) if start in t.fills else start, dtype, name)
+        )
+    return states
+
+
+@rule("Scan")
+def scan(t: Translator, node: Node) -> list[str]:
+    require(t.opset >= 9, "it has a batch axis, as ONNX's Scan had in opset 8")
+    body, count = node.attributes["body"], len(node.operands) - node.attributes["num_scan_inputs"]
+
+    def setting(name: str, index: int) -> int:
+        return int(node.attributes[name][index]) if name in node.attributes else 0
+
+    def step(states: list[str], items: list[str]) -> tuple[list[str], list[str]]:
+        results = _run_body(t, body, states + items)
+        return results[:count], results[count:]
+
+    iterables = [
+        steps_of(t, t.tensor(value), setting("scan_input_axes", i), backward=bool(setting("scan_input_directions", i)))
+        for i, value in enumerate(node.operands[count:])
+    ]
+    finals, lists = emit_loop(t, _states(t, node.operands[:count], body.inputs[:count]), iterables, step)
+    results = []
+    for index, (steps, value) in enumerate(zip(lists, node.outputs[count:], strict=True)):
+        axis, backward = setting("scan_output_axes", index), bool(setting("scan_output_directions", index))
+        if value and axis == 0 and any(map(_swaps_first_axes, (use.node for use in value.uses))):
+            results.append(t.swapped(stacked(t, steps, 1, backward=backward), rank(value)))
+        else:
+            results.append(stacked(t, steps, axis, backward=backward))
+    return finals + results
+
+
+def _swaps_first_axes(node: Node) -> bool:
+    return node.op == "Transpose" and node.attributes.get("perm", ())[:2] == (1, 0)
+
+
+@rule("Loop")
+def loop(t: Translator, node: Node) -> list[str]:
+    body, limit, condition = node.attributes["body"], optional(node, 0), optional(node, 1)
+    starts = [value for value in node.inputs[2:] if value]
+    going = State(t.tensor(condition) if condition else t.emit(t.filled((), True, DType.BOOL)), DType.BOOL, "going")
+
+    def step(states: list[str], items: list[str]) -> tuple[list[str], list[str]]:
+        if condition:
+            t.statements.append(Statement((), f"if not {states[0]}", [Statement((), "break")]))
+        shape = known_dims(body.inputs[0]) or ()
+        index = t.emit(f"torch.full({shape and '(1,)'}, {items[0]}{t.placement(DType.INT64)})", role="index")
+        results = _run_body(t, body, [index, *states])
+        return results[: len(states)], results[len(states) :]
+
+    iterable = f"range({t.sizes(limit)[0]})" if limit else "itertools.count()"
+    finals, lists = emit_loop(t, [going, *_states(t, starts, body.inputs[2:])], [iterable], step)
+    return finals[1:] + [stacked(t, steps, 0, backward=False) for steps in lists]
+
+
+@rule("If")
+def branch(t: Translator, node: Node) -> list[str]:
+    known, branches = t.number(node.operands[0]), [node.attributes[name] for name in ("then_branch", "else_branch")]
+    if known is not None:
+        return _run_body(t, branches[not known], [])
+    results = [t.program.new_variable() for _ in node.outputs]
+    for header, graph in zip((f"if {t.tensor(node.operands[0])}", "else"), branches, strict=True):
+        body: list[Statement] = []
+        with t.block(body):
+            chosen = _run_body(t, graph, [])
+        body += [Statement((name,), value) for name, value in zip(results, chosen, strict=True)]
+        t.statements.append(Statement((), header, body))
+    return results

@@ -1,0 +1,244 @@
+"""Operators that work element by element."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from convertor.ir import DType, Node, Value
+from convertor_pytorch.graphs import is_read
+from convertor_pytorch.program import Argument, literal, tuple_text
+from convertor_pytorch.translator import Symbol, Translator, dtype_of, known_dims, optional, require, rule
+
+_SAME_NAME = "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Floor IsNaN Log Round Sign Sin Sinh Sqrt Tan"
+_UNARY = {op: f"torch.{op.lower()}({{x}})" for op in _SAME_NAME.split()} | {
+    "BitwiseNot": "~{x}",
+    "Not": "~{x}",
+    "Reciprocal": "1 / {x}",
+}
+# Each activation, with the defaults of its attributes.
+ACTIVATIONS: dict[str, tuple[str, dict[str, float]]] = {
+    "Celu": ("F.celu({x}, {alpha})", {"alpha": 1}),
+    "Elu": ("F.elu({x}, {alpha})", {"alpha": 1}),
+    "HardSigmoid": ("({alpha} * {x} + {beta}).clamp(0, 1)", {"alpha": 0.2, "beta": 0.5}),
+    "HardSwish": ("F.hardswish({x})", {}),
+    "LeakyRelu": ("F.leaky_relu({x}, {alpha})", {"alpha": 0.01}),
+    "Mish": ("F.mish({x})", {}),
+    "Relu": ("F.relu({x})", {}),
+    "Selu": ("{gamma} * F.elu({x}, {alpha})", {"alpha": 1.6732632, "gamma": 1.050701}),
+    "Sigmoid": ("torch.sigmoid({x})", {}),
+    "Softsign": ("F.softsign({x})", {}),
+    "Swish": ("{x} * torch.sigmoid({alpha} * {x})", {"alpha": 1}),
+    "Tanh": ("torch.tanh({x})", {}),
+    "ThresholdedRelu": ("F.threshold({x}, {alpha}, 0.0)", {"alpha": 1}),
+}
+_BINARY = {
+    "Add": "+",
+    "Sub": "-",
+    "Mul": "*",
+    "Div": "/",
+    "And": "&",
+    "Or": "|",
+    "Xor": "^",
+    "BitwiseAnd": "&",
+    "BitwiseOr": "|",
+    "BitwiseXor": "^",
+    "Equal": "==",
+    "Greater": ">",
+    "GreaterOrEqual": ">=",
+    "Less": "<",
+    "LessOrEqual": "<=",
+}
+
+
+def float_attribute(node: Node, name: str, default: float) -> str:
+    return literal(np.float32(node.attributes.get(name, default)))
+
+
+def operands(t: Translator, values: Sequence[Value], others: Sequence[Value] = ()) -> list[str]:
+    """The values as Python numbers where that changes no shape. One at least stays a tensor."""
+    scalars = [t.scalar(value) for value in values]
+    if all(scalars):
+        scalars[max(range(len(values)), key=lambda index: _rank(values[index]))] = None
+    tensors = [*others, *(value for value, scalar in zip(values, scalars, strict=True) if not scalar)]
+    widest = max(map(_rank, tensors))
+    return [
+        scalar if scalar and _rank(value) <= widest else t.tensor(value)
+        for value, scalar in zip(values, scalars, strict=True)
+    ]
+
+
+def _rank(value: Value) -> int:
+    return len(known_dims(value) or ())
+
+
+@rule(*_UNARY)
+def unary(t: Translator, node: Node) -> str:
+    stored = t.stored(node.operands[0])
+    is_stabilizer = node.op == "Exp" and stored is not None and stored.size == 1
+    return t.emit(_UNARY[node.op].format(x=t.tensor(node.operands[0])), role="scale" * is_stabilizer)
+
+
+@rule("Neg")
+def negate(t: Translator, node: Node) -> Symbol:
+    stored = t.stored(node.operands[0])
+    return stored.negated() if stored else f"-{t.tensor(node.operands[0])}"
+
+
+@rule(*ACTIVATIONS)
+def activation(t: Translator, node: Node) -> str:
+    form, defaults = ACTIVATIONS[node.op]
+    settings = {name: float_attribute(node, name, default) for name, default in defaults.items()}
+    return t.emit(form.format(x=t.tensor(node.operands[0]), **settings), role=t.gates.get(node, "activation"))
+
+
+@rule("Gelu")
+def gelu(t: Translator, node: Node) -> str:
+    approximation = ', approximate="tanh"' * (node.attributes.get("approximate") == "tanh")
+    return t.emit(f"F.gelu({t.tensor(node.operands[0])}{approximation})", role="activation")
+
+
+@rule("Softplus")
+def softplus(t: Translator, node: Node) -> str:
+    return _softplus(t, node.operands[0])
+
+
+def _softplus(t: Translator, x: Value, beta: str = "") -> str:
+    # PyTorch's default threshold is exact only to float32.
+    return f"F.softplus({t.tensor(x)}{beta}{', threshold=40' * (dtype_of(x) is DType.FLOAT64)})"
+
+
+def _stabilizer(t: Translator, product: Node) -> str | None:
+    """CNTK's softplus with a steepness: softplus(beta * x) / beta."""
+    inverse, inner = _factor(t, product)
+    if inner.producer is None or inner.producer.op != "Softplus":
+        return None
+    beta, x = _factor(t, inner.producer.operands[0].producer)
+    if beta is None or inverse is None or beta <= 0 or beta * inverse != 1:
+        return None
+    # Numbers of shape [1] may have given the result axes of size 1.
+    added = _rank(product.output) - _rank(x)
+    is_only_scaling = all(use.node.op == "Mul" and _rank(use.node.output) > 1 for use in product.output.uses)
+    keeps_shape = not added or (
+        is_only_scaling and _rank(product.output) == 1 and product.output not in t.graph.outputs
+    )
+    return _softplus(t, x, f", beta={beta:.9g}") if keeps_shape else None
+
+
+def _factor(t: Translator, node: Node | None) -> tuple[float | None, Value]:
+    """The constant factor of a product, and the other one."""
+    if node is not None and node.op == "Mul":
+        for factor, other in (node.operands, node.operands[::-1]):
+            if (number := t.number(factor)) is not None:
+                return float(number), other
+    return None, Value()
+
+
+@rule(*_BINARY)
+def binary(t: Translator, node: Node) -> str:
+    require("axis" not in node.attributes, "it broadcasts along an axis, as ONNX did before opset 7")
+    if node.op == "Mul" and (stabilizer := _stabilizer(t, node)):
+        return t.emit(stabilizer, role="scale")
+    left, right = operands(t, node.operands)
+    if node.op == "Div" and not dtype_of(node.output).is_float:
+        return f'torch.div({left}, {right}, rounding_mode="trunc")'
+    return t.emit(f"{left} {_BINARY[node.op]} {right}", role="mask" * (dtype_of(node.output) is DType.BOOL))
+
+
+@rule("Pow", "Mod")
+def power_or_remainder(t: Translator, node: Node) -> str:
+    left, right = node.operands
+    second = t.scalar(right) if _rank(right) <= _rank(left) else None
+    if node.op == "Pow" and dtype_of(left) is not dtype_of(right):
+        x = t.tensor(left)
+        return f"{x}.pow({second or t.tensor(right)}).to({x}.dtype)"
+    method = "pow" if node.op == "Pow" else "fmod" if node.attributes.get("fmod") else "remainder"
+    return f"{t.tensor(left)}.{method}({second or t.tensor(right)})"
+
+
+@rule("Sum", "Mean")
+def total(t: Translator, node: Node) -> str:
+    text = " + ".join(operands(t, node.operands))
+    return text if node.op == "Sum" else f"({text}) / {len(node.operands)}"
+
+
+@rule("Max", "Min")
+def extreme(t: Translator, node: Node) -> str:
+    result, *others = sorted(operands(t, node.operands), key=lambda text: text.startswith("("))
+    function, bound = ("maximum", "min") if node.op == "Max" else ("minimum", "max")
+    for other in others:
+        result = f"{result}.clamp({bound}={other})" if other.startswith("(") else f"torch.{function}({result}, {other})"
+    return result
+
+
+@rule("Clip")
+def clip(t: Translator, node: Node) -> str:
+    bounds = {}
+    for position, name in enumerate(("min", "max"), 1):
+        if name in node.attributes:
+            bounds[name] = float_attribute(node, name, 0)
+        elif value := optional(node, position):
+            bounds[name] = t.scalar(value) or t.tensor(value)
+    x = t.tensor(node.operands[0])
+    if len(bounds) == 2 and bounds["min"].startswith("(") == bounds["max"].startswith("("):
+        return f"{x}.clamp({bounds['min']}, {bounds['max']})"
+    return x + "".join(f".clamp({name}={bound})" for name, bound in bounds.items())
+
+
+@rule("Where")
+def where(t: Translator, node: Node) -> str:
+    condition, *choices = node.operands
+    return f"torch.where({t.tensor(condition)}, {', '.join(operands(t, choices, [condition]))})"
+
+
+@rule("PRelu")
+def parametric_relu(t: Translator, node: Node) -> str:
+    x, slope = operands(t, node.operands)
+    return t.emit(f"torch.where({x} < 0, {slope} * {x}, {x})", role="activation")
+
+
+@rule("IsInf")
+def is_infinite(t: Translator, node: Node) -> str:
+    negative, positive = (node.attributes.get(f"detect_{sign}", 1) for sign in ("negative", "positive"))
+    require(negative or positive, "it detects neither infinity")
+    function = "isinf" if negative and positive else "isneginf" if negative else "isposinf"
+    return f"torch.{function}({t.tensor(node.operands[0])})"
+
+
+@rule("Cast", "CastLike")
+def cast(t: Translator, node: Node) -> Symbol | None:
+    source, dtype = node.operands[0], dtype_of(node.output)
+    if dtype_of(source) is dtype:
+        return t.symbol(source)
+    x = t.tensor(source)
+    method = {DType.BOOL: "bool", DType.INT64: "long", DType.INT32: "int"}.get(dtype)
+    if method:
+        return f"{x}.{method}()"
+    compared = source.producer.operands if source.producer and source.producer.op in _BINARY else []
+    return f"{x}.to({t.type_text(dtype, ' '.join(each for v in compared if isinstance(each := t.symbol(v), str)))})"
+
+
+@rule("Identity")
+def identity(t: Translator, node: Node) -> Symbol | None:
+    if node.metadata.get("convertor.stop_gradient") == "true":
+        return f"{t.tensor(node.operands[0])}.detach()"
+    return t.symbol(node.operands[0])
+
+
+@rule("Dropout")
+def dropout(t: Translator, node: Node) -> str:
+    require(not any(is_read(t, value) for value in node.outputs[1:]), "its mask is used")
+    (rate,) = t.setting(node, "ratio", 1) or [0.5]
+    require(0 <= rate <= 1, f"its ratio is {rate}")
+    layer = t.layer(node, "nn.Dropout", "dropout", [Argument("p", literal(np.float32(rate)))], {})
+    return t.emit(f"{layer}({t.tensor(node.operands[0])})", repeatable=False)
+
+
+@rule("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
+def random(t: Translator, node: Node) -> str:
+    sizes = tuple_text(t.shape(node.operands[0]) if node.operands else node.attributes["shape"])
+    empty = f"torch.empty({sizes}{t.placement(dtype_of(node.output), sizes)})"
+    method, names = ("normal_", ("mean", "scale")) if "Normal" in node.op else ("uniform_", ("low", "high"))
+    first, second = (float_attribute(node, name, default) for default, name in enumerate(names))
+    return t.emit(f"{empty}.{method}({first}, {second})", role="noise", repeatable=False)

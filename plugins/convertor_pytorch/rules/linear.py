@@ -1,0 +1,110 @@
+"""Matrix products. One with stored weights is an nn.Linear."""
+
+from __future__ import annotations
+
+import re
+
+from convertor.ir import Node, Value
+from convertor_pytorch.program import Argument
+from convertor_pytorch.rules.elementwise import float_attribute
+from convertor_pytorch.stored import Stored
+from convertor_pytorch.translator import Translator, known_dims, optional, rank, require, rule
+
+
+def added_bias(t: Translator, node: Node, size: int, trailing: int) -> tuple[Stored | None, Value]:
+    """The bias that the next node adds, `trailing` axes before the last, and the value that the layer then gives."""
+    result = node.output
+    reader = next(iter(result.uses)).node if len(result.uses) == 1 and result not in t.graph.outputs else None
+    if reader is None or reader.op != "Add" or reader not in t.graph.nodes or reader.attributes:
+        return None, result
+    bias = stored_ahead(t, next(value for value in reader.operands if value is not result))
+    fitting = (size, *[1] * trailing)
+    if bias is None or bias.size != size or len(bias.shape) > len(known_dims(result) or (0,)):
+        return None, result
+    if size == 1 and not bias.trained:
+        return None, result
+    if size > 1 and bias.shape[-len(fitting) :] != fitting:
+        return None, result
+    return bias.reshaped([size]), reader.output
+
+
+def stored_ahead(t: Translator, value: Value) -> Stored | None:
+    """Like `t.stored`, for a value whose nodes may not have had their turn, if those only reshape it."""
+    node, shape = value.producer, known_dims(value)
+    if t.symbol(value) is not None or node is None or node.metadata.get("convertor.stop_gradient"):
+        return t.stored(value)
+    sizes = [size for size in shape or () if isinstance(size, int)]
+    if node.op not in ("Identity", "Reshape", "Squeeze", "Unsqueeze") or shape is None or len(sizes) < len(shape):
+        return None
+    source = stored_ahead(t, node.operands[0])
+    return source and source.reshaped(sizes)
+
+
+def _linear(t: Translator, node: Node, x: Value, weight: Stored, bias: Stored | None) -> str:
+    outputs, inputs = weight.shape
+    arguments = [Argument("in_features", str(inputs)), Argument("out_features", str(outputs))]
+    arguments.append(Argument("bias", str(bias is not None), "True"))
+    # A matrix that narrows an input and has no bias is most likely a table of words, read by one-hot rows.
+    is_table = bias is None and x.producer is None and x in t.graph.inputs and inputs >= 4 * outputs
+    layer = t.layer(
+        node,
+        "nn.Linear",
+        "embedding" if is_table else "fc",
+        arguments,
+        {"weight": weight} | ({"bias": bias} if bias else {}),
+    )
+    result = t.emit(f"{layer}({t.tensor(x)})")
+    if known_dims(x):
+        t.shapes[result] = [*(f"{t.tensor(x)}.shape[{axis}]" for axis in range(rank(x) - 1)), outputs]
+    return result
+
+
+def _is_matrix(stored: Stored | None) -> bool:
+    return stored is not None and len(stored.shape) == 2 and stored.dtype.is_float and stored.size > 0
+
+
+@rule("MatMul")
+def matmul(t: Translator, node: Node) -> str | None:
+    x, matrix = node.operands
+    weight = t.stored(matrix)
+    if weight is None or not _is_matrix(weight):
+        return f"{t.tensor(x)} @ {t.tensor(matrix)}"
+    bias, result = added_bias(t, node, weight.shape[1], 0)
+    t.define(result, _linear(t, node, x, weight.transposed(), bias))
+    return None
+
+
+@rule("Gemm")
+def gemm(t: Translator, node: Node) -> str | None:
+    a, b, c = node.operands[0], node.operands[1], optional(node, 2)
+    alpha, beta = (float_attribute(node, name, 1) for name in ("alpha", "beta"))
+    weight, transposed = t.stored(b), node.attributes.get("transB")
+    if weight and _is_matrix(weight) and alpha == "1.0" and not node.attributes.get("transA"):
+        weight = weight if transposed else weight.transposed()
+        if c is None:
+            bias, result = added_bias(t, node, weight.shape[0], 0)
+            t.define(result, _linear(t, node, a, weight, bias))
+            return None
+        bias = t.stored(c)
+        if bias and beta == "1.0" and bias.size == weight.shape[0] == (bias.shape or (1,))[-1]:
+            return _linear(t, node, a, weight, bias.reshaped([bias.size]))
+        product = _linear(t, node, a, weight, None)
+    else:
+        product = f"{t.tensor(a)}{'.T' * bool(node.attributes.get('transA'))} @ {t.tensor(b)}{'.T' * bool(transposed)}"
+        product = product if alpha == "1.0" else f"{alpha} * ({product})"
+    if c is None or beta == "0.0":
+        return product
+    return f"{product} + {f'{beta} * ' * (beta != '1.0')}{t.tensor(c)}"
+
+
+@rule("Einsum")
+def einsum(t: Translator, node: Node) -> str:
+    equation = str(node.attributes["equation"]).replace(" ", "")
+    require(re.fullmatch(r"[A-Za-z.,]*(->[A-Za-z.]*)?", equation), "its equation is not valid")
+    return f'torch.einsum("{equation}", {", ".join(map(t.tensor, node.operands))})'
+
+
+@rule("Det")
+def determinant(t: Translator, node: Node) -> str:
+    require(rank(node.operands[0]) >= 2, "its input is not a matrix")
+    return f"torch.linalg.det({t.tensor(node.operands[0])})"

@@ -1,0 +1,134 @@
+"""Normalization layers."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from convertor import ConvertorError
+from convertor.ir import Node, Value
+from convertor_pytorch.program import Argument, literal, one_or_each, tuple_text
+from convertor_pytorch.rules.elementwise import float_attribute
+from convertor_pytorch.stored import Stored
+from convertor_pytorch.translator import Translator, dims, dtype_of, known_dims, rank, require, rule
+
+_NO_BATCHES = Stored.constant(np.array(0, np.int64))
+
+
+def _epsilon(node: Node) -> Argument:
+    return Argument("eps", float_attribute(node, "epsilon", 1e-5), "1e-05")
+
+
+def _tensors(t: Translator, node: Node, *names: str) -> dict[str, Stored] | None:
+    """The node's inputs after the first, if all are stored and in the element type of that one."""
+    given = zip(names, node.operands[1:], strict=False)
+    tensors = {name: each for name, value in given if (each := t.stored(value)) and each.dtype is dtype_of(node.output)}
+    return tensors if len(tensors) == len(node.operands) - 1 else None
+
+
+def _momentum(node: Node) -> str:
+    stated = node.metadata.get("convertor.time_constant")
+    if stated is None:  # ONNX's momentum is the weight of the old value, and PyTorch's that of the new one.
+        return literal(round(1 - float(float_attribute(node, "momentum", 0.9)), 7))
+    try:
+        samples = float(stated)
+    except ValueError:
+        raise ConvertorError("its metadata 'convertor.time_constant' is not a number") from None
+    if not math.isfinite(samples):
+        return "0.0"
+    return "None" if samples < 0 else f"momentum({samples:.9g})" if samples else "1.0"
+
+
+@rule("BatchNormalization")
+def batch_normalization(t: Translator, node: Node) -> str | None:
+    require(node.attributes.get("spatial", 1), "it has statistics for each element, as ONNX allowed before opset 9")
+    require(not node.attributes.get("training_mode"), "it is in training mode")
+    x, axes, epsilon = t.tensor(node.operands[0]), rank(node.operands[0]), _epsilon(node)
+    tensors = _tensors(t, node, "weight", "bias", "running_mean", "running_var")
+    if tensors is None or not 2 <= axes <= 5:
+        scale, bias, mean, variance = (f"{t.tensor(value)}.view(-1{', 1' * (axes - 2)})" for value in node.operands[1:])
+        deviation = t.emit(f"torch.sqrt({variance}.detach() + {epsilon.text})", role="deviation")
+        normalized = t.emit(f"({x} - {mean}.detach()) / {deviation}")
+        return t.emit(f"{normalized} * {scale} + {bias}") + f".to({x}.dtype)" * any(
+            dtype_of(value) is not dtype_of(node.output) for value in node.operands
+        )
+    if float(epsilon.text) <= 0:  # PyTorch refuses that. This one is lost in rounding beside any usable variance.
+        epsilon = epsilon._replace(text="1e-37")
+    arguments = [
+        Argument("channels", str(tensors["weight"].size)),
+        epsilon,
+        Argument("momentum", _momentum(node), "0.1"),
+    ]
+    tensors["num_batches_tracked"] = _NO_BATCHES
+    layer = t.layer(node, f"nn.BatchNorm{max(axes - 2, 1)}d", "bn", arguments, tensors)
+    if (pair := _around_steps(t, node)) is None:
+        return t.emit(f"{layer}({x})", repeatable=False)
+    sequences = t.tensor(pair[0])
+    t.define(pair[1], t.emit(f"{layer}({sequences}.flatten(0, 1)).reshape_as({sequences})", repeatable=False))
+    return None
+
+
+def _around_steps(t: Translator, node: Node) -> tuple[Value, Value] | None:
+    """The values before and after, if batch and time are merged just for this node."""
+    before, uses = node.operands[0].producer, list(node.output.uses)
+    if before is None or before.op != "Reshape" or len(uses) != 1 or uses[0].node.op != "Reshape":
+        return None
+    old, rows, new = (known_dims(each) for each in (before.operands[0], before.output, uses[0].node.output))
+    is_same = old and old == new and None not in old and rows and old[2:] == rows[1:]
+    is_inner = node.output not in t.graph.outputs and uses[0].node in t.graph.nodes
+    return (before.operands[0], uses[0].node.output) if is_same and is_inner else None
+
+
+@rule("InstanceNormalization")
+def instance_normalization(t: Translator, node: Node) -> str:
+    x, axes, tensors = t.tensor(node.operands[0]), rank(node.operands[0]) - 2, _tensors(t, node, "weight", "bias")
+    if tensors is None or not 1 <= axes <= 3:
+        weight, bias = map(t.tensor, node.operands[1:])
+        return f"F.instance_norm({x}, weight={weight}, bias={bias}, eps={_epsilon(node).text})"
+    arguments = [Argument("channels", str(tensors["weight"].size)), _epsilon(node), Argument("affine", "True", "False")]
+    return f"{t.layer(node, f'nn.InstanceNorm{axes}d', 'norm', arguments, tensors)}({x})"
+
+
+@rule("GroupNormalization")
+def group_normalization(t: Translator, node: Node) -> str:
+    require(t.opset >= 21, "it has a scale for each group, as ONNX had before opset 21")
+    x, groups, tensors = t.tensor(node.operands[0]), node.attributes["num_groups"], _tensors(t, node, "weight", "bias")
+    if tensors is None:
+        return f"F.group_norm({x}, {groups}, {', '.join(map(t.tensor, node.operands[1:]))}, {_epsilon(node).text})"
+    arguments = [Argument("groups", str(groups)), Argument("channels", str(tensors["weight"].size)), _epsilon(node)]
+    return f"{t.layer(node, 'nn.GroupNorm', 'norm', arguments, tensors)}({x})"
+
+
+@rule("LayerNormalization")
+def layer_normalization(t: Translator, node: Node) -> str:
+    value, scale, *bias = node.operands
+    x, axis, tensors = t.tensor(value), node.attributes.get("axis", -1), _tensors(t, node, "weight", "bias")
+    if tensors is None or any(each.shape != dims(value)[axis:] for each in tensors.values()):
+        normalized = t.emit(f"F.layer_norm({x}, {x}.shape[{axis}:], eps={_epsilon(node).text})")
+        return " + ".join([f"{normalized} * {t.tensor(scale)}", *map(t.tensor, bias)])
+    shape = tensors["weight"].shape
+    arguments = [Argument("features", one_or_each(shape) if len(shape) == 1 else tuple_text(shape)), _epsilon(node)]
+    arguments.append(Argument("bias", str(bool(bias)), "True"))
+    return f"{t.layer(node, 'nn.LayerNorm', 'norm', arguments, tensors)}({x})"
+
+
+@rule("LRN")
+def local_response_normalization(t: Translator, node: Node) -> str:
+    size, x = node.attributes["size"], t.tensor(node.operands[0])
+    alpha, beta, bias = (float_attribute(node, *each) for each in (("alpha", 1e-4), ("beta", 0.75), ("bias", 1)))
+    flip = ".flip(1)" * (size % 2 == 0)  # An even window reaches further forward in ONNX, and further back in PyTorch.
+    return f"F.local_response_norm({x}{flip}, {size}, {alpha}, {beta}, {bias}){flip}"
+
+
+@rule("LpNormalization")
+def unit_length(t: Translator, node: Node) -> str:
+    order, axis = node.attributes.get("p", 2), node.attributes.get("axis", -1)
+    return f"F.normalize({t.tensor(node.operands[0])}, {order}, {axis}, eps={literal(np.float32(1e-37))})"
+
+
+@rule("MeanVarianceNormalization")
+def standardize(t: Translator, node: Node) -> str:
+    x, axes = t.tensor(node.operands[0]), tuple_text(node.attributes.get("axes", (0, 2, 3)))
+    deviation, mean = t.emit_several(f"torch.std_mean({x}, {axes}, correction=0, keepdim=True)", ["deviation", "mean"])
+    return f"({x} - {mean}) / ({deviation} + 1e-09)"

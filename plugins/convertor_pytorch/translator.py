@@ -1,0 +1,309 @@
+"""What a rule works with: it looks up a node's inputs, and adds statements and members to the program."""
+
+from __future__ import annotations
+
+import json
+from collections import ChainMap
+from collections.abc import Callable, Container, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+import numpy as np
+
+from convertor import ConvertorError
+from convertor.ir import Array, DType, Graph, Node, Shape, TensorType, Value
+from convertor_pytorch.names import layer_path, path_of, value_path, weight_path
+from convertor_pytorch.origins import origin_of
+from convertor_pytorch.program import (
+    BUFFER,
+    PARAMETER,
+    VARIABLE,
+    Argument,
+    Member,
+    Path,
+    Program,
+    Statement,
+    literal,
+    tuple_text,
+)
+from convertor_pytorch.stored import Origin, Stored
+
+Size: TypeAlias = int | str
+"""A number, or a Python expression that gives one."""
+
+
+class Sizes(NamedTuple):
+    """A short int64 vector, or with `scalar` one number, that the module holds as Python ints."""
+
+    items: tuple[Size, ...]
+    scalar: bool = False
+
+
+Symbol: TypeAlias = str | Stored | Sizes
+"""What stands for an ONNX value. A string is a variable or member that holds a tensor."""
+Rule: TypeAlias = Callable[["Translator", Node], Symbol | Sequence[Symbol | None] | None]
+"""Gives a symbol or an expression for each output, or None if it has defined the outputs itself."""
+RULES: dict[str, Rule] = {}
+_Rule = TypeVar("_Rule", bound=Rule)
+
+MOST_SIZES = 16
+_TORCH_TYPES = {"float64", "float32", "float16", "bfloat16", "int64", "int32", "int16", "int8", "uint8", "bool"}
+
+
+def rule(*operators: str) -> Callable[[_Rule], _Rule]:
+    def register(function: _Rule) -> _Rule:
+        RULES.update(dict.fromkeys(operators, function))
+        return function
+
+    return register
+
+
+def require(condition: object, reason: str) -> None:
+    if not condition:
+        raise ConvertorError(reason)
+
+
+def torch_type(dtype: DType) -> str:
+    require(dtype in _TORCH_TYPES, f"PyTorch cannot compute with {dtype}")
+    return f"torch.{dtype}"
+
+
+def dtype_of(value: Value) -> DType:
+    if not isinstance(value.type, TensorType) or value.type.dtype is None:
+        raise ConvertorError(f"{value.label!r} is not a tensor of a known type")
+    return value.type.dtype
+
+
+def known_dims(value: Value) -> Shape | None:
+    return value.type.shape if isinstance(value.type, TensorType) else None
+
+
+def dims(value: Value) -> Shape:
+    if (shape := known_dims(value)) is None:
+        raise ConvertorError(f"the rank of {value.label!r} is unknown")
+    return shape
+
+
+def rank(value: Value) -> int:
+    return len(dims(value))
+
+
+def optional(node: Node, position: int) -> Value | None:
+    return node.inputs[position] if position < len(node.inputs) else None
+
+
+class Translator:
+    """`pinned` weights must stay one tensor in their own shape, because layers could not share them otherwise."""
+
+    def __init__(self, opset: int, origins: dict[Value, Origin | None], pinned: Container[Origin]) -> None:
+        self.opset, self.program = opset, Program()
+        self.graph = Graph()
+        self.statements: list[Statement] = []
+        self.symbols: dict[Value, Symbol] = {}
+        self.dtypes: dict[str, DType] = {}
+        """The element types of the variables that are in scope, those to take a device or type from first."""
+        self.shapes: dict[str, list[Size]] = {}
+        """The sizes of some variables in terms of earlier ones."""
+        self.swaps: dict[str, str] = {}
+        """For a variable that is another with its first two axes swapped, that other one."""
+        self.reshapes: dict[str, tuple[str, int]] = {}
+        """For a variable that is another in a new shape, that other one and its rank."""
+        self.fills: dict[str, Any] = {}
+        """For a variable whose elements are all one number, that number."""
+        self.refined: set[Value] = set()
+        """The values whose shapes are better known than ONNX's inference found."""
+        self.gates: dict[Node, str] = {}
+        """The letter of each activation that is a gate of a cell."""
+        self._origins, self._pinned = origins, pinned
+        self._emitted: ChainMap[str, str] = ChainMap()
+        self._members: dict[object, str] = {}
+
+    def symbol(self, value: Value) -> Symbol | None:
+        """None for a value that has not been computed yet."""
+        if value not in self.symbols:
+            if value not in self._origins:
+                self._origins[value] = origin_of(value)
+            if (origin := self._origins[value]) is None:
+                return None
+            stored = Stored.whole(origin)
+            self.symbols[value] = self._tensor_member(stored) if origin in self._pinned else as_symbol(stored)
+        return self.symbols[value]
+
+    def stored(self, value: Value | None) -> Stored | None:
+        symbol = value and self.symbol(value)
+        if isinstance(symbol, Sizes) and all(isinstance(item, int) for item in symbol.items):
+            return Stored.constant(np.array(symbol.items[0] if symbol.scalar else symbol.items, np.int64))
+        return symbol if isinstance(symbol, Stored) else None
+
+    def constant(self, value: Value | None) -> Array | None:
+        """The elements, if they are known and training does not change them."""
+        stored = self.stored(value)
+        return stored.array() if stored and not stored.trained else None
+
+    def number(self, value: Value | None) -> Any:
+        stored = self.stored(value)
+        return stored.array().reshape(-1)[0] if stored and stored.size == 1 and not stored.trained else None
+
+    def scalar(self, value: Value) -> str | None:
+        """A Python number that can stand for a value with one element."""
+        symbol, number = self.symbol(value), self.number(value)
+        if number is not None:
+            return f"({literal(number)})"
+        return f"({symbol.items[0]})" if isinstance(symbol, Sizes) and len(symbol.items) == 1 else None
+
+    def setting(self, node: Node, name: str, position: int) -> list[Any] | None:
+        """A list that older opsets have as an attribute and newer ones as an input, which must be stored."""
+        if name in node.attributes:
+            return list(np.atleast_1d(node.attributes[name]).tolist())
+        if (value := optional(node, position)) is None:
+            return None
+        if (stored := self.stored(value)) is None:
+            raise ConvertorError(f"its {name} input is computed, but PyTorch needs it as a constant")
+        return list(stored.array().reshape(-1).tolist())
+
+    def sizes(self, value: Value) -> list[Size]:
+        """The elements of an integer scalar or vector as Python ints."""
+        if isinstance(symbol := self.symbol(value), Sizes):
+            return list(symbol.items)
+        if (constant := self.constant(value)) is not None:
+            return [int(each) for each in constant.reshape(-1)]
+        (count,), tensor = dims(value) or (1,), self.tensor(value)
+        if not isinstance(count, int):
+            raise ConvertorError(f"the length of {value.label!r} is unknown")
+        return [self.emit(f"int({tensor})" if count == 1 else f"int({tensor}[{i}])", role="size") for i in range(count)]
+
+    def shape(self, value: Value) -> list[Size]:
+        if stored := self.stored(value):
+            return list(stored.shape)
+        sizes = self.shape_of(self.tensor(value), rank(value))
+        return [fixed if isinstance(fixed, int) else size for fixed, size in zip(dims(value), sizes, strict=True)]
+
+    def shape_of(self, variable: str, axes: int) -> list[Size]:
+        return self.shapes.get(variable) or [f"{variable}.shape[{axis}]" for axis in range(axes)]
+
+    def tensor(self, value: Value) -> str:
+        symbol = self.symbol(value)
+        if isinstance(symbol, Sizes):
+            items = symbol.items[0] if symbol.scalar else f"[{', '.join(map(str, symbol.items))}]"
+            return self.emit(f"torch.tensor({items}{self.placement(DType.INT64, typed=not symbol.items)})")
+        if isinstance(symbol, Stored):
+            if (number := self.number(value)) is not None:
+                return self.emit(self.filled(symbol.shape, number, symbol.dtype))
+            return self._tensor_member(symbol)
+        assert symbol is not None
+        return symbol
+
+    def emit(self, text: str, role: str = "", *, repeatable: bool = True) -> str:
+        """A variable for the expression. Unless it draws random numbers or keeps statistics, one serves for all."""
+        if repeatable and text in self._emitted:
+            return self._emitted[text]
+        variable = self._emitted[text] = self.program.new_variable(role=role)
+        self.statements.append(Statement((variable,), text))
+        return variable
+
+    def emit_several(self, text: str, roles: Sequence[str]) -> list[str]:
+        variables = [self.program.new_variable(role=role) for role in roles]
+        self.statements.append(Statement(tuple(variables), text))
+        return variables
+
+    def define(self, value: Value, symbol: Symbol) -> None:
+        if isinstance(symbol, str) and symbol not in self.program.variables and symbol not in self.program.members:
+            symbol = self.emit(symbol)
+        self.symbols[value] = as_symbol(symbol) if isinstance(symbol, Stored) else symbol
+        if isinstance(symbol, str) and (variable := self.program.variables.get(symbol)):
+            torch_type(self.dtypes.setdefault(symbol, dtype_of(value)))
+            variable.path = variable.path or value_path(value.name)
+
+    def swapped(self, variable: str, axes: int) -> str:
+        """A variable of rank `axes` with the first two swapped, as between batch first and time first."""
+        if variable in self.swaps:
+            return self.swaps[variable]
+        result, (first, second, *rest) = self.emit(f"{variable}.transpose(0, 1)"), self.shape_of(variable, axes)
+        self.swaps[result], self.shapes[result] = variable, [second, first, *rest]
+        return result
+
+    def like(self, dtype: DType, near: str = "") -> str | None:
+        """A variable of this element type, so that new tensors follow the model to another device or precision."""
+        return next((name for name in (*VARIABLE.findall(near), *self.dtypes) if self.dtypes.get(name) is dtype), None)
+
+    def type_text(self, dtype: DType, near: str = "") -> str:
+        like = self.like(dtype, near) if dtype.is_float else None
+        if like is None and dtype.is_float:
+            weights = [each for each in self._origins.values() if each and each.trained]
+            if weights and all(each.tensor.dtype is dtype for each in weights):
+                return "next(self.parameters()).dtype"
+        return f"{like}.dtype" if like else torch_type(dtype)
+
+    def placement(self, dtype: DType, near: str = "", *, typed: bool = True) -> str:
+        """The keyword arguments, each after a comma, for a function that makes a tensor."""
+        anchor = next((name for name in (*VARIABLE.findall(near), *self.dtypes) if name in self.dtypes), None)
+        return f", dtype={self.type_text(dtype, near)}" * typed + f", device={anchor}.device" * bool(anchor)
+
+    def filled(self, shape: Sequence[Size], number: Any, dtype: DType) -> str:
+        sizes = tuple_text(shape)
+        if (like := self.like(dtype, sizes)) is None:
+            return f"torch.full({sizes}, {literal(number)}{self.placement(dtype, sizes)})"
+        if shape and number in (0, 1):
+            return f"{like}.new_{'ones' if number else 'zeros'}({', '.join(map(str, shape))})"
+        return f"{like}.new_full({sizes}, {literal(number)})" if shape else f"{like}.new_tensor({literal(number)})"
+
+    def layer(
+        self, node: Node, constructor: str, kind: str, arguments: list[Argument], tensors: dict[str, Stored]
+    ) -> str:
+        """A member for the layer. Layers with the same weights and arguments are one."""
+        floats = [tensor.dtype for tensor in tensors.values() if tensor.dtype.is_float]
+        if floats:
+            arguments = [*arguments, Argument("dtype", torch_type(floats[0]), "torch.float32")]
+        key = (constructor, *arguments, *tensors.items()) if tensors else node
+        if key not in self._members:
+            path = _layer_path(node, [origin.name for tensor in [*tensors.values()][:2] for origin in tensor.origins])
+            self._members[key] = self.program.new_member(Member(constructor, kind, arguments, tensors, path))
+        return self._members[key]
+
+    def _tensor_member(self, stored: Stored) -> str:
+        if stored not in self._members:
+            arguments = [Argument("size", str(size)) for size in stored.shape] or [Argument("size", "()")]
+            arguments.append(Argument("dtype", torch_type(stored.dtype), "torch.float32"))
+            constructor, kind = (PARAMETER, "weight") if stored.trained else (BUFFER, "constant")
+            path = weight_path(stored.origins[0].name) if stored.origins else ()
+            self._members[stored] = self.program.new_member(Member(constructor, kind, arguments, {"": stored}, path))
+        return self._members[stored]
+
+    @contextmanager
+    def block(self, body: list[Statement], anchors: dict[str, DType] | None = None) -> Iterator[None]:
+        """Add statements to the body of a loop or branch. Its variables are not seen after it."""
+        outer = self.statements, self.dtypes, self._emitted
+        self.statements, self._emitted = body, self._emitted.new_child()
+        self.dtypes = (anchors or {}) | self.dtypes
+        try:
+            yield
+        finally:
+            self.statements, self.dtypes, self._emitted = outer
+
+
+def as_symbol(stored: Stored) -> Symbol:
+    if stored.dtype is DType.INT64 and len(stored.shape) <= 1 and stored.size <= MOST_SIZES:
+        return Sizes(tuple(stored.array().reshape(-1).tolist()), scalar=not stored.shape)
+    return stored
+
+
+def _layer_path(node: Node, weights: list[str]) -> Path:
+    """The prefix of its weights' names, or else the name of its block, its node or its result."""
+    if path := next(filter(None, map(layer_path, weights)), None):
+        return path
+    if scope := node.metadata.get("convertor.scope"):
+        try:
+            return path_of(map(str, json.loads(scope)))
+        except (ValueError, TypeError):
+            raise ConvertorError("its metadata 'convertor.scope' is not a JSON list") from None
+    # CNTK's layers give their name to the last of product, bias and activation.
+    paths, value = [value_path(node.output.name)], node.output
+    while len(value.uses) == 1 and len(paths) < 3:
+        ((reader, _),) = value.uses
+        is_bias = reader.op == "Add" and len(paths) == 1 and node.op in ("MatMul", "Conv", "ConvTranspose")
+        if not (is_bias or reader.op in ("Relu", "Sigmoid", "Tanh", "Softmax")):
+            break
+        value = reader.output
+        paths.append(value_path(value.name))
+    preferred = paths[1:2] + paths[:1] + paths[2:] if node.op == "MatMul" else paths
+    return next(filter(None, preferred), ())
