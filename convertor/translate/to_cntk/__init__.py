@@ -16,11 +16,11 @@ from convertor.dialects.onnx.inference import check, constant_of
 from convertor.ir import Graph, Model, Node, UniqueNames, Value, prune, sorted_nodes
 from convertor.passes.fold import fold_constants
 from convertor.translate.to_cntk import interface, rules  # noqa: F401 - `rules` fills the table.
-from convertor.translate.to_cntk.builder import Builder
 from convertor.translate.to_cntk.folding import folded
 from convertor.translate.to_cntk.idioms import recognize_idioms
 from convertor.translate.to_cntk.operand import Operand, require_modest_when_dense
 from convertor.translate.to_cntk.table import TRANSLATIONS, Rule
+from convertor.translate.to_cntk.translator import Translator
 
 LOWEST_OPSET = 7
 NEWEST_OPSET = 29
@@ -51,7 +51,7 @@ def to_cntk(model: Model, report: Report) -> Model:
     interface.freeze_defaults(source, report)
     idioms = recognize_idioms(model)
     names = UniqueNames(value.label for value in source.values())
-    b = Builder(report, names, opset, interface.fixed_batch_size(source), interface.real_type(source))
+    b = Translator(report, names, opset, interface.fixed_batch_size(source), interface.real_type(source))
     b.graph.name = source.name
     operands = _translate_nodes(b, source, idioms)
     outputs = interface.add_outputs(b, source, operands)
@@ -96,7 +96,7 @@ def _refusal(problems: list[Problem]) -> ConvertorError:
     return refusal(problems, "cannot be converted to CNTK", "--outputs converts nodes that come earlier")
 
 
-def _translate_nodes(b: Builder, source: Graph, idioms: Mapping[Node, Rule]) -> dict[Value, Operand]:
+def _translate_nodes(b: Translator, source: Graph, idioms: Mapping[Node, Rule]) -> dict[Value, Operand]:
     operands: dict[Value, Operand] = {}
     problems: list[Problem] = []
     nodes = sorted_nodes(source.nodes)
@@ -126,7 +126,7 @@ def _translate_nodes(b: Builder, source: Graph, idioms: Mapping[Node, Rule]) -> 
 
 
 def _translate(
-    b: Builder, rule: Rule, node: Node, inputs: list[Operand | None], roots: set[Value]
+    b: Translator, rule: Rule, node: Node, inputs: list[Operand | None], roots: set[Value]
 ) -> dict[Value, Operand]:
     b.node = node
     for name in node.attributes:
@@ -141,7 +141,7 @@ def _translate(
     return named
 
 
-def _named(b: Builder, x: Operand, value: Value, *, is_new: bool) -> Operand:
+def _named(b: Translator, x: Operand, value: Value, *, is_new: bool) -> Operand:
     """Weights keep their own name through a reshape or transposition; anything else takes the ONNX value's."""
     if not isinstance(x.source, Value):
         return x if x.name else replace(x, name=value.label)

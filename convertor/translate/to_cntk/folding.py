@@ -10,8 +10,8 @@ import numpy as np
 
 from convertor.dialects.cntk.operator import require
 from convertor.ir import Array, Node
-from convertor.translate.to_cntk.builder import broadcast
 from convertor.translate.to_cntk.operand import Operand, known, moved
+from convertor.translate.to_cntk.translator import broadcast
 
 _MOST_ELEMENTS = 4096
 

@@ -11,11 +11,11 @@ from convertor.dialects.onnx.inference import constant_of, infer_types
 from convertor.dialects.onnx.runtime_gaps import NO_FLOAT64
 from convertor.dialects.onnx.types import code_of
 from convertor.ir import DType, Graph, Model, Node, TensorType, Value, prune, sorted_nodes
-from convertor.translate.to_cntk.builder import Builder
 from convertor.translate.to_cntk.operand import Operand
 from convertor.translate.to_cntk.rules import pooling
 from convertor.translate.to_cntk.rules.elementwise import converted, require_float, where
 from convertor.translate.to_cntk.table import Rule
+from convertor.translate.to_cntk.translator import Translator
 
 
 class Op:
@@ -38,7 +38,7 @@ class Idiom(NamedTuple):
 
 
 def _single(op: str) -> Rule:
-    def rule(b: Builder, *operands: Operand) -> Operand:
+    def rule(b: Translator, *operands: Operand) -> Operand:
         if op == "Pow":
             require_float(operands[0])
         return b.apply(op, *operands)
@@ -46,7 +46,7 @@ def _single(op: str) -> Rule:
     return rule
 
 
-def _choose(b: Builder, condition: Operand, x: Operand, y: Operand) -> Operand:
+def _choose(b: Translator, condition: Operand, x: Operand, y: Operand) -> Operand:
     """`If` takes any number but 0 for true, so its condition needs no cast unless its element type differs."""
     return where(b, condition if condition.dtype is x.dtype else converted(b, condition, DType.BOOL), x, y)
 

@@ -8,8 +8,8 @@ from convertor.core.errors import ConvertorError, about, listing
 from convertor.core.report import Report
 from convertor.dialects.cntk.operator import require
 from convertor.ir import DType, Graph, TensorType, Value
-from convertor.translate.to_cntk.builder import Builder, rename
 from convertor.translate.to_cntk.operand import Operand
+from convertor.translate.to_cntk.translator import Translator, rename
 
 
 def freeze_defaults(graph: Graph, report: Report) -> None:
@@ -38,7 +38,7 @@ def _type_of(value: Value) -> TensorType:
     return type
 
 
-def add_input(b: Builder, value: Value) -> Operand:
+def add_input(b: Translator, value: Value) -> Operand:
     type = _type_of(value)
     dtype, dims = type.dtype or b.real, type.dims
     batched = bool(dims) and (dims[0] == b.batch_size or not isinstance(dims[0], int))
@@ -60,7 +60,7 @@ def add_input(b: Builder, value: Value) -> Operand:
     return operand
 
 
-def add_outputs(b: Builder, source: Graph, operands: Mapping[Value, Operand]) -> dict[Value, Value]:
+def add_outputs(b: Translator, source: Graph, operands: Mapping[Value, Operand]) -> dict[Value, Value]:
     outputs: dict[Value, Value] = {}
     taken: set[Value] = set()
     for value in dict.fromkeys(source.outputs):
@@ -80,7 +80,7 @@ def _is_later_result(value: Value) -> bool:
     return value.producer is not None and value is not value.producer.output
 
 
-def _output_value(b: Builder, x: Operand, name: str) -> Value:
+def _output_value(b: Translator, x: Operand, name: str) -> Value:
     batch_first = x.shape[:1] == (1,)
     if x.batch_axis is not None:
         require(x.batch_axis == 0 and batch_first, "its first axis is not the batch, as it must be in CNTK")
@@ -89,7 +89,7 @@ def _output_value(b: Builder, x: Operand, name: str) -> Value:
     return b.value(x, x.shape[x.per_sample and batch_first :])
 
 
-def _note_type(b: Builder, subject: str, dtype: DType, held: DType | None) -> None:
+def _note_type(b: Translator, subject: str, dtype: DType, held: DType | None) -> None:
     if not dtype.is_float:
         b.report.note(f"{subject} was {dtype} and is now {held}, since CNTK has only floats")
 

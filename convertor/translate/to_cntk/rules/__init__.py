@@ -9,5 +9,5 @@ from convertor.translate.to_cntk.rules import (  # noqa: F401
     products,
     rearranging,
     reductions,
-    shapes,
+    reshaping,
 )

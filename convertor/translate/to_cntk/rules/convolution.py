@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 from convertor.dialects.cntk.operator import require
 from convertor.dialects.cntk.operators.windows import Slide
-from convertor.translate.to_cntk.builder import Builder
 from convertor.translate.to_cntk.operand import Operand
 from convertor.translate.to_cntk.rules.rearranging import concat, padded, sliced
 from convertor.translate.to_cntk.rules.windows import (
@@ -18,6 +17,7 @@ from convertor.translate.to_cntk.rules.windows import (
     with_auto_pad,
 )
 from convertor.translate.to_cntk.table import translates
+from convertor.translate.to_cntk.translator import Translator
 
 _MOST_GROUPS = 4096
 _LIMITS = "one image for each sample, and one kernel for all"
@@ -25,7 +25,7 @@ _LIMITS = "one image for each sample, and one kernel for all"
 
 @translates("Conv", limits=_LIMITS)
 def conv(
-    b: Builder,
+    b: Translator,
     x: Operand,
     kernel: Operand,
     bias: Operand | None = None,
@@ -46,7 +46,7 @@ def conv(
 
 
 def _convolution(
-    b: Builder, x: Operand, kernel: Operand, slides: list[Slide], shape: tuple[int, ...], **attributes: object
+    b: Translator, x: Operand, kernel: Operand, slides: list[Slide], shape: tuple[int, ...], **attributes: object
 ) -> Operand:
     slides = [Slide(kernel.shape[1], kernel.shape[1], kernel.shape[1]), *slides]
     held = b.held_in(x, kernel)
@@ -62,13 +62,13 @@ def _convolution(
     return Operand(value, shape, x.dtype, x.batch_axis)
 
 
-def _biased(b: Builder, x: Operand, bias: Operand | None) -> Operand:
+def _biased(b: Translator, x: Operand, bias: Operand | None) -> Operand:
     return b.apply("Plus", x, bias.regrouped(bias.rank, bias.rank, [1] * (x.rank - 2))) if bias else x
 
 
 @translates("ConvTranspose", limits=_LIMITS)
 def conv_transpose(
-    b: Builder,
+    b: Translator,
     x: Operand,
     kernel: Operand,
     bias: Operand | None = None,

@@ -11,9 +11,9 @@ from convertor.core.errors import ConvertorError
 from convertor.dialects.cntk.operator import require
 from convertor.dialects.onnx.types import dtype_of
 from convertor.ir import DType, Tensor, Value
-from convertor.translate.to_cntk.builder import Builder
 from convertor.translate.to_cntk.operand import Frame, Operand
 from convertor.translate.to_cntk.table import translates
+from convertor.translate.to_cntk.translator import Translator
 
 _SAME_NAME = ("Abs", "Acos", "Asin", "Asinh", "Atan", "Atanh", "Cosh", "Exp", "Floor", "Sin", "Sinh", "Tan", "Tanh")
 _DIRECT = {
@@ -40,7 +40,7 @@ def require_float(x: Operand) -> None:
     require(x.dtype.is_float, f"it rounds to {x.dtype}, and CNTK has only floats")
 
 
-def check_counting(b: Builder, x: Operand) -> None:
+def check_counting(b: Translator, x: Operand) -> None:
     """Floats do not wrap around as small integers do, and count exactly only so far."""
     if not x.dtype.is_float:
         require(
@@ -50,24 +50,24 @@ def check_counting(b: Builder, x: Operand) -> None:
         b.report.note(f"integers are computed in {held}, which is exact up to 2^{np.finfo(held.numpy).nmant + 1}")
 
 
-def note_finite(b: Builder) -> None:
+def note_finite(b: Translator) -> None:
     b.report.note(f"CNTK's logarithm, square root, division and power give {_FINITE}; it takes log(x < 1e-37) as -85.1")
 
 
 @translates(*_DIRECT)
-def direct(b: Builder, *operands: Operand) -> Operand:
+def direct(b: Translator, *operands: Operand) -> Operand:
     check_counting(b, operands[0])
     return b.apply(_DIRECT[b.node.op], *operands)
 
 
 @translates("Log", "Sqrt", "Reciprocal", limits=_FINITE)
-def guarded(b: Builder, x: Operand) -> Operand:
+def guarded(b: Translator, x: Operand) -> Operand:
     note_finite(b)
     return b.apply(b.node.op, x)
 
 
 @translates("Pow", limits=f"floats only; {_FINITE}")
-def power(b: Builder, x: Operand, y: Operand) -> Operand:
+def power(b: Translator, x: Operand, y: Operand) -> Operand:
     require_float(x)
     if not (y.is_known and np.all(y.array >= 0)):
         note_finite(b)
@@ -75,7 +75,7 @@ def power(b: Builder, x: Operand, y: Operand) -> Operand:
 
 
 @translates("Div", limits="floats only; a product with the reciprocal, and 0 where a computed divisor is 0")
-def divide(b: Builder, x: Operand, y: Operand) -> Operand:
+def divide(b: Translator, x: Operand, y: Operand) -> Operand:
     require_float(x)
     if isinstance(y.source, Value):
         note_finite(b)
@@ -88,17 +88,17 @@ def divide(b: Builder, x: Operand, y: Operand) -> Operand:
 
 
 @translates("Mod", limits="on constants and shapes only")
-def remainder(b: Builder, x: Operand, y: Operand, *, fmod: int = 0) -> Operand:
+def remainder(b: Translator, x: Operand, y: Operand, *, fmod: int = 0) -> Operand:
     raise ConvertorError("CNTK has no remainder")
 
 
 @translates("Sum", "Mean")
-def total(b: Builder, *operands: Operand) -> Operand:
+def total(b: Translator, *operands: Operand) -> Operand:
     result = reduce(partial(b.apply, "Plus"), operands)
     return result if b.node.op == "Sum" else b.apply("ElementTimes", result, 1 / len(operands))
 
 
-def extreme(b: Builder, test: str, x: Operand, y: Operand) -> Operand:
+def extreme(b: Translator, test: str, x: Operand, y: Operand) -> Operand:
     """The operand that passes the `test`, "Greater" or "Less", against the other."""
     if test == "Greater" and y.scalar == 0 and y.rank <= x.rank:
         return b.apply("RectifiedLinear", x)
@@ -106,17 +106,17 @@ def extreme(b: Builder, test: str, x: Operand, y: Operand) -> Operand:
 
 
 @translates("Max", "Min", limits="NaN is passed on only from the first input")
-def extremes(b: Builder, *operands: Operand) -> Operand:
+def extremes(b: Translator, *operands: Operand) -> Operand:
     return reduce(partial(extreme, b, "Greater" if b.node.op == "Max" else "Less"), operands)
 
 
 @translates("Ceil")
-def ceiling(b: Builder, x: Operand) -> Operand:
+def ceiling(b: Translator, x: Operand) -> Operand:
     return b.apply("Negate", b.apply("Floor", b.apply("Negate", x)))
 
 
 @translates("Round")
-def round_to_even(b: Builder, x: Operand) -> Operand:
+def round_to_even(b: Translator, x: Operand) -> Operand:
     below = b.apply("Floor", x)
     half, rest = b.apply("ElementTimes", below, 0.5), b.apply("Minus", x, below)
     is_odd = b.apply("NotEqual", half, b.apply("Floor", half))
@@ -124,32 +124,32 @@ def round_to_even(b: Builder, x: Operand) -> Operand:
 
 
 @translates("Sign")
-def sign(b: Builder, x: Operand) -> Operand:
+def sign(b: Translator, x: Operand) -> Operand:
     return b.apply("Minus", b.apply("Greater", x, 0.0), b.apply("Less", x, 0.0))
 
 
 @translates(*_TESTS)
-def test(b: Builder, x: Operand, y: Operand) -> Operand:
+def test(b: Translator, x: Operand, y: Operand) -> Operand:
     return b.apply(_TESTS[b.node.op], x, y, dtype=DType.BOOL)
 
 
 @translates("Or")
-def either(b: Builder, x: Operand, y: Operand) -> Operand:
+def either(b: Translator, x: Operand, y: Operand) -> Operand:
     return b.apply("Greater", b.apply("Plus", x, y), 0.0)
 
 
 @translates("Not")
-def negation(b: Builder, x: Operand) -> Operand:
+def negation(b: Translator, x: Operand) -> Operand:
     return b.apply("Equal", x, 0.0)
 
 
 @translates("Where")
-def where(b: Builder, condition: Operand, x: Operand, y: Operand) -> Operand:
+def where(b: Translator, condition: Operand, x: Operand, y: Operand) -> Operand:
     # A truth value fits any element type, so the choices decide.
     return b.apply("If", _held_in(b, condition, b.held_in(x, y)), x, y, dtype=x.dtype)
 
 
-def _held_in(b: Builder, x: Operand, held: DType) -> Operand:
+def _held_in(b: Translator, x: Operand, held: DType) -> Operand:
     if isinstance(x.source, Tensor):
         return x
     same = x.source.tensor_type.dtype is held
@@ -157,16 +157,16 @@ def _held_in(b: Builder, x: Operand, held: DType) -> Operand:
 
 
 @translates("Cast", limits="no strings or 8-bit floats; no integer to a type that it may not fit")
-def cast(b: Builder, x: Operand, *, to: int, saturate: int = 1, round_mode: str = "up") -> Operand:
+def cast(b: Translator, x: Operand, *, to: int, saturate: int = 1, round_mode: str = "up") -> Operand:
     return converted(b, x, dtype_of(to))
 
 
 @translates("CastLike", limits="as Cast")
-def cast_like(b: Builder, x: Operand, like: Operand, *, saturate: int = 1, round_mode: str = "up") -> Operand:
+def cast_like(b: Translator, x: Operand, like: Operand, *, saturate: int = 1, round_mode: str = "up") -> Operand:
     return converted(b, x, like.dtype)
 
 
-def converted(b: Builder, x: Operand, dtype: DType) -> Operand:
+def converted(b: Translator, x: Operand, dtype: DType) -> Operand:
     if dtype is x.dtype:
         return x
     held = b.holder(dtype)

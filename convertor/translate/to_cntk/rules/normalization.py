@@ -7,13 +7,13 @@ from functools import partial, reduce
 
 from convertor.dialects.cntk.operator import require
 from convertor.ir import DType
-from convertor.translate.to_cntk.builder import Builder
 from convertor.translate.to_cntk.operand import Operand
 from convertor.translate.to_cntk.rules.activations import scaled
 from convertor.translate.to_cntk.rules.elementwise import converted
 from convertor.translate.to_cntk.rules.rearranging import padded, sliced
 from convertor.translate.to_cntk.rules.reductions import reduced
 from convertor.translate.to_cntk.table import translates
+from convertor.translate.to_cntk.translator import Translator
 
 _MOST_NEIGHBOURS = 1024
 
@@ -22,18 +22,18 @@ def _per_channel(x: Operand, *vectors: Operand) -> list[Operand]:
     return [vector.regrouped(vector.rank, vector.rank, [1] * (x.rank - 1 - vector.rank)) for vector in vectors]
 
 
-def _affine(b: Builder, x: Operand, scale: Operand, bias: Operand | None = None) -> Operand:
+def _affine(b: Translator, x: Operand, scale: Operand, bias: Operand | None = None) -> Operand:
     x = b.apply("ElementTimes", x, scale)
     return b.apply("Plus", x, bias) if bias else x
 
 
-def _inverse_root(b: Builder, variance: Operand, epsilon: float) -> Operand:
+def _inverse_root(b: Translator, variance: Operand, epsilon: float) -> Operand:
     return b.apply("Reciprocal", b.apply("Sqrt", b.apply("Plus", variance, epsilon)))
 
 
 @translates("BatchNormalization", limits="not in training mode")
 def batch_normalization(
-    b: Builder,
+    b: Translator,
     x: Operand,
     *statistics: Operand,
     epsilon: float = 1e-5,
@@ -52,7 +52,7 @@ def batch_normalization(
     return _affine(b, b.apply("Minus", x, mean), factor, bias)
 
 
-def _standardized(b: Builder, x: Operand, axes: Sequence[int], epsilon: float, *, centred: bool = True) -> Operand:
+def _standardized(b: Translator, x: Operand, axes: Sequence[int], epsilon: float, *, centred: bool = True) -> Operand:
     # Squares overflow in float16.
     wide = converted(b, x, DType.FLOAT32) if x.dtype is DType.FLOAT16 else x
     if centred:
@@ -63,7 +63,7 @@ def _standardized(b: Builder, x: Operand, axes: Sequence[int], epsilon: float, *
 
 @translates("LayerNormalization", "RMSNormalization", limits="only the first output")
 def layer_normalization(
-    b: Builder,
+    b: Translator,
     x: Operand,
     scale: Operand,
     bias: Operand | None = None,
@@ -77,13 +77,15 @@ def layer_normalization(
 
 
 @translates("InstanceNormalization")
-def instance_normalization(b: Builder, x: Operand, scale: Operand, bias: Operand, *, epsilon: float = 1e-5) -> Operand:
+def instance_normalization(
+    b: Translator, x: Operand, scale: Operand, bias: Operand, *, epsilon: float = 1e-5
+) -> Operand:
     return _affine(b, _standardized(b, x, range(2, x.rank), epsilon), *_per_channel(x, scale, bias))
 
 
 @translates("LRN")
 def local_response(
-    b: Builder, x: Operand, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
+    b: Translator, x: Operand, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
 ) -> Operand:
     require(size > 0, f"its size is {size}")
     channels = x.shape[x.sample_axis(1)]

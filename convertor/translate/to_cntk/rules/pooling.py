@@ -12,7 +12,6 @@ from convertor.core.errors import ConvertorError
 from convertor.dialects.cntk.operator import require
 from convertor.dialects.cntk.operators.windows import Slide, require_fit
 from convertor.ir import Array
-from convertor.translate.to_cntk.builder import Builder
 from convertor.translate.to_cntk.operand import Operand, known, require_apart, require_modest
 from convertor.translate.to_cntk.rules.elementwise import extreme
 from convertor.translate.to_cntk.rules.rearranging import padded, sliced
@@ -25,6 +24,7 @@ from convertor.translate.to_cntk.rules.windows import (
     with_auto_pad,
 )
 from convertor.translate.to_cntk.table import translates
+from convertor.translate.to_cntk.translator import Translator
 
 _MOST_TAPS = 1024
 
@@ -36,14 +36,14 @@ def _as_channels(x: Operand) -> Operand:
     return x.viewed((1, math.prod(x.shape[:2]), *x.shape[2:]), None)
 
 
-def _pooling(b: Builder, kind: str, x: Operand, slides: Sequence[Slide], *, include_pad: bool = False) -> Operand:
+def _pooling(b: Translator, kind: str, x: Operand, slides: Sequence[Slide], *, include_pad: bool = False) -> Operand:
     image = b.value(x, image_shape(_as_channels(x)))
     value = b.add("Pooling", image, kind=kind, include_pad=include_pad, **window_attributes([Slide(1, 1), *slides]))
     return Operand(value, (*x.shape[:2], *counts(slides)), x.dtype, x.batch_axis)
 
 
 @translates("GlobalAveragePool", "GlobalMaxPool")
-def pool_all(b: Builder, x: Operand) -> Operand:
+def pool_all(b: Translator, x: Operand) -> Operand:
     kind = "max" if b.node.op == "GlobalMaxPool" else "average"
     if x.rank != 4:
         return reduced(b, "Max" if kind == "max" else "Mean", x, range(2, x.rank))
@@ -53,7 +53,7 @@ def pool_all(b: Builder, x: Operand) -> Operand:
 @translates("AveragePool")
 @translates("MaxPool", limits="no indices, but for MaxUnpool")
 def pool(
-    b: Builder,
+    b: Translator,
     x: Operand,
     *,
     kernel_shape: Sequence[int],
@@ -99,7 +99,7 @@ def _cells(include_pad: bool, slide: Slide, size: int, positions: int) -> Array:
     return np.asarray(stop - first)
 
 
-def _tap_by_tap(b: Builder, x: Operand, slides: Sequence[Slide], neutral: float) -> Operand:
+def _tap_by_tap(b: Translator, x: Operand, slides: Sequence[Slide], neutral: float) -> Operand:
     """The maxima or sums of dilated windows, which CNTK's pooling lacks."""
     combine = partial(extreme, b, "Greater") if neutral else partial(b.apply, "Plus")
     for axis, (slide, count) in enumerate(zip(slides, counts(slides), strict=True), 2):
@@ -113,12 +113,12 @@ def _tap_by_tap(b: Builder, x: Operand, slides: Sequence[Slide], neutral: float)
 
 @translates("MaxUnpool", limits="with the indices of a MaxPool, and the Shape of that node's input")
 @translates("MaxRoiPool", limits="with the same number of boxes for each sample, as the export from CNTK writes it")
-def outside_its_idiom(b: Builder, *_: Operand, **__: object) -> Operand:
+def outside_its_idiom(b: Translator, *_: Operand, **__: object) -> Operand:
     raise ConvertorError("it is translated only in the form that the export from CNTK gives it")
 
 
 def unpool(
-    b: Builder,
+    b: Translator,
     pooled: Operand,
     x: Operand,
     *,
@@ -133,7 +133,7 @@ def unpool(
 
 
 def pool_regions(
-    b: Builder, x: Operand, boxes: Operand, *, pooled_shape: Sequence[int], spatial_scale: float = 1.0
+    b: Translator, x: Operand, boxes: Operand, *, pooled_shape: Sequence[int], spatial_scale: float = 1.0
 ) -> Operand:
     shape = image_shape(x)
     inputs = b.value(x, shape), b.value(boxes, image_shape(boxes))

@@ -5,18 +5,18 @@ from __future__ import annotations
 import math
 
 from convertor.dialects.cntk.operator import require
-from convertor.translate.to_cntk.builder import Builder
 from convertor.translate.to_cntk.operand import Frame, Operand
 from convertor.translate.to_cntk.rules.activations import scaled
 from convertor.translate.to_cntk.rules.elementwise import check_counting, require_float
 from convertor.translate.to_cntk.rules.rearranging import transpose
 from convertor.translate.to_cntk.rules.reductions import reduced
 from convertor.translate.to_cntk.table import translates
+from convertor.translate.to_cntk.translator import Translator
 
 
 @translates("Gemm", limits="floats only")
 def gemm(
-    b: Builder,
+    b: Translator,
     x: Operand,
     weights: Operand,
     bias: Operand | None = None,
@@ -33,7 +33,7 @@ def gemm(
 
 
 @translates("MatMul", limits="two stacks of matrices are multiplied element by element, which takes more memory")
-def matmul(b: Builder, left: Operand, right: Operand) -> Operand:
+def matmul(b: Translator, left: Operand, right: Operand) -> Operand:
     check_counting(b, left)
     result = _stacked(b, left.with_rank(2), right.regrouped(1, 1, [1]) if right.rank == 1 else right)
     if left.rank == 1:
@@ -41,11 +41,11 @@ def matmul(b: Builder, left: Operand, right: Operand) -> Operand:
     return result.regrouped(result.rank - 1, result.rank, []) if right.rank == 1 else result
 
 
-def _flipped(b: Builder, x: Operand) -> Operand:
+def _flipped(b: Translator, x: Operand) -> Operand:
     return transpose(b, x, perm=(*range(x.rank - 2), x.rank - 1, x.rank - 2))
 
 
-def _stacked(b: Builder, left: Operand, right: Operand) -> Operand:
+def _stacked(b: Translator, left: Operand, right: Operand) -> Operand:
     rank = max(left.rank, right.rank)
     left, right = left.with_rank(rank), right.with_rank(rank)
     left.sample_axis(-1)
@@ -65,7 +65,7 @@ def _same_stacks(left: Operand, right: Operand) -> bool:
     return axis is not None and axis < right.rank - 2 and left.batch_axis in (axis, None) and left.shape[axis] == 1
 
 
-def _times(b: Builder, x: Operand, matrix: Operand) -> Operand:
+def _times(b: Translator, x: Operand, matrix: Operand) -> Operand:
     held, frame = b.held_in(x, matrix), Frame.of(x, busy=[x.rank - 1])
     product = b.add("Times", b.value(matrix, matrix.shape[-2:], held), b.value(x, frame.sample(x.shape), held))
     batch_axis = matrix.batch_axis if x.batch_axis is None else x.batch_axis

@@ -11,10 +11,10 @@ import numpy as np
 
 from convertor.dialects.cntk.operator import require
 from convertor.ir import Array, Tensor
-from convertor.translate.to_cntk.builder import Builder
 from convertor.translate.to_cntk.operand import Frame, Operand, integers, moved, require_apart, require_modest, sizes_in
-from convertor.translate.to_cntk.rules.shapes import expanded
+from convertor.translate.to_cntk.rules.reshaping import expanded
 from convertor.translate.to_cntk.table import translates
+from convertor.translate.to_cntk.translator import Translator
 
 Integers = Operand | Sequence[int]
 _ANY_SIZE = 2**31 - 1
@@ -22,7 +22,7 @@ _MOST_PIECES = 4096
 
 
 @translates("Transpose")
-def transpose(b: Builder, x: Operand, *, perm: Sequence[int] | None = None) -> Operand:
+def transpose(b: Translator, x: Operand, *, perm: Sequence[int] | None = None) -> Operand:
     order = tuple(reversed(range(x.rank)) if perm is None else perm)
     require(sorted(order) == list(range(x.rank)), f"{list(order)} does not permute {x.rank} axes")
     shape = tuple(x.shape[axis] for axis in order)
@@ -42,7 +42,7 @@ def transpose(b: Builder, x: Operand, *, perm: Sequence[int] | None = None) -> O
     return replace(result, source=value)
 
 
-def sliced(b: Builder, x: Operand, ranges: Mapping[int, range]) -> Operand:
+def sliced(b: Translator, x: Operand, ranges: Mapping[int, range]) -> Operand:
     cuts = {axis: taken for axis, taken in ranges.items() if taken != range(x.shape[axis])}
     if not cuts:
         return x
@@ -66,7 +66,7 @@ def sliced(b: Builder, x: Operand, ranges: Mapping[int, range]) -> Operand:
 
 @translates("Slice", limits="constant bounds")
 def slice_(
-    b: Builder,
+    b: Translator,
     x: Operand,
     starts: Integers,
     ends: Integers,
@@ -93,7 +93,7 @@ def slice_(
 
 @translates("Split", limits="constant sizes")
 def split(
-    b: Builder, x: Operand, split: Integers | None = None, *, axis: int = 0, num_outputs: int = 0
+    b: Translator, x: Operand, split: Integers | None = None, *, axis: int = 0, num_outputs: int = 0
 ) -> list[Operand]:
     axis, count = x.sample_axis(axis), len(b.node.outputs)
     size = x.shape[axis]
@@ -104,7 +104,7 @@ def split(
 
 
 @translates("Concat")
-def concat(b: Builder, *operands: Operand, axis: int) -> Operand:
+def concat(b: Translator, *operands: Operand, axis: int) -> Operand:
     axis = operands[0].axis(axis)
     pieces = [x for x in operands if x.shape[axis : axis + 1] != (0,)] or [operands[0]]
     if len(pieces) == 1:
@@ -121,7 +121,7 @@ def concat(b: Builder, *operands: Operand, axis: int) -> Operand:
     return Operand(b.add("RowStack", *values, axis=frame.axis(axis, first.rank)), shape, first.dtype, batch_axis)
 
 
-def _picked(b: Builder, x: Operand, axis: int, indices: Array) -> Operand:
+def _picked(b: Translator, x: Operand, axis: int, indices: Array) -> Operand:
     """The entries at constant indices, as slices joined."""
     breaks = np.flatnonzero(indices[1:] != indices[:-1] + 1) + 1
     count = len(breaks) + bool(len(indices))
@@ -132,7 +132,7 @@ def _picked(b: Builder, x: Operand, axis: int, indices: Array) -> Operand:
 
 
 @translates("Gather", limits="constant indices, or a table that is the same for all samples")
-def gather(b: Builder, table: Operand, indices: Operand, *, axis: int = 0) -> Operand:
+def gather(b: Translator, table: Operand, indices: Operand, *, axis: int = 0) -> Operand:
     axis = table.sample_axis(axis)
     size = table.shape[axis]
     if indices.is_known:
@@ -156,7 +156,7 @@ def gather(b: Builder, table: Operand, indices: Operand, *, axis: int = 0) -> Op
 
 @translates("Pad", limits="constant amounts and value")
 def pad(
-    b: Builder,
+    b: Translator,
     x: Operand,
     pads: Integers,
     value: Operand | float | None = None,
@@ -173,7 +173,7 @@ def pad(
 
 
 def padded(
-    b: Builder, x: Operand, widths: Mapping[int, tuple[int, int]], fill: float = 0.0, mode: str = "constant"
+    b: Translator, x: Operand, widths: Mapping[int, tuple[int, int]], fill: float = 0.0, mode: str = "constant"
 ) -> Operand:
     """Negative widths cut."""
     kept = {axis: range(max(0, -head), x.shape[axis] - max(0, -foot)) for axis, (head, foot) in widths.items()}
@@ -199,7 +199,7 @@ def padded(
 
 
 @translates("Tile", limits="constant repeats")
-def tile(b: Builder, x: Operand, repeats: Operand) -> Operand:
+def tile(b: Translator, x: Operand, repeats: Operand) -> Operand:
     counts, batch_axis = sizes_in(repeats)
     require(len(counts) == x.rank, "its repeats do not fit its input")
     for axis, count in enumerate(counts):
@@ -214,7 +214,7 @@ def tile(b: Builder, x: Operand, repeats: Operand) -> Operand:
 
 
 @translates("DepthToSpace")
-def depth_to_space(b: Builder, x: Operand, *, blocksize: int, mode: str = "DCR") -> Operand:
+def depth_to_space(b: Translator, x: Operand, *, blocksize: int, mode: str = "DCR") -> Operand:
     require(x.rank == 4 and blocksize > 0 and x.shape[1] % blocksize**2 == 0, "its blocks do not fit its input")
     channels, height, width = x.shape[1] // blocksize**2, *x.shape[2:]
     if mode == "DCR":
@@ -226,7 +226,7 @@ def depth_to_space(b: Builder, x: Operand, *, blocksize: int, mode: str = "DCR")
 
 
 @translates("SpaceToDepth")
-def space_to_depth(b: Builder, x: Operand, *, blocksize: int, mode: str = "DCR") -> Operand:
+def space_to_depth(b: Translator, x: Operand, *, blocksize: int, mode: str = "DCR") -> Operand:
     require(
         x.rank == 4 and blocksize > 0 and math.gcd(*x.shape[2:]) % blocksize == 0, "its blocks do not fit its input"
     )

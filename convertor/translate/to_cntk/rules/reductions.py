@@ -11,11 +11,11 @@ import numpy as np
 from convertor.dialects.cntk.inference import infer_node
 from convertor.dialects.cntk.operator import require
 from convertor.ir import DType, Node, Value
-from convertor.translate.to_cntk.builder import Builder
 from convertor.translate.to_cntk.operand import Frame, Operand, integers, known, require_apart, require_modest
 from convertor.translate.to_cntk.rules.elementwise import check_counting, converted, note_finite, require_float
 from convertor.translate.to_cntk.rules.rearranging import sliced, transpose
 from convertor.translate.to_cntk.table import translates
+from convertor.translate.to_cntk.translator import Translator
 
 # What comes before the reduction, the reduction, and what comes after it.
 _STEPS = {
@@ -32,7 +32,7 @@ _STEPS = {
 }
 
 
-def reduced(b: Builder, reduction: str, x: Operand, axes: Sequence[int], *, keep: bool = True) -> Operand:
+def reduced(b: Translator, reduction: str, x: Operand, axes: Sequence[int], *, keep: bool = True) -> Operand:
     axes = sorted({x.axis(axis) for axis in axes})
     shape = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
     frame, batch_axis = Frame.of(x), x.batch_axis
@@ -54,7 +54,7 @@ def reduced(b: Builder, reduction: str, x: Operand, axes: Sequence[int], *, keep
 
 @translates(*_STEPS)
 def reduce(
-    b: Builder,
+    b: Translator,
     x: Operand,
     axes: Operand | Sequence[int] | None = None,
     *,
@@ -78,7 +78,7 @@ def reduce(
     return b.apply(after, result) if after else result
 
 
-def _counting_type(b: Builder, x: Operand, count: int) -> DType:
+def _counting_type(b: Translator, x: Operand, count: int) -> DType:
     """An element type for `x` that also holds indices up to `count`."""
     held = b.held_in(x)
     held = DType.FLOAT32 if held is DType.FLOAT16 and count > 2**11 else held
@@ -87,7 +87,7 @@ def _counting_type(b: Builder, x: Operand, count: int) -> DType:
 
 
 @translates("ArgMax", "ArgMin")
-def find_index(b: Builder, x: Operand, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Operand:
+def find_index(b: Translator, x: Operand, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Operand:
     axis = x.sample_axis(axis)
     last = x.shape[axis] - 1
     if select_last_index:
@@ -98,7 +98,7 @@ def find_index(b: Builder, x: Operand, *, axis: int = 0, keepdims: int = 1, sele
     return index if keepdims else index.regrouped(axis, axis + 1, [])
 
 
-def _first_index(b: Builder, reduction: str, x: Operand, axis: int) -> Operand:
+def _first_index(b: Translator, reduction: str, x: Operand, axis: int) -> Operand:
     frame = Frame.of(x, busy=[axis])
     value = b.value(x, frame.sample(x.shape), _counting_type(b, x, x.shape[axis]))
     index = b.add("ReduceElements", value, reduction=reduction, axes=(frame.axis(axis, x.rank),))
@@ -107,7 +107,7 @@ def _first_index(b: Builder, reduction: str, x: Operand, axis: int) -> Operand:
 
 @translates("TopK", limits="a constant k; equal values may come in another order")
 def top_k(
-    b: Builder, x: Operand, k: Operand | int, *, axis: int = -1, largest: int = 1, sorted: int = 1
+    b: Translator, x: Operand, k: Operand | int, *, axis: int = -1, largest: int = 1, sorted: int = 1
 ) -> list[Operand]:
     axis, count = x.sample_axis(axis), k if isinstance(k, int) else int(k.number)
     b.report.note("TopK may list equal values in another order in CNTK")
@@ -125,7 +125,7 @@ def top_k(
 
 
 @translates("Softmax", "LogSoftmax", "Hardmax")
-def softmax(b: Builder, x: Operand, *, axis: int | None = None) -> Operand:
+def softmax(b: Translator, x: Operand, *, axis: int | None = None) -> Operand:
     start = x.axis((-1 if b.opset >= 13 else 1) if axis is None else axis)
     stop = start + 1 if b.opset >= 13 else x.rank  # Older opsets take all the later axes as one.
     count = math.prod(x.shape[start:stop])

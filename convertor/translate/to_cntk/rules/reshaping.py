@@ -12,7 +12,6 @@ from convertor.core.errors import ConvertorError
 from convertor.dialects.cntk.operator import require
 from convertor.dialects.onnx.inference import constant_of
 from convertor.ir import Tensor
-from convertor.translate.to_cntk.builder import Builder, broadcast
 from convertor.translate.to_cntk.operand import (
     Operand,
     integers,
@@ -26,25 +25,26 @@ from convertor.translate.to_cntk.operand import (
     sizes_in,
 )
 from convertor.translate.to_cntk.table import translates
+from convertor.translate.to_cntk.translator import Translator, broadcast
 
 _LONGEST_RANGE = 2**24
 
 
 @translates("Identity")
-def identity(b: Builder, x: Operand) -> Operand:
+def identity(b: Translator, x: Operand) -> Operand:
     return x
 
 
 @translates("Dropout", limits="not in training mode; no mask")
 def dropout(
-    b: Builder, x: Operand, ratio: Any = None, training_mode: Operand | None = None, *, seed: int = 0
+    b: Translator, x: Operand, ratio: Any = None, training_mode: Operand | None = None, *, seed: int = 0
 ) -> Operand:
     require(training_mode is None or training_mode.scalar == 0, "it may run in training mode")
     return x
 
 
 @translates("Constant")
-def constant(b: Builder, *, sparse_value: object = None, **_: Any) -> Operand:
+def constant(b: Translator, *, sparse_value: object = None, **_: Any) -> Operand:
     require_modest_when_dense(sparse_value)
     tensor = constant_of(b.node.output, b.graph)
     if tensor is None:
@@ -52,24 +52,24 @@ def constant(b: Builder, *, sparse_value: object = None, **_: Any) -> Operand:
     return Operand(tensor, tensor.shape, tensor.dtype)
 
 
-def _sizes(b: Builder, x: Operand) -> Operand:
+def _sizes(b: Translator, x: Operand) -> Operand:
     powers = [axis == x.batch_axis and not b.batch_size for axis in range(x.rank)]
     return known(np.array(b.whole_shape(x), np.int64), np.array(powers, np.int64))
 
 
 @translates("Shape", limits="a free batch size may serve only in other shapes")
-def shape_of(b: Builder, x: Operand, *, start: int = 0, end: int | None = None) -> Operand:
+def shape_of(b: Translator, x: Operand, *, start: int = 0, end: int | None = None) -> Operand:
     return moved(lambda sizes: sizes[start:end], _sizes(b, x))
 
 
 @translates("Size", limits="as Shape")
-def size_of(b: Builder, x: Operand) -> Operand:
+def size_of(b: Translator, x: Operand) -> Operand:
     sizes = _sizes(b, x)
     return known(sizes.factors.prod(), sizes.powers.sum())
 
 
 @translates("Range", limits="of constants")
-def arange(b: Builder, *bounds: Operand, stash_type: int = 1) -> Operand:
+def arange(b: Translator, *bounds: Operand, stash_type: int = 1) -> Operand:
     dtype = bounds[0].dtype
     start, limit, delta = (bound.number for bound in bounds)
     require(delta and (limit - start) / delta <= _LONGEST_RANGE, "its range is too long")
@@ -78,13 +78,13 @@ def arange(b: Builder, *bounds: Operand, stash_type: int = 1) -> Operand:
 
 
 @translates("ConstantOfShape")
-def filled(b: Builder, shape: Operand, *, value: Tensor | None = None) -> Operand:
+def filled(b: Translator, shape: Operand, *, value: Tensor | None = None) -> Operand:
     require(value is None or value.size == 1, "its value is not one number")
     return expand(b, known(value.numpy().reshape(()) if value else np.zeros((), np.float32)), shape)
 
 
 @translates("EyeLike", limits="the main diagonal, in the input's element type")
-def eye(b: Builder, like: Operand, *, k: int = 0) -> Operand:
+def eye(b: Translator, like: Operand, *, k: int = 0) -> Operand:
     require(like.rank == 2 and k == 0, "CNTK marks only the main diagonal of a matrix")
     if like.batch_axis is None:
         require_modest(like.size)
@@ -95,11 +95,11 @@ def eye(b: Builder, like: Operand, *, k: int = 0) -> Operand:
 
 
 @translates("Expand")
-def expand(b: Builder, x: Operand, shape: Operand) -> Operand:
+def expand(b: Translator, x: Operand, shape: Operand) -> Operand:
     return expanded(b, x, *sizes_in(shape))
 
 
-def expanded(b: Builder, x: Operand, sizes: Sequence[int], batch_axis: int | None) -> Operand:
+def expanded(b: Translator, x: Operand, sizes: Sequence[int], batch_axis: int | None) -> Operand:
     """`x` broadcast against `sizes`, of which that at `batch_axis` is one sample's part."""
     x = x.with_rank(len(sizes))
     added = x.rank - len(sizes)
@@ -125,7 +125,7 @@ def expanded(b: Builder, x: Operand, sizes: Sequence[int], batch_axis: int | Non
 
 
 @translates("Reshape", limits="the batch may merge with the axes behind it, but not move")
-def reshape(b: Builder, x: Operand, shape: Operand, *, allowzero: int = 0) -> Operand:
+def reshape(b: Translator, x: Operand, shape: Operand, *, allowzero: int = 0) -> Operand:
     sizes, batch_axis = sizes_in(shape)
     whole = b.whole_shape(x)
     for axis, size in enumerate(sizes):
@@ -145,7 +145,7 @@ def reshape(b: Builder, x: Operand, shape: Operand, *, allowzero: int = 0) -> Op
     return _reshaped(b, x, sizes, batch_axis)
 
 
-def _reshaped(b: Builder, x: Operand, sizes: list[int], batch_axis: int | None) -> Operand:
+def _reshaped(b: Translator, x: Operand, sizes: list[int], batch_axis: int | None) -> Operand:
     """`sizes` are for the fixed batch if there is one, and otherwise for one sample."""
     if x.batch_axis is None:
         require_apart(batch_axis is None)
@@ -158,14 +158,14 @@ def _reshaped(b: Builder, x: Operand, sizes: list[int], batch_axis: int | None) 
 
 
 @translates("Flatten")
-def flatten(b: Builder, x: Operand, *, axis: int = 1) -> Operand:
+def flatten(b: Translator, x: Operand, *, axis: int = 1) -> Operand:
     split, whole = axis + x.rank * (axis < 0), b.whole_shape(x)
     batch_axis = None if x.batch_axis is None else int(x.batch_axis >= split)
     return _reshaped(b, x, [math.prod(whole[:split]), math.prod(whole[split:])], batch_axis)
 
 
 @translates("Squeeze", limits="a free batch needs `axes`")
-def squeeze(b: Builder, x: Operand, axes: Operand | Sequence[int] | None = None) -> Operand:
+def squeeze(b: Translator, x: Operand, axes: Operand | Sequence[int] | None = None) -> Operand:
     chosen = {x.sample_axis(axis) for axis in integers(axes or ())}
     if not chosen:
         require(x.batch_axis is None or b.batch_size or x.shape[x.batch_axis] > 1, "its rank depends on the batch size")
@@ -177,7 +177,7 @@ def squeeze(b: Builder, x: Operand, axes: Operand | Sequence[int] | None = None)
 
 
 @translates("Unsqueeze")
-def unsqueeze(b: Builder, x: Operand, axes: Operand | Sequence[int]) -> Operand:
+def unsqueeze(b: Translator, x: Operand, axes: Operand | Sequence[int]) -> Operand:
     added = integers(axes)
     result = x.with_rank(x.rank + len(added))
     for axis in sorted(map(result.axis, added)):

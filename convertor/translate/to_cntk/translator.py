@@ -21,7 +21,7 @@ FLOATS = (DType.FLOAT16, DType.FLOAT32, DType.FLOAT64)
 _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 
 
-class Builder:
+class Translator:
     def __init__(self, report: Report, names: UniqueNames, opset: int, batch_size: int | None, real: DType) -> None:
         self.graph = Graph()
         self.report = report
