@@ -20,6 +20,7 @@ from convertor.core.report import Comparison, Report
 from convertor.data.options import DataOptions
 from convertor.dialects.table import DIALECTS
 from convertor.ir import Model
+from convertor.passes.axis_order import with_axis_order_of
 from convertor.running.format_runner import FormatRunner
 from convertor.running.runner import Runner
 
@@ -40,7 +41,7 @@ class Verification:
     """
 
     def __init__(self, reference: Model, prepared: Model, format: Format, options: Options, report: Report) -> None:
-        self._reference, self._prepared = reference, prepared.copy()
+        self._reference, self._prepared = with_axis_order_of(prepared, reference), prepared.copy()
         self._format, self._options, self._report = format, options, report
         self._settings = Settings(UserTolerance(options.rtol, options.atol), options.data, DataOptions.of(options))
         self._runner: Runner | None = None

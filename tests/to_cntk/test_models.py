@@ -6,9 +6,10 @@ from onnx import helper
 
 import convertor
 from convertor.core.report import Report
+from convertor.dialects.cntk.training import learning_rate
 from convertor.translate.to_cntk import to_cntk, translated_operators
 from support import TOLERANCE, Net, assert_agrees, recorded_models, recorded_runs, run_onnx
-from to_cntk.graphs import BATCH, ints
+from to_cntk.graphs import BATCH, floats, ints
 
 
 def linear(g, x, name, inputs, outputs):
@@ -66,9 +67,21 @@ def test_functions_are_inlined(g):
     g.assert_same_answers(g.Leak(g.Leak(g.input(BATCH, 3), domain="local", slope=0.5), domain="local"))
 
 
-def test_one_note_tells_of_finite_answers(g):
-    g.translated(g.Log(g.Sqrt(g.input(BATCH, 3))))
-    assert ["NaN or infinity" in note for note in g.report.notes] == [True]
+def test_weights_stay_trainable_and_helpers_do_not(g):
+    x = g.Gemm(g.input(BATCH, 4), g.weight(g.normal(4, 1), "w"), g.weight(g.normal(1), "b"))
+    masked = g.Add(g.Mul(x, g.weight(floats(0.5), "half")), g.weight(floats([0, -1e9]), "mask"))
+    y = g.Resize(masked, "", floats([1, 2]), mode="linear")
+    for format in ("cntk-v1", "cntk-v2"):
+        convertor.save(g.translated(y), g.folder / format, format=format)
+        parameters = convertor.load(g.folder / format).graph.parameters
+        assert {value.name for value in parameters if learning_rate(value)} == {"w", "b"}
+
+
+def test_tied_weights_stay_one_parameter(g):
+    table = g.weight(g.normal(20, 4), "table")
+    y = g.Gemm(g.Gather(table, g.input(BATCH, data=ints(3, 0, 19))), table, transB=1)
+    g.assert_file_agrees(y)
+    assert [value.name for value in g.translated(y).graph.parameters if learning_rate(value)] == ["table"]
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
@@ -117,8 +130,21 @@ def test_our_exports_still_give_cntks_answers(tmp_path, path):
             assert_agrees(results[name], expected, tolerance=TOLERANCE["float32"] if narrowed else None, name=name)
 
 
+SEQUENCE_MODELS = [path for path in recorded_models("seq_*") if _has_fixed_sizes(path)]
+
+
+@pytest.mark.parametrize("path", SEQUENCE_MODELS, ids=lambda path: path.name)
+def test_our_recurrent_exports_come_back(tmp_path, path):
+    convertor.convert(path, tmp_path / "first.onnx")
+    convertor.convert(tmp_path / "first.onnx", tmp_path / "back.cntkmodel")
+    for run in recorded_runs(path)[:2]:
+        results = convertor.run(tmp_path / "back.cntkmodel", run.inputs, keep_outputs=True).outputs
+        for name, expected in run.outputs.items():
+            assert_agrees(results[name], expected, tolerance=TOLERANCE["float32"], name=name)
+
+
 def test_the_table_lists_operators_with_their_limits():
     table = translated_operators()
     assert table["Relu"] == ""
     assert "training" in table["BatchNormalization"]
-    assert "LSTM" not in table
+    assert "Loop" not in table

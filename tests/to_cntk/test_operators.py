@@ -1,12 +1,14 @@
 """Each operator gives what ONNX Runtime gives, with a free batch, a fixed one and a batch of 1."""
 
+import math
+
 import numpy as np
 import pytest
 from onnx import TensorProto
 
-from to_cntk.graphs import BATCH, floats, ints
+import convertor
+from to_cntk.graphs import BATCH, END, floats, ints
 
-END = 2**63 - 1
 UNARY = (
     "Abs Atan Ceil Cos Elu Exp Floor HardSigmoid HardSwish LeakyRelu Mish Neg Relu Selu Sigmoid Sign Softplus Softsign"
 )
@@ -95,6 +97,32 @@ CASES = {
     "class token": lambda g, x: [
         g.Concat(g.Expand(g.normal(1, 1, 5, 1), g.Concat(g.batch_size(x), ints(1, 1, 6), axis=0)), x, axis=1)
     ],
+    "whole numbers": lambda g, x: [
+        g.node(op, g.Cast(g.Mul(x, floats(40)), to=TensorProto.INT64), ints(-7, 3, 1, 10, -2, 41))[0]
+        for op in ("Div", "Mod")
+    ],
+    "erf": lambda g, x: [g.Erf(x), g.Shrink(x, bias=0.2, lambd=0.7)],
+    "running sums": lambda g, x: [
+        g.CumSum(each, np.array(2), exclusive=flag, reverse=flag) for each in (x, g.Tanh(x)) for flag in (0, 1)
+    ],
+    "triangles": lambda g, x: [g.Trilu(x), g.Trilu(x, np.array(-1), upper=0)],
+    "einsum": lambda g, x: [
+        g.Einsum(x, g.normal(6, 5, 3), equation="bchw,whk->bkc"),
+        g.Einsum(x, x, g.normal(4), equation="...chw,...cgw,c->...gh"),
+        g.Einsum(x, equation="acbd"),
+    ],
+    "computed indices": lambda g, x: [
+        g.GatherElements(x, g.ArgMax(g.Sin(x), axis=2), axis=2),
+        g.OneHot(g.ArgMax(x, axis=1, keepdims=0), np.array(4), floats([-1, 2]), axis=1),
+        g.ScatterElements(x, g.ArgMax(x, axis=1), g.ReduceMin(x, ints(1)), axis=1, reduction="add"),
+    ],
+    "norms": lambda g, x: [g.LpNormalization(x, axis=1), g.MeanVarianceNormalization(x, axes=[2, 3])],
+    "several images": lambda g, x: [
+        g.Reshape(g.Conv(g.Reshape(x, ints(-1, 2, 5, 6)), g.normal(3, 2, 5, 5)), ints(-1, 12))
+    ],
+    "batch in the middle of an axis": lambda g, x: [
+        swapped(g, g.Reshape(g.Gemm(g.Reshape(swapped(g, x), ints(-1, 6)), g.normal(6, 2)), ints(4, -1, 5, 2)))
+    ],
     "range": lambda g, x: [g.Mul(x, g.Range(floats(1), floats(4), floats(0.5)))],
 }
 
@@ -142,3 +170,77 @@ def test_random_rearrangements(g, seed):
         else:
             x = g.Add(x, g.Softmax(x, axis=axis))
     g.assert_same_answers(g.Transpose(x, perm=sorted(range(len(shape)), key=lambda axis: shape[axis] is not None)))
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+@pytest.mark.parametrize(
+    "coordinates", ["half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric"]
+)
+def test_resize(g, mode, coordinates):
+    g.opset, x = 19, g.input(BATCH, 2, 5, 6)
+    settings = {"mode": mode, "coordinate_transformation_mode": coordinates}
+    sizes = g.Concat(g.size(x, 0), ints(2, 8, 1), axis=0)
+    scales = [floats([1, 1, 2, 3]), floats([1, 1, 0.7, 1.6])]
+    g.assert_file_agrees(g.Resize(x, "", "", sizes, **settings), *(g.Resize(x, "", s, **settings) for s in scales))
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        *({"nearest_mode": rounding} for rounding in ("floor", "ceil", "round_prefer_ceil")),
+        *({"mode": mode, "antialias": 1, "exclude_outside": flag} for mode in ("linear", "cubic") for flag in (0, 1)),
+        {"mode": "cubic", "exclude_outside": 1, "cubic_coeff_a": -0.5},
+        {"mode": "linear", "keep_aspect_ratio_policy": "not_larger"},
+    ],
+    ids=str,
+)
+def test_resize_settings(g, settings):
+    g.assert_file_agrees(g.Resize(g.input(BATCH, 2, 9, 6), "", "", ints(4, 9), axes=[2, 3], **settings))
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear"])
+@pytest.mark.parametrize(("opset", "op"), [(9, "Upsample"), (10, "Resize")])
+def test_resize_in_old_opsets(g, opset, op, mode):
+    g.opset = opset
+    scales = floats([1, 1, 2.5, 0.6 if op == "Resize" else 2])
+    g.assert_file_agrees(*g.node(op, g.input(BATCH, 2, 5, 6), scales, mode=mode))
+
+
+def test_erf_and_gelu_are_within_the_stated_error(g):
+    g.opset = 20
+    points = np.float32([*np.linspace(-12, 12, 2001), 1e-20, -1e4, 1e30])[None]
+    x = g.input(BATCH, points.size, data=points)
+    erf, gelu = convertor.run(g.translated(g.Erf(x), g.Gelu(x)), g.feed, keep_outputs=True).outputs.values()
+    np.testing.assert_allclose(erf, np.vectorize(math.erf)(points), rtol=1e-6)
+    np.testing.assert_allclose(gelu, points * np.vectorize(math.erfc)(-points / 2**0.5) / 2, rtol=1e-6, atol=1e-6)
+    assert any("no error function" in note for note in g.report.notes)
+
+
+def test_group_normalization(g):
+    g.opset = 21
+    g.assert_file_agrees(g.GroupNormalization(g.input(BATCH, 6, 2, 3), g.normal(6), g.normal(6), num_groups=2))
+
+
+def test_large_stacks_of_matrices_use_times(g):
+    x = g.input(BATCH, 2, 40, 32)
+    assert g.assert_file_agrees(g.MatMul(x, g.Transpose(g.Sin(x), perm=[0, 1, 3, 2]))).count("Times") == 2
+
+
+def test_a_branch_on_a_fixed_size(g):
+    x = g.input(BATCH, 3)
+    branches = {"then_branch": g.body([], lambda: [g.Sin(x)]), "else_branch": g.body([], lambda: [g.Cos(x)])}
+    assert g.assert_file_agrees(g.If(g.Equal(g.size(x, 1), ints(2)), **branches)) == ["Cosine"]
+
+
+def test_assignment_to_a_slice_as_pytorch_traces_it(g):
+    x = g.input(BATCH, 5)
+    shape = g.Concat(g.size(x, 0), ints(2, 1), axis=0)
+    rows = g.Reshape(g.Range(np.array(0), g.Squeeze(g.size(x, 0)), np.array(1)), ints(-1, 1, 1))
+    places = g.Concat(g.Expand(rows, shape), g.Expand(ints(3, 1).reshape(2, 1), shape), axis=-1)
+    g.assert_file_agrees(g.ScatterND(x, places, g.Sin(g.Slice(x, ints(0), ints(2), ints(1)))))
+
+
+@pytest.mark.parametrize("batch", [BATCH, -1])
+def test_the_batch_size_as_a_number(g, batch):
+    x = g.input(batch, 4, data=g.normal(3, 4))
+    g.assert_same_answers(g.Div(g.Reshape(x, g.Concat(g.size(x, 0), ints(2, -1), axis=0)), g.Cast(g.size(x, 0), to=1)))

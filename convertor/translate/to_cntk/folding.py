@@ -1,4 +1,4 @@
-"""Exact arithmetic on small constants, above all on shapes, which may hold the batch size."""
+"""Computes elementwise nodes on constants, and on shapes that hold run-time sizes, during the translation."""
 
 from __future__ import annotations
 
@@ -9,11 +9,14 @@ from functools import reduce
 import numpy as np
 
 from convertor.dialects.cntk.operator import require
-from convertor.ir import Array, Node
-from convertor.translate.to_cntk.operand import Operand, known, moved
+from convertor.ir import Array, DType, Node
+from convertor.translate.to_cntk import sizes
+from convertor.translate.to_cntk.operand import Operand, known, moved, sizes_in
+from convertor.translate.to_cntk.sizes import Size
 from convertor.translate.to_cntk.translator import broadcast
 
-_MOST_ELEMENTS = 4096
+# Enough for an attention mask of 2,048 steps.
+_MOST_ELEMENTS = 2**22
 
 
 def _divide(a: Array, b: Array) -> Array:
@@ -48,34 +51,37 @@ _FUNCTIONS: dict[str, Callable[..., Array]] = {
     "Sub": np.subtract,
     "Where": np.where,
 }
+_ON_SIZES: dict[str, Callable[[Size, Size], Size | None]] = {
+    "Add": sizes.total,
+    "Div": sizes.quotient,
+    "Mul": sizes.product,
+    "Sub": sizes.difference,
+}
+_COMPARISONS = ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
 
 
 def folded(node: Node, inputs: Sequence[Operand | None]) -> Operand | None:
     """The node's result, if it can be computed now."""
-    operands = [x for x in inputs if x and x.is_known]
+    operands = [x for x in inputs if x and x.is_known and not x.trainable]
     if node.op not in _FUNCTIONS or len(operands) < len(inputs) or any(node.attributes.values()):
         return None
     if math.prod(broadcast(*(x.shape for x in operands))) > _MOST_ELEMENTS:
         return None
-    if any(x.batch_powers is not None for x in operands) and (result := _with_batch_size(node.op, operands)):
-        return result
+    if any(x.sizes is not None for x in operands):
+        return _on_sizes(node.op, operands)
     with np.errstate(all="ignore"):
         return known(_FUNCTIONS[node.op](*(x.array for x in operands)))
 
 
-def _with_batch_size(op: str, operands: list[Operand]) -> Operand | None:
+def _on_sizes(op: str, operands: list[Operand]) -> Operand | None:
     if op == "Where":
         return moved(lambda *choices: np.where(operands[0].array, *choices), *operands[1:])
-    if len(operands) != 2:
+    if op not in (*_ON_SIZES, *_COMPARISONS) or operands[0].dtype.is_float:
         return None
-    a, b, m, n = np.broadcast_arrays(*(x.factors for x in operands), *(x.powers for x in operands))
-    if op == "Mul":
-        return known(a * b, (m + n) * (a * b != 0))
-    if op == "Div" and b.all() and np.all((m >= n) & ((m == 0) | (a % b == 0))):
-        return known(_divide(a, b), m - n)
-    if op in ("Add", "Sub") and np.all((m == n) | (a == 0) | (b == 0)):
-        total = _FUNCTIONS[op](a, b)
-        return known(total, np.maximum(m, n) * (total != 0))
-    if op == "Equal" and np.all((m == n) | (np.sign(a) != np.sign(b))):
-        return known(a == b)
-    return None
+    a, b = (np.array(sizes_in(x), object).reshape(x.shape) for x in operands)
+    results = np.asarray(np.frompyfunc(_ON_SIZES.get(op, sizes.order), 2, 1)(a, b), object)
+    if any(each is None for each in results.flat):
+        return None
+    if op in _COMPARISONS:
+        return known(_FUNCTIONS[op](results.astype(DType.INT64.numpy), 0))
+    return known(results, operands[0].dtype)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,9 +12,10 @@ from convertor.dialects.onnx.inference import constant_of, infer_types
 from convertor.dialects.onnx.runtime_gaps import NO_FLOAT64
 from convertor.dialects.onnx.types import code_of
 from convertor.ir import DType, Graph, Model, Node, TensorType, Value, prune, sorted_nodes
-from convertor.translate.to_cntk.operand import Operand
-from convertor.translate.to_cntk.rules import pooling
-from convertor.translate.to_cntk.rules.elementwise import converted, require_float, where
+from convertor.translate.to_cntk.operand import Operand, known
+from convertor.translate.to_cntk.rules import indexing, pooling
+from convertor.translate.to_cntk.rules.elementwise import converted, extreme, require_float
+from convertor.translate.to_cntk.steps import count_selected_steps, cut_to_lengths, selected_steps
 from convertor.translate.to_cntk.table import Rule
 from convertor.translate.to_cntk.translator import Translator
 
@@ -35,6 +37,7 @@ class Idiom(NamedTuple):
     rule: Rule
     settings_of: str = ""
     """The operator in the pattern whose attributes `rule` takes."""
+    only_if: Callable[[_Match], bool] = lambda _: True
 
 
 def _single(op: str) -> Rule:
@@ -48,7 +51,11 @@ def _single(op: str) -> Rule:
 
 def _choose(b: Translator, condition: Operand, x: Operand, y: Operand) -> Operand:
     """`If` takes any number but 0 for true, so its condition needs no cast unless its element type differs."""
-    return where(b, condition if condition.dtype is x.dtype else converted(b, condition, DType.BOOL), x, y)
+    return b.where(condition if condition.dtype is x.dtype else converted(b, condition, DType.BOOL), x, y)
+
+
+def _first_steps(b: Translator, x: Operand, lengths: Operand, most: Operand) -> Operand:
+    return cut_to_lengths(b, x, extreme(b, "Less", lengths, extreme(b, "Less", most, known(np.array(x.shape[1])))))
 
 
 _ANY: dict[str, Any] = {"others": ...}
@@ -69,7 +76,37 @@ _LOG1P = Op("Add", Op("Log", _TOTAL), Op("Div", Op("Sub", Op("Exp", _SOFT_GAP), 
 _POSITIVE = Op("Greater", "x", 0)
 _DECAY = Op("Exp", Op("Where", _POSITIVE, Op("Neg", "x"), "x"))
 
+
+def _step_selections(counts: Any) -> Iterator[Idiom]:
+    """CNTK's Where node, which is exported as the running sum of a histogram of running sums."""
+    plain = Op("Cast", Op("Ceil", Op("Mul", Op("CumSum", counts, 1), "margin")), to=code_of(DType.INT64))
+    highest = Op("Scan", "zeros", Op("Transpose", plain, perm=(1, 0)), output=1, **_ANY)
+    for emitted in (plain, Op("Transpose", highest, perm=(1, 0))):
+        histogram = Op("ScatterElements", "empty", emitted, Op("Expand", 1, "shape"), axis=1, reduction="add")
+        yield Idiom(
+            Op("Min", Op("Slice", Op("CumSum", histogram, 1), [0], [-1], [1]), "last"),
+            "c",
+            selected_steps,
+            only_if=_has_margin,
+        )
+        yield Idiom(Op("Gather", emitted, -1, axis=1), "c", count_selected_steps, only_if=_has_margin)
+
+
+def _has_margin(match: _Match) -> bool:
+    margin = constant_of(match.values["margin"], match.graph)
+    return any(_holds(margin, 1 - float(np.finfo(dtype).eps)) for dtype in (np.float32, np.float64))
+
+
 _IDIOMS = [
+    *_step_selections(Op("Cast", "c", to=code_of(DType.FLOAT64))),
+    *_step_selections("c"),
+    Idiom(Op("Slice", "x", [0], Op("Max", Op("ReduceMax", Op("Min", "n", "most")), 1), [1]), "x n most", _first_steps),
+    Idiom(
+        Op("ScatterElements", "x", Op("Expand", "steps", "shape"), "updates", **_ANY),
+        "x steps shape updates",
+        indexing.scatter_steps,
+        "ScatterElements",
+    ),
     Idiom(Op("Where", Op("Less", "x", LOG_THRESHOLD), LOG_OF_NOTHING, Op("Log", "x")), "x", _single("Log")),
     Idiom(Op("Sqrt", Op("Max", "x", 0)), "x", _single("Sqrt")),
     Idiom(Op("Sqrt", Op("Where", _POSITIVE, "x", 0)), "x", _single("Sqrt")),
@@ -105,21 +142,22 @@ _IDIOMS = [
 
 def recognize_idioms(model: Model) -> dict[Node, Rule]:
     """Let the last node of each idiom read what the idiom reads, and give the rule that then translates it."""
-    graph = model.graph
     _widen_again(model)
     found: dict[Node, Rule] = {}
     last_ops = {idiom.pattern.op for idiom in _IDIOMS}
-    for node in reversed(sorted_nodes(graph.nodes)):
-        for idiom in _IDIOMS if node.op in last_ops else ():
-            match = _Match(graph, found)
-            if match.fits(idiom.pattern, node.outputs[0]):
+    graphs = list(model.graph.all_graphs())
+    for node in (node for graph in graphs for node in reversed(sorted_nodes(graph.nodes)) if node.op in last_ops):
+        for idiom in _IDIOMS:
+            match = _Match(model.graph, found)
+            if match.fits(idiom.pattern, node.outputs[0]) and idiom.only_if(match):
                 node.attributes = dict(match.nodes[idiom.settings_of].attributes) if idiom.settings_of else {}
                 node.inputs = [match.values[name] for name in idiom.captures.split()]
                 found[node] = idiom.rule
                 break
-    inputs = list(graph.inputs)
-    prune(graph)
-    graph.inputs = inputs
+    for graph in reversed(graphs):
+        inputs = list(graph.inputs)
+        prune(graph)
+        graph.inputs = inputs
     return found
 
 

@@ -1,42 +1,66 @@
-"""An ONNX value as the translation holds it."""
+"""An ONNX value during the translation: its CNTK value, its ONNX shape, and where batch and time lie in that shape."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from convertor.core.errors import ConvertorError
 from convertor.dialects.cntk.operator import require
-from convertor.dialects.cntk.shapes import MOST_AXES
-from convertor.ir import Array, DType, SparseTensor, Tensor, Value
+from convertor.ir import Array, DType, Tensor, Value
+from convertor.translate.to_cntk.limits import (
+    FIX_THE_LENGTH,
+    needs_fixed_length,
+    require_addressable,
+    require_separate_samples,
+)
+from convertor.translate.to_cntk.sizes import BATCH, Length, Product, Size, factor_of
 
 Sizes = tuple[int, ...]
 _Entry = TypeVar("_Entry")
-_CELL_LIMIT = 2**31
-_LARGEST_MADE_CONSTANT = 2**24
-_MOST_ZEROS_PER_VALUE = 2**10
+
+
+class Dynamic(NamedTuple):
+    """The batch or a sequence axis, as a factor of the ONNX axis `axis`.
+
+    A CNTK value has only one sequence axis. A second one, as in attention scores, is `unpacked`: it is the first
+    axis of the sample, with a free size.
+    """
+
+    axis: int
+    length: Length
+    unpacked: bool = False
+    outer: int = 1
+    """How much of the axis's fixed size varies more slowly: 6 for the batch in `[6 * batch]`."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Operand:
-    """An ONNX value of element type `dtype`, which has `shape` when the batch is one sample.
+    """An ONNX value of element type `dtype`, which has `shape` for one sample and one time step.
 
-    `source` has the elements in their order, but maybe in another shape: a reshape costs a node only once an operator
-    needs it. Along `batch_axis`, the samples follow each other. A model made for a batch of exactly 1 has no such
-    axis, since all of it works on one sample.
+    `dynamic` lists the batch and sequence factors of the axes, slowest first. So `[time, batch * 2, 8]` has the
+    shape `(1, 2, 8)`, with time on axis 0 and the batch on axis 1. In a model for a batch of exactly 1 there is no
+    batch factor, since the whole model works on one sample.
+
+    `source` has the elements in the right order, but maybe in another shape: a Reshape node is added only when an
+    operator needs it.
     """
 
     source: Value | Tensor
     shape: Sizes
     dtype: DType
-    batch_axis: int | None = None
+    dynamic: tuple[Dynamic, ...] = ()
     name: str = ""
-    batch_powers: Array | None = None
-    """For sizes, as Shape gives them: each element is still to be multiplied by the batch size to this power."""
+    trainable: bool = False
+    """Whether a tensor holds weights, which CNTK should be able to train further."""
+    sizes: Array | None = None
+    """For a shape that holds run-time sizes: its elements, as `Size` objects."""
+    sample_strides: tuple[Size, ...] = ()
+    """For indices built on `Range(batch size)`: see `sample_indices`."""
 
     def __post_init__(self) -> None:
         require_addressable(self.shape)
@@ -51,6 +75,7 @@ class Operand:
 
     @property
     def is_known(self) -> bool:
+        """Whether it is a constant or a shape, and so needs no node."""
         return isinstance(self.source, Tensor)
 
     @property
@@ -58,25 +83,34 @@ class Operand:
         return isinstance(self.source, Value) and self.source.tensor_type.batch
 
     @property
-    def factors(self) -> Array:
-        """The elements at a batch of one sample."""
-        if not isinstance(self.source, Tensor):
-            raise ConvertorError(f"{self.name!r} is computed from the inputs, but CNTK needs a constant there")
-        return self.source.numpy().reshape(self.shape)
+    def batch_axis(self) -> int | None:
+        return next((each.axis for each in self.dynamic if each.length == BATCH), None)
 
     @property
-    def powers(self) -> Array:
-        return np.zeros(self.shape, np.int64) if self.batch_powers is None else self.batch_powers.reshape(self.shape)
+    def times(self) -> list[Dynamic]:
+        return [each for each in self.dynamic if each.length != BATCH]
+
+    @property
+    def unpacked(self) -> Dynamic | None:
+        return next((each for each in self.dynamic if each.unpacked), None)
+
+    @property
+    def elements(self) -> Array:
+        """The numbers of a constant, or the `Size` objects of a shape."""
+        if not isinstance(self.source, Tensor):
+            raise ConvertorError(f"{self.name!r} is computed from the inputs, but CNTK needs a constant there")
+        return (self.source.numpy() if self.sizes is None else self.sizes).reshape(self.shape)
 
     @property
     def array(self) -> Array:
-        self.require_no_batch_size()
-        return self.factors
+        require(self.sizes is None, f"{self.name!r} holds a free size, but CNTK needs a constant there", FIX_THE_LENGTH)
+        return self.elements
 
     @property
     def scalar(self) -> float | None:
-        """The number, if this is a constant with one element."""
-        return float(self.array.item()) if self.is_known and self.size == 1 else None
+        """The number, if this is a constant with one element that training does not change."""
+        is_number = self.is_known and self.size == 1 and self.sizes is None and not self.trainable
+        return float(self.array.item()) if is_number else None
 
     @property
     def number(self) -> float:
@@ -85,65 +119,103 @@ class Operand:
         number: float = self.array.item()
         return number
 
-    def require_no_batch_size(self) -> None:
-        require(self.batch_powers is None, "it computes with the batch size", "fix that size with --dim")
-
     def axis(self, axis: int) -> int:
         require(-self.rank <= axis < self.rank, f"axis {axis} is out of range for rank {self.rank}")
         return axis % self.rank
 
-    def sample_axis(self, axis: int) -> int:
-        """The index of an axis, which must not be the batch's."""
-        require_apart(self.axis(axis) != self.batch_axis)
+    def dynamic_on(self, *axes: int) -> tuple[Dynamic, ...]:
+        return tuple(each for each in self.dynamic if each.axis in axes)
+
+    def time_on(self, axis: int) -> Dynamic | None:
+        """The sequence axis that ONNX axis `axis` is; None if that has a fixed size. Any other axis is refused."""
+        found = self.dynamic_on(self.axis(axis))
+        require_separate_samples(self.axis(axis) != self.batch_axis)
+        if found and (len(found) > 1 or self.shape[axis] > 1):
+            raise needs_fixed_length()
+        return found[0] if found else None
+
+    def fixed_axis(self, axis: int) -> int:
+        """The index of an axis, which must have a fixed size."""
+        if self.time_on(axis):
+            raise needs_fixed_length()
         return self.axis(axis)
 
-    def viewed(self, shape: Sequence[int], batch_axis: int | None) -> Operand:
-        return replace(self, shape=tuple(shape), batch_axis=batch_axis)
+    def viewed(self, shape: Sequence[int], dynamic: Iterable[Dynamic]) -> Operand:
+        """The same elements in another shape."""
+        return replace(self, shape=tuple(shape), dynamic=tuple(sorted(dynamic, key=lambda each: each.axis)))
+
+    def with_source(self, source: Value, shape: Sequence[int] | None = None, dtype: DType | None = None) -> Operand:
+        """The result of a node that keeps the dynamic axes where they are."""
+        return Operand(source, self.shape if shape is None else tuple(shape), dtype or self.dtype, self.dynamic)
 
     def with_rank(self, rank: int) -> Operand:
-        added = max(0, rank - self.rank)
-        return self.viewed((1,) * added + self.shape, None if self.batch_axis is None else self.batch_axis + added)
+        return self.unsqueezed(0, max(0, rank - self.rank))
 
     def regrouped(self, start: int, stop: int, sizes: Sequence[int]) -> Operand:
-        """With `sizes` in place of the axes from `start` to `stop`, among which the batch's must not be."""
-        axis = self.batch_axis
-        if axis is not None and axis >= start:
-            require_apart(axis >= stop)
-            axis += len(sizes) - (stop - start)
-        return self.viewed((*self.shape[:start], *sizes, *self.shape[stop:]), axis)
+        """With `sizes` in place of the axes from `start` to `stop`, which must be fixed."""
+        for axis in range(start, stop):
+            self.fixed_axis(axis)
+        shift = len(sizes) - (stop - start)
+        dynamic = [each._replace(axis=each.axis + shift * (each.axis >= stop)) for each in self.dynamic]
+        return self.viewed((*self.shape[:start], *sizes, *self.shape[stop:]), dynamic)
+
+    def unsqueezed(self, axis: int, count: int = 1) -> Operand:
+        return self.regrouped(axis, axis, [1] * count) if count else self
+
+    def squeezed(self, axis: int) -> Operand:
+        return self.regrouped(axis, axis + 1, [])
+
+    def with_dynamic(self, added: Dynamic) -> Operand:
+        """For a source that has gained a dynamic axis."""
+        return self.viewed(self.shape, (added, *self.dynamic))
+
+    def without_dynamic(self, removed: Dynamic) -> Operand:
+        return self.viewed(self.shape, (each for each in self.dynamic if each != removed))
 
 
 @dataclass(frozen=True, slots=True)
-class Frame:
-    """Which ONNX axes make up the CNTK sample of a node: all but `hidden`, which has size 1."""
+class SampleAxes:
+    """The ONNX axes that make up the CNTK sample of a node: all but the `hidden` ones, which have size 1."""
 
-    hidden: int | None
+    hidden: frozenset[int]
 
     @classmethod
-    def of(cls, *operands: Operand, busy: Sequence[int] = ()) -> Frame:
-        """The frame for operands of one rank, and a node that works along the `busy` axes."""
-        axis = next((x.batch_axis for x in operands if x.batch_axis is not None), 0)
-        idle = axis not in busy and all(x.shape[axis : axis + 1] == (1,) for x in operands)
-        return cls(axis if idle and any(x.per_sample for x in operands) else None)
+    def of(cls, *operands: Operand, needed: Sequence[int] = ()) -> SampleAxes:
+        """For operands of equal rank, and a node that works along the `needed` axes."""
+        axes = {each.axis for x in operands for each in x.dynamic}
+        if any(x.per_sample for x in operands) and all(x.batch_axis is None for x in operands):
+            axes.add(0)
+        return cls(frozenset(n for n in axes if n not in needed and all(x.shape[n : n + 1] == (1,) for x in operands)))
 
-    def sample(self, entries: Sequence[_Entry]) -> tuple[_Entry, ...]:
-        return tuple(entry for axis, entry in enumerate(entries) if axis != self.hidden)
+    def select(self, entries: Sequence[_Entry]) -> tuple[_Entry, ...]:
+        """Of a list with an entry for each ONNX axis, such as a shape, those that belong to the sample."""
+        return tuple(entry for axis, entry in enumerate(entries) if axis not in self.hidden)
 
     def axis(self, axis: int, rank: int) -> int:
-        """An ONNX axis as the sample's, counted from the end."""
-        return axis - rank + (self.hidden is not None and axis < self.hidden)
+        """An ONNX axis as an axis of the sample, counted from the end."""
+        return axis - rank + sum(axis < each for each in self.hidden)
 
 
-def known(array: Array, powers: Array | None = None) -> Operand:
-    tensor = Tensor(np.asarray(array))
-    powers = np.asarray(powers) if powers is not None and np.any(powers) else None
-    return Operand(tensor, tensor.shape, tensor.dtype, batch_powers=powers)
+def sample_shape(x: Operand) -> Sizes:
+    return SampleAxes.of(x).select(x.shape)
+
+
+def known(array: Array, dtype: DType = DType.INT64) -> Operand:
+    """A constant; or, from an array of `Size` objects, a shape of element type `dtype`."""
+    array = np.asarray(array)
+    if array.dtype != object or dtype is DType.STRING:
+        tensor = Tensor(array)
+        return Operand(tensor, tensor.shape, tensor.dtype)
+    factors = np.array([factor_of(each) for each in array.flat], dtype.numpy).reshape(array.shape)
+    is_free = any(isinstance(each, Product) for each in array.flat)
+    return Operand(Tensor(factors), array.shape, dtype, sizes=array if is_free else None)
 
 
 def moved(move: Callable[..., Array], *operands: Operand) -> Operand:
-    """Rearrange constants, which may hold the batch size."""
-    symbolic = any(x.batch_powers is not None for x in operands)
-    return known(move(*(x.factors for x in operands)), move(*(x.powers for x in operands)) if symbolic else None)
+    """Rearrange constants or shapes with a NumPy function. Weights stay weights, and keep their name."""
+    result = known(move(*(x.elements for x in operands)), operands[0].dtype)
+    weights = [x for x in operands if x.trainable]
+    return replace(result, name=weights[0].name, trainable=True) if weights else result
 
 
 def integers(given: Operand | Sequence[int]) -> list[int]:
@@ -151,35 +223,13 @@ def integers(given: Operand | Sequence[int]) -> list[int]:
     return [int(each) for each in (given.array.flat if isinstance(given, Operand) else given)]
 
 
-def sizes_in(shape: Operand) -> tuple[list[int], int | None]:
-    """The sizes that a shape tensor holds for one sample, and the axis that grows with the batch."""
-    powers = shape.powers.ravel()
-    require_apart(powers.sum() <= 1)
-    return [int(size) for size in shape.factors.flat], int(powers.argmax()) if powers.any() else None
-
-
-def mixing() -> ConvertorError:
-    hint = "the first axis of each input is taken for the batch; a model for a batch of exactly 1 has no such limit"
-    return ConvertorError("it mixes the samples of a batch, which CNTK keeps apart", hint)
-
-
-def require_apart(condition: object) -> None:
-    if not condition:
-        raise mixing()
-
-
-def require_modest(count: int, stored: int = 0) -> None:
-    """Keep a damaged size from filling the memory. `stored` elements of the constant are accounted for by the file."""
-    if count > _LARGEST_MADE_CONSTANT + stored:
-        raise ConvertorError(f"it would take a constant of {count} elements; the limit is {_LARGEST_MADE_CONSTANT}")
-
-
-def require_modest_when_dense(content: object) -> None:
-    if isinstance(content, SparseTensor):
-        require_modest(math.prod(content.shape), _MOST_ZEROS_PER_VALUE * content.values.size)
-
-
-def require_addressable(shape: Sequence[int]) -> None:
-    require(len(shape) <= MOST_AXES, f"it has a value with {len(shape)} axes; the limit is {MOST_AXES}")
-    if min(shape, default=0) < 0 or math.prod(shape) >= _CELL_LIMIT:
-        raise ConvertorError(f"CNTK cannot hold a value of shape {list(shape)}")
+def sizes_in(given: Operand | Sequence[int]) -> list[Size]:
+    """Like `integers`, for a list that may hold run-time sizes."""
+    if not isinstance(given, Operand):
+        return list(given)
+    require(
+        given.is_known,
+        f"the sizes in {given.name!r} depend on the inputs in a way that CNTK cannot follow",
+        FIX_THE_LENGTH,
+    )
+    return [each if isinstance(each, Product) else int(each) for each in given.elements.flat]

@@ -1,4 +1,4 @@
-"""The ONNX operators that have a CNTK form."""
+"""The table of the ONNX operators that can be translated to CNTK."""
 
 from __future__ import annotations
 
@@ -6,13 +6,14 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 Rule = Callable[..., Any]
-"""`rule(b, *inputs, **attributes)` gives an `Operand` for each output. An input that is left out is None."""
+"""`rule(b, *inputs, **attributes)` returns an `Operand` for each output. An omitted input is None."""
 _Rule = TypeVar("_Rule", bound=Rule)
 
 
 class Translation(NamedTuple):
     rule: Rule
     limits: str
+    """What the rule does not handle, as the documentation states it."""
 
 
 TRANSLATIONS: dict[str, Translation] = {}

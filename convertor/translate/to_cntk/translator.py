@@ -1,56 +1,71 @@
-"""What a rule builds with: `cntk` nodes on samples, from operands with ONNX's shapes."""
+"""What the rules work with: the graph builder, extended to operands with ONNX's shapes and broadcasting."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import MutableMapping, Sequence
 from dataclasses import replace
-from typing import Any
+from functools import reduce
 
 import numpy as np
 
 from convertor.core.errors import ConvertorError
 from convertor.core.report import Report
-from convertor.dialects.cntk.inference import add_node
+from convertor.dialects.cntk.builder import Builder
 from convertor.dialects.cntk.operator import require
 from convertor.dialects.cntk.shapes import broadcast_shapes
+from convertor.dialects.cntk.training import LEARNING_RATE
 from convertor.ir import DType, Graph, Node, Tensor, UniqueNames, Value
-from convertor.translate.to_cntk.operand import Frame, Operand, Sizes, known, require_apart
+from convertor.translate.to_cntk.alignment import aligned
+from convertor.translate.to_cntk.bounds import FINITE, Bounds, BoundsTable, bounds_of_tensor
+from convertor.translate.to_cntk.limits import FIX_THE_LENGTH
+from convertor.translate.to_cntk.operand import Operand, SampleAxes, Sizes, known, sample_shape, sizes_in
+from convertor.translate.to_cntk.sizes import BATCH, Size, factor_of, lengths_of, product, size
+from convertor.translate.to_cntk.table import Rule
+from convertor.translate.to_cntk.time_axes import TimeAxes
 
 FLOATS = (DType.FLOAT16, DType.FLOAT32, DType.FLOAT64)
 _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 
 
-class Translator:
-    def __init__(self, report: Report, names: UniqueNames, opset: int, batch_size: int | None, real: DType) -> None:
-        self.graph = Graph()
-        self.report = report
+class Translator(Builder):
+    """`dtype` is the float type that holds integers and booleans."""
+
+    def __init__(self, report: Report, names: UniqueNames, opset: int, batch_size: int | None, dtype: DType) -> None:
+        super().__init__(Graph(), dtype, report)
         self.names = names
         self.opset = opset
         self.batch_size = batch_size
-        """The size for which the ONNX model was made, if it is fixed."""
-        self.real = real
-        """The element type that holds integers and truth values, unless they come from another."""
+        """The batch size that the ONNX model was made for; None if it is free."""
         self.node = Node("")
-        """The ONNX node at hand."""
+        """The ONNX node that is being translated."""
+        self.operands: MutableMapping[Value, Operand] = {}
+        """The translation of each ONNX value so far."""
+        self.idioms: dict[Node, Rule] = {}
+        self.time = TimeAxes(self)
+        self.bounds = BoundsTable()
         self.transposed: dict[tuple[Tensor, Sizes, Sizes], Tensor] = {}
-        self._shaped: dict[tuple[Value | Tensor, Sizes, DType | None], Value] = {}
+        """Each transposed tensor, by its original, that one's shape, and the permutation."""
+        self.weights: dict[tuple[Tensor, DType], Value] = {}
+        """The one parameter of each trainable tensor."""
+        self._shaped: dict[tuple[Value | Tensor, Sizes, DType], Value] = {}
         self._named: set[str] = set()
-
-    def add(self, op: str, *inputs: Value, **attributes: Any) -> Value:
-        return add_node(self.graph, op, *inputs, name=self.new_name(op), **attributes)
 
     def new_name(self, role: str) -> str:
         return self.names.claim(f"{self.node.label}/{role}")
 
+    def infer(self, node: Node) -> None:
+        super().infer(node)
+        self.bounds.infer(node)
+
     def kept_name(self, name: str) -> str:
-        """An ONNX value's name for the first value that stands for it, and a variant for later ones."""
+        """An ONNX value's name for the first CNTK value that stands for it, and a numbered name for later ones."""
         if name in self._named:
             return self.names.claim(name)
         self._named.add(name)
         return name
 
-    def holder(self, dtype: DType) -> DType:
+    def cntk_dtype(self, dtype: DType) -> DType:
         """The element type in which CNTK holds one of ONNX's."""
         if dtype in FLOATS:
             return dtype
@@ -58,80 +73,109 @@ class Translator:
             self.report.note("bfloat16 became float32, so results are rounded less")
             return DType.FLOAT32
         require(dtype is DType.BOOL or "int" in dtype, f"CNTK has no element type for {dtype}")
-        return self.real
+        return self.dtype
 
-    def held_in(self, *operands: Operand) -> DType:
+    def common_dtype(self, *operands: Operand) -> DType:
         """The element type in which a node computes on the operands."""
-        dtypes = [x.source.tensor_type.dtype or self.real for x in operands if isinstance(x.source, Value)]
-        dtypes = dtypes or [self.holder(x.dtype) for x in operands]
+        dtypes = [x.source.tensor_type.dtype or self.dtype for x in operands if isinstance(x.source, Value)]
+        dtypes = dtypes or [self.cntk_dtype(x.dtype) for x in operands]
         if any("int" in x.dtype for x in operands):
             dtypes.append(DType.FLOAT32)
         return max(dtypes, key=FLOATS.index)
 
-    def value(self, x: Operand, shape: Sequence[int], dtype: DType | None = None) -> Value:
-        """The `cntk` value of `x`, with a sample of `shape`."""
-        source, shape = x.source, tuple(shape)
-        x.require_no_batch_size()
+    def value(
+        self, x: Operand, shape: Sequence[int] | None = None, dtype: DType | None = None, *, unpacked: bool = False
+    ) -> Value:
+        """The CNTK value of `x`, with a sample of `shape`.
+
+        `unpacked` says that the caller's node also works if the sample has an unpacked sequence axis before `shape`.
+        """
+        shape = sample_shape(x) if shape is None else tuple(shape)
+        require(unpacked or not x.unpacked, "it works on two sequence axes at once", FIX_THE_LENGTH)
         require(x.size, "it has a value without elements, which CNTK cannot hold")
-        dtype = dtype or (self.holder(x.dtype) if isinstance(source, Tensor) else source.tensor_type.dtype)
-        key = (source, shape, dtype)
+        source = self.computed(x).source
+        own = self.cntk_dtype(x.dtype) if isinstance(source, Tensor) else source.tensor_type.dtype
+        key = (source, shape, dtype or own or self.dtype)
         if key not in self._shaped:
-            if isinstance(source, Tensor):
-                name = self.kept_name(x.name) if x.name else self.new_name("constant")
-                value = self.graph.add_parameter(name, _as_float(source, dtype or self.real).reshape(shape))
-            else:
-                value = source if source.tensor_type.dims == shape else self.add("Reshape", source, shape=shape)
-                if value is not source and x.name and x.name not in self._named:
+            value = self._parameter(x, *key) if isinstance(source, Tensor) else source
+            if x.unpacked and value.tensor_type.dims[1:] != (shape or (1,)):
+                value = self.add("Reshape", value, shape=shape or (1,), start=1)
+            elif not x.unpacked and value.tensor_type.dims != shape:
+                value = self.add("Reshape", value, shape=shape)
+                if x.name and x.name not in self._named:
                     rename(value, self.kept_name(x.name))
-                if value.tensor_type.dtype is not dtype:
-                    value = self.add("Cast", value, dtype=str(dtype))
+            if value.tensor_type.dtype is not key[2]:
+                value = self.add("Cast", value, dtype=str(key[2]))
             self._shaped[key] = value
         return self._shaped[key]
 
-    def aligned(self, operands: Sequence[Operand]) -> tuple[list[Operand], int | None]:
-        """The operands at one rank, and the batch axis on which they agree."""
-        rank = max(x.rank for x in operands)
-        operands = [x.with_rank(rank) for x in operands]
-        batches = {(x.batch_axis, x.shape[x.batch_axis]) for x in operands if x.batch_axis is not None}
-        if not batches:
-            return operands, None
-        require_apart(len(batches) == 1)
-        ((axis, rows),) = batches
-        return [self._same_for_all(x, axis, rows) if x.batch_axis is None else x for x in operands], axis
+    def _parameter(self, x: Operand, tensor: Value | Tensor, shape: Sizes, dtype: DType) -> Value:
+        assert isinstance(tensor, Tensor)
+        if (tensor, dtype) in self.weights:
+            return self.weights[tensor, dtype]
+        name = self.kept_name(x.name) if x.name else self.new_name("constant")
+        value = self.graph.add_parameter(name, _as_float(tensor, dtype).reshape(shape))
+        value.metadata[LEARNING_RATE] = str(int(x.trainable))
+        if x.trainable:
+            self.weights[tensor, dtype] = value
+            self.bounds[value] = FINITE  # Training may change weights to any number.
+        return value
 
-    def _same_for_all(self, x: Operand, axis: int, rows: int) -> Operand:
-        """One sample's part of a constant that was written out for a fixed batch."""
-        if x.shape[axis] == 1:
+    def bounds_of(self, x: Operand) -> Bounds:
+        source = self.computed(x).source
+        return self.bounds[source] if isinstance(source, Value) else FINITE if x.trainable else bounds_of_tensor(source)
+
+    def narrow(self, x: Operand, low: float = -math.inf, high: float = math.inf) -> None:
+        """Record bounds that a rule knows its new result to have."""
+        if isinstance(x.source, Value):
+            found = self.bounds[x.source]
+            found = found._replace(low=max(low, found.low), high=min(high, found.high))
+            self.bounds[x.source] = found._replace(masked=found.masked and not found.is_finite)
+
+    def computed(self, x: Operand) -> Operand:
+        """`x` itself, unless it holds run-time sizes: then nodes that compute those numbers."""
+        if x.sizes is None:
             return x
-        require_apart(x.is_known and self.batch_size and x.shape[axis] == rows * self.batch_size)
-        samples = x.regrouped(axis, axis + 1, [x.shape[axis] // rows, rows]).array
-        first = samples.take(0, axis)
-        require_apart(np.all(samples == np.expand_dims(first, axis)))
-        return replace(known(first), name=x.name)
+        numbers = []
+        for each in sizes_in(x):
+            counts = [self.time.count(length) for length in lengths_of(each)]
+            factor = [self.filled((1,), factor_of(each))] if factor_of(each) != 1 or not counts else []
+            numbers.append(reduce(self.times, counts + factor))
+        return Operand(self.stack(numbers, 0), x.shape, x.dtype)
 
     def apply(self, op: str, *given: Operand | float, dtype: DType | None = None) -> Operand:
         """An elementwise node with ONNX's broadcasting. The result is of `dtype`, or else of the first operand's."""
         tensors = [x for x in given if isinstance(x, Operand)]
-        held = self.held_in(*tensors)
-        operands, batch_axis = self.aligned([x if isinstance(x, Operand) else known(np.array(x)) for x in given])
+        common = self.common_dtype(*tensors)
+        operands, dynamic = aligned(self, [x if isinstance(x, Operand) else known(np.array(x)) for x in given])
         shape = broadcast(*(x.shape for x in operands))
-        frame = Frame.of(*operands)
-        samples = [frame.sample(x.shape) for x in operands]
+        axes = SampleAxes.of(*operands)
+        samples = [axes.select(x.shape) for x in operands]
         values = [
-            self.value(x, _without_leading_ones(sample) if x.is_known else sample, held)
+            self.value(x, _without_leading_ones(sample) if x.is_known else sample, common, unpacked=True)
             for x, sample in zip(operands, samples, strict=True)
         ]
-        return Operand(self.add(op, *values), shape, dtype or tensors[0].dtype, batch_axis)
+        return Operand(self.add(op, *self.time.together(*values)), shape, dtype or tensors[0].dtype, dynamic)
 
-    def on_batch(self, x: Operand, axis: int) -> Operand:
-        """A value that is the same for all samples, repeated for each along `axis`."""
-        layout = next(value for value in self.graph.inputs if value.tensor_type.batch)
-        sample = Frame(axis if x.shape[axis] == 1 else None).sample(x.shape)
-        return Operand(self.add("ReconcileDynamicAxis", self.value(x, sample), layout), x.shape, x.dtype, axis)
+    def where(self, condition: Operand, x: Operand | float, y: Operand | float) -> Operand:
+        """`x` where `condition` is not 0, and `y` elsewhere. At least one of them is an operand."""
+        choices = [each for each in (x, y) if isinstance(each, Operand)]
+        if condition.dtype is DType.BOOL:  # It fits any element type, so the choices decide.
+            condition = self.stored_as(condition, self.common_dtype(*choices))
+        return self.apply("If", condition, x, y, dtype=choices[0].dtype)
 
-    def whole_shape(self, x: Operand) -> Sizes:
-        """The shape at the fixed batch size, if there is one."""
-        return tuple(n * (self.batch_size or 1) if axis == x.batch_axis else n for axis, n in enumerate(x.shape))
+    def stored_as(self, x: Operand, dtype: DType) -> Operand:
+        """`x` with a CNTK value of that element type."""
+        if isinstance(x.source, Tensor) or x.source.tensor_type.dtype is dtype:
+            return x
+        return replace(x, source=self.value(x, None, dtype, unpacked=True))
+
+    def full_shape(self, x: Operand) -> list[Size]:
+        """The shape as ONNX sees it."""
+        sizes: list[Size] = list(x.shape)
+        for axis, length, *_ in x.dynamic:
+            sizes[axis] = product(sizes[axis], (length == BATCH and self.batch_size) or size(1, length))
+        return sizes
 
 
 def rename(value: Value, name: str) -> None:

@@ -2,12 +2,18 @@
 
 from convertor.translate.to_cntk.rules import (  # noqa: F401
     activations,
+    attention,
+    constants,
+    control_flow,
     convolution,
     elementwise,
+    indexing,
     normalization,
     pooling,
     products,
     rearranging,
+    recurrent,
     reductions,
     reshaping,
+    resize,
 )

@@ -1,17 +1,18 @@
-"""Arithmetic, comparisons and logic. Integers and truth values are held as floats."""
+"""Arithmetic, comparisons and logic. CNTK holds integers and booleans as floats."""
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 from functools import partial, reduce
 
 import numpy as np
 
-from convertor.core.errors import ConvertorError
 from convertor.dialects.cntk.operator import require
 from convertor.dialects.onnx.types import dtype_of
-from convertor.ir import DType, Tensor, Value
-from convertor.translate.to_cntk.operand import Frame, Operand
+from convertor.ir import DType, Tensor
+from convertor.translate.to_cntk import guards
+from convertor.translate.to_cntk.operand import Operand
 from convertor.translate.to_cntk.table import translates
 from convertor.translate.to_cntk.translator import Translator
 
@@ -33,7 +34,7 @@ _TESTS = {
     "LessOrEqual": "LessEqual",
     "Xor": "NotEqual",
 }
-_FINITE = "a finite number where ONNX gives NaN or infinity"
+_GUARDED = {"Log": guards.logarithm, "Reciprocal": guards.reciprocal, "Sqrt": guards.square_root}
 
 
 def require_float(x: Operand) -> None:
@@ -46,12 +47,8 @@ def check_counting(b: Translator, x: Operand) -> None:
         require(
             x.dtype in (DType.INT32, DType.INT64), f"its {x.dtype} results may wrap around, and CNTK has only floats"
         )
-        held = b.held_in(x)
+        held = b.common_dtype(x)
         b.report.note(f"integers are computed in {held}, which is exact up to 2^{np.finfo(held.numpy).nmant + 1}")
-
-
-def note_finite(b: Translator) -> None:
-    b.report.note(f"CNTK's logarithm, square root, division and power give {_FINITE}; it takes log(x < 1e-37) as -85.1")
 
 
 @translates(*_DIRECT)
@@ -60,36 +57,52 @@ def direct(b: Translator, *operands: Operand) -> Operand:
     return b.apply(_DIRECT[b.node.op], *operands)
 
 
-@translates("Log", "Sqrt", "Reciprocal", limits=_FINITE)
+@translates(*_GUARDED)
 def guarded(b: Translator, x: Operand) -> Operand:
-    note_finite(b)
-    return b.apply(b.node.op, x)
+    return _GUARDED[b.node.op](b, x)
 
 
-@translates("Pow", limits=f"floats only; {_FINITE}")
+@translates("Pow", limits="floats only")
 def power(b: Translator, x: Operand, y: Operand) -> Operand:
     require_float(x)
-    if not (y.is_known and np.all(y.array >= 0)):
-        note_finite(b)
-    return b.apply("Pow", x, converted(b, y, x.dtype))
+    return guards.power(b, x, converted(b, y, x.dtype))
 
 
-@translates("Div", limits="floats only; a product with the reciprocal, and 0 where a computed divisor is 0")
+@translates("Div")
 def divide(b: Translator, x: Operand, y: Operand) -> Operand:
-    require_float(x)
-    if isinstance(y.source, Value):
-        note_finite(b)
-        return b.apply("ElementTimes", x, b.apply("Reciprocal", y))
-    divisor = y.array.astype(b.held_in(x).numpy)
-    with np.errstate(all="ignore"):
-        inverse = np.asarray(1 / divisor)
-    require(np.all(np.isfinite(inverse) | ~(abs(divisor) > 0)), "the reciprocal of its divisor overflows")
-    return b.apply("ElementTimes", x, replace(y, source=Tensor(inverse), name=f"{y.name}/reciprocal"))
+    if not x.dtype.is_float:
+        return _whole_quotient(b, x, y)
+    if y.is_known and y.sizes is None and not y.trainable:
+        divisor = y.array.astype(b.common_dtype(x).numpy)
+        with np.errstate(all="ignore"):
+            inverse = np.asarray(1 / divisor)
+        if np.all(np.isfinite(inverse) | (divisor == 0)):
+            return b.apply("ElementTimes", x, replace(y, source=Tensor(inverse), name=f"{y.name}/reciprocal"))
+    return guards.quotient(b, x, y)
 
 
-@translates("Mod", limits="on constants and shapes only")
+def _whole_quotient(b: Translator, x: Operand, y: Operand) -> Operand:
+    """`x / y`, rounded towards 0."""
+    check_counting(b, x)
+    top, bottom = b.apply("Abs", x), b.apply("Abs", y)
+    # The reciprocal is rounded, so the estimate may be off by 1 either way.
+    estimate = b.apply("Floor", b.apply("ElementTimes", top, b.apply("Reciprocal", bottom)))
+    rest = b.apply("Minus", top, b.apply("ElementTimes", estimate, bottom))
+    correction = b.apply("Minus", b.apply("GreaterEqual", rest, bottom), b.apply("Less", rest, 0.0))
+    return b.apply(
+        "ElementTimes", b.apply("Plus", estimate, correction), b.apply("ElementTimes", sign(b, x), sign(b, y))
+    )
+
+
+@translates("Mod", limits="integers only")
 def remainder(b: Translator, x: Operand, y: Operand, *, fmod: int = 0) -> Operand:
-    raise ConvertorError("CNTK has no remainder")
+    require(not x.dtype.is_float, "CNTK has no exact remainder of floats")
+    rest = b.apply("Minus", x, b.apply("ElementTimes", _whole_quotient(b, x, y), y))
+    return (
+        rest
+        if fmod
+        else b.where(b.apply("Less", b.apply("ElementTimes", rest, y), 0.0), b.apply("Plus", rest, y), rest)
+    )
 
 
 @translates("Sum", "Mean")
@@ -99,10 +112,13 @@ def total(b: Translator, *operands: Operand) -> Operand:
 
 
 def extreme(b: Translator, test: str, x: Operand, y: Operand) -> Operand:
-    """The operand that passes the `test`, "Greater" or "Less", against the other."""
+    """The larger operand if `test` is "Greater", and the smaller if it is "Less"."""
     if test == "Greater" and y.scalar == 0 and y.rank <= x.rank:
-        return b.apply("RectifiedLinear", x)
-    return b.apply("If", b.apply(test, y, x), y, x, dtype=x.dtype)
+        return guards.relu(b, x)
+    result = b.apply("If", b.apply(test, y, x), y, x, dtype=x.dtype)
+    choose, first, second = max if test == "Greater" else min, b.bounds_of(x), b.bounds_of(y)
+    b.narrow(result, choose(first.low, second.low), choose(first.high, second.high))
+    return result
 
 
 @translates("Max", "Min", limits="NaN is passed on only from the first input")
@@ -143,17 +159,22 @@ def negation(b: Translator, x: Operand) -> Operand:
     return b.apply("Equal", x, 0.0)
 
 
+@translates("IsNaN")
+def is_nan(b: Translator, x: Operand) -> Operand:
+    return b.apply("NotEqual", x, x, dtype=DType.BOOL)
+
+
+@translates("IsInf")
+def is_infinite(b: Translator, x: Operand, *, detect_negative: int = 1, detect_positive: int = 1) -> Operand:
+    if detect_negative and detect_positive:
+        return b.apply("Equal", b.apply("Abs", x), math.inf, dtype=DType.BOOL)
+    wanted = math.inf if detect_positive else -math.inf if detect_negative else math.nan
+    return b.apply("Equal", x, wanted, dtype=DType.BOOL)
+
+
 @translates("Where")
 def where(b: Translator, condition: Operand, x: Operand, y: Operand) -> Operand:
-    # A truth value fits any element type, so the choices decide.
-    return b.apply("If", _held_in(b, condition, b.held_in(x, y)), x, y, dtype=x.dtype)
-
-
-def _held_in(b: Translator, x: Operand, held: DType) -> Operand:
-    if isinstance(x.source, Tensor):
-        return x
-    same = x.source.tensor_type.dtype is held
-    return x if same else replace(x, source=b.value(x, Frame.of(x).sample(x.shape), held))
+    return b.where(condition, x, y)
 
 
 @translates("Cast", limits="no strings or 8-bit floats; no integer to a type that it may not fit")
@@ -169,16 +190,16 @@ def cast_like(b: Translator, x: Operand, like: Operand, *, saturate: int = 1, ro
 def converted(b: Translator, x: Operand, dtype: DType) -> Operand:
     if dtype is x.dtype:
         return x
-    held = b.holder(dtype)
+    held = b.cntk_dtype(dtype)
+    if dtype not in (DType.INT32, DType.INT64, DType.FLOAT32, DType.FLOAT64):
+        x = b.computed(x)
     if isinstance(x.source, Tensor):
         require(x.dtype is not DType.STRING, "CNTK has no strings")
-        if dtype not in (DType.INT32, DType.INT64):
-            x.require_no_batch_size()
-        return replace(x, source=x.source.astype(dtype), dtype=dtype)
+        return replace(x, source=x.source.astype(dtype), dtype=dtype, trainable=x.trainable and dtype.is_float)
     if dtype is DType.BOOL:
         return b.apply("NotEqual", x, 0.0, dtype=dtype)
     if dtype.is_float:
-        return replace(_held_in(b, x, held), dtype=dtype)
+        return replace(b.stored_as(x, held), dtype=dtype)
     if x.dtype.is_float:
         require(dtype.bits >= 8, f"CNTK cannot round to {dtype}")
         if x.source.producer is None or x.source.producer.op != "Floor":

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial, reduce
 
 from convertor.dialects.cntk.operator import require
 from convertor.ir import DType
+from convertor.translate.to_cntk import guards
 from convertor.translate.to_cntk.operand import Operand
 from convertor.translate.to_cntk.rules.activations import scaled
 from convertor.translate.to_cntk.rules.elementwise import converted
 from convertor.translate.to_cntk.rules.rearranging import padded, sliced
-from convertor.translate.to_cntk.rules.reductions import reduced
+from convertor.translate.to_cntk.rules.reductions import lp_norm, reduced
 from convertor.translate.to_cntk.table import translates
 from convertor.translate.to_cntk.translator import Translator
 
@@ -28,7 +30,7 @@ def _affine(b: Translator, x: Operand, scale: Operand, bias: Operand | None = No
 
 
 def _inverse_root(b: Translator, variance: Operand, epsilon: float) -> Operand:
-    return b.apply("Reciprocal", b.apply("Sqrt", b.apply("Plus", variance, epsilon)))
+    return guards.reciprocal(b, guards.square_root(b, b.apply("Plus", variance, epsilon)))
 
 
 @translates("BatchNormalization", limits="not in training mode")
@@ -42,11 +44,12 @@ def batch_normalization(
     training_mode: int = 0,
 ) -> Operand:
     require(not training_mode and len(b.node.results) == 1, "it is in training mode", "export the model for inference")
-    if spatial and x.rank > 1 and x.shape[0] == 1 and x.batch_axis in (None, 0):
+    statistics = (*statistics[:2], *(replace(each, trainable=False) for each in statistics[2:]))
+    if spatial and x.rank > 1 and x.shape[0] == 1 and not (x.dynamic_on(1) or x.unpacked or b.time.loop):
         require(all(each.shape == x.shape[1:2] for each in statistics), "its statistics do not fit its channels")
         vectors = [b.value(each, each.shape) for each in statistics]
         value = b.add("BatchNormalization", b.value(x, x.shape[1:]), *vectors, spatial=x.rank > 2, epsilon=epsilon)
-        return Operand(value, x.shape, x.dtype, x.batch_axis)
+        return x.with_source(value)
     scale, bias, mean, variance = _per_channel(x, *statistics)
     factor = b.apply("ElementTimes", scale, _inverse_root(b, variance, epsilon))
     return _affine(b, b.apply("Minus", x, mean), factor, bias)
@@ -83,12 +86,43 @@ def instance_normalization(
     return _affine(b, _standardized(b, x, range(2, x.rank), epsilon), *_per_channel(x, scale, bias))
 
 
+@translates("GroupNormalization")
+def group_normalization(
+    b: Translator,
+    x: Operand,
+    scale: Operand,
+    bias: Operand,
+    *,
+    num_groups: int,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+) -> Operand:
+    channels = x.shape[x.fixed_axis(1)]
+    require(num_groups > 0 and channels % num_groups == 0, "its groups do not fit its channels")
+    groups = x.regrouped(1, 2, [num_groups, channels // num_groups])
+    # Before opset 21, scale and bias have an entry for each group, not for each channel.
+    vectors = [each.regrouped(0, 1, [num_groups, each.size // num_groups]) for each in (scale, bias)]
+    result = _affine(b, _standardized(b, groups, range(2, groups.rank), epsilon), *_per_channel(groups, *vectors))
+    return result.regrouped(1, 3, [channels])
+
+
+@translates("MeanVarianceNormalization")
+def mean_variance_normalization(b: Translator, x: Operand, *, axes: Sequence[int] = (0, 2, 3)) -> Operand:
+    return _standardized(b, x, axes, 1e-18)
+
+
+@translates("LpNormalization")
+def lp_normalization(b: Translator, x: Operand, *, axis: int = -1, p: int = 2) -> Operand:
+    """CNTK's reciprocal of 0 is 0, which is just what a vector of zeros needs."""
+    return b.apply("ElementTimes", x, b.apply("Reciprocal", lp_norm(b, x, [axis], p)))
+
+
 @translates("LRN")
 def local_response(
     b: Translator, x: Operand, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
 ) -> Operand:
     require(size > 0, f"its size is {size}")
-    channels = x.shape[x.sample_axis(1)]
+    channels = x.shape[x.fixed_axis(1)]
     before, after = min((size - 1) // 2, channels - 1), min(size // 2, channels - 1)
     require(before + after < _MOST_NEIGHBOURS, f"it spans more than {_MOST_NEIGHBOURS} channels")
     squares = padded(b, b.apply("ElementTimes", x, x), {1: (before, after)})

@@ -3,15 +3,28 @@
 from __future__ import annotations
 
 import math
+import string
+from collections.abc import Sequence
 
 from convertor.dialects.cntk.operator import require
-from convertor.translate.to_cntk.operand import Frame, Operand
+from convertor.ir import Value
+from convertor.translate.to_cntk import sizes
+from convertor.translate.to_cntk.alignment import aligned
+from convertor.translate.to_cntk.limits import (
+    require_separate_samples,
+)
+from convertor.translate.to_cntk.operand import Operand, SampleAxes
 from convertor.translate.to_cntk.rules.activations import scaled
 from convertor.translate.to_cntk.rules.elementwise import check_counting, require_float
-from convertor.translate.to_cntk.rules.rearranging import transpose
+from convertor.translate.to_cntk.rules.rearranging import joined, transpose, unstacked
 from convertor.translate.to_cntk.rules.reductions import reduced
+from convertor.translate.to_cntk.rules.reshaping import reshaped
 from convertor.translate.to_cntk.table import translates
-from convertor.translate.to_cntk.translator import Translator
+from convertor.translate.to_cntk.translator import Translator, broadcast
+
+# Up to this many terms, one elementwise product and a sum are cheaper than a Times node for each matrix of a stack.
+_MOST_TERMS = 2**16
+_MOST_MATRICES = 256
 
 
 @translates("Gemm", limits="floats only")
@@ -32,7 +45,7 @@ def gemm(
     return b.apply("Plus", product, scaled(b, bias, beta)) if bias and beta else product
 
 
-@translates("MatMul", limits="two stacks of matrices are multiplied element by element, which takes more memory")
+@translates("MatMul")
 def matmul(b: Translator, left: Operand, right: Operand) -> Operand:
     check_counting(b, left)
     result = _stacked(b, left.with_rank(2), right.regrouped(1, 1, [1]) if right.rank == 1 else right)
@@ -48,25 +61,81 @@ def _flipped(b: Translator, x: Operand) -> Operand:
 def _stacked(b: Translator, left: Operand, right: Operand) -> Operand:
     rank = max(left.rank, right.rank)
     left, right = left.with_rank(rank), right.with_rank(rank)
-    left.sample_axis(-1)
-    right.sample_axis(-2)
-    require(left.shape[-1] == right.shape[-2], f"it multiplies {left.shape[-1]} columns by {right.shape[-2]} rows")
-    if math.prod(right.shape[:-2]) == 1 and (right.batch_axis is None or _same_stacks(left, right)):
-        return _times(b, left, right)
-    if math.prod(left.shape[:-2]) == 1 and left.batch_axis is None:
-        return _flipped(b, _times(b, _flipped(b, right), _flipped(b, left)))
-    terms = b.apply("ElementTimes", left.regrouped(rank, rank, [1]), right.regrouped(rank - 2, rank - 2, [1]))
-    return reduced(b, "Sum", terms, [rank - 1], keep=False)
+    require_separate_samples(left.batch_axis != rank - 1 and right.batch_axis != rank - 2)
+    if not (left.dynamic_on(rank - 1) or right.dynamic_on(rank - 2)):
+        require(left.shape[-1] == right.shape[-2], f"it multiplies {left.shape[-1]} columns by {right.shape[-2]} rows")
+    # Both as [..., rows, inner, columns].
+    (x, y), dynamic = aligned(b, [left.unsqueezed(rank), right.unsqueezed(rank - 2)])
+    if not any(each.axis == rank - 1 or each.unpacked for each in dynamic):
+        result = Operand(x.source, broadcast(x.shape, y.shape), left.dtype, dynamic).squeezed(rank - 1)
+        left, right = x.squeezed(rank), y.squeezed(rank - 2)
+        if _is_one_matrix(right, left, rank - 1):
+            return result.with_source(_times(b, left, right))
+        if _is_one_matrix(left, right, rank - 2):
+            return _flipped(b, _stacked(b, _flipped(b, right), _flipped(b, left)))
+        matrices = math.prod(right.shape[:-2])
+        if 1 < matrices <= _MOST_MATRICES and result.size * left.shape[-1] > _MOST_TERMS:
+            axis = next(axis for axis, size in enumerate(right.shape) if size > 1)
+            lefts = unstacked(b, left, axis) if left.shape[axis] > 1 else [left] * right.shape[axis]
+            return joined(b, [_stacked(b, *pair) for pair in zip(lefts, unstacked(b, right, axis), strict=True)], axis)
+    return reduced(b, "Sum", b.apply("ElementTimes", x, y), [rank - 1], keep=False)
 
 
-def _same_stacks(left: Operand, right: Operand) -> bool:
-    """Whether each sample has one matrix on the right, and what belongs to it on the left."""
-    axis = right.batch_axis
-    return axis is not None and axis < right.rank - 2 and left.batch_axis in (axis, None) and left.shape[axis] == 1
+def _is_one_matrix(matrix: Operand, other: Operand, outer_axis: int) -> bool:
+    """Whether each sample or step has a single matrix, whose outer axis is fixed."""
+    stack = [each.axis for each in matrix.dynamic]
+    return math.prod(matrix.shape[:-2]) == 1 and all(axis != outer_axis and other.shape[axis] == 1 for axis in stack)
 
 
-def _times(b: Translator, x: Operand, matrix: Operand) -> Operand:
-    held, frame = b.held_in(x, matrix), Frame.of(x, busy=[x.rank - 1])
-    product = b.add("Times", b.value(matrix, matrix.shape[-2:], held), b.value(x, frame.sample(x.shape), held))
-    batch_axis = matrix.batch_axis if x.batch_axis is None else x.batch_axis
-    return Operand(product, (*x.shape[:-1], matrix.shape[-1]), x.dtype, batch_axis)
+def _times(b: Translator, x: Operand, matrix: Operand) -> Value:
+    dtype, sample = b.common_dtype(x, matrix), SampleAxes.of(x, needed=[x.rank - 1])
+    inputs = b.value(matrix, matrix.shape[-2:], dtype), b.value(x, sample.select(x.shape), dtype)
+    return b.add("Times", *b.time.together(*inputs))
+
+
+@translates("Einsum", limits="no index twice in one operand")
+def einsum(b: Translator, *operands: Operand, equation: str) -> Operand:
+    check_counting(b, operands[0])
+    terms, wanted = _einsum_labels(equation, operands)
+    x, labels = operands[0], terms[0]
+    for count, (y, others) in enumerate(zip(operands[1:], terms[1:], strict=True), 2):
+        x, labels = _contracted(b, x, labels, y, others, {*wanted, *"".join(terms[count:])})
+    summed = [axis for axis, label in enumerate(labels) if label not in wanted]
+    x = reduced(b, "Sum", x, summed, keep=False) if summed else x
+    return _arranged(b, x, "".join(label for label in labels if label in wanted), wanted)
+
+
+def _einsum_labels(equation: str, operands: Sequence[Operand]) -> tuple[list[str], str]:
+    """A label for each axis of each operand, and of the result. Digits stand for the axes of an ellipsis."""
+    inputs, arrow, output = equation.replace(" ", "").partition("->")
+    terms = inputs.split(",")
+    require(len(terms) == len(operands), "its equation does not fit its inputs")
+    spans = [x.rank - len(term) + 3 if "..." in term else 0 for x, term in zip(operands, terms, strict=True)]
+    digits = string.digits[: max(spans)]
+    terms = [term.replace("...", digits[len(digits) - span :]) for term, span in zip(terms, spans, strict=True)]
+    fits = all(len(set(term)) == len(term) == x.rank for x, term in zip(operands, terms, strict=True))
+    require(fits, "it takes a diagonal, or its equation does not fit its inputs")
+    once = sorted(label for label in inputs if label.isalpha() and inputs.count(label) == 1)
+    return terms, output.replace("...", digits) if arrow else digits + "".join(once)
+
+
+def _arranged(b: Translator, x: Operand, labels: str, wanted: str) -> Operand:
+    """`x` with its axes in the order of `wanted`, and with size 1 for the labels that it lacks."""
+    x = transpose(b, x, perm=[labels.index(label) for label in wanted if label in labels])
+    for axis, label in enumerate(wanted):
+        x = x if label in labels else x.unsqueezed(axis)
+    return x
+
+
+def _contracted(b: Translator, x: Operand, ours: str, y: Operand, theirs: str, kept: set[str]) -> tuple[Operand, str]:
+    """One matrix product, over the shared labels that nothing else needs."""
+    x_sizes, y_sizes = (dict(zip(*pair, strict=True)) for pair in ((ours, b.full_shape(x)), (theirs, b.full_shape(y))))
+    shared = [label for label in ours if label not in kept and x_sizes[label] == y_sizes.get(label)]
+    inner = "".join(sorted(shared, key=lambda label: isinstance(x_sizes[label], int)))
+    columns = "".join(label for axis, label in enumerate(theirs) if label not in ours and not y.dynamic_on(axis))
+    stack = "".join(label for label in dict.fromkeys(ours + theirs) if label not in inner + columns)
+    x, y = _arranged(b, x, ours, stack + inner), _arranged(b, y, theirs, stack + inner + columns)
+    depth, widths = sizes.product(*(x_sizes[label] for label in inner)), y.shape[len(stack + inner) :]
+    left = reshaped(b, x, [*b.full_shape(x)[: len(stack)], 1, depth])
+    right = reshaped(b, y, [*b.full_shape(y)[: len(stack)], depth, math.prod(widths)])
+    return _stacked(b, left, right).regrouped(len(stack), len(stack) + 2, widths), stack + columns

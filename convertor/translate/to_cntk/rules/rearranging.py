@@ -1,4 +1,4 @@
-"""Operators that move elements."""
+"""Operators that transpose, slice, concatenate and pad."""
 
 from __future__ import annotations
 
@@ -11,14 +11,19 @@ import numpy as np
 
 from convertor.dialects.cntk.operator import require
 from convertor.ir import Array, Tensor
-from convertor.translate.to_cntk.operand import Frame, Operand, integers, moved, require_apart, require_modest, sizes_in
-from convertor.translate.to_cntk.rules.reshaping import expanded
+from convertor.translate.to_cntk.alignment import aligned
+from convertor.translate.to_cntk.limits import (
+    MOST_PIECES,
+    needs_fixed_length,
+    require_separate_samples,
+    require_small_constant,
+)
+from convertor.translate.to_cntk.operand import Operand, SampleAxes, integers, moved
+from convertor.translate.to_cntk.steps import concat_steps, pad_steps
 from convertor.translate.to_cntk.table import translates
 from convertor.translate.to_cntk.translator import Translator
 
 Integers = Operand | Sequence[int]
-_ANY_SIZE = 2**31 - 1
-_MOST_PIECES = 4096
 
 
 @translates("Transpose")
@@ -26,23 +31,29 @@ def transpose(b: Translator, x: Operand, *, perm: Sequence[int] | None = None) -
     order = tuple(reversed(range(x.rank)) if perm is None else perm)
     require(sorted(order) == list(range(x.rank)), f"{list(order)} does not permute {x.rank} axes")
     shape = tuple(x.shape[axis] for axis in order)
-    result = x.viewed(shape, None if x.batch_axis is None else order.index(x.batch_axis))
+    result = x.viewed(shape, (each._replace(axis=order.index(each.axis)) for each in x.dynamic))
     moving = [axis for axis in order if x.shape[axis] != 1]
     if moving == sorted(moving):
         return result
-    if x.batch_powers is not None:
+    if x.sizes is not None:
         return moved(lambda array: array.transpose(order), x)
     if isinstance(x.source, Tensor):
-        lazy = Tensor.lazy(x.source.dtype, shape, lambda: x.factors.transpose(order))
+        lazy = Tensor.lazy(x.source.dtype, shape, lambda: x.array.transpose(order))
         return replace(result, source=b.transposed.setdefault((x.source, x.shape, order), lazy))
-    frame = Frame.of(x)
-    axes = frame.sample(range(x.rank))
-    permutation = tuple(axes.index(axis) for axis in order if axis != frame.hidden)
-    value = b.add("TransposeDimensions", b.value(x, frame.sample(x.shape)), permutation=permutation)
-    return replace(result, source=value)
+    axes = SampleAxes.of(x).select(range(x.rank))
+    permutation = [axes.index(axis) for axis in order if axis in axes]
+    permutation = [0, *(axis + 1 for axis in permutation)] if x.unpacked else permutation
+    return replace(result, source=b.add("TransposeDimensions", b.value(x, unpacked=True), permutation=(*permutation,)))
+
+
+def move_axis(b: Translator, x: Operand, source: int, target: int) -> Operand:
+    order = [axis for axis in range(x.rank) if axis != x.axis(source)]
+    order.insert(x.axis(target), x.axis(source))
+    return transpose(b, x, perm=order)
 
 
 def sliced(b: Translator, x: Operand, ranges: Mapping[int, range]) -> Operand:
+    """A range of the fixed part of some axes."""
     cuts = {axis: taken for axis, taken in ranges.items() if taken != range(x.shape[axis])}
     if not cuts:
         return x
@@ -52,50 +63,29 @@ def sliced(b: Translator, x: Operand, ranges: Mapping[int, range]) -> Operand:
             index[axis] = slice(taken.start, None if taken.stop < 0 else taken.stop, taken.step)
         return moved(lambda array: array[tuple(index)], x)
     shape = tuple(len(cuts[axis]) if axis in cuts else size for axis, size in enumerate(x.shape))
-    if 0 in shape:  # Only a Concat can do anything with it.
+    if 0 in shape:  # Only a Concat can use it.
         return replace(x, shape=shape)
-    frame = Frame.of(x)
-    value = b.value(x, frame.sample(x.shape))
+    sample, value = SampleAxes.of(x), b.value(x, unpacked=True)
     for axis, taken in cuts.items():  # A v1 node cuts one axis.
         low, high = sorted((taken[0], taken[-1]))
         strides = (taken.step,) if taken.step != 1 and len(taken) > 1 else None
-        axes = (frame.axis(axis, x.rank),)
-        value = b.add("Slice", value, axes=axes, begins=(low,), ends=(high + 1,), strides=strides)
-    return Operand(value, shape, x.dtype, x.batch_axis)
+        value = b.add(
+            "Slice", value, axes=(sample.axis(axis, x.rank),), begins=(low,), ends=(high + 1,), strides=strides
+        )
+    return x.with_source(value, shape)
 
 
-@translates("Slice", limits="constant bounds")
-def slice_(
-    b: Translator,
-    x: Operand,
-    starts: Integers,
-    ends: Integers,
-    axes: Integers | None = None,
-    steps: Integers | None = None,
-) -> Operand:
-    firsts = integers(starts)
-    stops, batch_stop = sizes_in(ends) if isinstance(ends, Operand) else (list(ends), None)
-    chosen, strides = integers(axes or range(len(firsts))), integers(steps or [1] * len(firsts))
-    require(len(firsts) == len(stops) == len(chosen) == len(strides) and all(strides), "its bounds make no ranges")
-    ranges = {}
-    for position, (axis, start, stop, step) in enumerate(zip(map(x.axis, chosen), firsts, stops, strides, strict=True)):
-        size = b.whole_shape(x)[axis]
-        if axis == x.batch_axis:
-            end = size if b.batch_size or position == batch_stop else _ANY_SIZE
-            require_apart(start == 0 and step == 1 and stop >= end)
-            continue
-        require_apart(position != batch_stop)
-        start, stop = (bound + size * (bound < 0) for bound in (start, stop))
-        backward = step < 0
-        ranges[axis] = range(min(max(start, 0), size - backward), min(max(stop, -backward), size - backward), step)
-    return sliced(b, x, ranges)
+def unstacked(b: Translator, x: Operand, axis: int) -> list[Operand]:
+    """Each entry of an axis, which stays with size 1."""
+    require(x.shape[axis] <= MOST_PIECES, f"it would take {x.shape[axis]} slices")
+    return [sliced(b, x, {axis: range(index, index + 1)}) for index in range(x.shape[axis])]
 
 
-@translates("Split", limits="constant sizes")
+@translates("Split", limits="constant sizes; not along time")
 def split(
     b: Translator, x: Operand, split: Integers | None = None, *, axis: int = 0, num_outputs: int = 0
 ) -> list[Operand]:
-    axis, count = x.sample_axis(axis), len(b.node.outputs)
+    axis, count = x.fixed_axis(axis), len(b.node.outputs)
     size = x.shape[axis]
     even = [min(size, part * -(-size // count)) for part in range(count + 1)]
     bounds = [0, *accumulate(integers(split))] if split else even
@@ -103,58 +93,51 @@ def split(
     return [sliced(b, x, {axis: range(*pair)}) for pair in pairwise(bounds)]
 
 
-@translates("Concat")
+@translates("Concat", limits="along time, only one input may have a free length")
 def concat(b: Translator, *operands: Operand, axis: int) -> Operand:
     axis = operands[0].axis(axis)
     pieces = [x for x in operands if x.shape[axis : axis + 1] != (0,)] or [operands[0]]
     if len(pieces) == 1:
         return pieces[0]
-    for x in pieces:
-        x.sample_axis(axis)
-    pieces, batch_axis = b.aligned(pieces)
+    sequences = [(index, time) for index, x in enumerate(pieces) if (time := x.time_on(axis))]
+    if not sequences:
+        return joined(b, pieces, axis)
+    if len(sequences) > 1:
+        raise needs_fixed_length()
+    ((index, time),) = sequences
+    before, after = (
+        [step for x in part for step in unstacked(b, x, axis)] for part in (pieces[:index], pieces[index + 1 :])
+    )
+    return concat_steps(b, before, pieces[index], time, after)
+
+
+def joined(b: Translator, pieces: Sequence[Operand], axis: int) -> Operand:
+    """Concatenate the fixed part of an axis."""
+    if len(pieces) == 1:
+        return pieces[0]
+    is_known = all(x.is_known for x in pieces)
+    pieces, dynamic = (pieces, ()) if is_known else aligned(b, pieces)
     require(len({x.shape[:axis] + x.shape[axis + 1 :] for x in pieces}) == 1, "the shapes of its inputs do not fit")
-    if all(x.is_known for x in pieces):
+    if is_known:
         return moved(lambda *arrays: np.concatenate(arrays, axis), *pieces)
-    frame, held, first = Frame.of(*pieces, busy=[axis]), b.held_in(*pieces), pieces[0]
-    values = [b.value(x, frame.sample(x.shape), held) for x in pieces]
+    sample, dtype, first = SampleAxes.of(*pieces, needed=[axis]), b.common_dtype(*pieces), pieces[0]
+    values = b.time.together(*(b.value(x, sample.select(x.shape), dtype) for x in pieces))
     shape = (*first.shape[:axis], sum(x.shape[axis] for x in pieces), *first.shape[axis + 1 :])
-    return Operand(b.add("RowStack", *values, axis=frame.axis(axis, first.rank)), shape, first.dtype, batch_axis)
+    value = b.add("RowStack", *values, axis=sample.axis(axis, first.rank))
+    return Operand(value, shape, first.dtype, dynamic)
 
 
-def _picked(b: Translator, x: Operand, axis: int, indices: Array) -> Operand:
-    """The entries at constant indices, as slices joined."""
+def picked(b: Translator, x: Operand, axis: int, indices: Array) -> Operand:
+    """The entries at constant indices, as concatenated slices."""
     breaks = np.flatnonzero(indices[1:] != indices[:-1] + 1) + 1
     count = len(breaks) + bool(len(indices))
-    require(0 < count <= _MOST_PIECES, f"it would take {count} slices")
+    require(0 < count <= MOST_PIECES, f"it would take {count} slices")
     runs = [range(int(indices[at]), int(indices[end - 1]) + 1) for at, end in pairwise([0, *breaks, len(indices)])]
     pieces = {run: sliced(b, x, {axis: run}) for run in dict.fromkeys(runs)}
-    return concat(b, *(pieces[run] for run in runs), axis=axis)
+    return joined(b, [pieces[run] for run in runs], axis)
 
 
-@translates("Gather", limits="constant indices, or a table that is the same for all samples")
-def gather(b: Translator, table: Operand, indices: Operand, *, axis: int = 0) -> Operand:
-    axis = table.sample_axis(axis)
-    size = table.shape[axis]
-    if indices.is_known:
-        positions = indices.array
-        require(np.all((-size <= positions) & (positions < size)), f"an index lies outside an axis of size {size}")
-        if table.is_known:
-            require_modest(table.size // (size or 1) * indices.size, table.size)
-            return moved(lambda array: np.take(array, positions, axis), table)
-        picked = _picked(b, table, axis, positions.ravel() % size)
-        return picked.regrouped(axis, axis + 1, indices.shape)
-    require(not table.per_sample, "CNTK looks computed indices up only in a table that is the same for all samples")
-    require(size <= 2**24, f"CNTK's indices are floats, which cannot count to {size}")
-    rows = transpose(b, table, perm=[axis, *range(axis), *range(axis + 1, table.rank)])
-    # A negative index counts from the end in ONNX, and reads garbage in CNTK.
-    indices = b.apply("Plus", indices, b.apply("ElementTimes", b.apply("Less", indices, 0.0), float(size)))
-    matrix = b.value(rows, rows.shape if rows.rank > 1 else (size, 1))
-    value = b.add("Gather", b.value(indices, Frame.of(indices).sample(indices.shape)), matrix)
-    result, count = Operand(value, indices.shape + rows.shape[1:], table.dtype, indices.batch_axis), indices.rank
-    return transpose(b, result, perm=[*range(count, count + axis), *range(count), *range(count + axis, result.rank)])
-
-
-@translates("Pad", limits="constant amounts and value")
+@translates("Pad", limits="constant amounts and value; along time, only the mode `constant`")
 def pad(
     b: Translator,
     x: Operand,
@@ -167,50 +150,45 @@ def pad(
     amounts, chosen = integers(pads), integers(axes or range(x.rank))
     require(len(amounts) == 2 * len(chosen), "its amounts do not fit its axes")
     pairs = zip(chosen, amounts, amounts[len(chosen) :], strict=False)
-    widths = {x.sample_axis(axis): (head, foot) for axis, head, foot in pairs if head or foot}
+    widths = {x.axis(axis): (head, foot) for axis, head, foot in pairs if head or foot}
+    require_separate_samples(x.batch_axis not in widths)
     fill = float(value.number) if isinstance(value, Operand) else value or 0.0
-    return padded(b, x, widths, fill, mode)
+    times = [time for axis in widths if (time := x.time_on(axis))]
+    if times and mode != "constant":
+        raise needs_fixed_length()
+    x = padded(b, x, {axis: width for axis, width in widths.items() if not x.dynamic_on(axis)}, fill, mode)
+    for time in times:
+        x = pad_steps(b, x, time, *widths[time.axis], fill)
+    return x
 
 
 def padded(
     b: Translator, x: Operand, widths: Mapping[int, tuple[int, int]], fill: float = 0.0, mode: str = "constant"
 ) -> Operand:
-    """Negative widths cut."""
+    """Pad fixed axes. Negative widths remove elements."""
     kept = {axis: range(max(0, -head), x.shape[axis] - max(0, -foot)) for axis, (head, foot) in widths.items()}
     require(all(kept.values()), "it cuts off a whole axis")
     x = sliced(b, x, kept)
     heads, feet = ([max(0, widths.get(axis, (0, 0))[side]) for axis in range(x.rank)] for side in (0, 1))
-    result = x.viewed(list(map(sum, zip(x.shape, heads, feet, strict=True))), x.batch_axis)
-    busy = [axis for axis in range(x.rank) if heads[axis] or feet[axis]]
-    if not busy:
+    result = replace(x, shape=tuple(map(sum, zip(x.shape, heads, feet, strict=True))))
+    axes = [axis for axis in range(x.rank) if heads[axis] or feet[axis]]
+    if not axes:
         return x
-    if mode == "constant" or (mode == "reflect" and all(max(heads[n], feet[n]) < x.shape[n] for n in busy)):
-        frame = Frame.of(x, busy=busy)
-        value = b.value(x, frame.sample(x.shape))
-        value = b.add("Padding", value, head=frame.sample(heads), foot=frame.sample(feet), mode=mode, value=fill)
-        return replace(result, source=value)
+    if mode == "constant" and x.is_known and not x.dtype.is_float:
+        require_small_constant(result.size)
+        return moved(lambda array: np.pad(array, [*zip(heads, feet, strict=True)], constant_values=int(fill)), x)
+    if mode == "constant" or (mode == "reflect" and all(max(heads[n], feet[n]) < x.shape[n] for n in axes)):
+        sample = SampleAxes.of(x, needed=axes)
+        value = b.value(x, sample.select(x.shape))
+        value = b.add("Padding", value, head=sample.select(heads), foot=sample.select(feet), mode=mode, value=fill)
+        return x.with_source(value, result.shape)
     require(mode in ("edge", "reflect", "wrap"), f"its mode {mode!r} is not translated")
-    for axis in busy:
-        require(heads[axis] + feet[axis] <= _MOST_PIECES, "it pads too widely")
-        require_modest(x.shape[axis])
+    for axis in axes:
+        require(heads[axis] + feet[axis] <= MOST_PIECES, "it pads too widely")
+        require_small_constant(x.shape[axis])
         places = np.arange(x.shape[axis], dtype=np.int32)
-        x = _picked(b, x, axis, np.pad(places, (heads[axis], feet[axis]), mode))  # type: ignore[call-overload]
+        x = picked(b, x, axis, np.pad(places, (heads[axis], feet[axis]), mode))  # type: ignore[call-overload]
     return x
-
-
-@translates("Tile", limits="constant repeats")
-def tile(b: Translator, x: Operand, repeats: Operand) -> Operand:
-    counts, batch_axis = sizes_in(repeats)
-    require(len(counts) == x.rank, "its repeats do not fit its input")
-    for axis, count in enumerate(counts):
-        if axis == batch_axis or count != 1:
-            size, sizes = x.shape[axis], [count if each == axis else 1 for each in range(x.rank + 1)]
-            spread = expanded(b, x.regrouped(axis, axis + 1, [1, size]), sizes, None)
-            x = spread.regrouped(axis, axis + 2, [count * size])
-    if batch_axis is None:
-        return x
-    require_apart(x.batch_axis is None)
-    return b.on_batch(x, batch_axis)
 
 
 @translates("DepthToSpace")
@@ -227,9 +205,8 @@ def depth_to_space(b: Translator, x: Operand, *, blocksize: int, mode: str = "DC
 
 @translates("SpaceToDepth")
 def space_to_depth(b: Translator, x: Operand, *, blocksize: int, mode: str = "DCR") -> Operand:
-    require(
-        x.rank == 4 and blocksize > 0 and math.gcd(*x.shape[2:]) % blocksize == 0, "its blocks do not fit its input"
-    )
+    fits = x.rank == 4 and blocksize > 0 and math.gcd(*x.shape[2:]) % blocksize == 0
+    require(fits, "its blocks do not fit its input")
     channels, height, width = x.shape[1], x.shape[2] // blocksize, x.shape[3] // blocksize
     blocks = x.regrouped(1, 4, (channels, height, blocksize, width, blocksize))
     result = transpose(b, blocks, perm=(0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4))

@@ -1,19 +1,26 @@
-"""Reductions, and Softmax with its kin."""
+"""Reductions, and the operators that are built on them, such as Softmax."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from convertor.dialects.cntk.inference import infer_node
 from convertor.dialects.cntk.operator import require
 from convertor.ir import DType, Node, Value
-from convertor.translate.to_cntk.operand import Frame, Operand, integers, known, require_apart, require_modest
-from convertor.translate.to_cntk.rules.elementwise import check_counting, converted, note_finite, require_float
+from convertor.translate.to_cntk import guards, sizes
+from convertor.translate.to_cntk.alignment import real_steps, repack
+from convertor.translate.to_cntk.bounds import Bounds
+from convertor.translate.to_cntk.limits import (
+    require_separate_samples,
+    require_small_constant,
+)
+from convertor.translate.to_cntk.operand import Dynamic, Operand, SampleAxes, integers, known, sizes_in
+from convertor.translate.to_cntk.rules.elementwise import check_counting, converted, require_float
 from convertor.translate.to_cntk.rules.rearranging import sliced, transpose
+from convertor.translate.to_cntk.steps import positions
 from convertor.translate.to_cntk.table import translates
 from convertor.translate.to_cntk.translator import Translator
 
@@ -32,24 +39,65 @@ _STEPS = {
 }
 
 
+_NEUTRAL = {"Sum": 0.0, "Prod": 1.0, "Max": -math.inf, "Min": math.inf}
+
+
 def reduced(b: Translator, reduction: str, x: Operand, axes: Sequence[int], *, keep: bool = True) -> Operand:
     axes = sorted({x.axis(axis) for axis in axes})
-    shape = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
-    frame, batch_axis = Frame.of(x), x.batch_axis
-    long_axes = tuple(frame.axis(axis, x.rank) for axis in axes if x.shape[axis] > 1)
-    value = b.value(x, frame.sample(x.shape), b.held_in(x))
-    if batch_axis in axes and math.prod(shape) == 1:
-        value, batch_axis = b.add("ReduceElements", value, reduction=reduction, over="all"), None
+    x = b.computed(x)
+    x = b.stored_as(x, b.common_dtype(x))
+    dynamic = x.dynamic_on(*axes)
+    if reduction == "LogSum":
+        result = _log_sum_exp(b, x, axes)
+    elif x.batch_axis in axes and len(axes) == x.rank and not x.unpacked and b.time.loop is None:
+        result = Operand(b.add("ReduceElements", b.value(x), reduction=reduction, over="all"), (1,) * x.rank, x.dtype)
     else:
-        if long_axes:
-            whole = math.prod(shape) == 1
-            value = b.add("ReduceElements", value, reduction=reduction, axes=None if whole else long_axes)
-        if batch_axis in axes:
-            value, batch_axis = b.add("ReduceElements", value, reduction=reduction, over="batch"), None
-    result = Operand(value, shape, x.dtype, batch_axis)
+        result = _within_sample(b, reduction, x, axes)
+        for each in sorted(dynamic, key=lambda each: (each.length == sizes.BATCH, not each.unpacked)):
+            result = _along_dynamic(b, reduction, result, each)
+        result = repack(b, result)
     for axis in () if keep else reversed(axes):
-        result = result.regrouped(axis, axis + 1, [])
+        result = result.squeezed(axis)
     return result
+
+
+def _within_sample(b: Translator, reduction: str, x: Operand, axes: Sequence[int]) -> Operand:
+    shape = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
+    value = b.value(x, unpacked=True)
+    if long_axes := tuple(SampleAxes.of(x).axis(axis, x.rank) for axis in axes if x.shape[axis] > 1):
+        is_whole = math.prod(shape) == 1 and not x.unpacked
+        value = b.add("ReduceElements", value, reduction=reduction, axes=None if is_whole else long_axes)
+    return x.with_source(value, shape)
+
+
+def _along_dynamic(b: Translator, reduction: str, x: Operand, axis: Dynamic) -> Operand:
+    is_batch = axis.length == sizes.BATCH
+    if reduction == "Mean" and not is_batch:
+        count = Operand(b.time.count(axis.length), (), x.dtype)
+        return b.apply("ElementTimes", _along_dynamic(b, "Sum", x, axis), b.apply("Reciprocal", count))
+    if axis.unpacked:
+        value = b.value(b.where(real_steps(b, x, axis), x, _NEUTRAL[reduction]), unpacked=True)
+        value = b.add("ReduceElements", value, reduction=reduction, axes=(-len(value.tensor_type.dims),))
+    elif x.unpacked and not is_batch:  # No loop can carry a free size, so this axis is unpacked too.
+        value = b.add("UnpackSequence", b.value(x, unpacked=True), padding=_NEUTRAL[reduction])
+        first = (-len(value.tensor_type.dims),)
+        value = b.add("ReduceElements", value, reduction=reduction, axes=first, keep_dims=False)
+    else:
+        require_separate_samples(not (is_batch and (x.times or b.time.loop)))
+        b.time.require_outside_loop()
+        value = b.value(x, unpacked=True)
+        value = b.add("ReduceElements", value, reduction=reduction, over="batch" if is_batch else "time")
+    return x.with_source(value).without_dynamic(axis)
+
+
+def _log_sum_exp(b: Translator, x: Operand, axes: Sequence[int]) -> Operand:
+    """CNTK's own reduction gives NaN when it meets two equal infinities."""
+    peak = reduced(b, "Max", x, axes)
+    if not b.bounds_of(x).is_finite:
+        peak = b.where(b.apply("Equal", b.apply("Abs", peak), math.inf), 0.0, peak)
+    total = reduced(b, "Sum", b.apply("Exp", b.apply("Minus", x, peak)), axes)
+    logarithm = b.apply("Log", total)  # The total is 0 or at least 1.
+    return b.apply("Plus", logarithm if b.bounds_of(x).is_finite else b.where(total, logarithm, -math.inf), peak)
 
 
 @translates(*_STEPS)
@@ -63,9 +111,8 @@ def reduce(
 ) -> Operand:
     before, reduction, after = _STEPS[b.node.op]
     chosen = integers(axes or ()) or ([] if noop_with_empty_axes else list(range(x.rank)))
-    if reduction == "Prod" and x.is_known and not x.dtype.is_float:
-        along, keep = tuple({x.axis(axis) for axis in chosen}), bool(keepdims)
-        return known(x.factors.prod(along, x.dtype.numpy, keepdims=keep), x.powers.sum(along, keepdims=keep))
+    if reduction == "Prod" and x.is_known and x.rank == 1 and chosen and not x.dtype.is_float:
+        return known(np.array(sizes.product(*sizes_in(x)), object).reshape([1] * bool(keepdims)), x.dtype)
     if after or reduction in ("Mean", "LogSum"):
         require_float(x)
     if reduction in ("Sum", "Prod"):
@@ -73,14 +120,18 @@ def reduce(
     if before:
         x = b.apply("Abs", x) if before == "Abs" else b.apply("ElementTimes", x, x)
     result = reduced(b, reduction, x, chosen, keep=bool(keepdims))
-    if after == "Log":
-        note_finite(b)
-    return b.apply(after, result) if after else result
+    return result if after is None else guards.logarithm(b, result) if after == "Log" else b.apply(after, result)
+
+
+def lp_norm(b: Translator, x: Operand, axes: Sequence[int], p: int) -> Operand:
+    require(p in (1, 2), f"its p is {p}; only 1 and 2 are translated")
+    total = reduced(b, "Sum", b.apply("Abs", x) if p == 1 else b.apply("ElementTimes", x, x), axes)
+    return total if p == 1 else b.apply("Sqrt", total)
 
 
 def _counting_type(b: Translator, x: Operand, count: int) -> DType:
     """An element type for `x` that also holds indices up to `count`."""
-    held = b.held_in(x)
+    held = b.common_dtype(x)
     held = DType.FLOAT32 if held is DType.FLOAT16 and count > 2**11 else held
     require(held is DType.FLOAT64 or count <= 2**24, f"CNTK's indices are {held}, which cannot count to {count}")
     return held
@@ -88,37 +139,42 @@ def _counting_type(b: Translator, x: Operand, count: int) -> DType:
 
 @translates("ArgMax", "ArgMin")
 def find_index(b: Translator, x: Operand, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Operand:
-    axis = x.sample_axis(axis)
+    axis, time = x.axis(axis), x.time_on(axis)
     last = x.shape[axis] - 1
-    if select_last_index:
-        x = sliced(b, x, {axis: range(last, -1, -1)})
-    index = _first_index(b, b.node.op.capitalize(), x, axis)
-    if select_last_index:
-        index = b.apply("Minus", float(last), index)
-    return index if keepdims else index.regrouped(axis, axis + 1, [])
+    if time:
+        hits = b.apply("Equal", x, reduced(b, b.node.op.removeprefix("Arg"), x, [axis]))
+        steps = b.where(hits, positions(b, time.length, axis, x.rank), 0.0 if select_last_index else 2.0**24)
+        index = reduced(b, "Max" if select_last_index else "Min", steps, [axis])
+    elif select_last_index:
+        backward = sliced(b, x, {axis: range(last, -1, -1)})
+        index = b.apply("Minus", float(last), _first_index(b, b.node.op.capitalize(), backward, axis))
+    else:
+        index = _first_index(b, b.node.op.capitalize(), x, axis)
+    return index if keepdims else index.squeezed(axis)
 
 
 def _first_index(b: Translator, reduction: str, x: Operand, axis: int) -> Operand:
-    frame = Frame.of(x, busy=[axis])
-    value = b.value(x, frame.sample(x.shape), _counting_type(b, x, x.shape[axis]))
-    index = b.add("ReduceElements", value, reduction=reduction, axes=(frame.axis(axis, x.rank),))
-    return Operand(index, (*x.shape[:axis], 1, *x.shape[axis + 1 :]), DType.INT64, x.batch_axis)
+    sample = SampleAxes.of(x, needed=[axis])
+    value = b.value(x, sample.select(x.shape), _counting_type(b, x, x.shape[axis]))
+    index = b.add("ReduceElements", value, reduction=reduction, axes=(sample.axis(axis, x.rank),))
+    b.bounds[index] = Bounds(0, x.shape[axis])
+    return x.with_source(index, (*x.shape[:axis], 1, *x.shape[axis + 1 :]), DType.INT64)
 
 
 @translates("TopK", limits="a constant k; equal values may come in another order")
 def top_k(
     b: Translator, x: Operand, k: Operand | int, *, axis: int = -1, largest: int = 1, sorted: int = 1
 ) -> list[Operand]:
-    axis, count = x.sample_axis(axis), k if isinstance(k, int) else int(k.number)
+    axis, count = x.fixed_axis(axis), k if isinstance(k, int) else int(k.number)
     b.report.note("TopK may list equal values in another order in CNTK")
     swap = list(range(x.rank))
     swap[axis], swap[-1] = swap[-1], axis
     x = transpose(b, x if largest else b.apply("Negate", x), perm=swap)
-    scores = b.value(x, Frame.of(x, busy=[x.rank - 1]).sample(x.shape), _counting_type(b, x, x.shape[-1]))
+    scores = b.value(x, SampleAxes.of(x, needed=[x.rank - 1]).select(x.shape), _counting_type(b, x, x.shape[-1]))
     results = [Value(b.new_name("TopK")), Value(b.new_name("indices"))]
     infer_node(b.graph.add(Node("TopK", [scores], results, {"count": count}, name=results[0].name)))
     values, indices = (
-        transpose(b, Operand(value, (*x.shape[:-1], count), dtype, x.batch_axis), perm=swap)
+        transpose(b, x.with_source(value, (*x.shape[:-1], count), dtype), perm=swap)
         for value, dtype in zip(results, (x.dtype, DType.INT64), strict=True)
     )
     return [values if largest else b.apply("Negate", values), indices]
@@ -128,18 +184,25 @@ def top_k(
 def softmax(b: Translator, x: Operand, *, axis: int | None = None) -> Operand:
     start = x.axis((-1 if b.opset >= 13 else 1) if axis is None else axis)
     stop = start + 1 if b.opset >= 13 else x.rank  # Older opsets take all the later axes as one.
-    count = math.prod(x.shape[start:stop])
-    require_apart(x.batch_axis not in range(start, stop))
-    if count == x.size and x.per_sample:  # CNTK's node works on the whole sample.
-        return Operand(b.add(b.node.op, b.value(x, (count,))), x.shape, x.dtype, x.batch_axis)
-    scores = x.regrouped(start, stop, [count])
-    if b.node.op == "Hardmax":
-        require_modest(count)
-        positions = known(np.arange(count).reshape(-1, *[1] * (x.rank - stop)))
-        hits = b.apply("Equal", _first_index(b, "Argmax", scores, start), positions, dtype=DType.BOOL)
-        result = converted(b, hits, x.dtype)
-    else:
-        shifted = b.apply("Minus", scores, reduced(b, "Max", scores, [start]))
-        logs = b.apply("Minus", shifted, reduced(b, "LogSum", shifted, [start]))
-        result = b.apply("Exp", logs) if b.node.op == "Softmax" else logs
-    return replace(result, shape=x.shape, batch_axis=x.batch_axis)
+    return softmax_over(b, b.node.op, x, range(start, stop))
+
+
+def softmax_over(b: Translator, op: str, x: Operand, axes: range) -> Operand:
+    count = math.prod(x.shape[axes.start : axes.stop])
+    require_separate_samples(x.batch_axis not in axes)
+    if count == x.size and x.per_sample and not (x.dynamic_on(*axes) or x.unpacked):
+        return x.with_source(b.add(op, b.value(x, (count,))))  # CNTK's node works on the whole sample.
+    if op == "Hardmax":
+        require_small_constant(count)
+        scores = x.regrouped(axes.start, axes.stop, [count])
+        places = known(np.arange(count).reshape(-1, *[1] * (x.rank - axes.stop)))
+        hits = b.apply("Equal", _first_index(b, "Argmax", scores, axes.start), places, dtype=DType.BOOL)
+        return converted(b, hits, x.dtype).viewed(x.shape, x.dynamic)
+    shifted = b.apply("Minus", x, reduced(b, "Max", x, axes))
+    weights = b.apply("Exp", shifted)
+    total = reduced(b, "Sum", weights, axes)
+    if op == "LogSoftmax":
+        return b.apply("Minus", shifted, b.apply("Log", total))
+    result = b.apply("ElementTimes", weights, b.apply("Reciprocal", total))
+    b.narrow(result, 0, 1)
+    return result

@@ -1,33 +1,29 @@
-"""Constants, and operators that only read or change a shape. None of them moves an element."""
+"""Operators that only change a shape, or repeat elements."""
 
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from convertor.core.errors import ConvertorError
 from convertor.dialects.cntk.operator import require
-from convertor.dialects.onnx.inference import constant_of
-from convertor.ir import Tensor
-from convertor.translate.to_cntk.operand import (
-    Operand,
-    integers,
-    known,
-    mixing,
-    moved,
+from convertor.ir import DType
+from convertor.translate.to_cntk.alignment import unpack
+from convertor.translate.to_cntk.limits import (
+    FIX_THE_LENGTH,
+    mixes_samples,
+    needs_fixed_length,
     require_addressable,
-    require_apart,
-    require_modest,
-    require_modest_when_dense,
-    sizes_in,
+    require_separate_samples,
+    require_small_constant,
 )
+from convertor.translate.to_cntk.operand import Dynamic, Operand, integers, known, moved, sizes_in
+from convertor.translate.to_cntk.sizes import BATCH, Length, Size, factor_of, lengths_of, product, quotient, size
 from convertor.translate.to_cntk.table import translates
 from convertor.translate.to_cntk.translator import Translator, broadcast
-
-_LONGEST_RANGE = 2**24
 
 
 @translates("Identity")
@@ -35,7 +31,7 @@ def identity(b: Translator, x: Operand) -> Operand:
     return x
 
 
-@translates("Dropout", limits="not in training mode; no mask")
+@translates("Dropout", limits="not in training mode; no mask output")
 def dropout(
     b: Translator, x: Operand, ratio: Any = None, training_mode: Operand | None = None, *, seed: int = 0
 ) -> Operand:
@@ -43,143 +39,142 @@ def dropout(
     return x
 
 
-@translates("Constant")
-def constant(b: Translator, *, sparse_value: object = None, **_: Any) -> Operand:
-    require_modest_when_dense(sparse_value)
-    tensor = constant_of(b.node.output, b.graph)
-    if tensor is None:
-        raise ConvertorError("it has no value")
-    return Operand(tensor, tensor.shape, tensor.dtype)
-
-
-def _sizes(b: Translator, x: Operand) -> Operand:
-    powers = [axis == x.batch_axis and not b.batch_size for axis in range(x.rank)]
-    return known(np.array(b.whole_shape(x), np.int64), np.array(powers, np.int64))
-
-
-@translates("Shape", limits="a free batch size may serve only in other shapes")
-def shape_of(b: Translator, x: Operand, *, start: int = 0, end: int | None = None) -> Operand:
-    return moved(lambda sizes: sizes[start:end], _sizes(b, x))
-
-
-@translates("Size", limits="as Shape")
-def size_of(b: Translator, x: Operand) -> Operand:
-    sizes = _sizes(b, x)
-    return known(sizes.factors.prod(), sizes.powers.sum())
-
-
-@translates("Range", limits="of constants")
-def arange(b: Translator, *bounds: Operand, stash_type: int = 1) -> Operand:
-    dtype = bounds[0].dtype
-    start, limit, delta = (bound.number for bound in bounds)
-    require(delta and (limit - start) / delta <= _LONGEST_RANGE, "its range is too long")
-    count = math.ceil(max((limit - start) / delta, 0))
-    return known((start + np.arange(count) * delta).astype(dtype.numpy))
-
-
-@translates("ConstantOfShape")
-def filled(b: Translator, shape: Operand, *, value: Tensor | None = None) -> Operand:
-    require(value is None or value.size == 1, "its value is not one number")
-    return expand(b, known(value.numpy().reshape(()) if value else np.zeros((), np.float32)), shape)
-
-
-@translates("EyeLike", limits="the main diagonal, in the input's element type")
-def eye(b: Translator, like: Operand, *, k: int = 0) -> Operand:
-    require(like.rank == 2 and k == 0, "CNTK marks only the main diagonal of a matrix")
-    if like.batch_axis is None:
-        require_modest(like.size)
-        tensor = Tensor.lazy(like.dtype, like.shape, lambda: np.eye(like.shape[0], like.shape[1], 0, like.dtype.numpy))
-        return Operand(tensor, like.shape, like.dtype)
-    require_apart(like.batch_axis == 0 and like.shape[0] == 1)
-    return Operand(b.add("EyeLikeOp", b.value(like, like.shape[1:])), like.shape, like.dtype, 0)
-
-
 @translates("Expand")
 def expand(b: Translator, x: Operand, shape: Operand) -> Operand:
-    return expanded(b, x, *sizes_in(shape))
+    return expanded(b, x, sizes_in(shape))
 
 
-def expanded(b: Translator, x: Operand, sizes: Sequence[int], batch_axis: int | None) -> Operand:
-    """`x` broadcast against `sizes`, of which that at `batch_axis` is one sample's part."""
-    x = x.with_rank(len(sizes))
-    added = x.rank - len(sizes)
-    sizes, batch_axis = [1] * added + list(sizes), None if batch_axis is None else batch_axis + added
-    if x.batch_axis is not None:
-        whole = b.whole_shape(x)[x.batch_axis]
-        allowed = (1, whole) if b.batch_size or batch_axis == x.batch_axis else (1,)
-        require_apart(sizes[x.batch_axis] in allowed and batch_axis in (None, x.batch_axis))
-        require_apart(batch_axis is None or sizes[x.batch_axis] == whole)
-        sizes[x.batch_axis], batch_axis = 1, None
-    elif batch_axis is not None:
-        require_apart(x.shape[batch_axis] == 1)
-    shape = broadcast(x.shape, tuple(sizes))
+def expanded(b: Translator, x: Operand, shape: Sequence[Size]) -> Operand:
+    """`x` broadcast against `shape`."""
+    x = x.with_rank(len(shape))
+    fixed: list[int] = []
+    added: list[Dynamic] = []
+    for axis, (own, wanted) in enumerate(zip(b.full_shape(x), [1] * (x.rank - len(shape)) + [*shape], strict=True)):
+        lengths = () if wanted == own else lengths_of(wanted)
+        is_new_batch = BATCH in lengths
+        if wanted not in (1, own) and (own != 1 if is_new_batch else x.batch_axis == axis):
+            raise mixes_samples()
+        require_separate_samples(not is_new_batch or x.batch_axis is None)
+        if len(lengths) > 1 or (wanted != 1 and isinstance(wanted, int) and x.dynamic_on(axis) and wanted != own):
+            raise needs_fixed_length()
+        fixed.append(1 if wanted == own else factor_of(wanted))
+        added += [Dynamic(axis, length) for length in lengths]
+    x = _repeated(b, x, broadcast(x.shape, tuple(fixed)))
+    for each in added:
+        x = _on_axis(b, x, each)
+    return x
+
+
+def _repeated(b: Translator, x: Operand, shape: tuple[int, ...]) -> Operand:
     require_addressable(shape)
-    if x.is_known and shape != x.shape:
-        require_modest(math.prod(shape))
-        x = moved(lambda array: np.broadcast_to(array, shape), x)
-    elif shape != x.shape:
-        grown = [new if old == 1 else 1 for old, new in zip(x.shape, shape, strict=True)]
-        require_modest(math.prod(grown))
-        x = b.apply("ElementTimes", x, known(np.broadcast_to(np.float32(1), grown)))
-    return x if batch_axis is None else b.on_batch(x, batch_axis)
+    if shape == x.shape:
+        return x
+    grown = [new if old == 1 else 1 for old, new in zip(x.shape, shape, strict=True)]
+    # Copies of weights would drift apart in training. Those for a fixed batch are merged again when they meet it.
+    if x.is_known and (not x.trainable or b.batch_size in set(grown) - {1}):
+        require_small_constant(math.prod(shape))
+        return moved(lambda array: np.broadcast_to(array, shape), x)
+    require_small_constant(math.prod(grown))
+    return b.apply("ElementTimes", x, known(np.broadcast_to(np.float32(1), grown)))
 
 
-@translates("Reshape", limits="the batch may merge with the axes behind it, but not move")
+def _on_axis(b: Translator, x: Operand, added: Dynamic) -> Operand:
+    """`x` repeated for each sample or time step."""
+    if added.length == BATCH or not (x.times or b.time.loop):
+        return x.with_source(b.time.on(added.length, b.value(x, unpacked=True))).with_dynamic(added)
+    if x.shape[added.axis] > 1:
+        raise needs_fixed_length()
+    ones = Operand(b.time.ones(added.length), (1,) * x.rank, DType.BOOL, (added,))
+    return b.apply("ElementTimes", unpack(b, ones) if b.time.loop else ones, x, dtype=x.dtype)
+
+
+@translates("Tile")
+def tile(b: Translator, x: Operand, repeats: Operand) -> Operand:
+    counts = sizes_in(repeats)
+    require(len(counts) == x.rank, "its repeats do not fit its input")
+    for axis, count in enumerate(counts):
+        if count != 1:
+            shape = b.full_shape(x)
+            copies = expanded(b, x.unsqueezed(axis), [count if each == axis else 1 for each in range(x.rank + 1)])
+            x = reshaped(b, copies, [*shape[:axis], product(count, shape[axis]), *shape[axis + 1 :]])
+    return x
+
+
+@translates("Reshape", limits="batch and time may merge with their neighbours, but not move")
 def reshape(b: Translator, x: Operand, shape: Operand, *, allowzero: int = 0) -> Operand:
-    sizes, batch_axis = sizes_in(shape)
-    whole = b.whole_shape(x)
-    for axis, size in enumerate(sizes):
-        if size == 0 and not allowzero:
-            sizes[axis] = whole[x.axis(axis)]
-            if axis == x.batch_axis and not b.batch_size:
-                require_apart(batch_axis is None)
-                batch_axis = axis
+    full = b.full_shape(x)
+    sizes = [full[x.axis(axis)] if n == 0 and not allowzero else n for axis, n in enumerate(sizes_in(shape))]
+    sizes = _with_own_length(x, sizes)
     if -1 in sizes:
-        axis, given = sizes.index(-1), -math.prod(sizes)
-        require(given > 0, f"it cannot reshape to {sizes}")
-        if x.batch_axis is not None and not b.batch_size and batch_axis is None:
-            require_apart(x.size % given == 0)
-            batch_axis = axis
-        sizes[axis] = math.prod(whole) // given
-    require(math.prod(sizes) == math.prod(whole), f"it cannot reshape {list(whole)} to {sizes}")
-    return _reshaped(b, x, sizes, batch_axis)
+        given = product(-1, *sizes)
+        require(factor_of(given) > 0, "its shape has a 0 or a second -1")
+        total = product(*full)
+        # Rounding is right for a Div node, but not here.
+        rest = quotient(total, given) if factor_of(total) % factor_of(given) == 0 else None
+        _require_fit(x, rest is not None)
+        sizes[sizes.index(-1)] = rest or 0
+    return reshaped(b, x, sizes)
 
 
-def _reshaped(b: Translator, x: Operand, sizes: list[int], batch_axis: int | None) -> Operand:
-    """`sizes` are for the fixed batch if there is one, and otherwise for one sample."""
-    if x.batch_axis is None:
-        require_apart(batch_axis is None)
-        return x.viewed(sizes, None)
-    samples, before = b.batch_size or 1, math.prod(x.shape[: x.batch_axis])
-    for axis, size in enumerate(sizes):
-        if (b.batch_size or axis == batch_axis) and math.prod(sizes[:axis]) == before and size % samples == 0:
-            return x.viewed([*sizes[:axis], size // samples, *sizes[axis + 1 :]], axis)
-    raise mixing()
+def _with_own_length(x: Operand, sizes: list[Size]) -> list[Size]:
+    """A shape may name the length of another sequence, which is then the same."""
+    named = [length for each in sizes for length in lengths_of(each) if length != BATCH]
+    if -1 in sizes or len(named) != 1 or len(x.times) != 1:
+        return sizes
+    own = x.times[0].length
+    return [size(factor_of(n), *(own if each != BATCH else each for each in lengths_of(n))) for n in sizes]
+
+
+def _require_fit(x: Operand, condition: object) -> None:
+    require(condition or not x.times, "it would move or split a time axis, or give it a fixed size", FIX_THE_LENGTH)
+    require_separate_samples(condition or x.batch_axis is None)
+    require(condition, f"its new shape does not fit {list(x.shape)}")
+
+
+def reshaped(b: Translator, x: Operand, sizes: Sequence[Size]) -> Operand:
+    """Each dynamic factor must keep its place in memory, and so have as many fixed elements before it as it had."""
+    waiting, placed = list(x.dynamic), []
+    shape: list[int] = []
+    for axis, entry in enumerate(sizes):
+        factor, lengths = factor_of(entry), Counter[Length](lengths_of(entry))
+        while waiting:
+            length = waiting[0].length
+            outer, rest = divmod(math.prod(x.shape[: waiting[0].axis]) * waiting[0].outer, math.prod(shape) or 1)
+            samples = b.batch_size if length == BATCH else None
+            if rest or not outer or factor % (outer * (samples or 1)) or not (samples or lengths[length]):
+                break
+            factor //= samples or 1
+            lengths -= Counter([length])
+            placed.append(waiting.pop(0)._replace(axis=axis, outer=outer))
+        _require_fit(x, not lengths.total())
+        shape.append(factor)
+    _require_fit(x, not waiting and math.prod(shape) == x.size)
+    return x.viewed(shape, placed)
 
 
 @translates("Flatten")
 def flatten(b: Translator, x: Operand, *, axis: int = 1) -> Operand:
-    split, whole = axis + x.rank * (axis < 0), b.whole_shape(x)
-    batch_axis = None if x.batch_axis is None else int(x.batch_axis >= split)
-    return _reshaped(b, x, [math.prod(whole[:split]), math.prod(whole[split:])], batch_axis)
+    split, full = axis + x.rank * (axis < 0), b.full_shape(x)
+    return reshaped(b, x, [product(*full[:split]), product(*full[split:])])
 
 
-@translates("Squeeze", limits="a free batch needs `axes`")
+@translates("Squeeze", limits="a value with a free size needs `axes`")
 def squeeze(b: Translator, x: Operand, axes: Operand | Sequence[int] | None = None) -> Operand:
-    chosen = {x.sample_axis(axis) for axis in integers(axes or ())}
+    chosen = {x.fixed_axis(axis) for axis in integers(axes or ())}
     if not chosen:
-        require(x.batch_axis is None or b.batch_size or x.shape[x.batch_axis] > 1, "its rank depends on the batch size")
-        chosen = {axis for axis, size in enumerate(b.whole_shape(x)) if size == 1}
+        full = b.full_shape(x)
+        may_be_one = any(lengths_of(each) and factor_of(each) == 1 for each in full)
+        require(not may_be_one, "its rank depends on the batch size or length", FIX_THE_LENGTH)
+        chosen = {axis for axis, each in enumerate(full) if each == 1}
     for axis in sorted(chosen, reverse=True):
         require(x.shape[axis] == 1, f"it drops an axis of size {x.shape[axis]}")
-        x = x.regrouped(axis, axis + 1, [])
+        x = x.squeezed(axis)
     return x
 
 
 @translates("Unsqueeze")
 def unsqueeze(b: Translator, x: Operand, axes: Operand | Sequence[int]) -> Operand:
     added = integers(axes)
-    result = x.with_rank(x.rank + len(added))
-    for axis in sorted(map(result.axis, added)):
-        x = x.regrouped(axis, axis, [1])
+    for axis in sorted(map(x.with_rank(x.rank + len(added)).axis, added)):
+        x = x.unsqueezed(axis)
     return x

@@ -1,4 +1,4 @@
-"""ONNX's windows in CNTK's terms, for the rules of convolution and pooling."""
+"""Sliding windows, for the convolution and pooling rules."""
 
 from __future__ import annotations
 
@@ -7,29 +7,64 @@ from typing import Any
 
 from convertor.dialects.cntk.operator import require
 from convertor.dialects.cntk.operators.windows import Slide
-from convertor.translate.to_cntk.operand import Operand, Sizes, require_apart
+from convertor.translate.to_cntk.limits import (
+    MOST_PIECES,
+    needs_fixed_length,
+)
+from convertor.translate.to_cntk.operand import Dynamic, Operand, Sizes
+from convertor.translate.to_cntk.rules.rearranging import joined
+from convertor.translate.to_cntk.steps import window
+from convertor.translate.to_cntk.translator import Translator
 
 
 def image_shape(x: Operand) -> Sizes:
-    """The channels and spatial sizes of an operand that has one image for each sample."""
+    """The channels and spatial sizes of an operand that has one image for each sample or time step."""
     require(x.rank > 2, "its input has no spatial axis")
-    require_apart(x.batch_axis in (None, 0))
     require(x.shape[0] == 1, "it has several images for each sample, and CNTK takes one")
-    return x.shape[1:]
+    return x.regrouped(1, x.rank, x.shape[1:]).shape[1:]
+
+
+def spatial_time(x: Operand) -> Dynamic | None:
+    """The spatial axis that is a free time axis, if there is one."""
+    require(x.rank > 2, "its input has no spatial axis")
+    return next(filter(None, map(x.time_on, range(2, x.rank))), None)
+
+
+def gather_windows(b: Translator, x: Operand, time: Dynamic, slide: Slide, fill: float) -> Operand:
+    """For each position of a window that slides over time, its taps, as a fixed axis in the place of time.
+
+    The positions are a sequence axis that is merged into axis 0. `restore_time` moves it back.
+    """
+    require(slide.window <= MOST_PIECES, "its window is too large")
+    length = time.length.plus(slide.lower + slide.upper - slide.extent + slide.stride).divided(slide.stride)
+    starts = range(-slide.lower, slide.extent - slide.lower, slide.dilation)
+    outside = fill if slide.lower or slide.upper else None
+    taps = [window(b, x, time, length, start, slide.stride, outside) for start in starts]
+    dynamic = [each._replace(axis=0) if each.axis == time.axis else each for each in taps[0].dynamic]
+    return joined(b, [tap.viewed(tap.shape, dynamic) for tap in taps], time.axis)
+
+
+def restore_time(x: Operand, time: Dynamic) -> Operand:
+    return x.viewed(x.shape, (each._replace(axis=time.axis) if each in x.times else each for each in x.dynamic))
+
+
+def over_taps(slides: Sequence[Slide], time: Dynamic) -> list[Slide]:
+    """The slides for the result of `gather_windows`."""
+    return [Slide(each.window, each.window) if axis == time.axis else each for axis, each in enumerate(slides, 2)]
 
 
 def explicit_slides(
     sizes: Sequence[int],
-    window: Sequence[int],
+    kernel: Sequence[int],
     strides: Sequence[int] | None,
     dilations: Sequence[int] | None,
     pads: Sequence[int] | None,
 ) -> list[Slide]:
     rank = len(sizes)
     strides, dilations, pads = strides or [1] * rank, dilations or [1] * rank, pads or [0] * 2 * rank
-    fits = len(window) == len(strides) == len(dilations) == rank and len(pads) == 2 * rank
-    require(fits and min(*window, *strides, *dilations) > 0 and min(pads) >= 0, "its window does not fit its input")
-    return list(map(Slide, sizes, window, strides, [False] * rank, pads[:rank], pads[rank:], dilations))
+    fits = len(kernel) == len(strides) == len(dilations) == rank and len(pads) == 2 * rank
+    require(fits and min(*kernel, *strides, *dilations) > 0 and min(pads) >= 0, "its window does not fit its input")
+    return list(map(Slide, sizes, kernel, strides, [False] * rank, pads[:rank], pads[rank:], dilations))
 
 
 def split_padding(total: int, auto_pad: str) -> tuple[int, int]:
@@ -37,10 +72,16 @@ def split_padding(total: int, auto_pad: str) -> tuple[int, int]:
     return front, total - front
 
 
-def with_auto_pad(slide: Slide, size: int, auto_pad: str) -> Slide:
+def with_auto_pad(slides: Sequence[Slide], x: Operand, auto_pad: str) -> list[Slide]:
+    return [_auto_padded(each, x.shape[n], auto_pad, bool(x.dynamic_on(n))) for n, each in enumerate(slides, 2)]
+
+
+def _auto_padded(slide: Slide, size: int, auto_pad: str, is_time: bool) -> Slide:
     if auto_pad == "NOTSET":
         return slide
     require(auto_pad in ("VALID", "SAME_UPPER", "SAME_LOWER"), f"its auto_pad cannot be {auto_pad!r}")
+    if is_time and slide.stride > 1 and auto_pad != "VALID":
+        raise needs_fixed_length()
     total = 0 if auto_pad == "VALID" else max(0, slide.extent - 1 - (size - 1) % slide.stride)
     lower, upper = split_padding(total, auto_pad)
     return slide._replace(lower=lower, upper=upper)
@@ -66,7 +107,7 @@ def window_attributes(slides: Sequence[Slide]) -> dict[str, Any]:
 def _pads_as_cntk(slide: Slide) -> bool:
     automatic = slide._replace(auto_pad=True)
     same = automatic.positions == slide.positions and automatic.fixed_pads[0] == slide.lower
-    return same and slide.window % 2 == 1 and slide.dilation == 1
+    return same and slide.window % 2 == 1 and slide.dilation == 1 and slide.window <= int(slide.size or 0)
 
 
 def counts(slides: Sequence[Slide]) -> Sizes:
