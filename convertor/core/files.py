@@ -12,7 +12,6 @@ from pathlib import Path
 from weakref import WeakSet
 
 from convertor.core.errors import ConvertorError
-from convertor.core.staging import staged_files as staged_files
 
 StrPath = str | os.PathLike[str]
 

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
 from typing import Any, NamedTuple
-from xml.etree import ElementTree
 
 import numpy as np
 
@@ -153,6 +152,8 @@ def _read_mean(given: Any) -> Array:
 
 def _read_mean_file(path: Path) -> Array:
     hint = "--mean takes the OpenCV XML file that was the reader's meanFile, or numbers: B,G,R"
+    from xml.etree import ElementTree
+
     try:
         root = ElementTree.fromstring(path.read_bytes())
         fields = {tag: root.findtext(tag) for tag in ("Row", "Col", "Channel", "MeanImg/data")}

@@ -13,7 +13,7 @@ from convertor.dialects.cntk.operators.recurrent import OptimizedRNNStack
 from convertor.dialects.cntk.shapes import size_of
 from convertor.dialects.onnx.builder import dtype_of
 from convertor.ir import Array, DType, Tensor, Value
-from convertor.translate.to_onnx.cells.fused import FusedCell
+from convertor.translate.to_onnx.fused_cell import FusedCell
 from convertor.translate.to_onnx.lowering import Lowering, lowers
 from convertor.translate.to_onnx.operand import Operand
 from convertor.translate.to_onnx.saturation import Exposure
