@@ -37,6 +37,10 @@ def longest_delay(model: Model) -> int:
     return max(delays.values(), default=0)
 
 
+def has_ties(model: Model) -> bool:
+    return any(map(dialect_of(model).traits().has_ties, model.graph.nodes))
+
+
 def depends_on(output: Value, inputs: Collection[Value], model: Model) -> bool:
     """Whether the elements of the inputs can reach the output. Their shapes do not count."""
     return not upstream([output], dialect_of(model).traits().data_inputs).isdisjoint(inputs)

@@ -10,7 +10,7 @@ import numpy as np
 from convertor.comparison.differences import difference
 from convertor.comparison.model_pair import ModelPair, Results, Trial
 from convertor.comparison.random_inputs import GIVE_DATA, InputMaker, Numbers, Recipe, Spread
-from convertor.comparison.tracing import longest_delay
+from convertor.comparison.tracing import has_ties, longest_delay
 from convertor.core.errors import ConvertorError
 from convertor.core.report import Report
 from convertor.data.pictures import ImagePreprocessing
@@ -19,6 +19,8 @@ from convertor.running.isolation import RuntimeFailure
 
 # Small inputs leave no layer saturated, and large ones, like pixels, wake units that are otherwise dead.
 USUAL = (Spread(1, 3), Spread(0.03, 2, zoom=(0.7, 0.5)), Spread(40, 1, "positive", zoom=(2.4, 1.1)))
+# Small whole numbers tell < from <=.
+_TIES = Spread(1, 4, "whole")
 # These are for an output that the usual inputs leave constant or NaN: an equality, a logarithm, a far threshold.
 _UNUSUAL = (Spread(0.7, 16, "whole"), Spread(0.3, 16, "positive"), Spread(100, 16), Spread(1e4, 16), Spread(1e8, 16))
 _SIZES = ((7, 13), (24, 32), (24, 64), (40, 224), (3, 1))
@@ -36,18 +38,24 @@ class MadeUpTrials:
 
     def __init__(self, pair: ModelPair, preprocessing: ImagePreprocessing, report: Report) -> None:
         self._pair, self._maker = pair, InputMaker(pair, preprocessing)
+        # CNTK refuses more than ONNX does, such as sequences whose lengths do not agree.
+        are_cntk = [dialect_of(each.model).has_dynamic_axes for each in pair.runners]
+        self._second_is_stricter = are_cntk == [False, True]
         self._refusals: list[ConvertorError] = []
         delay = max(longest_delay(each.model) for each in pair.runners) if self._maker.has_free_axis_1 else 0
         self._recipe, self.first = self._find_recipe(delay + 2 if 0 < delay < _MOST_STEPS else 0)
         # In an ONNX graph, what looks like a delay may be any other slice.
-        is_certain = any(dialect_of(each.model).has_dynamic_axes for each in pair.runners)
-        self.unreached_delay = delay if is_certain and delay >= max(self._recipe.steps, self._recipe.least_steps) else 0
+        is_reached = delay < max(self._recipe.steps, self._recipe.least_steps)
+        self.unreached_delay = delay if any(are_cntk) and not is_reached else 0
         if self._recipe.numbers != "by role":
             report.warn(f"the model refuses random inputs, so it was tried on 0s and 1s only; {GIVE_DATA}")
 
     def usual(self) -> Iterator[Run]:
         yield self.first
         yield from self._runs(USUAL[1:])
+        # The zeros among them would show that CNTK has no infinite logarithm or quotient, which no translation can mend.
+        if has_ties(self._pair.first.model) and not self._second_is_stricter:
+            yield from self._runs((_TIES,))
 
     def unusual(self) -> Iterator[Run]:
         return self._runs(_UNUSUAL)
@@ -61,9 +69,12 @@ class MadeUpTrials:
     def _runs(self, spreads: tuple[Spread, ...]) -> Iterator[Run]:
         """Large inputs are left out if the narrowest type in either model may overflow. float16 nearly always does."""
         largest = min(each.largest for each in self._pair.tolerances.values())
-        for spread in spreads:
-            is_small = spread.deviation <= 1
-            run = self._accepted(self._recipe, spread) if is_small or largest > _WIDE_RANGE else None
+        for growth, spread in enumerate(spreads, 1):
+            if not (is_small := spread.deviation <= 1) and largest < _WIDE_RANGE:
+                continue
+            # Other free sizes leave other remainders after a stride.
+            grown = self._recipe._replace(free_size=self._recipe.free_size + growth)
+            run = self._accepted(grown, spread, draws=1) or self._accepted(self._recipe, spread)
             if run and (is_small or all(difference(each, each).magnitude < largest for each in run[1].values())):
                 yield run
 
@@ -82,15 +93,13 @@ class MadeUpTrials:
         reason = self._refusals[0].message
         raise ConvertorError(f"no made-up inputs suit the model: {reason}", GIVE_DATA)
 
-    def _accepted(self, recipe: Recipe, spread: Spread) -> Run | None:
+    def _accepted(self, recipe: Recipe, spread: Spread, draws: int = _DRAWS) -> Run | None:
         pair = self._pair
-        # CNTK refuses more than ONNX does, such as sequences whose lengths do not agree.
-        first_is_strict, second_is_strict = (dialect_of(each.model).has_dynamic_axes for each in pair.runners)
-        for draw in range(_DRAWS):
+        for draw in range(draws):
             trial = self._maker.make(recipe, spread, spread.batch * _DRAWS + draw)
             try:
                 expected = pair.run_first(trial)
-                if second_is_strict and not first_is_strict:
+                if self._second_is_stricter:
                     pair.run_second(trial)
             except RuntimeFailure:
                 raise

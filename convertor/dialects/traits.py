@@ -37,6 +37,10 @@ class Traits:
         """By how many time steps the node may shift a sequence."""
         raise NotImplementedError
 
+    def has_ties(self, node: Node) -> bool:
+        """Whether the node treats equal or whole numbers in a special way, which random numbers never show."""
+        raise NotImplementedError
+
     def is_random(self, node: Node) -> bool:
         raise NotImplementedError
 

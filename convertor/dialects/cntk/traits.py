@@ -11,6 +11,7 @@ _PASS_ON_FIRST = {
     *("Reshape", "Squeeze", "Slice", "Cast", "Floor", "Pass", "StopGradient", "TransposeDimensions"),
     *("ReconcileDynamicAxis", "PastValue", "FutureValue", "UnpackSequence", "ToSequence", "UnpackBatchAxis"),
 }
+_WITH_TIES = {"Equal", "NotEqual", "Less", "LessEqual", "Greater", "GreaterEqual", "StraightThrough", "Pow"}
 
 
 class CntkTraits(Traits):
@@ -41,6 +42,9 @@ class CntkTraits(Traits):
 
     def delay(self, node: Node) -> int:
         return node.attributes.get("steps", 1) if is_delay(node) else 0
+
+    def has_ties(self, node: Node) -> bool:
+        return node.op in _WITH_TIES
 
     def is_random(self, node: Node) -> bool:
         declaration = declaration_of(node)

@@ -12,6 +12,7 @@ _PASS_ON_FIRST = {
     *("Reshape", "Squeeze", "Unsqueeze", "Flatten", "Transpose", "Expand", "Slice", "Cast", "Floor", "Identity"),
 }
 _RANDOM = {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli", "Multinomial"}
+_WITH_TIES = {"Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"}
 _TIME_AXIS = 1
 # A bound of a Slice beyond this means "to the end".
 _ENDLESS = 1 << 30
@@ -37,6 +38,9 @@ class OnnxTraits(Traits):
     def delay(self, node: Node) -> int:
         """ONNX has no delay operator. A delay is a Pad or Slice along axis 1, or a queue of steps in a loop's state."""
         return sum(map(_shift, _with_subgraphs(node)))
+
+    def has_ties(self, node: Node) -> bool:
+        return any(each.op in _WITH_TIES for each in _with_subgraphs(node))
 
     def is_random(self, node: Node) -> bool:
         return any(each.op in _RANDOM for each in _with_subgraphs(node))
