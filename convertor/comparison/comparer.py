@@ -26,6 +26,7 @@ from convertor.data.dataset import DataSet
 from convertor.data.options import Data, DataOptions
 from convertor.data.pictures import ImagePreprocessing
 from convertor.ir import Value
+from convertor.running.isolation import RuntimeFailure
 from convertor.running.runner import Runner
 
 
@@ -41,11 +42,16 @@ class _SecondModelFails(ConvertorError):
 
 
 class Comparer:
-    """The first model is the reference. `doubts` says why the result is inconclusive, if it is."""
+    """The first model is the reference.
+
+    After `compare`, `doubts` says why the result is inconclusive, if it is, and `runtime_failure` is set if the second
+    model's runtime crashed or could not load it.
+    """
 
     def __init__(self, first: Runner, second: Runner, settings: Settings, report: Report) -> None:
         self.pair = ModelPair(first, second, report, on_data=settings.data is not None)
         self.doubts: list[str] = []
+        self.runtime_failure: RuntimeFailure | None = None
         self.outputs = [OutputRecord(ours, theirs) for ours, theirs in self.pair.outputs.both]
         self._settings, self._tolerance, self._report = settings, settings.tolerance, report
         self._faults: dict[Value, str] = {}
@@ -147,7 +153,8 @@ class Comparer:
         try:
             actual = self.pair.run_second(trial)
         except ConvertorError as error:
-            raise _SecondModelFails(error.message + (f" ({error.hint})" if error.hint else "")) from error
+            self.runtime_failure = error if isinstance(error, RuntimeFailure) else None
+            raise _SecondModelFails(error.message) from error
         suspects = {each: found for each in outputs if (found := self._measure(each, expected, actual))}
         by_value = {output.first.value: suspect for output, suspect in suspects.items()}
         faulty = set(by_value) if self._faults else unexplained(self.pair.first, trial.first, by_value)

@@ -46,7 +46,7 @@ class Verification:
         self._settings = Settings(UserTolerance(options.rtol, options.atol), options.data, DataOptions.of(options))
         self._runner: Runner | None = None
         self._result: Comparison | None = None
-        self._proved_nothing = False
+        self._obstacle: ConvertorError | None = None
         if (format.dialect or format.runner) and not holds_only_weights(reference):
             self._source_runner()
 
@@ -85,8 +85,8 @@ class Verification:
         """Raise unless the file is verified. `lead` opens the message, and says what became of the file."""
         with about(f"{lead} could not be verified"):
             result = self.compare(path)
-            if self._proved_nothing:
-                raise ConvertorError(result.reason)
+            if self._obstacle:
+                raise self._obstacle
         if not result.agrees:
             raise ConvertorError(f"{lead} differs from its source{where_and_how(result)}")
 
@@ -101,14 +101,14 @@ class Verification:
         else:
             runner = self._runner_for(written, path)
         comparer = Comparer(self._source_runner(), runner, self._settings, self._report)
-        result = comparer.compare()
+        result, self._obstacle = comparer.compare(), comparer.runtime_failure
         if not result.agrees:
             return result
         if lost := [repr(spec.name) for spec in comparer.pair.outputs.only_first]:
             return replace(result, agrees=False, reason=f"it lacks the output {listing(lost)}")
         # A model may well have a constant output, but one that gives nothing but NaN has not been checked at all.
         if all(each.verdict == "inconclusive" and not each.was_finite for each in comparer.outputs) and comparer.doubts:
-            self._proved_nothing = True
+            self._obstacle = ConvertorError(comparer.doubts[0])
             return replace(result, agrees=False, reason=comparer.doubts[0])
         for doubt in comparer.doubts:
             self._report.warn(f"--verify is inconclusive: {doubt}")
