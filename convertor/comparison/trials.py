@@ -53,7 +53,7 @@ class MadeUpTrials:
     def usual(self) -> Iterator[Run]:
         yield self.first
         yield from self._runs(USUAL[1:])
-        # The zeros among them would show that CNTK has no infinite logarithm or quotient, which no translation can mend.
+        # Zeros would show that CNTK has no infinite logarithm or quotient, which no translation can mend.
         if has_ties(self._pair.first.model) and not self._second_is_stricter:
             yield from self._runs((_TIES,))
 
