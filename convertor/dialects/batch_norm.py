@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
+from convertor.core.report import Report
 from convertor.ir import Array, Graph, Model, Node, Tensor, Value
 
 
@@ -29,7 +30,7 @@ class NormalizedLayer:
 class BatchNorms(ABC):
     """One dialect's answers about one model."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, report: Report) -> None:
         self.model = model
         graphs = model.graph.all_graphs()
         self.roots = {

@@ -43,7 +43,7 @@ class Dialect:
     fold_constants: Callable[[Model], None] | None
     add_softmax: Callable[[Model, Value, int], Value]
     """Adds a softmax along an axis of the value's shape."""
-    batch_norms: Callable[[Model], BatchNorms]
+    batch_norms: Callable[[Model, Report], BatchNorms]
     linear_layers: Callable[[Model], LinearLayers]
     precision_rules: Callable[[Model, Format, Report], PrecisionRules]
     runner: Callable[..., Any]

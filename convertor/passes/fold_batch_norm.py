@@ -18,7 +18,7 @@ class FoldBatchNorm:
     """Fold each batch normalization into the convolution or dense layer before it."""
 
     def run(self, model: Model, report: Report) -> None:
-        dialect, graphs = dialect_of(model).batch_norms(model), list(model.graph.all_graphs())
+        dialect, graphs = dialect_of(model).batch_norms(model, report), list(model.graph.all_graphs())
         names = UniqueNames(value.name for graph in graphs for value in graph.values())
         norms = [(graph, node) for graph in graphs for node in graph.nodes if node.op == "BatchNormalization"]
         used = {value for graph in graphs for value in graph.values() if value.uses}

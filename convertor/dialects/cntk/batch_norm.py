@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from convertor.core.report import Report
 from convertor.dialects.batch_norm import BatchNorms, NormalizedLayer
 from convertor.dialects.cntk.binding import operator_of
 from convertor.dialects.cntk.inference import infer_types
@@ -11,8 +12,8 @@ from convertor.ir import Graph, Model, Node, Tensor, Value
 
 
 class CntkBatchNorms(BatchNorms):
-    def __init__(self, model: Model) -> None:
-        super().__init__(model)
+    def __init__(self, model: Model, report: Report) -> None:
+        super().__init__(model, report)
         infer_types(model.graph)
 
     def stored(self, value: Value) -> Tensor | None:

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import numpy as np
 
+from convertor.core.report import Report
 from convertor.dialects.batch_norm import BatchNorms, NormalizedLayer
 from convertor.dialects.onnx.constants import shape_of
 from convertor.dialects.onnx.inference import constant_of, infer_types
+from convertor.dialects.onnx.simplifying import weights_as_constants
 from convertor.ir import Graph, Model, Node, Tensor, Value
 
 _FIRST_WITH_BROADCASTING = 7
 
 
 class OnnxBatchNorms(BatchNorms):
-    def __init__(self, model: Model) -> None:
-        super().__init__(model)
+    def __init__(self, model: Model, report: Report) -> None:
+        super().__init__(model, report)
+        weights_as_constants(model.graph, report)
         infer_types(model)
 
     def stored(self, value: Value) -> Tensor | None:

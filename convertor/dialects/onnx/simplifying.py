@@ -5,6 +5,7 @@ They rely on the shapes that are recorded on the values, and leave a node alone 
 
 from __future__ import annotations
 
+from convertor.core.report import Report
 from convertor.dialects.onnx.builder import Builder
 from convertor.dialects.onnx.constants import Constants, shape_of
 from convertor.ir import Graph, Node, Tensor, Value, sorted_nodes, upstream
@@ -26,6 +27,14 @@ def drop_unused(graph: Graph) -> None:
 def _needed(graph: Graph) -> set[Value]:
     # The walk stops at a subgraph's edge, or each loop would walk all that comes before it.
     return upstream(graph.outputs, lambda node: reads(node) if node in graph.nodes else ())
+
+
+def weights_as_constants(graph: Graph, report: Report) -> None:
+    """CNTK and others list every weight as an input too, which would keep a pass from relying on any of them."""
+    weights = set(graph.parameters)
+    if weights and weights.issubset(graph.inputs):
+        graph.inputs[:] = [value for value in graph.inputs if value not in weights]
+        report.note("the source lists all its weights as optional inputs; they are now constants")
 
 
 def fold_shapes(root: Graph, *, with_data: bool = False) -> None:

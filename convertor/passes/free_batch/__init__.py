@@ -7,13 +7,13 @@ from dataclasses import replace
 from convertor.core.errors import ConvertorError
 from convertor.core.report import Report
 from convertor.dialects.onnx.constants import shape_of
-from convertor.dialects.onnx.functions import inline_functions
-from convertor.dialects.onnx.inference import infer_types
+from convertor.dialects.onnx.fields import PRIVATE
+from convertor.dialects.onnx.simplifying import weights_as_constants
 from convertor.ir import Model, Shape, TensorType, UniqueNames, Value
 from convertor.passes.free_batch.checking import check_samples
 from convertor.passes.free_batch.repairs import Repairs
 from convertor.passes.free_batch.tracing import Tracer
-from convertor.passes.opset import LOWEST_OPSET, change_opset, finish
+from convertor.passes.opset import LOWEST_OPSET, change_opset, finish, prepare
 from convertor.passes.opset.editor import Editor
 
 
@@ -26,8 +26,8 @@ def free_batch(model: Model, report: Report) -> None:
     if model.opsets.get("", LOWEST_OPSET) < LOWEST_OPSET:
         report.note(f"--free-batch takes the model to opset {LOWEST_OPSET}, the first that ONNX Runtime runs")
         change_opset(model, LOWEST_OPSET, report)
-    inline_functions(model)
-    infer_types(model)
+    weights_as_constants(model.graph, report)
+    prepare(model)
     original, tracer = model.copy(), Tracer(model, axes)
     editor = Editor(model, model.opsets[""])
     repairs = Repairs(editor, tracer, axes)
@@ -77,14 +77,14 @@ def _may_be_time(model: Model, shape: Shape) -> bool:
 def _forget_sizes(model: Model, axes: dict[Value, int], name: str) -> None:
     """Keep only the ranks of inner values, since any of their stored sizes may include the batch."""
     for graph in model.graph.all_graphs():
-        graph.private.pop("onnx", None)
+        graph.private.pop(PRIVATE, None)
         for value in graph.values():
             is_given = value.tensor is not None or value in model.graph.inputs
             if isinstance(value.type, TensorType) and value.type.shape and (value in axes or not is_given):
                 shape = _with(value.type.shape, axes[value], name) if value in axes else (None,) * len(value.type.shape)
                 value.type = replace(value.type, shape=shape)
             if not is_given:
-                value.private.pop("onnx", None)
+                value.private.pop(PRIVATE, None)
 
 
 def _with(shape: Shape, axis: int | None, size: str | None) -> Shape:

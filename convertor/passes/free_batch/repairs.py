@@ -19,6 +19,13 @@ class Repairs:
         for graph, node, position, axis in self._tracer.repeated:
             b.visit(graph, node)
             self._repeat(node, position, axis)
+        for graph, node, position, count in self._tracer.misaligned:
+            b.visit(graph, node)
+            node.set_input(position, b.Unsqueeze(node.inputs[position], list(range(1, count + 1))))
+        for node in self._tracer.normalizations:  # CNTK writes its layer normalization over the batch of one too.
+            batch, axes = self._tracer.axis(node.operands[0]), node.attributes.get("axes", (0, 2, 3))
+            if b.opset >= 9:
+                node.attributes["axes"] = tuple(axis for axis in axes if axis != batch) or axes
         for graph, node in self._tracer.reshapes:
             b.visit(graph, node)
             b.rewrite(node, self._reshape)
@@ -43,7 +50,9 @@ class Repairs:
         if node.op in ("Flatten", "Squeeze"):
             target = [size if size % FREE_SIZE else -1 for size in sizes]
         elif node.op == "Reshape" and (known := b.constants.of(node.operands[1])) is not None:
-            target = [1 if (position, size) == (source, 0) else size for position, size in enumerate(known.tolist())]
+            target = known.tolist()
+            if target[source : source + 1] == [0]:  # It would now copy the batch size.
+                target[source] = old[source] if old[source] == 1 or -1 in target else -1
         else:
             node.set_input(len(node.inputs) - 1, b.Mul(node.inputs[-1], self._factors(len(sizes), axis)))
             return None

@@ -12,6 +12,11 @@ from convertor.passes.opset.inference import infer_node
 
 # Primes, so that no product of a model's own sizes is mistaken for them.
 _BATCH, FREE_SIZE = 101, 211
+_SIZED_BY_INPUT = ("Expand", "MaxUnpool", "Resize")
+_BROADCASTING = {
+    *("Add", "And", "Div", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Max", "Mean", "Min", "Mod"),
+    *("Mul", "Or", "Pow", "PRelu", "Sub", "Sum", "Where", "Xor"),
+}
 _BATCH_FIRST = {"AveragePool", "BatchNormalization", "Conv", "ConvTranspose", "GlobalAveragePool", "LRN", "MaxPool"}
 
 
@@ -52,16 +57,22 @@ class _World:
             self.resize(value, None)
         if not node.domain:
             infer_node(self.nodes[node], self.opset, self.constants)
+        if node.op == "MaxUnpool" and len(node.operands) > 2:  # ONNX does not read the stated shape.
+            stated = self.constants.of(self.values[node.operands[2]])
+            self.resize(node.output, None if stated is None else stated.tolist())
 
 
 class Tracer:
-    """`reshapes` are the nodes whose target must change. `repeated` are the node inputs to repeat along an axis."""
-
     def __init__(self, model: Model, axes: dict[Value, int]) -> None:
         self.one, self._many = self._worlds = _World(model, axes, 1), _World(model, axes, _BATCH)
         self.places = {value: Place(axis) for value, axis in axes.items()}
         self.reshapes: list[tuple[Graph, Node]] = []
+        """Nodes whose target shape must change."""
         self.repeated: list[tuple[Graph, Node, int, int]] = []
+        """Node inputs to repeat along an axis, once for each sample."""
+        self.misaligned: list[tuple[Graph, Node, int, int]] = []
+        """Node inputs that need a number of axes after their batch, or it would broadcast against another axis."""
+        self.normalizations: list[Node] = []
         self._walk(model.graph)
 
     def axis(self, value: Value) -> int | None:
@@ -76,8 +87,12 @@ class Tracer:
                 pass
             elif node.op == "Scan" and self.one.opset >= 9:
                 self._scan(graph, node)
-            elif node.op in ("Flatten", "Reshape", "Squeeze", "Resize", "Expand") and batched[0] is node.inputs[0]:
+            elif node.op in ("Flatten", "Reshape", "Squeeze", *_SIZED_BY_INPUT) and batched[0] is node.inputs[0]:
                 self._reshape(graph, node)
+            elif node.op in _BROADCASTING:
+                self._broadcast(graph, node, batched)
+            elif node.op == "MeanVarianceNormalization":
+                self.normalizations.append(node)
             elif node.op == "Concat":
                 self._concat(graph, node, batched[0])
             elif node.op in ("GRU", "LSTM", "RNN"):
@@ -106,6 +121,14 @@ class Tracer:
             if position in axes and sizes and value not in self.places and sizes[axes[position]] == 1:
                 self.repeated.append((graph, node, position, axes[position]))
 
+    def _broadcast(self, graph: Graph, node: Node, batched: list[Value]) -> None:
+        ranks = {x: len(self.one.shape(x) or ()) for x in batched}
+        main = max(batched, key=ranks.__getitem__)
+        for position, x in enumerate(node.operands):
+            if x in ranks and ranks[x] < ranks[main] and self.places[x].axis == self.places[main].axis == 0:
+                self.misaligned.append((graph, node, position, ranks[main] - ranks[x]))
+                self._place(node.output, Place(len(self.one.shape(node.output) or ()) - ranks[main]))
+
     def _concat(self, graph: Graph, node: Node, batched: Value) -> None:
         place, sizes = self.places[batched], self.one.shape(node.output)
         if sizes and place.axis != node.attributes["axis"] % len(sizes):
@@ -117,7 +140,7 @@ class Tracer:
         place, inferred = self.places[node.operands[0]], self._many.shape(node.output)
         if not source or not target:
             return
-        if node.op in ("Expand", "Resize"):
+        if node.op in _SIZED_BY_INPUT:
             place = place._replace(axis=place.axis + len(target) - len(source))
         else:
             place = _after_reshape(node, source, place, target)

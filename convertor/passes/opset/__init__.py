@@ -11,7 +11,7 @@ from convertor.core.report import Report
 from convertor.dialects.onnx.constants import shape_of
 from convertor.dialects.onnx.functions import inline_functions
 from convertor.dialects.onnx.inference import infer_types
-from convertor.dialects.onnx.simplifying import drop_unused
+from convertor.dialects.onnx.simplifying import drop_unused, weights_as_constants
 from convertor.ir import Graph, Model, sorted_nodes
 from convertor.passes.opset import rules  # noqa: F401 - Fills the table.
 from convertor.passes.opset.editor import Editor, Obstacle
@@ -36,8 +36,9 @@ def change_opset(model: Model, opset: int, report: Report) -> None:
     if source > onnx_opset_version():
         raise ConvertorError(f"opset {source} is newer than the installed onnx knows", "pip install --upgrade onnx")
     if source != opset:
-        inline_functions(model)
-        infer_types(model)
+        if opset < source:
+            weights_as_constants(model.graph, report)
+        prepare(model)
         editor = Editor(model, opset)
         _convert_graph(editor, model.graph, source)
         if editor.obstacles:
@@ -54,11 +55,19 @@ def _convert_graph(editor: Editor, graph: Graph, source: int) -> None:
             continue
         editor.visit(graph, node)
         if signature(node.op, source) is None:
-            editor.obstacles.append(Obstacle(node.op, node.label, f"opset {source} has no such operator", 0))
+            editor.replace_experimental(node, source)
             continue
         if any(shape_of(value) is None for value in node.results):  # Our constants may tell more than ONNX's did.
             infer_node(node, source, editor.constants)
         editor.convert(node, source)
+
+
+def prepare(model: Model) -> None:
+    """Bring the model into the form that an editor works on: typed, and without functions."""
+    inline_functions(model)
+    for body in list(model.graph.all_graphs())[1:]:  # IR version 3 lists a subgraph's weights among its inputs.
+        body.inputs = [value for value in body.inputs if value.tensor is None]
+    infer_types(model)
 
 
 def finish(editor: Editor) -> None:
@@ -67,8 +76,8 @@ def finish(editor: Editor) -> None:
     drop_unused(root)
     if editor.opset < _FIRST_WITH_SUBGRAPH_WEIGHTS:  # IR version 3 has no initializers in subgraphs.
         for body in list(root.all_graphs())[1:]:
-            root.parameters += [value for value in body.parameters if value not in body.inputs]
-            body.parameters = [value for value in body.parameters if value in body.inputs]
+            root.parameters += body.parameters
+            body.parameters = []
 
 
 def _refusal(obstacles: list[Obstacle], source: int, opset: int) -> ConvertorError:

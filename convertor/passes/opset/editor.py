@@ -16,7 +16,7 @@ from convertor.ir import Array, DType, Graph, Model, Node, Shape, TensorType, Va
 from convertor.passes.opset import schemas
 from convertor.passes.opset.element_types import adapt_types, lowest_opset_for_types
 from convertor.passes.opset.inference import definition, infer_node
-from convertor.passes.opset.table import EXTENDED, RULES, Direction, Result, Rule, require
+from convertor.passes.opset.table import EXPERIMENTAL, EXTENDED, RULES, Direction, Result, Rule, require
 
 _ANY_OPSET = 1000
 
@@ -127,6 +127,16 @@ class Editor(Builder):
         finally:
             self._enough = outer
         return node.outputs or outputs
+
+    def replace_experimental(self, node: Node, opset: int) -> None:
+        """Some operators were taken out of ONNX altogether, but live on in old files."""
+        try:
+            rule = RULES.get(("up", node.op, EXPERIMENTAL))
+            require(rule, f"opset {opset} has no such operator")
+            assert rule is not None
+            self.rewrite(node, rule)
+        except ConvertorError as error:
+            self.obstacles.append(Obstacle(*self._subject, error.message, 0))
 
     def _step(
         self, node: Node, direction: Direction, version: int, opset: int, following: int

@@ -19,6 +19,9 @@ Direction: TypeAlias = Literal["down", "up"]
 RULES: dict[tuple[Direction, str, int], Rule] = {}
 """Going "down", a rule gets a node as that version defines it. Going "up", as the version before it does."""
 
+EXPERIMENTAL = 0
+"""The version to register a rule under if its operator is in no opset any more."""
+
 REDUCTIONS = (
     "ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSumSquare ReduceSum"
 )

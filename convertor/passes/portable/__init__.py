@@ -11,11 +11,9 @@ from typing import cast
 
 from convertor.core.errors import ConvertorError, listing
 from convertor.core.report import Report
-from convertor.dialects.onnx.functions import inline_functions
-from convertor.dialects.onnx.inference import infer_types
-from convertor.dialects.onnx.simplifying import fold_shapes
+from convertor.dialects.onnx.simplifying import fold_shapes, weights_as_constants
 from convertor.ir import Graph, Model, Node, sorted_nodes
-from convertor.passes.opset import finish
+from convertor.passes.opset import finish, prepare
 from convertor.passes.opset.editor import Editor
 from convertor.passes.portable import elementwise, loops, recurrent, windows  # noqa: F401 - They fill the table.
 from convertor.passes.portable.table import WORKAROUNDS, Workaround
@@ -23,7 +21,7 @@ from convertor.passes.portable.table import WORKAROUNDS, Workaround
 
 def make_portable(model: Model, report: Report) -> None:
     """Apply every workaround, and warn of the features that had to stay."""
-    inline_functions(model)
+    weights_as_constants(model.graph, report)
     _apply(model, report, only_free=False)
     fold_shapes(model.graph, with_data=True)
     finish(Editor(model, model.opsets[""]))
@@ -49,7 +47,7 @@ def _workarounds(node: Node) -> Iterator[Workaround]:
 
 
 def _apply(model: Model, report: Report, *, only_free: bool) -> None:
-    infer_types(model)
+    prepare(model)
     editor = Editor(model, model.opsets[""])
     _rewrite(editor, model.graph, list(model.graph.nodes), report, only_free)
     if editor.obstacles:

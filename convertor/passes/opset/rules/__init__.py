@@ -3,6 +3,7 @@
 from convertor.passes.opset.rules import (  # noqa: F401
     arguments,
     arithmetic,
+    experimental,
     gathering,
     layers,
     legacy,
