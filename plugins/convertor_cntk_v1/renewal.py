@@ -73,6 +73,10 @@ def _widen_scalar_inputs(b: Builder, inputs: list[Value]) -> None:
     for value in inputs:
         if not value.tensor_type.shape:
             b.report.note(f"the input {value.label!r} now has the shape [1], since CNTK cannot load a scalar one")
+            b.report.inputs = [
+                replace(port, shape=(*(port.shape or ()), 1)) if port.name == value.label else port
+                for port in b.report.inputs
+            ]
             readers, value.type, b.label = list(value.uses), replace(value.tensor_type, shape=(1,)), value.label
             scalar = b.reshape(value, ()) if readers else value
             for node, position in readers:

@@ -52,6 +52,12 @@ def test_a_model_for_one_sample_takes_a_batch(g):
     assert f"output {y!r} has gained a batch axis in front" in g.report.notes
 
 
+@pytest.mark.parametrize(("ending", "shape"), [("dnn", ("batch", 1)), ("cntkmodel", ("batch",))])
+def test_the_report_gives_a_scalar_input_as_the_file_has_it(g, ending, shape):
+    report = convertor.convert(g.save(g.Sin(g.input(3))), g.folder / f"m.{ending}")
+    assert [port.shape for port in report.inputs] == [shape]
+
+
 def test_outputs_that_are_one_value_keep_their_names(g):
     x = g.input(BATCH, 3)
     y = g.Relu(x)
