@@ -6,6 +6,7 @@ DIRECTORY holds what build_models.py made. The parts are:
 
   files    each model to ONNX, against the floor and CNTK (default)
   targets  the last model to CNTK v2 and to each opset, against the default export (default)
+  phases   where the time of the last model goes (default)
   chains   long graphs
   bilstm   the speed of an exported LSTM in ONNX Runtime
 
@@ -14,6 +15,7 @@ the ratios within each round. Linux and macOS only.
 """
 
 import argparse
+import json
 import os
 import subprocess
 import sys
@@ -35,7 +37,6 @@ ENDINGS = {"v1": ".dnn", "v2": ".cntk"}
 CHAINS = {"nodes": (10_000, 100_000), "loops": (200, 2_000)}
 STEPS = (20, 200, 1000)
 NEWEST_OPSET = "import onnx; print(onnx.defs.onnx_opset_version())"
-CNTK_ROUNDS = 1  # It takes ten times as long as the others together.
 TARGET_ROUNDS = 3
 
 
@@ -99,7 +100,7 @@ def time_files(arguments, scratch):
             cells = [f"{model}, {version}", f"{source.stat().st_size / 1e6:.0f} MB"]
             cells += [f"{seconds(floor):.2f} s", f"{seconds(ours):.2f} s", ratio(ours, floor), peak(ours)]
             if arguments.cntk_python:
-                theirs = [run([arguments.cntk_python, "-c", EXPORTER], source) for _ in range(CNTK_ROUNDS)]
+                theirs = [run([arguments.cntk_python, "-c", EXPORTER], source)]  # Once, since it is slow.
                 cells += [f"{seconds(theirs):.1f} s", f"{seconds(theirs) / seconds(ours):.1f}", peak(theirs)]
             row(*cells)
 
@@ -116,6 +117,19 @@ def time_targets(arguments, scratch):
     for flags in targets:
         default, other = zip(*((run(CONVERTOR), run([*CONVERTOR, *flags])) for _ in range(TARGET_ROUNDS)), strict=True)
         row(f"`{' '.join(flags)}`", f"{seconds(other):.2f} s", ratio(other, default))
+
+
+def time_phases(arguments, scratch):
+    def phases(source):
+        (scratch / "out.onnx").unlink(missing_ok=True)
+        command = [sys.executable, Path(__file__).with_name("conversion_phases.py"), source, scratch / "out.onnx"]
+        return json.loads(subprocess.check_output(command))
+
+    model = arguments.directory / arguments.models[-1]
+    runs = in_turns({version: partial(phases, f"{model}{ending}") for version, ending in ENDINGS.items()}, 3)
+    row(f"phase of {model.name}", *runs)
+    for phase in runs["v1"][0]:
+        row(phase, *(f"{median(run[phase] for run in each) * 1000:.0f} ms" for each in runs.values()))
 
 
 def time_chains(arguments, scratch):
@@ -166,12 +180,18 @@ def time_bilstm(arguments, scratch):
 
 
 def main():
-    parts = {"files": time_files, "targets": time_targets, "chains": time_chains, "bilstm": time_bilstm}
+    parts = {
+        "files": time_files,
+        "targets": time_targets,
+        "phases": time_phases,
+        "chains": time_chains,
+        "bilstm": time_bilstm,
+    }
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("directory", type=Path)
     parser.add_argument("--cntk-python", help="a Python that has CNTK 2.7")
     parser.add_argument("--runs", type=int, default=7)
-    parser.add_argument("--only", nargs="+", choices=parts, default=["files", "targets"])
+    parser.add_argument("--only", nargs="+", choices=parts, default=["files", "targets", "phases"])
     parser.add_argument("--models", nargs="+", default=["vgg16", "resnet152"])
     parser.add_argument("--opsets", nargs="+", type=int, help="default: all")
     parser.add_argument("--cpu-time", action="store_true", help="for files and targets on a busy machine")

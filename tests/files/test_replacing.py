@@ -13,9 +13,10 @@ import pytest
 import convertor
 from convertor.conversion import workers
 from convertor.core import files
-from support import CNTK, assert_gives_recorded_answers
+from support import CNTK, assert_gives_recorded_answers, recorded_runs
 
 MODEL = CNTK / "digits_cnn.dnn"
+IMAGES = recorded_runs(MODEL)[0].inputs
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX links and permissions")
 
 
@@ -140,8 +141,8 @@ def locked_files():
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 @pytest.mark.parametrize("passes", [[], [Negate()]])
-@pytest.mark.parametrize("target", ["e.onnx", "other.onnx"])
-def test_no_file_is_locked_when_it_is_moved_or_afterwards(target, passes, pair, tmp_path, monkeypatch):
+@pytest.mark.parametrize(("target", "data"), [("e.onnx", None), ("other.onnx", None), ("other.onnx", IMAGES)])
+def test_no_file_is_locked_when_it_is_moved_or_afterwards(target, data, passes, pair, tmp_path, monkeypatch):
     replace, remove = Path.replace, shutil.rmtree
 
     def unlocked(*paths):
@@ -152,7 +153,7 @@ def test_no_file_is_locked_when_it_is_moved_or_afterwards(target, passes, pair, 
     monkeypatch.setattr(Path, "replace", lambda *paths: replace(*unlocked(*paths)))
     monkeypatch.setattr(shutil, "rmtree", lambda path, **keywords: remove(*unlocked(path), **keywords))
     try:
-        convertor.convert(pair, tmp_path / target, external_data=True, verify=True, passes=passes)
+        convertor.convert(pair, tmp_path / target, external_data=True, verify=True, data=data, passes=passes)
     except convertor.ConvertorError as error:
         assert (bool(passes), "differs" in error.message) == (True, True)
         unlocked(tmp_path)

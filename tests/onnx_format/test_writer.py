@@ -114,3 +114,17 @@ def test_a_model_beyond_the_limit_gets_aligned_external_data(tmp_path, monkeypat
     ]
     assert "é m.onnx.data" in report.notes[0]
     np.testing.assert_array_equal(run(tmp_path / "é m.onnx", x=ramp(1, 30)), ramp(1, 30) @ ramp(30, 40))
+
+
+def test_a_model_that_would_have_exactly_2_gib_less_one_byte_gets_external_data(tmp_path, monkeypatch):
+    """ONNX Runtime cannot parse a file of that size."""
+    sizes = []
+    monkeypatch.setattr(writer, "_stream", lambda pieces, file, report: sizes.append(writer._size(pieces)))
+
+    def notes_for(count):
+        model = linear()
+        model.graph.add_parameter("large", Tensor(np.broadcast_to(np.uint8(0), count)))
+        return convertor.save(model, tmp_path / "m.onnx").notes
+
+    assert notes_for(2**30) == []
+    assert "m.onnx.data" in notes_for(2**31 - 1 - (sizes[0] - 2**30))[0]
