@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from dataclasses import replace
 
 from onnx.defs import onnx_opset_version
 
@@ -12,7 +13,7 @@ from convertor.dialects.onnx.constants import shape_of
 from convertor.dialects.onnx.functions import inline_functions
 from convertor.dialects.onnx.inference import infer_types
 from convertor.dialects.onnx.simplifying import drop_unused, weights_as_constants
-from convertor.ir import Graph, Model, sorted_nodes
+from convertor.ir import Graph, Model, TensorType, sorted_nodes
 from convertor.passes.opset import rules  # noqa: F401 - Fills the table.
 from convertor.passes.opset.editor import Editor, Obstacle
 from convertor.passes.opset.inference import infer_node
@@ -67,6 +68,11 @@ def prepare(model: Model) -> None:
     inline_functions(model)
     for body in list(model.graph.all_graphs())[1:]:  # IR version 3 lists a subgraph's weights among its inputs.
         body.inputs = [value for value in body.inputs if value.tensor is None]
+    outputs = set(model.graph.outputs)
+    for node in model.graph.all_nodes():
+        for value in node.results:  # Exporters store sizes that held only for their example, so infer them anew.
+            if isinstance(value.type, TensorType) and value.type.shape and not node.domain and value not in outputs:
+                value.type = replace(value.type, shape=(None,) * len(value.type.shape))
     infer_types(model)
 
 

@@ -59,7 +59,9 @@ def definition(node: Node, opset: int) -> Function | None:
         return None
     if not encoded:
         return None
-    function = Decoder(lambda entries, size: memoryview(b"")).function(FunctionProto.FromString(encoded))
+    body = FunctionProto.FromString(encoded)
+    del body.output[len(node.outputs) :]  # It lists the optional outputs that it does not compute.
+    function = Decoder(lambda entries, size: memoryview(b"")).function(body)
     function.opsets.setdefault("", version)
     return function
 

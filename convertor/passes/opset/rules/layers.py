@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from convertor.dialects.onnx.inference import constant_of
-from convertor.ir import Node, Tensor
+from convertor.dialects.onnx.types import dtype_of
+from convertor.ir import DType, Node, Tensor
 from convertor.passes.opset.editor import Editor, optional_input
 from convertor.passes.opset.table import Result, down, require, up
 
@@ -78,6 +79,20 @@ def batch_norm_for_inference(b: Editor, node: Node) -> Result:
     require(len(node.results) == 1 and not node.attributes.get("training_mode"), "it is in training mode")
     node.outputs = node.results
     return None
+
+
+@down(17, "LayerNormalization")
+def layer_norm(b: Editor, node: Node) -> Result:
+    """ONNX's own function takes the variance as a difference of means, which cancels for inputs far from 0."""
+    x, scale, *bias = node.operands
+    axes = list(range(b.axis(node.attributes.get("axis", -1), x), b.rank(x)))
+    stash = dtype_of(node.attributes.get("stash_type", 1))
+    wide = b.cast(x, DType.FLOAT64 if b.dtype(x) is DType.FLOAT64 else stash)
+    mean = b.ReduceMean(wide, axes)
+    centred = b.Sub(wide, mean)
+    deviation = b.Sqrt(b.Add(b.ReduceMean(b.Mul(centred, centred), axes), node.attributes.get("epsilon", 1e-5)))
+    result = b.Mul(b.cast(b.Div(centred, deviation), b.dtype(x)), scale)
+    return [b.Add(result, *bias) if bias else result, b.cast(mean, stash), b.cast(b.Reciprocal(deviation), stash)]
 
 
 @up(21, "GroupNormalization")
