@@ -18,6 +18,7 @@ from convertor.data.feeds import bind
 from convertor.data.options import Data, DataOptions
 from convertor.data.results import Piece, Predictions, Reorderer, joined, write_arrays
 from convertor.dialects.ports import added_ports, lengths_name
+from convertor.dialects.table import dialect_of
 from convertor.ir import Array, DType, Model
 from convertor.running.batches import batches_for
 from convertor.running.runner import Runner
@@ -101,6 +102,8 @@ class _Run:
         self._values = [spec.value for spec in runner.outputs]
         self._states = {value.label for value in added_ports(runner.model).states.values()}
         runner.preload(self._values)
+        for warning in dialect_of(runner.model).deviations(runner.model):
+            data.report.warn(warning)
 
     def run(self, expected: Expected | None = None, predictions: Predictions | None = None) -> RunResult:
         runner, report = self._runner, self._data.report

@@ -18,13 +18,15 @@ _TOP = 5
 
 
 class AccuracyMeter:
-    """Labels are classes if they are class numbers, one-hot rows or distributions. Otherwise they get an RMSE."""
+    """Labels are classes if most are class numbers, one-hot rows or distributions. Otherwise they get an RMSE."""
 
     def __init__(self, report: Report) -> None:
         self._report = report
         self.output = ""
         self._samples = self._errors = self._top_errors = self._size = 0
-        self._squares, self._are_classes, self._are_one_hot = 0.0, True, True
+        self._squares, self._are_one_hot = 0.0, True
+        self._are_numbered: bool | None = None
+        self._odd_labels, self._first_odd_label = 0, ""
 
     def add(self, batch: Batch, outputs: dict[str, Packed]) -> Array:
         """Returns the predicted class of each sample."""
@@ -40,7 +42,7 @@ class AccuracyMeter:
         unknown = np.isnan(scores).any(axis=1)
         self._samples, self._size = self._samples + len(scores), scores.shape[1]
         self._errors += int(((predicted != classes) | unknown).sum())
-        if self._size > _TOP and self._are_classes:  # A tie goes to the lower class, as in argmax.
+        if self._size > _TOP:  # A tie goes to the lower class, as in argmax.
             ahead = (scores > own) | ((scores == own) & (np.arange(self._size) < classes[:, None]))
             self._top_errors += int(((ahead.sum(axis=1) >= _TOP) | unknown).sum())
         return predicted
@@ -88,7 +90,9 @@ class AccuracyMeter:
         size, taker = scores.shape[1], f"the output {self.output!r}"
         if stream.kind == "pictures" or stream.values.dtype.kind not in "biuf":
             raise ConvertorError(f"--labels: the stream {stream.name!r} does not hold numbers")
-        if stream.width == 1 < size and not stream.is_sparse:
+        if self._are_numbered is None:
+            self._are_numbered = stream.width == 1 < size and not stream.is_sparse
+        if self._are_numbered:
             check_size(stream, 1, "a class number")
             classes = dense_rows(stream, rows)[:, 0]
             if (wrong := (classes < 0) | (classes >= size) | (classes != np.floor(classes))).any():
@@ -98,17 +102,26 @@ class AccuracyMeter:
         check_size(stream, size, taker)
         labels = dense_rows(stream, rows, size).astype(np.float64, copy=False)
         self._squares += float(np.square(scores - labels).sum())
-        self._are_classes &= size > 1 and labels.min() >= 0 and np.allclose(labels.sum(axis=1), 1, atol=1e-3)
-        self._are_one_hot &= self._are_classes and np.count_nonzero(labels) == len(labels)
+        odd = (size == 1) | (labels.min(axis=1) < 0) | ~np.isclose(labels.sum(axis=1), 1, atol=1e-3)
+        self._odd_labels += int(odd.sum())
+        if odd.any() and not self._first_odd_label:
+            self._first_odd_label = stream.at_row(rows[odd.argmax()])
+        self._are_one_hot &= not odd.any() and np.count_nonzero(labels) == len(labels)
         return labels.argmax(axis=1)
 
     def result(self) -> Accuracy:
-        count, has_top = self._samples, self._are_classes and self._size > _TOP
+        count, are_classes = self._samples, 2 * self._odd_labels < self._samples
+        has_top = are_classes and self._size > _TOP
+        if are_classes and self._odd_labels:
+            self._report.warn(
+                f"{self._odd_labels} of the labels name no single class, so their largest value counts as the class; "
+                f"the first is at {self._first_odd_label}"
+            )
         return Accuracy(
             output=self.output,
             samples=count,
-            errors=self._errors if self._are_classes else None,
-            error_rate=self._errors / count if self._are_classes else None,
+            errors=self._errors if are_classes else None,
+            error_rate=self._errors / count if are_classes else None,
             top5_errors=self._top_errors if has_top else None,
             top5_error_rate=self._top_errors / count if has_top else None,
             rmse=None if self._are_one_hot else math.sqrt(self._squares / (count * self._size)),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
@@ -41,6 +41,8 @@ class Dialect:
     require_types: Callable[[Model, Format], None] | None
     """Types the model for a writer, and refuses the nodes that a format of predictions cannot do without."""
     fold_constants: Callable[[Model], None] | None
+    deviations: Callable[[Model], Iterable[str]]
+    """Warnings for the nodes of a typed model whose results are known to differ from the original framework's."""
     add_softmax: Callable[[Model, Value, int], Value]
     """Adds a softmax along an axis of the value's shape."""
     batch_norms: Callable[[Model, Report], BatchNorms]
@@ -68,6 +70,7 @@ CNTK = Dialect(
     check=_lazy("dialects.cntk.checks:check"),
     require_types=_lazy("dialects.cntk.checks:require_types"),
     fold_constants=lambda model: _lazy("passes.fold:fold_constants")(model.graph),
+    deviations=lambda model: _lazy("dialects.cntk.deviations:deviations")(model.graph),
     add_softmax=_lazy("dialects.cntk.softmax:add_softmax"),
     batch_norms=_lazy("dialects.cntk.batch_norm:CntkBatchNorms"),
     linear_layers=_lazy("dialects.cntk.linear:CntkLayers"),
@@ -88,6 +91,7 @@ ONNX = Dialect(
     check=_lazy("dialects.onnx.inference:check"),
     require_types=None,
     fold_constants=None,
+    deviations=lambda model: (),
     add_softmax=_lazy("dialects.onnx.softmax:add_softmax"),
     batch_norms=_lazy("dialects.onnx.batch_norm:OnnxBatchNorms"),
     linear_layers=_lazy("dialects.onnx.linear:OnnxLayers"),

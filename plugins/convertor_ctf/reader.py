@@ -21,9 +21,10 @@ _LARGEST_INDEX = 2**53
 
 def read(source: DataSource) -> Iterator[dict[str, Callable[[], Samples]]]:
     names: list[bytes] = []
+    sparse: dict[bytes, bool] = {}
     for chunk in _chunks(source):
         names = names or list(dict.fromkeys(_NAME.findall(chunk.text)))
-        yield {os.fsdecode(name): partial(chunk.samples, name) for name in names}
+        yield {os.fsdecode(name): partial(chunk.samples, name, sparse) for name in names}
 
 
 def _chunks(source: DataSource) -> Iterator[_Chunk]:
@@ -92,7 +93,8 @@ class _Chunk:
         )
         return int(self._line_starts[self._last_start])
 
-    def samples(self, name: bytes) -> Samples:
+    def samples(self, name: bytes, sparse: dict[bytes, bool]) -> Samples:
+        """A stream's first value in the file decides whether it is sparse. `sparse` remembers that between chunks."""
         fields, stream = self._fields(name), f"stream {os.fsdecode(name)!r}"
         lines = self._first_line + self._lines[fields]
         if (repeats := np.diff(lines) == 0).any():
@@ -105,7 +107,9 @@ class _Chunk:
         text = b"\n".join([b"", *map(self.text.__getitem__, map(slice, starts.tolist(), ends.tolist())), b""])
         row_ends, numbers = np.cumsum(ends - starts + 1), parse(text)
         counts = np.diff(np.searchsorted(numbers.starts, row_ends), prepend=0)
-        is_sparse = _is_sparse(text)
+        if first_value := re.search(rb"\S+", text):
+            sparse.setdefault(name, b":" in first_value[0])
+        is_sparse = sparse.get(name, True)
         if (place := _first_fault(text, numbers, is_sparse)) is not None:
             start = max(text.rfind(space, 0, place) for space in (b" ", b"\t", b"\n")) + 1
             line, expected = lines[np.searchsorted(row_ends, place)], "index:value" if is_sparse else "a number"
@@ -133,12 +137,6 @@ def _changes(ids: Array) -> Array:
     changes, lines = np.zeros(len(ids), bool), np.flatnonzero(ids >= 0)
     changes[lines] = np.diff(ids[lines], prepend=-1) != 0
     return changes
-
-
-def _is_sparse(text: bytes) -> bool:
-    """The first value decides. Rows without any values are sparse."""
-    first = re.search(rb"\S+", text)
-    return first is None or b":" in first[0]
 
 
 def _first_fault(text: bytes, numbers: Numbers, is_sparse: bool) -> int | None:

@@ -1,0 +1,85 @@
+import shutil
+
+import numpy as np
+import pytest
+
+import convertor
+from convertor import ConvertorError
+from convertor_htk import script
+from data.helpers import ANSWERS, DATA, echo, outputs
+from support import Net
+
+FEATURES, CLASSES = ANSWERS["speech/features"], ANSWERS["speech/classes"]
+
+
+@pytest.fixture
+def folder(tmp_path):
+    for path in [*DATA.glob("*.htk"), *DATA.glob("speech.*"), DATA / "states.txt"]:
+        shutil.copy(path, tmp_path)
+    return tmp_path
+
+
+def score(folder):
+    net = Net()
+    model = net.model(net.add("Times", net.parameter("W", np.eye(15, 3, -6)), net.input("x", 15), name="y"))
+    return convertor.run(model, folder / "speech.scp", labels=folder / "speech.mlf", label_names=folder / "states.txt")
+
+
+def edit(path, old, new):
+    assert old.encode() in path.read_bytes()
+    path.write_bytes(path.read_bytes().replace(old.encode(), new.encode()))
+
+
+@pytest.mark.parametrize("chunk_bytes", [1, 1 << 20])
+def test_frames_context_and_labels_are_cntks(monkeypatch, chunk_bytes):
+    monkeypatch.setattr(script, "_CHUNK_BYTES", chunk_bytes)
+    np.testing.assert_allclose(outputs(echo(15), DATA / "speech.scp")["y"], FEATURES, rtol=1e-6)
+    accuracy = score(DATA).accuracy
+    assert (accuracy.errors, accuracy.samples) == ((FEATURES[:, 6:9].argmax(axis=1) != CLASSES).sum(), 16)
+
+
+def test_a_plain_path_and_a_feature_file_are_one_utterance(folder):
+    (folder / "list").write_text("little.htk\n")
+    for data in ("list", "little.htk"):
+        np.testing.assert_array_equal(outputs(echo(15), folder / data)["y"], FEATURES[9:12])
+
+
+def test_files_from_windows(folder):
+    edit(folder / "speech.scp", ".../", "...\\")
+    for name in ("speech.scp", "speech.mlf", "states.txt"):
+        (folder / name).write_bytes(
+            b"\xef\xbb\xbf" + (folder / name).read_bytes().replace(b"\n", b" \r\n\r\n").rstrip()
+        )
+    assert score(folder).accuracy == score(DATA).accuracy
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new", "message"),
+    [
+        ("speech.scp", "[5,8]", "[5,9]", "speech.scp: line 2: .* has 9 frames, so it lacks the frames 5 to 9"),
+        ("speech.scp", "little", "absent", "line 3: cannot read .../absent.htk"),
+        ("speech.scp", "little.htk", "speech.mlf", "line 3: .* is not an HTK file"),
+        ("speech.scp", "four", "five", "line 4: .* has no labels for 'five'"),
+        ("speech.scp", "[0,4]", "[0,3]", "speech.mlf: line 6: 'a/one' has labels for 5 frames, but 4"),
+        ("speech.mlf", "1 3 oh", "2 3 oh", "speech.mlf: line 12: .* frame 1 comes next"),
+        ("speech.mlf", "1 3 oh", "1 x oh", "speech.mlf: line 12: expected a start time"),
+        ("states.txt", "ah", "eh", "speech.mlf: line 8: the state 'ah' is not in the list"),
+        ("states.txt", "ah", "oh", "lists the state 'oh' twice"),
+    ],
+)
+def test_faults_are_named_with_their_line(folder, name, old, new, message):
+    edit(folder / name, old, new)
+    with pytest.raises(ConvertorError, match=message):
+        score(folder)
+
+
+@pytest.mark.parametrize("size", [0, 11, 100])
+def test_a_cut_feature_file(folder, size):
+    (folder / "archive.htk").write_bytes((DATA / "archive.htk").read_bytes()[:size])
+    with pytest.raises(ConvertorError, match=r"speech.scp: line 1: .*archive.htk is cut short"):
+        score(folder)
+
+
+def test_an_input_must_take_an_odd_number_of_frames():
+    with pytest.raises(ConvertorError, match="no odd number of them makes 12"):
+        convertor.run(echo(12), DATA / "speech.scp")

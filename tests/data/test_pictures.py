@@ -1,0 +1,113 @@
+"""Pictures as data, and --image-input. Both must give the very bytes that CNTK's image reader gave."""
+
+import shutil
+import zipfile
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import convertor
+from convertor import ConvertorError
+from convertor.passes import image_input
+from convertor_images import decoding
+from data.helpers import ANSWERS, DATA, TAGGER, echo, outputs, written
+from support import CNTK, run_onnx
+
+MAP, PATHS = DATA / "map.txt", sorted(DATA.glob("pictures/*"))
+PIXELS = [np.asarray(Image.open(path)) for path in PATHS]
+UNCROPPED = ANSWERS["pictures/0"]
+
+
+def from_graph(path):
+    return np.concatenate([run_onnx(path, {"x": np.stack([each, each])})["y"][1:] for each in PIXELS])
+
+
+@pytest.mark.parametrize("crop", [1, 0.7, 0.9, 0, 0.875])
+@pytest.mark.parametrize("channels_last", [False, True])
+def test_the_reader_and_the_graph_give_what_cntk_gave(tmp_path, crop, channels_last):
+    expected = ANSWERS[f"pictures/{crop}"].transpose((0, 2, 3, 1) if channels_last else (0, 1, 2, 3))
+    model, options = echo(*expected.shape[1:]), {"crop": crop, "mean": DATA / "mean.xml" if crop == 1 else None}
+    np.testing.assert_array_equal(outputs(model, MAP, **options)["y"], expected)
+    convertor.save(model, tmp_path / "m.onnx", image_input=True, **options)
+    np.testing.assert_array_equal(from_graph(tmp_path / "m.onnx"), expected)
+    np.testing.assert_array_equal(outputs(tmp_path / "m.onnx", MAP)["y"], expected)
+
+
+@pytest.mark.parametrize("options", [{"opset": 7}, {"dtype": "float16"}, {"dtype": "float64"}, {"dims": {"batch": 2}}])
+def test_image_input_on_an_onnx_source_with_other_flags(tmp_path, options):
+    convertor.save(echo(3, 12, 5), tmp_path / "in.onnx")
+    convertor.convert(tmp_path / "in.onnx", tmp_path / "m.onnx", image_input=True, crop=0, mean="1,2,3", **options)
+    np.testing.assert_array_equal(from_graph(tmp_path / "m.onnx"), UNCROPPED - np.reshape([1, 2, 3], (3, 1, 1)))
+
+
+def test_dim_fixes_the_size_of_the_pictures(tmp_path):
+    report = convertor.save(echo(3, 8, 8), tmp_path / "m.onnx", image_input=True, dims={"height": 20, "width": 30})
+    assert report.inputs == [convertor.Port("x", "uint8", ("batch", 20, 30, 3))]
+
+
+@pytest.mark.parametrize("data", [{}, {"data": MAP, "labels": "label"}])
+def test_verify_checks_the_preprocessing(tmp_path, monkeypatch, data):
+    options = {"image_input": True, "crop": 0.8, "mean": 100, "verify": True, **data}
+    assert convertor.convert(CNTK / "digits_cnn.model", tmp_path / "m.onnx", **options).comparison
+    monkeypatch.setattr(image_input, "GREY_WEIGHTS", image_input.GREY_WEIGHTS[::-1])
+    with pytest.raises(ConvertorError, match="differs from its source"):
+        convertor.convert(CNTK / "digits_cnn.model", tmp_path / "m.onnx", **options)
+
+
+@pytest.mark.parametrize(
+    ("source", "target", "options", "message"),
+    [
+        (TAGGER, "m.onnx", {}, "exactly one input that is a picture"),
+        (CNTK / "digits_cnn.model", "m.dnn", {}, "only when ONNX or PyTorch is written"),
+        (CNTK / "digits_cnn.model", "m.onnx", {"mean": DATA / "mean.xml"}, r"\[8, 8, 3\], but .* \[12, 12, 1\]"),
+        (CNTK / "digits_cnn.model", "m.onnx", {"mean": MAP}, "map.txt: it is not a mean image"),
+        (CNTK / "digits_cnn.model", "m.onnx", {"crop": 224}, "--crop cannot be 224"),
+    ],
+)
+def test_image_input_refusals(tmp_path, source, target, options, message):
+    with pytest.raises(ConvertorError, match=message):
+        convertor.convert(source, tmp_path / target, image_input=True, **options)
+
+
+def test_a_map_file_as_people_have_it(tmp_path):
+    (tmp_path / "my pictures").mkdir()
+    shutil.copy(PATHS[0], tmp_path / "my pictures" / "a 1.bmp")
+    Image.fromarray(PIXELS[1]).convert("RGBA").save(tmp_path / "b.png")
+    with zipfile.ZipFile(tmp_path / "all.zip", "w") as archive:
+        archive.write(PATHS[2], "in/c.bmp")
+    text = f"\ufeff...\\my pictures\\a 1.bmp  0\r\n\r\nkey\tb.png\t1 \r\nall.zip@/in/c.bmp\t2\r\n{PATHS[3]}\t3"
+    result = convertor.run(echo(3, 12, 5), written(tmp_path, text), crop=0, labels="label", keep_outputs=True)
+    np.testing.assert_array_equal(result.outputs["y"], UNCROPPED[:4])
+    assert result.accuracy.samples == 4
+
+
+def test_a_folder_has_its_classes_in_subfolders(tmp_path):
+    for name, corner in (("left", (0, 0)), ("right", (0, 3))):
+        (tmp_path / name).mkdir()
+        pixels = np.zeros((4, 4), np.uint16)
+        pixels[corner] = 0x1234
+        Image.fromarray(pixels).save(tmp_path / name / "a.PNG")
+    names, predictions = ["left", "1", "2", "right", *map(str, range(4, 16))], []
+    result = convertor.run(echo(16), tmp_path, labels="label", label_names=names, on_prediction=predictions.append)
+    assert [(each.name, each.values) for each in predictions] == [("left/a.PNG", ["left"]), ("right/a.PNG", ["right"])]
+    assert result.accuracy.errors == 0
+    assert convertor.evaluate(echo(16), tmp_path / "left" / "a.PNG")["y"].max() == 0x12
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("absent.png\t0", "cannot read the picture absent.png"),
+        ("data\t0", "data is not a picture"),
+        ("cut.bmp\t0", "cannot read the picture cut.bmp"),
+        (f"{PATHS[2]}\t0", "more than the limit of 1,000 pixels"),
+        (f"{PATHS[0]}\tcat", "the class 'cat' is neither a number"),
+        (f"{PATHS[0]}\t192", "has the class 192, but the output 'y' has the classes 0 to 191"),
+    ],
+)
+def test_a_bad_line_is_named(tmp_path, monkeypatch, line, message):
+    monkeypatch.setattr(decoding, "MOST_PIXELS", 1000)
+    written(tmp_path, PATHS[1].read_bytes()[:200], "cut.bmp")
+    with pytest.raises(ConvertorError, match=f"data: line 2: .*{message}"):
+        convertor.run(echo(3, 8, 8), written(tmp_path, f"{PATHS[0]}\t0\n{line}\n"), labels="label")

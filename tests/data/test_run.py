@@ -1,0 +1,123 @@
+"""What `run` reports: accuracy, predictions, and the comparison with --expect."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+import convertor
+from convertor import Accuracy, ConvertorError
+from data.helpers import ANSWERS, DATA, TAGGER, TEST, echo, running_sum, written
+
+SCORES, LENGTHS = ANSWERS["tagger/scores"], ANSWERS["tagger/lengths"]
+TAGS = (DATA / "tags.txt").read_text().split()
+
+
+def test_the_error_rate(cli):
+    assert (ANSWERS["tagger/errors"], len(SCORES)) == (6, 273)
+    printed = "scores: 6 errors in 273 samples (2.20%); top-5: 0 errors (0.00%)\n"
+    assert cli("run", TAGGER, TEST, "--labels", "tags") == (0, printed, "")
+    assert json.loads(cli("run", TAGGER, TEST, "--labels", "tags", "--json").out)["accuracy"]["errors"] == 6
+
+
+def test_top_5_ties_and_nan():
+    scores = np.array([[6, 5, 4, 3, 2, 1]] * 3 + [[0] * 6] * 2 + [[np.nan] * 6])
+    accuracy = convertor.run(echo(6), {"x": scores, "y": np.array([0, 4, 5, 0, 5, 0])}, labels="y").accuracy
+    assert accuracy == Accuracy(output="y", samples=6, errors=4, error_rate=4 / 6, top5_errors=3, top5_error_rate=0.5)
+
+
+@pytest.mark.parametrize(
+    ("size", "text", "errors", "rmse"),
+    [
+        (1, "|x 1 |t 1\n|x 3 |t 1\n", None, 2**0.5),
+        (2, "|x 1 2 |t 1 5\n|x 3 4 |t 7 4\n", None, 2.5),
+        (2, "|x 0.75 0.25 |t 0.25 0.75\n", 1, 0.5),
+        (2, "|x 1 2 |t 1 0\n|x 1 2 |t 0 1\n", 1, None),
+    ],
+)
+def test_the_labels_decide_between_errors_and_rmse(tmp_path, size, text, errors, rmse):
+    accuracy = convertor.run(echo(size), written(tmp_path, text), labels="t").accuracy
+    assert (accuracy.errors, accuracy.rmse, accuracy.top5_errors) == (errors, pytest.approx(rmse), None)
+
+
+def test_a_stray_label_among_classes_is_named(tmp_path):
+    report, path = convertor.Report(), written(tmp_path, "|x 1 2 |t 0 1\n|x 1 2 |t 0 0\n|x 1 2 |t 0 1\n")
+    assert convertor.run(echo(2), path, labels="t", report=report).accuracy.errors == 1
+    assert "line 2" in report.warnings[0]
+
+
+def test_labels_must_match_the_steps(tmp_path):
+    with pytest.raises(ConvertorError, match="line 2: stream 't' has 1 labels in this sequence, but the model gives 2"):
+        convertor.run(running_sum(2), written(tmp_path, "0 |x 1 2 |t 0\n1 |x 1 2 |t 0\n1 |x 1 2\n"), labels="t")
+
+
+def test_predictions_are_printed_in_order_with_their_names(cli):
+    sentences = np.split(SCORES.argmax(axis=1), np.cumsum(LENGTHS)[:-1])
+    lines = [f"{number}: {' '.join(TAGS[tag] for tag in tags)}" for number, tags in enumerate(sentences)]
+    assert cli("run", TAGGER, TEST, "--label-names", DATA / "tags.txt").out.splitlines() == lines
+    printed = json.loads(cli("run", TAGGER, TEST, "--json").out)["predictions"]
+    assert [each["values"] for each in printed] == [each.tolist() for each in sentences]
+    assert "has 3 names" in cli("run", TAGGER, TEST, "--label-names", DATA / "states.txt").err
+
+
+def save_as(form, folder, scores):
+    padded = np.zeros((len(LENGTHS), LENGTHS.max(), 6))
+    padded[np.arange(LENGTHS.max()) < LENGTHS[:, None]] = scores
+    rows = [" ".join(f"{number:.3f}" for number in row) for row in scores]
+    match form:
+        case "text":
+            return written(folder, "\r\n".join(rows))
+        case "text with ids":
+            return written(folder, "".join(f"{n // 9}\t|scores {row}\n" for n, row in enumerate(rows)))
+        case "class numbers":
+            return written(folder, "\n".join(map(str, scores.argmax(axis=1))))
+        case "class names":
+            sentences = np.split(np.array(TAGS)[scores.argmax(axis=1)], np.cumsum(LENGTHS)[:-1])
+            return written(folder, "\n".join(map(" ".join, sentences)))
+        case "npy":
+            np.save(folder / "out.npy", scores)
+        case "npz":
+            np.savez(folder / "out.npz", scores=padded, scores_lengths=LENGTHS)
+    return folder / f"out.{form}"
+
+
+@pytest.mark.parametrize("form", ["text", "text with ids", "class numbers", "class names", "npy", "npz"])
+def test_expect(cli, tmp_path, form):
+    command, wrong = ("run", TAGGER, TEST, "--label-names", DATA / "tags.txt", "-q", "--expect"), SCORES.copy()
+    assert cli(*command, save_as(form, tmp_path, SCORES)) == (0, "", "")
+    wrong[200, SCORES[200].argmin()] = SCORES[200].max() + 0.1
+    status, _, err = cli(*command, save_as(form, tmp_path, wrong))
+    assert (status, "the output 'scores' differs" in err) == (1, True)
+    assert ("line 201" in err) == (form.startswith("text") or form == "class numbers")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("1.0 2.0\n", "ends before the data does"),
+        ("1.0 2.0\n3.0 4.0\n5.0 6.0\n", "line 3: it goes on after the end of the data"),
+        ("1.0 2.0\n3.0\n", "line 2: it has 1 values, but the output has 2"),
+        ("1.0 2.0\n3.0 four\n", "line 2: .*'four'"),
+    ],
+)
+def test_an_expected_file_that_does_not_fit(tmp_path, text, message):
+    with pytest.raises(ConvertorError, match=f"data: .*{message}"):
+        convertor.run(echo(2), {"x": [[1, 2], [3, 4]]}, expect=written(tmp_path, text))
+
+
+def test_expect_notices_a_small_error_and_takes_a_tolerance():
+    data, expected = {"x": [[100, 2]]}, {"y": np.array([[100, 2.02]])}
+    assert not convertor.run(echo(2), data, expect=expected).comparison
+    assert convertor.run(echo(2), data, expect=expected, rtol=1e-3).comparison
+
+
+def test_the_outputs_never_replace_an_input(cli):
+    shutil.copy(TEST, "test.ctf")
+    assert "would overwrite test.ctf" in cli("run", TAGGER, "test.ctf", "test.ctf").err
+
+
+def test_progress_reaches_the_end_of_the_file():
+    calls = []
+    convertor.run(TAGGER, TEST, report=convertor.Report(on_progress=lambda *call: calls.append(call)))
+    assert calls[-1] == ("running", TEST.stat().st_size, TEST.stat().st_size)
