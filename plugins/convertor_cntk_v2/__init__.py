@@ -13,7 +13,7 @@ _START = re.compile(rb"ktnc|\x08[\x01\x02]\x12[\x80-\xff]{0,9}[\x01-\x7f]\x0a[\x
 @dataclass(frozen=True)
 class WriterOptions:
     cpu: bool = False
-    """Also rewrite the nodes of a v2 source that CNTK runs only on a GPU. Those of other sources always are."""
+    """Also rewrite the nodes and types of a v2 source that need a GPU. Those of other sources always are."""
 
 
 def looks_like_v2(data: memoryview) -> bool:

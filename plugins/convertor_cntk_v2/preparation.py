@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
 from typing import Any
 
 from convertor import ConvertorError, Report
-from convertor.cntk import Builder, decompose, exported_shape, infer_types, learning_rate, operator_of
-from convertor.ir import DType, Graph, Node, TensorType, Value, prune
+from convertor.cntk import Builder, decompose, exported_shape, infer_types, operator_of
+from convertor.ir import DType, Graph, Node, TensorType, prune
 from convertor_cntk_v2.attributes import CODES, encode_attributes
 from convertor_cntk_v2.origin import ROOT_GROUPS, Origin
+from convertor_cntk_v2.precision import match_operands, unify_inputs
 
 _NORMALIZED = """
     BatchNormalization Convolution CosDistance Crop MaxUnpooling Pooling ReduceElements ROIPooling Times
@@ -24,6 +24,7 @@ def prepare(graph: Graph, origin: Origin | None, rewritten: set[Node], report: R
     """
     if origin is None:
         _keep_prediction(graph, report)
+        unify_inputs(graph, report)
     problems = infer_types(graph)
     kept = origin.unchanged_nodes(graph) if origin else {}
     unchanged = {node: stored for node, stored in kept.items() if node not in rewritten}
@@ -39,7 +40,7 @@ def prepare(graph: Graph, origin: Origin | None, rewritten: set[Node], report: R
     for node in list(graph.nodes):
         if node.output.type is not None:
             b.dtype = node.output.tensor_type.dtype or DType.FLOAT32
-            _match_element_types(b, node, unchanged.get(node))
+            match_operands(b, node, unchanged.get(node))
             if node not in unchanged:
                 _add_missing_inputs(b, node)
     return unchanged
@@ -129,23 +130,3 @@ def _add_missing_inputs(b: Builder, node: Node) -> None:
         node.inputs = [*node.inputs, b.number(node.attributes.pop("initial_value", 0.0))]
     elif node.op == "BatchNormalization" and len(node.inputs) == 5:
         node.inputs = [*node.inputs, b.filled((), 1)]
-
-
-def _match_element_types(b: Builder, node: Node, stored: Node | None) -> None:
-    """CNTK wants one element type for all inputs of a function. It converts only float32 constants by itself."""
-    types = _element_types(node.operands)
-    if node.op == "Cast" or set(types) <= {b.dtype} or (stored and types == _element_types(stored.operands)):
-        return
-    is_constant = [value.tensor is not None and not learning_rate(value) for value in node.operands]
-    for position, (value, dtype) in enumerate(zip(node.operands, types, strict=True)):
-        is_statistic = node.op == "BatchNormalization" and position > 0 and b.dtype is DType.FLOAT16
-        is_accepted = dtype is DType.FLOAT32 and (is_statistic or (is_constant[position] and not all(is_constant)))
-        if dtype is b.dtype or is_accepted:
-            continue
-        if position in operator_of(node).index_inputs and dtype and dtype.bits > b.dtype.bits:
-            raise ConvertorError(f"node {node.label!r}: CNTK would need its indices in {b.dtype}, which is too coarse")
-        node.set_input(position, b.add("Cast", value, dtype=str(b.dtype)))
-
-
-def _element_types(values: Collection[Value]) -> list[DType | None]:
-    return [getattr(value.type, "dtype", None) for value in values]

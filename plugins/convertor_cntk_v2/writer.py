@@ -16,6 +16,7 @@ from convertor_cntk_v2.assembly import Assembly, function_fields
 from convertor_cntk_v2.blocks import Call, Ordering, enclosing
 from convertor_cntk_v2.origin import Origin
 from convertor_cntk_v2.packing import Size
+from convertor_cntk_v2.precision import uses_float16, widen_float16
 from convertor_cntk_v2.preparation import needs_gpu, prepare
 from convertor_cntk_v2.reader import KEY, NEWEST_VERSION
 from convertor_cntk_v2.tensors import TYPE_CODES, stored_elements, stored_length
@@ -32,6 +33,11 @@ def write(model: Model, target: Target) -> None:
     graph, report = model.graph, target.report
     _warn_of_descriptions(model, report)
     origin = Origin(*graph.private[KEY]) if KEY in graph.private else None
+    # A lossy conversion may be `--dtype float16`, which must not be undone.
+    if (target.options.cpu or not (origin or report.lossy)) and uses_float16(graph):
+        widen_float16(graph, report)
+    elif report.lossy and uses_float16(graph):
+        report.note("CNTK runs most float16 models only on a GPU")
     gpu_nodes = {node for node in graph.nodes if needs_gpu(node)}
     rewritten = gpu_nodes if target.options.cpu else set()
     if origin and not rewritten and origin.has_same_graph(graph) and _write_patched(graph, origin, target):

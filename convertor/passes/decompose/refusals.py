@@ -15,17 +15,19 @@ def leave_out_or_refuse(
 ) -> None:
     """Keep the outputs and inputs, and those group members and `roots` that depend on no fault.
 
-    `follow_ups` are faults that usually result from another one, such as a free size. They are named only if alone.
+    `follow_ups` may only result from a fault further up, as a free size does. Those that do are not named.
     """
     roots = [*roots, *(value for group in graph.groups.values() for value in group), *graph.inputs]
     needed = upstream(graph.outputs or roots)
-    if found := _among(faults, needed) or _among(follow_ups, needed):
+    affected = _downstream(faults)
+    faults = faults | {value: error for value, error in follow_ups.items() if value not in affected}
+    if found := _among(faults, needed):
         heading = f"{len(found)} node{'s' * (len(found) > 1)} cannot be written to {target}:"
         hints = dict.fromkeys(error.hint for error in found.values() if error.hint)
         raise ConvertorError("\n  ".join([heading, *_described(found)]), "; ".join(hints) or None)
-    spoiled = _downstream([each for value in faults | follow_ups for each in _with_siblings(value)])
+    spoiled = _downstream(faults)
     lost = upstream(value for value in roots if value in spoiled)
-    for line in _described(_among(faults, lost) or _among(follow_ups, lost)):
+    for line in _described(_among(faults, lost)):
         report.note(f"left out, with whatever reads it, since no output needs it: {line}")
     outputs = graph.outputs
     graph.outputs = [*outputs, *(value for value in roots if value not in spoiled)]
@@ -42,8 +44,9 @@ def _among(faults: Faults, values: set[Value]) -> Faults:
     return {value: error for value, error in faults.items() if not values.isdisjoint(_with_siblings(value))}
 
 
-def _downstream(values: list[Value]) -> set[Value]:
-    found, pending = set(values), list(values)
+def _downstream(faults: Faults) -> set[Value]:
+    pending = [each for value in faults for each in _with_siblings(value)]
+    found = set(pending)
     while pending:
         for use in pending.pop().uses:
             pending += [value for value in use.node.results if value not in found]
