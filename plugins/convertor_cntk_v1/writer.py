@@ -15,7 +15,7 @@ def write(model: Model, target: Target) -> None:
     if model.format == "cntk-v2":
         target.report.note("this is a v1 file, and the source was v2; -t cntk-v2 keeps its blocks, names and uids")
     if "" not in model.opsets:
-        from convertor_cntk_v1.renewal import renew
+        from convertor_cntk_v1.rewriting import renew
 
         renew(model, target.report)
     write_listing(list_model(model, target.report), target)

@@ -12,20 +12,20 @@ from convertor.dialects.cntk.inference import infer_types
 from convertor.dialects.cntk.loops import all_inputs, is_delay, step_order
 from convertor.ir import DType, Graph, Node, TensorType, components, upstream
 from convertor.ir.walk import is_cycle
-from convertor.passes.upgrade import columns, images, vocabulary
+from convertor.passes.upgrade import flat_samples, images, old_operators
 from convertor.passes.upgrade.editor import LAST_FLAT_VERSION, Editor, Rule, known_type
 
 
 def upgrade_graph(graph: Graph, version: int, report: Report) -> None:
     editor = Editor(graph, version, report)
-    vocabulary.upgrade_leaves(editor)
+    old_operators.upgrade_leaves(editor)
     built_in = [node for node in graph.nodes if not node.domain]
     for node in built_in:
-        node.op = vocabulary.NEW_NAMES.get(node.op, node.op)
+        node.op = old_operators.NEW_NAMES.get(node.op, node.op)
     for node in built_in:
-        _apply(editor, vocabulary.RULES, node)
+        _apply(editor, old_operators.RULES, node)
 
-    rules = {**columns.RULES, **images.RULES, **(columns.FLAT_RULES if version <= LAST_FLAT_VERSION else {})}
+    rules = {**flat_samples.RULES, **images.RULES, **(flat_samples.FLAT_RULES if version <= LAST_FLAT_VERSION else {})}
     needed = upstream((node.output for node in graph.nodes if node.op in rules and not node.domain), all_inputs)
     for component in components([node for node in graph.nodes if not needed.isdisjoint(node.results)], all_inputs):
         if is_cycle(component, all_inputs):
@@ -65,7 +65,7 @@ def _upgrade_loop(editor: Editor, rules: Mapping[str, Rule], loop: list[Node]) -
             _upgrade_node(editor, rules, node)
     if editor.version <= LAST_FLAT_VERSION:
         for node in delays:
-            node.inputs = [columns.flattened(editor, value) for value in node.operands]
+            node.inputs = [flat_samples.flattened(editor, value) for value in node.operands]
     part = Graph()
     for node in (*loop, *map(producer_of, editor.added)):
         if node in editor.graph.nodes:
