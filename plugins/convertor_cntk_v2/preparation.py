@@ -121,7 +121,8 @@ def _is_plain_grouped_convolution(node: Node) -> bool:
     if op.groups == 1 or op.window is None or len(op.window) != 3 or len(op.auto_pad) != 3 or op.auto_pad[0]:
         return False
     pads_evenly = all(size % 2 or not pads for size, pads in zip(op.window, op.auto_pad, strict=True))
-    return pads_evenly and not any(op.lower_pad + op.upper_pad)
+    fits = all(size <= whole for size, whole in zip(op.window, op.input_types[1].dims, strict=True))
+    return pads_evenly and fits and not any(op.lower_pad + op.upper_pad)
 
 
 def _add_missing_inputs(b: Builder, node: Node) -> None:

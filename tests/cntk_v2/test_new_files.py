@@ -112,3 +112,12 @@ def test_all_nodes_without_a_v2_form_are_named_at_once(tmp_path):
         written(net.model(opaque, only_v1, repeated), tmp_path)
     assert all(name in caught.value.message for name in ("'unknown'", "'loss'", "'twice'"))
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(("window", "is_padded_by_cntk"), [(3, True), (7, False)])
+def test_groups_stay_one_node_and_no_window_exceeds_its_input(window, is_padded_by_cntk, tmp_path):
+    net, settings = Net(), {"window": (1, window, window), "auto_pad": (False, True, True), "groups": 2}
+    kernel = net.parameter("K", np.ones((2, 1, window, window)))
+    model, _ = written(net.model(net.add("Convolution", kernel, net.input("x", 2, 4, 4), **settings)), tmp_path)
+    (node,) = [node for node in model.graph.nodes if node.op == "Convolution"]
+    assert (node.attributes["groups"], any(node.attributes["auto_pad"])) == (2, is_padded_by_cntk)

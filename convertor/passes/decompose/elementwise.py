@@ -97,8 +97,11 @@ def _power(b: Builder, op: Any, x: Value, exponent: Value) -> Value:
         root = b.add("Sqrt", root)
     size = b.add("Exp", b.times(b.times(b.add("Log", root), 2**halvings), exponent))
     parity = b.minus(exponent, b.times(b.add("Floor", b.times(exponent, 0.5)), 2))
-    sign = b.choose("Equal", b.add("Floor", exponent), exponent, b.minus(1, b.times(parity, 2)), math.nan)
-    signed = b.choose("Greater", x, 0, size, b.choose("Less", x, 0, b.times(sign, size), x))
+    # The NaN is a branch of its own, since a product with it would make every gradient NaN.
+    negative = b.choose(
+        "Equal", b.add("Floor", exponent), exponent, b.times(b.minus(1, b.times(parity, 2)), size), math.nan
+    )
+    signed = b.choose("Greater", x, 0, size, b.choose("Less", x, 0, negative, x))
     return b.choose("Equal", exponent, 0, 1, signed)
 
 
