@@ -77,7 +77,7 @@ def _redirect(old: Value, new: Value) -> None:
 
 
 def fuse_neighbours(graph: Graph) -> None:
-    """Move each bias into its Conv or Gemm, and let a reduction keep the axes that a reshape would put back."""
+    """Move each bias into its Conv or Gemm, and a reshape that adds or drops reduced axes into the reduction."""
     outputs = set(graph.outputs)
     for node in [node for node in graph.nodes if node.op in ("Add", "Reshape", "Unsqueeze")]:
         value, *others = sorted(node.operands, key=lambda value: value.tensor is not None)
@@ -115,17 +115,18 @@ def _add_to_product(graph: Graph, product: Node, add: Node, bias: Value) -> bool
     return True
 
 
-def _keep_axes(graph: Graph, reduction: Node, reshape: Node, argument: Value) -> bool:
+def _toggle_keepdims(graph: Graph, reduction: Node, reshape: Node, argument: Value) -> bool:
     source, axes = shape_of(reduction.operands[0]), reduction.operands[-1].tensor
-    if not source or axes is None or argument.tensor is None or reduction.attributes.get("keepdims", 1):
+    if not source or axes is None or argument.tensor is None:
         return False
     reduced, given = sorted(axes.numpy() % len(source)), argument.tensor.numpy().tolist()
-    kept = [1 if axis in reduced else size for axis, size in enumerate(source)]
+    keeps = not reduction.attributes.get("keepdims", 1)
+    result = [1 if axis in reduced else size for axis, size in enumerate(source) if keeps or axis not in reduced]
     if reshape.op == "Reshape":
-        given = [kept[axis] if size == 0 and axis < reduced[0] else size for axis, size in enumerate(given)]
-    if given != (kept if reshape.op == "Reshape" else reduced):
+        given = [source[axis] if size == 0 and axis < reduced[0] else size for axis, size in enumerate(given)]
+    if given != (result if reshape.op == "Reshape" else reduced) or (reshape.op == "Unsqueeze" and not keeps):
         return False
-    reduction.attributes["keepdims"] = 1
+    reduction.attributes["keepdims"] = int(keeps)
     return True
 
 
@@ -135,7 +136,7 @@ _FUSIONS = {
     ("Gemm", "Add"): _add_to_product,
     ("MatMul", "Add"): _add_to_product,
     **{
-        (f"Reduce{kind}", reshape): _keep_axes
+        (f"Reduce{kind}", reshape): _toggle_keepdims
         for kind in ("LogSumExp", "Max", "Mean", "Min", "Prod", "Sum")
         for reshape in ("Reshape", "Unsqueeze")
     },

@@ -11,11 +11,12 @@ from typing import cast
 
 from convertor.core.errors import ConvertorError, listing
 from convertor.core.report import Report
+from convertor.dialects.onnx.constants import MOST_ELEMENTS
 from convertor.dialects.onnx.simplifying import fold_shapes, weights_as_constants
-from convertor.ir import Graph, Model, Node, sorted_nodes
+from convertor.ir import Graph, Model, Node, Tensor, sorted_nodes
 from convertor.passes.opset import finish, prepare
 from convertor.passes.opset.editor import Editor
-from convertor.passes.portable import elementwise, loops, recurrent, windows  # noqa: F401 - They fill the table.
+from convertor.passes.portable import elementwise, indexing, loops, recurrent, windows  # noqa: F401 - They fill the table.
 from convertor.passes.portable.table import WORKAROUNDS, Workaround
 
 
@@ -24,7 +25,16 @@ def make_portable(model: Model, report: Report) -> None:
     weights_as_constants(model.graph, report)
     _apply(model, report, only_free=False)
     fold_shapes(model.graph, with_data=True)
+    _unshare_constants(model.graph)
     finish(Editor(model, model.opsets[""]))
+
+
+def _unshare_constants(graph: Graph) -> None:
+    """OpenCV 4 fails if it meets a constant in the place of data for the second time."""
+    for value in [value for value in graph.parameters if len(value.uses) > 1 and value not in graph.inputs]:
+        uses = [use for use in value.uses if use.node.op == "Concat" or use.position == 0]
+        for reader, position in uses if isinstance(value.tensor, Tensor) and value.tensor.size <= MOST_ELEMENTS else ():
+            reader.set_input(position, graph.add_parameter(value.name, cast(Tensor, value.tensor)))
 
 
 def apply_free_workarounds(model: Model, report: Report) -> None:
@@ -38,7 +48,11 @@ def apply_free_workarounds(model: Model, report: Report) -> None:
             labels[each.problem].append(repr(node.label.removesuffix(f"/{node.op}")))
     if labels:
         problems = "; ".join(f"{problem} ({listing(names, 3)})" for problem, names in labels.items())
-        unrolls = ", and with --dim time=N unrolls loops" if any(node.op == "Scan" for node, _ in found) else ""
+        unrolls = (
+            ", and with --dim time=N unrolls loops"
+            if any(node.op in ("GRU", "RNN", "Scan") for node, _ in found)
+            else ""
+        )
         report.note(f"{problems}. --portable avoids what it can{unrolls}")
 
 

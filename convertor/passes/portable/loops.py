@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from convertor.ir import Graph, Node, Value, sorted_nodes
+import numpy as np
+
+from convertor.dialects.onnx.inference import constant_of
+from convertor.ir import Array, Graph, Node, Value, sorted_nodes
 from convertor.ir.graph import map_subgraphs
 from convertor.passes.opset.editor import Editor
 from convertor.passes.opset.rules.loops import ScanParts, scan_as_loop
@@ -22,10 +25,11 @@ def without_scan(b: Editor, node: Node) -> Result:
         return scan_as_loop(b, node)
     require(length * len(parts.body.nodes) <= _MOST_NODES, f"unrolled, it would have over {_MOST_NODES:,} nodes")
     b.graph.parameters += parts.body.parameters
-    states, stacks = parts.states, [list[Value]() for _ in parts.results]
+    states = [x if (array := b.constants.of(x)) is None else b.constant(array) for x in parts.states]
+    stacks = [list[Value]() for _ in parts.results]
     for step in range(length):
         b.scope = f"{node.label}/{step}"
-        slices = [_step(b, x, axis, length - 1 - step if backward else step) for x, axis, backward in parts.sequences]
+        slices = [b.take(x, length - 1 - step if backward else step, axis) for x, axis, backward in parts.sequences]
         outputs = _add_copy(b, parts.body, dict(zip(parts.body.inputs, [*states, *slices], strict=True)))
         states = outputs[: len(states)]
         for stack, value, (_, axis, _) in zip(stacks, outputs[len(states) :], parts.results, strict=True):
@@ -33,10 +37,6 @@ def without_scan(b: Editor, node: Node) -> Result:
     b.scope = node.label
     joined = zip(stacks, parts.results, strict=True)
     return [*states, *(b.Concat(*stack[:: -1 if backward else 1], axis=axis) for stack, (_, axis, backward) in joined)]
-
-
-def _step(b: Editor, x: Value, axis: int, index: int) -> Value:
-    return b.Squeeze(b.Slice(x, [index], [index + 1], [axis]), [axis])
 
 
 def _add_copy(b: Editor, body: Graph, values: dict[Value, Value]) -> list[Value]:
@@ -52,11 +52,24 @@ def _add_copy(b: Editor, body: Graph, values: dict[Value, Value]) -> list[Value]
     for node in sorted_nodes(body.nodes):
         outputs = [value and Value(f"{b.scope}/{value.name}", value.type) for value in node.outputs]
         inputs = [value and values.get(value, value) for value in node.inputs]
+        if (product := _stored_product(b, node, inputs)) is not None:
+            values[node.output] = b.constant(product)
+            continue
         for inner in node.subgraphs():
             b.root.parameters += inner.parameters
             inner.parameters = []
         settings = map_subgraphs(node.attributes, copy_of)
         copy = b.graph.add(Node(node.op, inputs, outputs, settings, name=f"{b.scope}/{node.label}", domain=node.domain))
         b.retype(copy)
+        if (array := b.constants.of(copy.output)) is not None:
+            outputs[0] = b.constant(array)
         values.update((old, new) for old, new in zip(node.outputs, outputs, strict=True) if old and new)
     return [values.get(value, value) for value in body.outputs]
+
+
+def _stored_product(b: Editor, node: Node, inputs: list[Value | None]) -> Array | None:
+    """The first step multiplies a stored state by the weights, and OpenCV 4 fails on a layer of constants alone."""
+    if node.op not in ("Gemm", "MatMul") or node.attributes or not inputs[0] or b.constants.of(inputs[0]) is None:
+        return None
+    arrays = [tensor.numpy() for x in inputs if x and (tensor := constant_of(x, b.root))]
+    return np.asarray(sum(arrays[2:], arrays[0] @ arrays[1])) if len(arrays) == len(inputs) else None

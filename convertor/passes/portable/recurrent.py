@@ -18,6 +18,13 @@ _DEFAULT_ACTIVATIONS = {"LSTM": ("Sigmoid", "Tanh", "Tanh"), "GRU": ("Sigmoid", 
 _WEIGHTS = {"W": 1, "R": 2, "B": 3, "P": 7}
 
 
+@avoids("GRU RNN", "OpenCV 4 lacks RNN and gets GRU wrong")
+def as_fixed_scan(b: Editor, node: Node) -> Result:
+    """OpenCV has no loops either, so this helps only where the Scan is then unrolled."""
+    require(isinstance(b.shape(node.operands[0])[0], int), "its number of steps is not fixed")
+    return as_scan(b, node)
+
+
 @avoids("LSTM", "OpenVINO ignores LSTM peepholes", lambda node: optional_input(node, 7))
 def as_scan(b: Editor, node: Node) -> Result:
     settings = node.attributes

@@ -56,7 +56,9 @@ def reduce(b: Lowering, op: cntk.ReduceElements, x: Operand) -> Operand:
     dynamic = {"sample": [], "time": [1], "batch": [0], "all": [0, 1]}[op.over][: x.lead]
     if not axes and not dynamic:
         return x
-    keep, reduced = op.keep_dims and not dynamic, dynamic + [x.lead + axis for axis in axes]
+    # A sample of one number keeps its axes, since OpenCV 4 takes a `[batch]` vector for a matrix.
+    keep = (op.keep_dims or len(axes) == len(x.shape)) and not dynamic
+    reduced = dynamic + [x.lead + axis for axis in axes]
     if dynamic and (lengths := b.time.lengths(x)):
         result = _reduce_real_steps(b, op, x, lengths, reduced)
     else:
@@ -106,17 +108,17 @@ def sum_of_sample(b: Lowering, op: Operator, x: Operand) -> Value:
 
 
 @lowers(cntk.CosDistance)
-def cosine(b: Lowering, op: Operator, left: Operand, right: Operand) -> Value:
+def cosine(b: Lowering, op: Operator, left: Operand, right: Operand) -> Operand:
     lead = max(left.lead, right.lead)
     x, y = flattened(b, left, lead), flattened(b, right, lead)
-    return b.Div(b.Div(b.ReduceSum(b.Mul(x, y), [-1], keepdims=0), _norm(b, x)), _norm(b, y))
+    return b.operand(b.Div(b.Div(b.ReduceSum(b.Mul(x, y), [-1]), _norm(b, x)), _norm(b, y)), (1,), left, right)
 
 
 def _norm(b: Lowering, x: Value) -> Value:
     """The vector is scaled first, because its squares may overflow or underflow where its norm does not."""
     smallest = max(cntk.SMALLEST_NORM, float(np.finfo(dtype_of(x).numpy).smallest_subnormal))
     peak = b.Max(b.ReduceMax(b.Abs(x), [-1]), smallest)
-    return b.Squeeze(b.Max(b.Mul(b.ReduceL2(b.Div(x, peak), [-1]), peak), smallest), [-1])
+    return b.Max(b.Mul(b.ReduceL2(b.Div(x, peak), [-1]), peak), smallest)
 
 
 @lowers(cntk.TopK)

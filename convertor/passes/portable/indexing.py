@@ -1,0 +1,49 @@
+"""Operators that pick elements in ways that OpenCV 4 lacks."""
+
+from __future__ import annotations
+
+from convertor.ir import DType, Node, Tensor
+from convertor.passes.opset.editor import Editor, optional_input
+from convertor.passes.opset.rules.gathering import pad_by_gathering, slice_indices
+from convertor.passes.opset.rules.ranges import along, count_to
+from convertor.passes.opset.table import Result, require
+from convertor.passes.portable.table import avoids
+
+
+def _has_negative(node: Node, position: int) -> bool:
+    given = optional_input(node, position)
+    return given is not None and isinstance(given.tensor, Tensor) and bool((given.tensor.numpy() < 0).any())
+
+
+@avoids("Slice", "OpenCV 4 lacks Slice with a negative step", lambda node: _has_negative(node, 4))
+def slice_by_gathering(b: Editor, node: Node) -> Result:
+    x = node.operands[0]
+    starts, ends, steps = (
+        b.argument(node, position, name) for position, name in ((1, "starts"), (2, "ends"), (4, "steps"))
+    )
+    for start, end, axis, step in zip(
+        starts, ends, b.argument(node, 3, "axes", range(len(starts))), steps, strict=True
+    ):
+        require(isinstance(b.shape(x)[axis], int), "the size of its axis is not fixed")
+        x = b.take(x, slice_indices(b, b.size(x, axis), b.integer(start), b.integer(end), step), b.axis(axis, x))
+    return x
+
+
+def _copies_or_cuts(node: Node) -> bool:
+    return len(node.inputs) in (2, 3) and (
+        node.attributes.get("mode", "constant") != "constant" or _has_negative(node, 1)
+    )
+
+
+@avoids("Pad", "OpenCV 4 lacks some kinds of Pad", _copies_or_cuts)
+def pad_without_modes(b: Editor, node: Node) -> Result:
+    return pad_by_gathering(b, node)
+
+
+@avoids("Hardmax", "OpenCV 4 lacks Hardmax")
+def hardmax_by_comparing(b: Editor, node: Node) -> Result:
+    x = node.operands[0]
+    axis = b.axis(node.attributes.get("axis", -1 if b.opset >= 13 else 1), x)
+    require(b.opset >= 13 or axis == b.rank(x) - 1, "it works on several axes")
+    positions = along(b, b.cast(count_to(b, b.size(x, axis)), DType.FLOAT32), b.rank(x) - axis - 1)
+    return b.cast(b.Equal(b.cast(b.ArgMax(x, axis=axis), DType.FLOAT32), positions), b.dtype(x))
