@@ -66,7 +66,7 @@ _IMAGE = mapped(row(U64, U64, U64), lambda whc: (whc[1], whc[0], whc[2]), lambda
 
 
 def image_or_shape(version: int) -> Codec:
-    """A shape, or the width, height and channels that stood in its place until 2015."""
+    """A shape. Until 2015, files stored width, height and channels instead."""
 
     def read(cursor: Cursor) -> Any:
         head = cursor.data[cursor.offset : cursor.offset + 8]
@@ -112,7 +112,7 @@ DELAY_ROWS = mapped(
 )
 
 NO_SEQUENCE_AXIS = "__noSequenceAxis"
-# An axis that a model calls "time" is not the default one, so it gains an underscore.
+# "time" is our name for the default axis, so a stored axis of that name gets an underscore appended.
 _LIKE_DEFAULT = re.compile(f"{DEFAULT_SEQUENCE_AXIS}_*")
 
 

@@ -1,4 +1,4 @@
-"""The two ways through a record's description: from bytes to fields, and from fields to bytes."""
+"""`records.py` describes each payload once, as calls on `Fields`. `Decoder` reads with them, and `Encoder` writes."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ REQUIRED: Any = object()
 
 
 class Fields(ABC):
-    """A record's payload. Attributes give the node its meaning; extras only serve a faithful rewrite.
+    """A record's payload. Attributes decide what the node computes; extras are kept only to write the same bytes.
 
     Each `default` is what is written for a node that lacks the field.
     """
@@ -44,7 +44,7 @@ class Fields(ABC):
 
     @abstractmethod
     def extra(self, name: str, codec: Codec, default: Any) -> Any:
-        """A field that does not bear on what the node computes."""
+        """A field that does not change what the node computes."""
 
     @abstractmethod
     def variant(self, name: str, default: bool) -> bool:

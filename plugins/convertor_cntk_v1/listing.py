@@ -1,6 +1,6 @@
-"""A model in the vocabulary of a v1 version, laid out as the records and groups of its file.
+"""Lists the records and root groups to write for a model whose nodes belong to one v1 version.
 
-Whatever was changed since it was read either shows in the listing or is refused.
+Every edit made since the model was read is either written or refused.
 """
 
 from __future__ import annotations
@@ -122,7 +122,7 @@ def _name(value: Value) -> str:
 
 
 def _precisions(graph: Graph, version: int) -> dict[Value, str]:
-    """A record keeps its tag. A new node takes that of its operands, since CNTK mixes no precisions."""
+    """Each value's precision tag. A new node takes that of its operands, since CNTK cannot mix precisions."""
     tags = {value: record.precision for value in graph.values() if (record := stored_record(value))}
     as_read = set(tags)
     for value in (*graph.inputs, *graph.parameters):
@@ -170,14 +170,14 @@ def _entry(value: Value, names: dict[Value, str], precision: str) -> Entry:
 
 
 def _missing_axes(entries: list[Entry], stored: StoredFile) -> list[Entry]:
-    """Inputs refer to a DynamicAxis node by name, not by an edge, so pruning or renaming can leave them without."""
+    """The DynamicAxis records to add. Inputs refer to one by name, so pruning or renaming may have removed it."""
     declared = {folded(name) for name in ("", *stored.undeclared_axes, *(entry.name for entry in entries))}
     wanted = {entry.attributes["axis"]: entry.precision for entry in entries if entry.operation in INPUTS}
     return [Entry(tag, "DynamicAxis", axis, [], {}, {}) for axis, tag in wanted.items() if folded(axis) not in declared]
 
 
 def _groups(graph: Graph, stored: StoredFile, report: Report) -> dict[str, list[Value]]:
-    """The groups with which the file predicts `graph.outputs`, unless only the groups were changed."""
+    """Root groups that make `graph.outputs` the file's default outputs. If only the groups were edited, they win."""
     outputs = list(dict.fromkeys(graph.outputs))
     if prediction(graph, graph.groups) == outputs:
         return graph.groups

@@ -1,4 +1,4 @@
-"""Finds where a record ends when its own bytes do not say, from the names in the table of relations."""
+"""Finds the end of a record of unknown layout, by searching for the next node's name from the table of relations."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _OPERATION = b"[A-Za-z]\0(?:[A-Za-z0-9_]\0){0,99}\0\0"
 
 
 class Lookahead:
-    """`index` is always that of the record in doubt, and `offset` where the next one might start."""
+    """In each method, `index` is the position of the unclear record, and `offset` is where the next one may start."""
 
     def __init__(self, data: memoryview, version: int, count: int) -> None:
         self._data = data
@@ -50,7 +50,7 @@ class Lookahead:
 
     @cached_property
     def _table(self) -> tuple[int, list[str]] | None:
-        """Where the list of nodes ends, and their names. The search runs backward, to leave the weights untouched."""
+        """Where the list of nodes ends, and their names. The search runs backward, so the weights are not paged in."""
         for stop in range(len(self._data), 0, -_CHUNK):
             start = max(stop - _CHUNK, 0)
             found = bytes(self._data[start : stop + len(_END_OF_NODES)]).rfind(_END_OF_NODES)

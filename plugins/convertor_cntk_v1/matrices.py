@@ -1,4 +1,4 @@
-"""Dense and sparse matrices. Their column-major elements are the row-major ones of the reversed shape."""
+"""Dense and sparse matrices. Column-major elements are read as a row-major array of the reversed shape."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Names for a file that is written anew: plain ones, which `cntk.exe` can refer to, wherever they will do."""
+"""Names for a file that is written anew. Where possible they carry no uid, so that `cntk.exe` can refer to them."""
 
 from __future__ import annotations
 
@@ -12,13 +12,13 @@ from convertor.ir import Graph, Node, TensorType, UniqueNames, Value, upstream
 from convertor_cntk_v1.codecs import stored_axis
 from convertor_cntk_v1.stored import OUTSIDE_BMP, folded
 
-# A name ends at a NUL, is UTF-16, and is taken apart at the mark of a uid.
+# A stored name is UTF-16 and ends at a NUL. CNTK splits one that contains the uid mark.
 _UNWRITABLE = re.compile("[\0\ud800-\udfff]")
 _UID_MARK = "__v2libuid__"
 
 
 def name_interface(graph: Graph, report: Report) -> None:
-    """Make each output a node of its own, since CNTK returns no others, and name them and the inputs as ONNX would."""
+    """Name inputs and outputs as the ONNX export does. Each output gets its own node, as CNTK returns only nodes."""
     seen: set[Value] = set()
     for position, value in enumerate(graph.outputs):
         if value in seen or value.producer is None:
@@ -57,9 +57,9 @@ def rename_sequence_axes(graph: Graph) -> None:
 
 
 def name_values(graph: Graph, helpers: Mapping[Value, str], with_uid: Collection[Value]) -> None:
-    """Give every value a name that CNTK can tell from the others. A helper is named after the node that it serves.
+    """Give every value a name that is unique, ignoring case. `helpers` are named after the nodes that they replace.
 
-    An input or output keeps its name. Where that alone would be ambiguous, and for `with_uid`, a uid goes with it.
+    An input or output keeps its name. It also gets a uid if the name is ambiguous, or if it is in `with_uid`.
     """
     taken, uids = UniqueNames(["*"], fold=folded), UniqueNames(fold=folded)
     for axis in dict.fromkeys(stored_axis(value.tensor_type.sequence) for value in graph.inputs):

@@ -1,4 +1,4 @@
-"""One precision for the whole file: CNTK's loader takes float32 or float64, and mixes none."""
+"""Gives the whole graph one element type: CNTK loads a v1 file only if it is all float32 or all float64."""
 
 from __future__ import annotations
 

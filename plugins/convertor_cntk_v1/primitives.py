@@ -1,4 +1,4 @@
-"""Numbers, strings and lists as a v1 file spells them, each as a codec that works in both directions."""
+"""The numbers, strings and lists of a v1 file, each as a codec that reads and writes."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class Malformed(ConvertorError):
 
 
 class Cursor:
-    """A place in a file. Nothing is read, or allocated, beyond the bytes that remain."""
+    """A read position in a file. Nothing is read, or allocated, beyond the bytes that remain."""
 
     __slots__ = ("data", "offset")
 
@@ -62,7 +62,7 @@ class Cursor:
             raise Malformed(start, "a string is not UTF-16") from None
 
     def skips(self, marker: str) -> bool:
-        """Pass the marker if it comes next."""
+        """Skip the marker if it comes next, and say whether it did."""
         spelled = _pack_marker(marker)
         found = self.data[self.offset : self.offset + len(spelled)] == spelled
         self.offset += len(spelled) * found
@@ -75,7 +75,7 @@ class Cursor:
 
 
 class Codec(NamedTuple):
-    """`lossy` says that several spellings read as one value, so that `pack` may not give back the same bytes."""
+    """`lossy` says that different bytes can read as the same value, so that `pack` may not give back the same bytes."""
 
     read: Callable[[Cursor], Any]
     pack: Callable[[Any], bytes]

@@ -1,4 +1,4 @@
-"""Bytes → a model that says what the file says, in the vocabulary of its version."""
+"""Reads a CNTK v1 file literally: nodes keep the operations and attributes of the file's version."""
 
 from __future__ import annotations
 
@@ -75,7 +75,7 @@ def _read_version(cursor: Cursor) -> int:
 def _read_nodes(cursor: Cursor, version: int, count: int, report: Report) -> _Network:
     if version >= 7:
         return _Network(cursor, version, count, report, None)
-    # There are no tags yet. A matrix shows the precision, and failing that the length of a delay node's record.
+    # These versions have no precision tags. A matrix gives the precision, or else the length of a delay's record does.
     if matrix := _MATRIX_HEAD.search(cursor.data, cursor.offset):
         return _Network(cursor, version, count, report, DTYPES_BY_SIZE[matrix[1][0]])
     start = cursor.offset
@@ -90,7 +90,7 @@ def _read_nodes(cursor: Cursor, version: int, count: int, report: Report) -> _Ne
 
 
 class _Network:
-    """Reads the list of nodes when it is made, and the sections after that on demand."""
+    """The constructor reads the node list. `read_relations` and `read_groups` read the sections that follow."""
 
     def __init__(self, cursor: Cursor, version: int, count: int, report: Report, file_dtype: DType | None) -> None:
         self.cursor = cursor

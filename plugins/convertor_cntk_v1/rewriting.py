@@ -19,7 +19,7 @@ _TRAINING_SETTINGS = ("time constant", "blend constant", "count", "memory limit"
 _V2_HINT = "try -t cntk-v2, which holds more kinds of nodes, and free sizes"
 
 
-def renew(model: Model, report: Report) -> None:
+def rewrite_for_newest_version(model: Model, report: Report) -> None:
     graph = model.graph
     name_interface(graph, report)
     rename_sequence_axes(graph)

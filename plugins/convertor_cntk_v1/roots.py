@@ -1,4 +1,4 @@
-"""The root groups of a file, and the prediction that follows from them."""
+"""The root groups of a file, and the default outputs that follow from them."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ SECTIONS = {
 
 
 def prediction(graph: Graph, groups: Mapping[str, list[Value]]) -> list[Value]:
-    """What a file with these nodes and `groups` predicts."""
+    """The default outputs of a file with these nodes and `groups`."""
     outputs = list(groups.get("outputs", ()))
     if any(value.uid for node in graph.nodes for value in node.results):
         # Saved from a v2 model, the group lists only those outputs that another node reads too.

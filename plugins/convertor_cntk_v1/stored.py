@@ -11,7 +11,7 @@ from convertor.ir import DType, Value
 KEY = "cntk-v1"
 NEWEST_VERSION = 31
 UNKNOWN_DOMAIN = "cntk-v1"
-"""The domain of an operation that no v1 record is known for, lest it pass for a built-in one of the same name."""
+"""The domain of an operation with no known v1 record, so that it is not taken for a built-in one."""
 
 PRECISIONS = {"float": DType.FLOAT32, "double": DType.FLOAT64, "half": DType.FLOAT16}
 PRECISION_NAMES = {dtype: name for name, dtype in PRECISIONS.items()}
@@ -23,7 +23,7 @@ _V2_NAME = re.compile("__v2libuid__(.+?)__v2libname__(.*)", re.DOTALL)
 
 
 class StoredRecord(NamedTuple):
-    """On a node, an input or a parameter. `precision` is the tag: a second name in it is that of a Cast's operand."""
+    """Kept on a node, input or parameter. `precision` is the tag; a Cast's may be "result,operand"."""
 
     position: int
     precision: str
@@ -41,7 +41,7 @@ class Section(NamedTuple):
 
 
 class StoredFile(NamedTuple):
-    """On the graph. `outputs` and `output_group` hold positions of records, which outlast a renaming."""
+    """Kept on the graph. `outputs` and `output_group` hold positions of records, which a renaming does not change."""
 
     has_version: bool
     sections: tuple[Section, ...]
@@ -74,5 +74,5 @@ def joined_name(name: str, uid: str) -> str:
 
 
 def folded(name: str) -> str:
-    """CNTK takes names that differ only in the case of ASCII letters for the same."""
+    """The key under which CNTK compares names: it ignores the case of ASCII letters."""
     return name.lower() if name.isascii() else name.encode("utf-8", "surrogatepass").lower().decode("latin-1")

@@ -1,4 +1,4 @@
-"""A file's functions and variables → a graph without blocks."""
+"""Turns a file's functions and variables into a graph, with its blocks inlined."""
 
 from __future__ import annotations
 
@@ -38,14 +38,14 @@ def _named_scopes(wiring: Wiring) -> dict[Function, str]:
     return {function: texts[parent] for function, parent in wiring.parents.items() if parent in texts}
 
 
-class GraphBuilder:
+class GraphReader:
     def __init__(self, wiring: Wiring, tensors: TensorSource) -> None:
         self.wiring = wiring
         self.tensors = tensors
         self.graph = Graph(name=wiring.name)
         self.roots = find_roots(wiring)
         self.values, self.copies = name_values(wiring, [*wiring.outputs, *self.roots.outputs])
-        # Equal symbols promise equal sizes, so sequence axes and free sizes draw on one stock of names.
+        # Equal names mean equal sizes, so the names of sequence axes and of free sizes must all differ.
         self.symbols = UniqueNames([DEFAULT_SEQUENCE_AXIS, "batch"])
         self.sequence_axes: dict[tuple[str | Value, ...], str] = {(DEFAULT_AXIS_NAME,): DEFAULT_SEQUENCE_AXIS}
         self.declared_shapes: dict[Value, tuple[int, ...]] = {}
@@ -117,7 +117,7 @@ class GraphBuilder:
         )
 
     def sequence_axis(self, declared: str, *origin: str | Value) -> str:
-        """CNTK's names for the axes that it derives do not pin down their lengths, so each origin gets its own."""
+        """The graph's name for an axis. CNTK may give one name to axes of different lengths, so `origin` counts too."""
         key = (declared, *origin)
         if key not in self.sequence_axes:
             self.sequence_axes[key] = self.symbols.claim(declared or "sequence")

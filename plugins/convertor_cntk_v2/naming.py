@@ -1,4 +1,4 @@
-"""Blocks and aliases give one value many names and uids. This chooses the one that it goes by."""
+"""Blocks and aliases give one value many names and uids. This chooses the main one."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from convertor_cntk_v2.wiring import Wiring
 
 
 def name_values(wiring: Wiring, roots: Iterable[str]) -> tuple[dict[str, Value], dict[str, Value]]:
-    """An untyped value for each source, and a further one for each root whose source goes by another name."""
+    """An untyped value for each source uid. The second result has an extra value for each further uid of a root."""
     links = wiring.links
     chosen = {uid: uid for uid, link in links.items() if link.target is None and link.function is None}
     copies: dict[str, None] = {}
@@ -37,7 +37,7 @@ def _name(wiring: Wiring, uid: str) -> str:
 
 
 def _outermost_named(wiring: Wiring, uids: list[str]) -> str:
-    """`uids` starts with the source, which stands if nothing else has a name."""
+    """The outermost uid that has a name. If there is none, the first, which is the source."""
     named = [uid for uid in uids if _name(wiring, uid)] if len(uids) > 1 else []
     return max(named, key=lambda uid: (wiring.links[uid].height, wiring.links[uid].distance), default=uids[0])
 

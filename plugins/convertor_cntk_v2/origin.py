@@ -8,7 +8,7 @@ from typing import Any
 
 from convertor.cntk import infer_types
 from convertor.ir import Graph, Node, Tensor, TensorType, Value
-from convertor_cntk_v2.building import GraphBuilder
+from convertor_cntk_v2.building import GraphReader
 from convertor_cntk_v2.tensors import TensorSource, stored_length
 from convertor_cntk_v2.wire import Range, StoredArray, message_range, split_dictionaries, split_dictionary
 from convertor_cntk_v2.wiring import Wiring
@@ -22,7 +22,7 @@ class Origin:
     def __init__(self, data: memoryview, wiring: Wiring) -> None:
         self.data, self.wiring = data, wiring
         self._start, self._end = message_range(data)
-        builder = GraphBuilder(wiring, TensorSource(data[self._end :] if self._start else None))
+        builder = GraphReader(wiring, TensorSource(data[self._end :] if self._start else None))
         self.graph = builder.build()
         self.axis_names = {name: str(key[0]) for key, name in builder.sequence_axes.items()}
         """CNTK's name for each sequence axis of the graph."""

@@ -1,4 +1,4 @@
-"""v2 primitives → the operators and attributes of the `cntk` dialect."""
+"""Maps v2 primitives to the operators and attributes of the `cntk` dialect."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ class Primitive(NamedTuple):
 def translate(code: int, stored: Record, inputs: list[str]) -> tuple[str, Attributes, list[str]]:
     """The operator, attributes and inputs of a node.
 
-    What cannot be mapped gets an operator name that says why. It is then opaque, and fails only if it is needed.
+    A primitive that cannot be mapped gets an operator name with the reason. It is an error only if an output needs it.
     """
     if code == CUSTOM_PROXY:
         return f"CustomProxyOp[{stored.get('customOp', str, '')}]", {}, inputs
@@ -239,7 +239,7 @@ def _where(stored: Record) -> Attributes:
     axes = [axis for axis in stored.each("newDynamicAxes", Axis, []) if axis.index == DYNAMIC_AXIS]
     if axes:
         keeps_time = any(map(is_sequence_axis, axes))
-    else:  # The new length is scale * old length + offset, and a fixed length of 1 is no axis.
+    else:  # The new length is scale * old length + offset, and a fixed length of 1 means no time axis.
         scale = stored.get("newSequenceAxisLengthScalingFactor", int, 1)
         keeps_time = scale != 0 or stored.get("newSequenceAxisLengthAdditiveFactor", int, 0) > 1
     return _to_sequence(stored) if keeps_time else {"axis": None}

@@ -1,4 +1,4 @@
-"""A CNTK v2 file → a model in the `cntk` dialect."""
+"""Reads a CNTK v2 file as a model in the `cntk` dialect."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from pathlib import Path
 
 from convertor import ConvertorError, NotAModelError, Source
 from convertor.ir import Model
-from convertor_cntk_v2.building import GraphBuilder
+from convertor_cntk_v2.building import GraphReader
 from convertor_cntk_v2.records import Record
 from convertor_cntk_v2.tensors import TensorSource
 from convertor_cntk_v2.wire import decode, message_range, split_dictionary
@@ -39,7 +39,7 @@ def read(source: Source) -> Model:
     if (version := stored.get("version", int)) > NEWEST_VERSION:
         raise ConvertorError(f"its version, {version}, is newer than CNTK 2.7's, which is {NEWEST_VERSION}")
     wiring = Wiring(stored)
-    graph = GraphBuilder(wiring, TensorSource(source.data[end:] if start else None)).build()
+    graph = GraphReader(wiring, TensorSource(source.data[end:] if start else None)).build()
     graph.private[KEY] = source.data, wiring
     return Model(graph, "cntk", format_version=str(version))
 

@@ -1,4 +1,4 @@
-"""Checked access to the decoded dictionaries, and the meaning of CNTK's sentinels."""
+"""Checked access to the decoded dictionaries, and the special values of axes and sizes."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ _KINDS = {
 
 
 class Record:
-    """A dictionary whose entries are taken by type. `owner` is what an error calls it."""
+    """A dictionary that checks the type of each entry it returns. `owner` names it in error messages."""
 
     __slots__ = ("entries", "owner")
 

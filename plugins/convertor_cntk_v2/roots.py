@@ -1,4 +1,4 @@
-"""Telling a file's prediction from its losses and metrics."""
+"""Sorts a file's outputs into the prediction, the losses and the metrics."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ def _kind(function: Function) -> int | str | None:
 
 
 def _criteria(wiring: Wiring) -> dict[str, Function]:
-    """For each uid that stands for a loss or a metric, the outermost function that says so."""
+    """For each uid that stands for a loss or a metric, the outermost primitive or block that is one."""
     found: dict[str, Function] = {}
     for uid, link in wiring.links.items():  # A link comes after its target.
         if link.function and _kind(link.function) in _CRITERIA:

@@ -1,4 +1,4 @@
-"""User-defined functions → opaque nodes. The module that one names is only ever text."""
+"""Reads user-defined functions as opaque nodes. The module that one names is never imported."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Bytes → CNTK's nested dictionaries. Protobuf's own parser would copy every tensor, so the wire is walked here.
+"""Decodes CNTK's nested dictionaries from protobuf bytes. Protobuf's own parser would copy every tensor.
 
 A vector becomes a list, and a shape a row-major tuple. Equal entries share one object: do not change the result.
 """
@@ -96,7 +96,7 @@ def _signed(number: int) -> int:
 class _Decoder:
     """Each method takes the range of bytes that holds one message, whose fields come in the order of their numbers.
 
-    The inline tests for one-byte lengths are shortcuts that pay; the general case always follows them.
+    The inline tests for one-byte lengths are there for speed; the general case always follows them.
     """
 
     def __init__(self, data: memoryview, report: Report) -> None:

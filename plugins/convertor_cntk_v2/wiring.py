@@ -1,4 +1,7 @@
-"""What each uid of a file stands for. Uids are unique across blocks, so inlining needs no scopes."""
+"""Resolves each uid of a file to the variable or computed output behind it.
+
+Uids are unique across blocks, so inlining needs no scopes.
+"""
 
 from __future__ import annotations
 
@@ -69,16 +72,16 @@ class Function:
 
 
 class Link(NamedTuple):
-    """A uid, and the way from it to `source`: the variable or computed output that it finally stands for."""
+    """A uid, resolved through aliases and blocks to `source`, a variable or a computed output."""
 
     source: str
     target: str | None
-    """The next uid on the way."""
+    """The uid that this one is a direct alias of."""
     function: Function | None
     """Whose output the uid is. None for a variable or a block's argument."""
     output: int
     height: int
-    """By how many blocks the uid lies further out than its source."""
+    """How many block levels further out than its source the uid is."""
     distance: int
 
 

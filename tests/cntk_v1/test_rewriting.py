@@ -45,7 +45,7 @@ REFUSED = {
 WRITTEN = [path for path in recorded_models() if path.stem not in REFUSED]
 
 
-def renewed(model, folder, **options):
+def rewritten(model, folder, **options):
     """The model as it is read back from a file that CNTK can load, and the report."""
     convertor.upgrade(model)
     report = convertor.save(model, folder / "new.dnn", **options)
@@ -78,14 +78,14 @@ def names(values):
 
 @pytest.mark.parametrize("path", WRITTEN, ids=lambda path: path.name)
 def test_fixture_gives_the_recorded_answers(path, tmp_path):
-    assert_gives_answers_of(path, renewed(convertor.load(path), tmp_path)[0])
+    assert_gives_answers_of(path, rewritten(convertor.load(path), tmp_path)[0])
 
 
 @pytest.mark.parametrize("name", ["mlp", "digits_cnn", "resnet", "convolution_groups", "convolution_transposed", "pad"])
 def test_fixture_survives_the_way_through_onnx(name, tmp_path):
     path = CNTK / f"{name}.model"
     first = convertor.convert(path, tmp_path / "first.onnx")
-    model, _ = renewed(convertor.load(tmp_path / "first.onnx"), tmp_path)
+    model, _ = rewritten(convertor.load(tmp_path / "first.onnx"), tmp_path)
     second = convertor.save(model, tmp_path / "second.onnx")
     assert (second.inputs, second.outputs) == (first.inputs, first.outputs)
     run = recorded_runs(path)[0]
@@ -103,7 +103,7 @@ def test_fixture_that_no_v1_file_can_hold_is_refused(name, reason, tmp_path):
 def test_free_sizes_can_be_fixed(tmp_path):
     run = recorded_runs(CNTK / "free_sizes.model")[0]
     dims = dict(zip(["x_dim1", "x_dim2"], run.inputs["x"].shape[2:], strict=True))
-    model, _ = renewed(convertor.load(CNTK / "free_sizes.model"), tmp_path, dims=dims)
+    model, _ = rewritten(convertor.load(CNTK / "free_sizes.model"), tmp_path, dims=dims)
     for name, result in convertor.evaluate(model, run.inputs).items():
         assert_agrees(result, run.outputs[name], name=name)
 
@@ -111,7 +111,7 @@ def test_free_sizes_can_be_fixed(tmp_path):
 @pytest.mark.parametrize(("build", "version"), CASES)
 def test_upgraded_old_file_keeps_its_interface_groups_and_answers(build, version, tmp_path):
     path = build(version).save(tmp_path)
-    old, (new, _) = convertor.load(path), renewed(convertor.load(path), tmp_path)
+    old, (new, _) = convertor.load(path), rewritten(convertor.load(path), tmp_path)
     assert {key: names(group) for key, group in new.graph.groups.items() if group} == {
         key: names(group) for key, group in old.graph.groups.items() if group
     }
@@ -132,7 +132,7 @@ def test_random_node_computes_the_same(kind, tmp_path):
         model, inputs = random_model(kind, seed)
         expected = convertor.evaluate(model, inputs)["y"]
         columns = {name: x[:, None] if x.ndim == 1 else x for name, x in inputs.items()}
-        result = convertor.evaluate(renewed(model, tmp_path)[0], columns)["y"]
+        result = convertor.evaluate(rewritten(model, tmp_path)[0], columns)["y"]
         assert result.shape == expected.shape
         assert_agrees(result, expected, name=f"seed {seed}")
 
@@ -144,7 +144,7 @@ def test_spelled_out_function_keeps_its_digits_everywhere(op, dtype, tmp_path):
     x, net = np.array([[*sizes, *(-size for size in sizes)]], dtype), Net()
     exponents = [net.parameter("p", [[0], [1], [-1], [0.5], [-0.25]], dtype)] if op == "Pow" else []
     model = net.model(net.add(op, net.input("x", x.size, dtype=dtype), *exponents, name="y"))
-    result = convertor.evaluate(renewed(model, tmp_path)[0], x)["y"]
+    result = convertor.evaluate(rewritten(model, tmp_path)[0], x)["y"]
     # A power is as exact as its logarithm, which is up to 70 here.
     tolerance = np.finfo(dtype).eps * (100 if op == "Pow" else 4)
     np.testing.assert_allclose(result, convertor.evaluate(model, x)["y"], rtol=tolerance)
@@ -157,7 +157,7 @@ def test_cast_still_rounds(wide, narrow, tmp_path):
     ties = (spread.astype(wide) + np.nextafter(spread, 0)) / 2
     x = np.concatenate([spread * np.array(0.77, wide), ties, [0, np.inf, -2 * float(limits.max)]]).astype(wide)[None]
     model = net.model(net.add("Cast", net.input("x", x.size, dtype=wide), dtype=narrow, name="y"))
-    written, report = renewed(model, tmp_path)
+    written, report = rewritten(model, tmp_path)
     with np.errstate(over="ignore"):
         np.testing.assert_array_equal(convertor.evaluate(written, x)["y"], x.astype(narrow))
     assert f"what was {narrow} is now {wide}" in report.warnings[0]
@@ -165,7 +165,7 @@ def test_cast_still_rounds(wide, narrow, tmp_path):
 
 def test_plain_nodes_stay_as_they_are(tmp_path):
     old = convertor.load(CNTK / "digits_cnn.model")
-    new, report = renewed(old.copy(), tmp_path)
+    new, report = rewritten(old.copy(), tmp_path)
     assert {node.op for node in new.graph.nodes} - {node.op for node in old.graph.nodes} <= {"DynamicAxis"}
     assert len(new.graph.parameters) == len(old.graph.parameters)
     assert not report.warnings
@@ -178,12 +178,12 @@ def test_same_model_gives_the_same_bytes(tmp_path):
 
 
 def test_constants_are_not_trained(tmp_path):
-    model, _ = renewed(convertor.load(statistics(14).save(tmp_path)), tmp_path)
+    model, _ = rewritten(convertor.load(statistics(14).save(tmp_path)), tmp_path)
     rates = {value.name: stored_record(value).extras["learning rate"] for value in model.graph.parameters}
     assert (rates["W"], rates["inverse"]) == (1, 0)
     old = convertor.load(CNTK / "resnet.model")
     trained = [value for value in old.graph.parameters if value.uid.startswith("Parameter")]
-    rates = [stored_record(value).extras["learning rate"] for value in renewed(old, tmp_path)[0].graph.parameters]
+    rates = [stored_record(value).extras["learning rate"] for value in rewritten(old, tmp_path)[0].graph.parameters]
     assert 0 < sum(rates) == len(trained) < len(rates)
 
 
@@ -193,7 +193,7 @@ def test_interface_keeps_names_that_cntk_would_confuse(tmp_path):
     inner = net.add("Plus", net.add("Exp", x, name="Y"), net.add("Sin", x, name="a\0b"), name="Y")
     outputs = [net.add("Abs", inner, name="y"), net.add("Cosh", other, name="Y"), net.parameter("p", [1, 2]), x]
     net.graph.groups["criteria"] = [net.add("SquareError", inner, x, name="__v2libuid__loss")]
-    model, _ = renewed(net.model(*outputs), tmp_path)
+    model, _ = rewritten(net.model(*outputs), tmp_path)
     assert names(model.graph.inputs) == ["x", "X"]
     assert names(model.graph.outputs) == ["y", "Y", "p", "x_output"]
     assert [value.producer.op for value in model.graph.groups["criteria"]] == ["SquareError"]
@@ -202,7 +202,7 @@ def test_interface_keeps_names_that_cntk_would_confuse(tmp_path):
 def test_interface_name_that_no_file_can_hold_is_refused(tmp_path):
     net = Net()
     with pytest.raises(ConvertorError, match="--rename"):
-        renewed(net.model(net.add("Exp", net.input("a\0b", 2))), tmp_path)
+        rewritten(net.model(net.add("Exp", net.input("a\0b", 2))), tmp_path)
 
 
 def _with_opaque_nodes():
@@ -215,7 +215,7 @@ def _with_opaque_nodes():
 
 def test_what_no_output_needs_is_left_out_if_it_cannot_be_written(tmp_path):
     net, z, _ = _with_opaque_nodes()
-    model, report = renewed(net.model(z), tmp_path)
+    model, report = rewritten(net.model(z), tmp_path)
     assert (model.graph.groups["criteria"], names(model.graph.groups["evaluation"])) == ([], ["total"])
     assert "Mystery ('loss')" in report.notes[0]
 
@@ -224,13 +224,13 @@ def test_refusals_come_together(tmp_path):
     net, z, opaque = _with_opaque_nodes()
     net.graph.inputs.append(Value("table", TensorType(z.type.dtype, (3,))))
     with pytest.raises(ConvertorError, match=r"(?s)3 nodes .*Mystery.*input \('table'\).*UnpackBatchAxis.*-t cntk-v2"):
-        renewed(net.model(opaque, net.add("UnpackBatchAxis", z), net.graph.inputs[-1]), tmp_path)
+        rewritten(net.model(opaque, net.add("UnpackBatchAxis", z), net.graph.inputs[-1]), tmp_path)
 
 
 def test_characters_outside_the_bmp_are_replaced(tmp_path):
     net = Net()
     x = net.input("中😀", 2, sequence="😀")
-    model, report = renewed(net.model(net.add("Exp", net.add("Sin", x, name="in😀ner"), name="中_")), tmp_path)
+    model, report = rewritten(net.model(net.add("Exp", net.add("Sin", x, name="in😀ner"), name="中_")), tmp_path)
     assert (names(model.graph.inputs), names(model.graph.outputs)) == (["中__2"], ["中_"])
     assert [port.name for port in report.inputs] == ["中__2"]
     assert "renamed '中😀' to '中__2'" in report.notes[0]

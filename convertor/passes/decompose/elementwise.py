@@ -1,4 +1,4 @@
-"""Elementwise functions that CNTK cannot load, from those that it can."""
+"""Elementwise functions that CNTK cannot load from a v1 file."""
 
 from __future__ import annotations
 
@@ -16,11 +16,11 @@ _MOST_FACTORS = 64
 
 @decomposes("Cast")
 def _cast(b: Builder, op: Any, x: Value) -> Value:
-    """The whole file has one precision by now, so all that is left of a cast is its rounding."""
+    """A v1 file has one element type, so a cast to a narrower type becomes arithmetic that rounds in the same way."""
     own, narrow = np.finfo(b.dtype.numpy), np.finfo(op.dtype)
     if narrow.bits >= own.bits:
         return x
-    # Veltkamp's splitting rounds to fewer digits. Adding a large number does so where the spacing is fixed.
+    # Veltkamp's splitting rounds normal numbers. Subnormal ones are rounded by adding and subtracting a large number.
     spread = b.times(x, 2.0 ** (own.nmant - narrow.nmant) + 1)
     normal = b.minus(spread, b.minus(spread, x))
     large = 1.5 * 2.0**own.nmant * float(narrow.smallest_subnormal)
@@ -61,7 +61,7 @@ def _signed_like(b: Builder, x: Value, magnitude: Value) -> Value:
 
 @decomposes("Atan")
 def _atan(b: Builder, op: Any, x: Value) -> Value:
-    """The arcsine loses digits near 1, so a steep angle is taken from its complement."""
+    """Asin is inaccurate near 1, so for |x| > 1 this computes pi/2 - atan(1/|x|)."""
     size = b.add("Abs", x)
     is_steep = b.add("Greater", size, 1)
     slope = b.add("If", is_steep, b.add("Reciprocal", size), size)
@@ -73,7 +73,7 @@ def _atan(b: Builder, op: Any, x: Value) -> Value:
 def _asinh(b: Builder, op: Any, x: Value) -> Value:
     size = b.add("Abs", x)
     rough = b.add("Log", b.plus(size, _hypotenuse(b, size)))
-    # A Newton step gives back the digits that the logarithm loses near 1.
+    # The logarithm is inaccurate near 1. One Newton step corrects that.
     near = b.minus(rough, b.divide(b.minus(b.add("Sinh", rough), size), b.add("Cosh", rough)))
     far = b.plus(b.add("Log", size), math.log(2))
     return _signed_like(b, x, b.choose("Greater", size, np.finfo(b.dtype.numpy).eps ** -0.5, far, near))
@@ -91,7 +91,7 @@ def _power(b: Builder, op: Any, x: Value, exponent: Value) -> Value:
     known = exponent.tensor.numpy() if exponent.tensor and math.prod(exponent.tensor.shape) == 1 else None
     if known is not None and (count := float(known.item())).is_integer() and 0 < abs(count) <= _MOST_FACTORS:
         return _product(b, x if count > 0 else b.add("Reciprocal", x), int(abs(count)))
-    # Log gives up below 1e-37. Square roots lift every positive number above that.
+    # CNTK's Log is constant below 1e-37. Square roots bring every positive number above that.
     root, halvings = b.add("Abs", x), 4 if b.dtype is DType.FLOAT64 else 1
     for _ in range(halvings):
         root = b.add("Sqrt", root)

@@ -9,18 +9,18 @@ from convertor.ir import Tensor, Value
 from convertor.passes.decompose.table import decomposes
 
 
-def _against(b: Builder, statistic: Value, x: Value) -> Value:
+def _shaped_for(b: Builder, statistic: Value, x: Value) -> Value:
     return b.reshape(statistic, shape_of(x)) if size_of(statistic) == size_of(x) else statistic
 
 
 @decomposes("PerDimMeanVarNormalization")
 def _normalize(b: Builder, op: Any, x: Value, mean: Value, inverse_deviation: Value) -> Value:
-    return b.times(b.minus(x, _against(b, mean, x)), _against(b, inverse_deviation, x))
+    return b.times(b.minus(x, _shaped_for(b, mean, x)), _shaped_for(b, inverse_deviation, x))
 
 
 @decomposes("PerDimMeanVarDeNormalization")
 def _denormalize(b: Builder, op: Any, x: Value, mean: Value, inverse_deviation: Value) -> Value:
-    return b.plus(b.divide(x, _against(b, inverse_deviation, x)), _against(b, mean, x))
+    return b.plus(b.divide(x, _shaped_for(b, inverse_deviation, x)), _shaped_for(b, mean, x))
 
 
 @decomposes("BatchNormalization")
@@ -38,7 +38,7 @@ def _batch_normalization(b: Builder, op: Any, x: Value, *others: Value) -> Value
 
 
 def _stored_as(b: Builder, parameter: Value, shape: Sizes) -> Value:
-    """CNTK wants the statistics to be parameters themselves, so a Reshape node will not do."""
+    """A copy of the parameter in that shape. CNTK does not accept a Reshape node as a statistic."""
     tensor = parameter.tensor
     if not isinstance(tensor, Tensor) or tensor.shape == shape:
         return parameter

@@ -1,4 +1,4 @@
-"""Products, as a `Times` whose operands fit exactly, or elementwise."""
+"""Products. Each becomes a `Times` whose operands' shapes match exactly, or an elementwise product."""
 
 from __future__ import annotations
 

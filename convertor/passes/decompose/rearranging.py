@@ -1,4 +1,4 @@
-"""Moving elements about with whole reshapes, swaps of two axes, plain slices and stacks."""
+"""Operators that move elements, composed from Reshape, swaps of two axes, Slice without strides, and RowStack."""
 
 from __future__ import annotations
 
@@ -50,14 +50,14 @@ def _transpose(b: Builder, op: Any, x: Value) -> Value:
 
 
 def take(b: Builder, x: Value, axis: int, indices: Array) -> Value:
-    """A slice for each ascending run of the indices."""
+    """`numpy.take`, as one Slice for each run of consecutive indices."""
     breaks = np.flatnonzero(indices[1:] != indices[:-1] + 1) + 1
     require_at_most(len(breaks) + 1, MOST_PIECES)
     runs = [(int(indices[first]), int(indices[end - 1]) + 1) for first, end in pairwise([0, *breaks, len(indices)])]
     return b.stack([b.slice(x, axis, begin, end) for begin, end in runs], axis)
 
 
-def _every(b: Builder, x: Value, axis: int, stride: int) -> Value:
+def _strided(b: Builder, x: Value, axis: int, stride: int) -> Value:
     shape = shape_of(x)
     stride = min(stride, shape[axis])
     count = -(-shape[axis] // stride)
@@ -77,7 +77,7 @@ def _slice(b: Builder, op: Any, x: Value) -> Value:
             x = take(b, x, axis, np.array(taken))
         else:
             x = b.slice(x, axis, begin, end)
-            x = _every(b, x, axis, stride) if stride > 1 else x
+            x = _strided(b, x, axis, stride) if stride > 1 else x
     return x
 
 
@@ -105,11 +105,11 @@ def _padding(b: Builder, op: Any, x: Value) -> Value:
 
 @decomposes("Crop")
 def _crop(b: Builder, op: Any, x: Value, reference: Value, *ancestors: Value) -> Value:
-    """CNTK's loader forgets stated offsets, and the nodes that others derive from may be rewritten."""
+    """Slices. CNTK's v1 loader drops stated offsets, and derived offsets depend on nodes that may be rewritten."""
     corner = op.corner(shape_of(x), shape_of(reference))
     for axis, offset in zip((-2, -1), corner, strict=True):
         x = b.slice(x, axis, offset, offset + shape_of(reference)[axis])
-    # An input that gives only a shape stays an input.
+    # Keep reading the reference, so that a model input that gives only its shape is not dropped.
     own, other = x.tensor_type, reference.tensor_type
     is_alike = own.batch and other.batch and own.sequence == other.sequence
     return b.add("ReconcileDynamicAxis", x, reference) if is_alike else x
@@ -157,4 +157,4 @@ def _eye_like(b: Builder, op: Any, like: Value) -> Value:
 
 @decomposes("Diagonal")
 def _diagonal(b: Builder, op: Any, x: Value) -> Value:
-    return _every(b, b.flat(x), 0, shape_of(x)[0] + 1)
+    return _strided(b, b.flat(x), 0, shape_of(x)[0] + 1)

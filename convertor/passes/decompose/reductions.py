@@ -1,4 +1,4 @@
-"""Reductions, one axis at a time and with that axis kept: CNTK's loader knows no other kind."""
+"""Reductions. Each node reduces one axis and keeps it with size 1, the only form that CNTK loads from a v1 file."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ def _reduce_everything(b: Builder, reduction: str, x: Value) -> Value:
     if reduction == "Sum" and type.batch:
         return b.add("SumElements", x)
     x = b.reduce(reduction, b.flat(x))
-    if reduction == "Mean" and type.sequence:  # Sequences differ in length, so a mean of means will not do.
+    if reduction == "Mean" and type.sequence:  # Sequences differ in length, so a mean of means would be wrong.
         return b.divide(b.add("SumElements", x), b.add("SumElements", b.add("ReconcileDynamicAxis", 1, x)))
     x = reduce_over_time(b, reduction, x) if type.sequence else x
     return b.add("ReduceElements", x, reduction=reduction, over="batch") if type.batch else x
@@ -59,7 +59,7 @@ def _sum_of_sample(b: Builder, op: Any, x: Value) -> Value:
 
 @decomposes("TopK")
 def _top_k(b: Builder, op: Any, x: Value) -> tuple[Value, Value]:
-    """Takes the maximum of what is left, again and again."""
+    """Takes the maximum `count` times, each time masking the elements that were already taken."""
     require_at_most(op.count, _MOST_RANKS)
     places = positions(b, shape_of(x)[-1])
     values, indices = [b.reduce("Max", x)], [b.reduce("Argmax", x)]

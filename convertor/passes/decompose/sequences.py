@@ -1,4 +1,4 @@
-"""Delays, and reductions over time as a loop whose last step counts."""
+"""Delays, reductions over time, and matching dynamic axes. A reduction becomes the last step of a loop."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ def reduce_over_time(b: Builder, reduction: str, x: Value) -> Value:
 
 
 def find_reductions_over_time(nodes: list[Node], is_native: Callable[[Node], bool]) -> None:
-    """CNTK v2 saves one as an UnpackSequence that pads with the neutral element, and a reduction of the new axis."""
+    """Recognize CNTK v2's form of them: an UnpackSequence that pads with the neutral element, then a reduction."""
     for node in nodes:
         if node.op != "ReduceElements" or node.domain or not has_fixed_shape(node.output):
             continue
@@ -60,7 +60,7 @@ def find_reductions_over_time(nodes: list[Node], is_native: Callable[[Node], boo
 
 
 def reconcile_axes(b: Builder, node: Node) -> None:
-    """CNTK wants the operands of a node on one sequence axis."""
+    """Add ReconcileDynamicAxis where the operands of a node have different dynamic axes, which CNTK refuses."""
     op = operator_of(node)
     if node.op in _WITHOUT_BROADCASTING and (layout := next((x for x in node.operands if x.tensor_type.batch), None)):
         for position, x in enumerate(node.operands[:2]):

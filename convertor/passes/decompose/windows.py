@@ -1,4 +1,4 @@
-"""Convolution and pooling. CNTK pads by itself where its automatic padding fits; any other is added to the input."""
+"""Convolution and pooling. Padding that differs from CNTK's automatic padding is concatenated to the input."""
 
 from __future__ import annotations
 
@@ -15,11 +15,11 @@ from convertor.passes.decompose.rearranging import MOST_PIECES
 from convertor.passes.decompose.table import Composer, add_decomposed, decomposes
 
 Slide = Any
-"""A window's way along one axis, as the operators describe it."""
+"""The size, window, stride and padding on one axis; see `dialects/cntk/operators/windows.py`."""
 
 
 def _automatic_padding(slide: Slide) -> bool | None:
-    """The flag with which CNTK puts the windows where the slide has them. None if neither does."""
+    """The value of `auto_pad` that gives the same window positions without explicit padding. None if there is none."""
     for flag in (False, True) if slide.extent <= slide.size else ():
         plain = slide._replace(auto_pad=flag, lower=0, upper=0, ceil=False)
         if (plain.positions, plain.fixed_pads[0]) == (slide.positions, slide.fixed_pads[0]):
@@ -64,7 +64,7 @@ def _convolution(b: Composer, op: Any, kernel: Value, x: Value) -> Value:
     if op.transpose:
         x = b.reshape(x, tuple(apart[axis] for axis in interleaving))
         x = add_decomposed(b, "TransposeDimensions", x, permutation=tuple(np.argsort(interleaving).tolist()))
-        return _spread(b, kernel, x, geometry)
+        return _transposed_convolution(b, kernel, x, geometry)
     features = b.reshape(_correlate(b, kernel, x, geometry), apart)
     return add_decomposed(b, "TransposeDimensions", features, permutation=interleaving)
 
@@ -91,7 +91,7 @@ def _correlate(b: Composer, kernel: Value, x: Value, geometry: Any) -> Value:
     return b.stack(results, 0)
 
 
-def _spread(b: Builder, kernel: Value, x: Value, geometry: Any) -> Value:
+def _transposed_convolution(b: Builder, kernel: Value, x: Value, geometry: Any) -> Value:
     slides = geometry.slides
     x = b.reshape(x, (shape_of(kernel)[0], *(slide.positions for slide in slides)))
     flags = [_automatic_padding(slide) for slide in slides]

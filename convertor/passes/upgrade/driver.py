@@ -18,7 +18,7 @@ from convertor.passes.upgrade.editor import LAST_FLAT_VERSION, Editor, Rule, kno
 
 def upgrade_graph(graph: Graph, version: int, report: Report) -> None:
     editor = Editor(graph, version, report)
-    old_operators.upgrade_leaves(editor)
+    old_operators.upgrade_inputs_and_parameters(editor)
     built_in = [node for node in graph.nodes if not node.domain]
     for node in built_in:
         node.op = old_operators.NEW_NAMES.get(node.op, node.op)
@@ -46,10 +46,10 @@ def _upgrade_node(editor: Editor, rules: Mapping[str, Rule], node: Node) -> None
 
 
 def _upgrade_loop(editor: Editor, rules: Mapping[str, Rule], loop: list[Node]) -> None:
-    """The rules see one step, in which each delay has the shape that the file gives it."""
+    """Upgrade a loop's nodes in the order of one time step, taking each delay's shape from the file."""
     try:
         order = step_order(loop)
-    except ConvertorError:  # No delay closes the cycle, which typing reports.
+    except ConvertorError:  # The cycle has no delay. Type inference reports that later.
         order = loop
     for node in loop:
         node.output.type = None

@@ -1,4 +1,4 @@
-"""The changes that the rules make to a graph. Every value that survives keeps its identity and its names."""
+"""What the upgrade rules edit a graph with. A value that remains is still the same object, with the same names."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ Rule = Callable[["Editor", Node], None]
 LAST_FLAT_VERSION = 2
 """Up to this version a sample was one column of a matrix, whatever shape it declared."""
 
-# What the rules take old attributes for. A file's reader gives nothing else, but a drawing or a program may.
+# The types that the rules expect of old attributes. The v1 reader gives no others, but a DOT file or a program may.
 _KINDS: dict[str, Any] = {
     **dict.fromkeys(("image", "maps", "strides", "window"), Sizes),
     **dict.fromkeys(("begin", "length", "rows"), int),
@@ -29,8 +29,8 @@ _KINDS: dict[str, Any] = {
 }
 
 
-class Inexpressible(Exception):
-    """A rule gives up on its node. The message continues a sentence that starts with the operation's name."""
+class NoEquivalent(Exception):
+    """A rule cannot upgrade its node. The message follows the operation's name, as in "RowSlice takes no rows"."""
 
 
 class Editor(Builder):
@@ -47,10 +47,10 @@ class Editor(Builder):
         try:
             for name, value in node.attributes.items():
                 if not conforms(value, _KINDS.get(name)) and value is not None:
-                    raise Inexpressible(f"cannot have {value!r} as its attribute {name!r}")
+                    raise NoEquivalent(f"cannot have {value!r} as its attribute {name!r}")
             rule(self, node)
-        except Inexpressible as reason:
-            become(node, "Retired", operation=node.op, reason=str(reason))
+        except NoEquivalent as reason:
+            replace_operator(node, "Retired", operation=node.op, reason=str(reason))
 
     def infer(self, node: Node) -> None:
         with suppress(ConvertorError):  # The error comes up again if an output needs the node.
@@ -66,13 +66,13 @@ class Editor(Builder):
     def transposed(self, value: Value, permutation: Sizes) -> Value:
         return self.derived("TransposeDimensions", value, "transposed", permutation=permutation)
 
-    def is_private(self, value: Value) -> bool:
-        """Whether only one node can tell how this parameter's elements lie."""
+    def has_one_reader(self, value: Value) -> bool:
+        """Whether it is a dense parameter that only one node reads, so that its tensor can be changed in place."""
         return isinstance(value.tensor, Tensor) and len(value.uses) == 1 and value not in self.roots
 
     def rearranged(self, value: Value, shape: Sizes, permutation: Sizes | None = None) -> Value:
-        """The value reshaped and then transposed: in place, if it is a parameter that nothing else sees."""
-        if not (self.is_private(value) and isinstance(value.tensor, Tensor)):
+        """The value reshaped and then transposed. A parameter with one reader is changed in place."""
+        if not (self.has_one_reader(value) and isinstance(value.tensor, Tensor)):
             value = self.reshape(value, shape)
             return self.transposed(value, permutation) if permutation else value
         stored = value.tensor.reshape(shape)
@@ -92,7 +92,7 @@ class Editor(Builder):
         return value
 
 
-def become(node: Node, op: str, *inputs: Value, **attributes: Any) -> None:
+def replace_operator(node: Node, op: str, *inputs: Value, **attributes: Any) -> None:
     node.op, node.attributes = op, attributes
     if inputs:
         node.inputs = inputs
@@ -104,13 +104,13 @@ def set_tensor(value: Value, tensor: Tensor) -> None:
 
 def operands(node: Node, count: int) -> list[Value]:
     if len(node.operands) != count:
-        raise Inexpressible(f"takes {count} input{'s' * (count != 1)}, but has {len(node.operands)}")
+        raise NoEquivalent(f"takes {count} input{'s' * (count != 1)}, but has {len(node.operands)}")
     return node.operands
 
 
 def attribute(node: Node, name: str) -> Any:
     if name not in node.attributes or (name in _KINDS and node.attributes[name] is None):
-        raise Inexpressible(f"lacks the attribute {name!r}")
+        raise NoEquivalent(f"lacks the attribute {name!r}")
     return node.attributes[name]
 
 
@@ -129,7 +129,7 @@ def known_shape(value: Value) -> Sizes | None:
 def shape_of(value: Value) -> Sizes:
     shape = known_shape(value)
     if shape is None:
-        raise Inexpressible(f"needs the shape of {value.label!r}, which is unknown")
+        raise NoEquivalent(f"needs the shape of {value.label!r}, which is unknown")
     return shape
 
 

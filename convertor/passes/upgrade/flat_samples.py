@@ -1,4 +1,4 @@
-"""Nodes that took a sample for a flat column, where today's would follow its shape."""
+"""Upgrades nodes that treated a sample as a flat vector, whatever its declared shape. Current nodes use the shape."""
 
 from __future__ import annotations
 
@@ -10,13 +10,13 @@ from convertor.ir import Node, Tensor, Value
 from convertor.passes.upgrade.editor import (
     LAST_FLAT_VERSION,
     Editor,
-    Inexpressible,
+    NoEquivalent,
     Rule,
     attribute,
-    become,
     is_vector,
     known_shape,
     operands,
+    replace_operator,
     shape_of,
 )
 
@@ -28,7 +28,7 @@ def _statistic(editor: Editor, node: Node) -> None:
     tensor = Tensor.lazy(stored.dtype, stored.shape, stored.numpy) if not isinstance(stored, Tensor) else stored
     shape = known_shape(operands(node, 1)[0])
     if shape is not None and math.prod(shape) != tensor.size:
-        raise Inexpressible(f"holds {tensor.size} numbers for an input of shape {text(shape)}")
+        raise NoEquivalent(f"holds {tensor.size} numbers for an input of shape {text(shape)}")
     value = editor.make_parameter(node, tensor.reshape((tensor.size,) if shape is None else shape))
     value.metadata[PRECOMPUTED] = op
 
@@ -37,19 +37,19 @@ def _legacy_reshape(editor: Editor, node: Node) -> None:
     (x,), rows, image = operands(node, 1), attribute(node, "rows"), attribute(node, "image")
     size = math.prod(shape_of(x))
     if not rows or (size % rows and rows % size):
-        raise Inexpressible(f"cannot make {rows} rows of {size} elements")
+        raise NoEquivalent(f"cannot make {rows} rows of {size} elements")
     if size != rows and x.tensor_type.batch:
-        raise Inexpressible(f"regroups time steps, from {size} to {rows} elements each, which no node does today")
+        raise NoEquivalent(f"regroups time steps, from {size} to {rows} elements each, which no current node can do")
     if size != rows:
-        become(node, "Reshape", shape=(-1, rows))
+        replace_operator(node, "Reshape", shape=(-1, rows))
     elif image.count(0) > 1 or not image:
-        become(node, "Reshape", shape=(rows,))
+        replace_operator(node, "Reshape", shape=(rows,))
     else:
-        become(node, "Reshape", shape=tuple(size or -1 for size in image))
+        replace_operator(node, "Reshape", shape=tuple(size or -1 for size in image))
 
 
 def flattened(editor: Editor, value: Value) -> Value:
-    """A matrix of parameters has columns of its own, and stays as it is."""
+    """The sample as a vector. A matrix without a batch axis stays as it is, since CNTK did not flatten those."""
     shape = known_shape(value)
     if shape is None or is_vector(shape) or (len(shape) == 2 and not value.tensor_type.batch):
         return value
@@ -59,9 +59,9 @@ def flattened(editor: Editor, value: Value) -> Value:
 def _row_slice(editor: Editor, node: Node) -> None:
     (x,), begin, length = operands(node, 1), attribute(node, "begin"), attribute(node, "length")
     if not length:
-        raise Inexpressible("takes no rows")
+        raise NoEquivalent("takes no rows")
     x = flattened(editor, x) if editor.version <= LAST_FLAT_VERSION else x
-    become(node, "Slice", x, axes=(-1,), begins=(begin,), ends=(begin + length,))
+    replace_operator(node, "Slice", x, axes=(-1,), begins=(begin,), ends=(begin + length,))
 
 
 def _slice(editor: Editor, node: Node) -> None:
@@ -69,7 +69,7 @@ def _slice(editor: Editor, node: Node) -> None:
 
 
 def _row_stack(editor: Editor, node: Node) -> None:
-    """Images that differ only in their slowest axis stay images, which a convolution may go on with."""
+    """Images that differ only in their first axis are joined along it, so that a convolution can read the result."""
     shapes = [known_shape(value) or () for value in node.operands]
     if all(len(shape) == 3 and shape[1:] == shapes[0][1:] for shape in shapes):
         node.attributes["axis"] = -3

@@ -1,4 +1,4 @@
-"""Old convolution, pooling and batch normalization, as today's nodes, which have the channels first.
+"""Upgrades old convolution, pooling and batch normalization to current nodes, which have the channels first.
 
 An HWC image declares the shape (height, width, channels), but CNTK's kernels indexed it as (width, height, channels).
 """
@@ -14,13 +14,13 @@ from convertor.ir import Node, Value
 from convertor.passes.upgrade.editor import (
     LAST_FLAT_VERSION,
     Editor,
-    Inexpressible,
+    NoEquivalent,
     Rule,
     attribute,
-    become,
     is_vector,
     known_shape,
     operands,
+    replace_operator,
     shape_of,
 )
 
@@ -28,7 +28,7 @@ _FIRST_VERSION_WITH_GROUPS = 30
 
 
 class _Planes(NamedTuple):
-    """An image with its channels first. That of an HWC image has the width before the height."""
+    """An image with its channels first. If it was an HWC image, its width comes before its height."""
 
     value: Value
     channels: int
@@ -37,7 +37,7 @@ class _Planes(NamedTuple):
     def spatial(self, sizes: Sizes) -> Sizes:
         """A window's or stride's height and width, in the order of these planes."""
         if len(sizes) < 2 or min(sizes[-2:]) < 1:
-            raise Inexpressible(f"has a window or stride of {text(sizes)}")
+            raise NoEquivalent(f"has a window or stride of {text(sizes)}")
         return sizes[-2:][::-1] if self.is_hwc else sizes[-2:]
 
 
@@ -46,7 +46,7 @@ def _planes(editor: Editor, x: Value, layout: str) -> _Planes:
     if editor.version <= LAST_FLAT_VERSION and len(shape) < 3 and is_vector(shape):
         shape = (math.prod(shape), 1, 1)
     if len(shape) < 3 or not is_vector(shape[:-2]):
-        raise Inexpressible(f"needs an image, but {x.label!r} has the shape {text(shape)}")
+        raise NoEquivalent(f"needs an image, but {x.label!r} has the shape {text(shape)}")
     if layout == "CHW":
         return _Planes(editor.reshape(x, shape[-3:]), shape[-3], is_hwc=False)
     height, width, channels = shape[-3:]
@@ -54,17 +54,17 @@ def _planes(editor: Editor, x: Value, layout: str) -> _Planes:
 
 
 def _finish(editor: Editor, node: Node, planes: _Planes, op: str, *inputs: Value, **attributes: Any) -> None:
-    """Let the node compute `op`, and give the result in the layout that the planes came from."""
+    """Make the node compute `op`, and transpose the result back if the input was an HWC image."""
     if not planes.is_hwc:
-        become(node, op, *inputs, **attributes)
+        replace_operator(node, op, *inputs, **attributes)
         return
     result = editor.add(op, *inputs, name=editor.names.claim(f"{node.label}.planes"), **attributes)
     shape = known_shape(result)
-    if shape is None or len(shape) != 3:  # The node is at fault, and its type rule will say why.
-        become(node, "Pass", result)
+    if shape is None or len(shape) != 3:  # The node is invalid. Type inference reports why.
+        replace_operator(node, "Pass", result)
         return
     channels, width, height = shape
-    become(node, "Reshape", editor.transposed(result, (1, 2, 0)), shape=(height, width, channels))
+    replace_operator(node, "Reshape", editor.transposed(result, (1, 2, 0)), shape=(height, width, channels))
 
 
 def _convolution(editor: Editor, node: Node) -> None:
@@ -72,7 +72,7 @@ def _convolution(editor: Editor, node: Node) -> None:
     if node.attributes.pop("two_dimensional", False):
         _planar_convolution(editor, node, layout)
     elif layout != "CHW":
-        raise Inexpressible("has the HWC layout, which CNTK supports only for 2-D convolution")
+        raise NoEquivalent("has the HWC layout, which CNTK supports only for 2-D convolution")
     elif node.attributes.get("window") and node.attributes.get("maps"):
         _recover_groups(editor, node)
         _shape_kernel(editor, node)
@@ -81,12 +81,12 @@ def _convolution(editor: Editor, node: Node) -> None:
 def _planar_convolution(editor: Editor, node: Node, layout: str) -> None:
     kernel, x = operands(node, 2)
     if node.attributes.get("transpose"):
-        raise Inexpressible("is transposed, which CNTK's 2-D convolution cannot be")
+        raise NoEquivalent("is transposed, which CNTK's 2-D convolution cannot be")
     planes = _planes(editor, x, layout)
     window, strides = (planes.spatial(attribute(node, name)) for name in ("window", "strides"))
     channels, maps = planes.channels, math.prod(attribute(node, "maps"))
     if math.prod(shape_of(kernel)) != maps * channels * math.prod(window):
-        raise Inexpressible(
+        raise NoEquivalent(
             f"has a kernel of shape {text(shape_of(kernel))} for {maps} maps of {text((channels, *window))}"
         )
     if planes.is_hwc:
@@ -98,14 +98,14 @@ def _planar_convolution(editor: Editor, node: Node, layout: str) -> None:
         if editor.version >= 5 and not planes.is_hwc:
             geometry["auto_pad"] = (False, True, True)
         else:
-            # Half the window lies before the image. Before version 5, an even one also gave one more output.
+            # The front padding is half the window. Before version 5, an even window also gave one more output.
             geometry["lower_pad"] = (0, *(size // 2 for size in window))
             geometry["upper_pad"] = (0, *((size - (editor.version >= 5)) // 2 for size in window))
     _finish(editor, node, planes, "Convolution", kernel, planes.value, **geometry)
 
 
 def _recover_groups(editor: Editor, node: Node) -> None:
-    """The count is not stored. It shows as a window with fewer channels than the input."""
+    """A v1 file does not store the group count. Derive it from a window with fewer channels than the input."""
     if editor.version < _FIRST_VERSION_WITH_GROUPS or not node.output.uid or node.attributes.get("transpose"):
         return
     window, x = node.attributes["window"], operands(node, 2)[1]
@@ -116,7 +116,7 @@ def _recover_groups(editor: Editor, node: Node) -> None:
     if groups < 2 or rest or math.prod(node.attributes["maps"]) % groups:
         return
     if len(shape) > 3:  # With fewer axes, CNTK refuses to slide a window along the channels.
-        raise Inexpressible(
+        raise NoEquivalent(
             f"either has {groups} groups or slides along the channels, and a v1 file does not say which; "
             "convert the model's v2 file"
         )
@@ -124,7 +124,7 @@ def _recover_groups(editor: Editor, node: Node) -> None:
 
 
 def _shape_kernel(editor: Editor, node: Node) -> None:
-    """A kernel that is declared as a matrix is none: its elements already lie as (maps, *window)."""
+    """Reshape a kernel that is declared as a matrix. Its elements are already in the order (maps, *window)."""
     kernel, x = operands(node, 2)
     declared, window = known_shape(kernel), node.attributes["window"]
     shape = (math.prod(node.attributes["maps"]), *window)

@@ -1,4 +1,4 @@
-"""Old operations and old meanings that can be put in today's words without knowing any shape."""
+"""The upgrade rules that need no shapes: renamed operations, removed ones, and attributes with an old meaning."""
 
 from __future__ import annotations
 
@@ -11,13 +11,13 @@ from convertor.ir import Alias, Array, DType, Node, SparseTensor, Tensor
 from convertor.passes.upgrade.editor import (
     LAST_FLAT_VERSION,
     Editor,
-    Inexpressible,
+    NoEquivalent,
     Rule,
     attribute,
-    become,
     known_shape,
     known_type,
     operands,
+    replace_operator,
     set_tensor,
 )
 
@@ -50,7 +50,7 @@ _REMOVED = (
 )
 
 
-def upgrade_leaves(editor: Editor) -> None:
+def upgrade_inputs_and_parameters(editor: Editor) -> None:
     for value in editor.graph.parameters:
         if isinstance(value.tensor, SparseTensor):
             set_tensor(value, Tensor.lazy(value.tensor.dtype, value.tensor.shape, value.tensor.numpy))
@@ -62,7 +62,7 @@ def upgrade_leaves(editor: Editor) -> None:
 
 
 def _removed(editor: Editor, node: Node) -> None:
-    raise Inexpressible("is an operation of early CNTK that later releases cannot run, and has no equivalent")
+    raise NoEquivalent("is an operation of early CNTK that later releases cannot run, and has no equivalent")
 
 
 def _reshape(editor: Editor, node: Node) -> None:
@@ -83,7 +83,7 @@ def _rnn_stack(editor: Editor, node: Node) -> None:
 
 
 def _where(editor: Editor, node: Node) -> None:
-    """Each Where makes an axis of its own. `cntk.exe` gave them all one name, which says nothing of their lengths."""
+    """Give each Where's new axis its own name. `cntk.exe` used one name for all, though their lengths differ."""
     axis = attribute(node, "axis")
     if axis == "WhereNodeAxis":
         node.attributes["axis"] = editor.axes.claim(axis)
@@ -91,19 +91,19 @@ def _where(editor: Editor, node: Node) -> None:
 
 def _environment(editor: Editor, node: Node) -> None:
     if attribute(node, "property") != "isTraining":
-        raise Inexpressible(f"reads {node.attributes['property']!r}, which only a running CNTK knows")
+        raise NoEquivalent(f"reads {node.attributes['property']!r}, which only a running CNTK knows")
     editor.make_parameter(node, Tensor(np.zeros(1, DType(attribute(node, "dtype")).numpy)))
 
 
 def _dynamic_axis(editor: Editor, node: Node) -> None:
-    """Types name their axes, so the declaration goes. A node that takes it for a layout gets an input on that axis."""
+    """Remove the node, since types name their axes. A ReconcileDynamicAxis that read it gets an input on that axis."""
     declared = node.output
     if declared.uses or declared in editor.roots:
         inputs = (value for value in editor.graph.inputs if (type := known_type(value)) and type.sequence == node.name)
         stand_in = next(inputs, None)
         gives_layout = all(use.node.op == "ReconcileDynamicAxis" and use.position == 1 for use in declared.uses)
         if stand_in is None or declared in editor.roots or not gives_layout:
-            raise Inexpressible("only declares an axis, and has no value")
+            raise NoEquivalent("only declares an axis, and has no value")
         for reader, position in list(declared.uses):
             reader.set_input(position, stand_in)
     editor.graph.remove(node)
@@ -113,12 +113,12 @@ def _further_output(editor: Editor, node: Node) -> None:
     """A v1 node has one output, so CNTK adds a node for each further one. Only its uid says which one it selects."""
     value, source = node.output, operands(node, 1)[0].producer
     if source is None or not (source.domain or source.op in ("TopK", "UnpackSequence")):
-        raise Inexpressible("reads no node that has several outputs")
+        raise NoEquivalent("reads no node that has several outputs")
     stated = re.search(r"_Output_(\d\d?)$", value.uid)
     position = int(stated[1]) if stated else len(source.outputs)
     outputs = [*source.outputs, *[None] * (position + 1 - len(source.outputs))]
     if outputs[position] is not None:
-        raise Inexpressible(f"selects output {position} of {source.label!r}, which already has another name")
+        raise NoEquivalent(f"selects output {position} of {source.label!r}, which already has another name")
     editor.graph.remove(node)
     outputs[position] = value
     source.outputs = outputs
@@ -131,7 +131,7 @@ def _variance(editor: Editor, node: Node) -> None:
     value, epsilon = operands(node, 5)[4], attribute(node, "epsilon")
     stored = value.tensor
     if stored is None:
-        raise Inexpressible("takes its inverse deviation from something other than a parameter")
+        raise NoEquivalent("takes its inverse deviation from something other than a parameter")
 
     def variance() -> Array:
         with np.errstate(all="ignore"):  # An untrained node has zeros there.
@@ -143,7 +143,7 @@ def _variance(editor: Editor, node: Node) -> None:
     editor.report.note(
         "batch normalization stored inverse standard deviations; they became variances, named *.variance"
     )
-    if editor.is_private(value):
+    if editor.has_one_reader(value):
         set_tensor(value, tensor)
         value.name, value.aliases = name, (*value.aliases, Alias(value.name, ""))
     else:
@@ -152,12 +152,12 @@ def _variance(editor: Editor, node: Node) -> None:
 
 def _without_layout(editor: Editor, node: Node) -> None:
     if node.attributes.pop("layout", "CHW") != "CHW":
-        raise Inexpressible("has the HWC layout, which CNTK supports only in MaxPooling and AveragePooling")
+        raise NoEquivalent("has the HWC layout, which CNTK supports only in MaxPooling and AveragePooling")
 
 
 def _statistic(editor: Editor, node: Node) -> None:
     if not attribute(node, "computed"):
-        become(node, node.op)
+        replace_operator(node, node.op)
 
 
 RULES: dict[str, Rule] = {
