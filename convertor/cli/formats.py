@@ -23,6 +23,7 @@ def run(arguments: Namespace, console: Console) -> int:
     registry = installed()
     formats, passes = registry.formats.values(), list(registry.passes)
     options = {each.name: _options(each, console) for each in formats}
+    data_formats = [{"name": each.name, "description": each.description} for each in registry.data_formats.values()]
     console.warnings(registry.warnings)
     if arguments.json:
         described = [
@@ -30,7 +31,7 @@ def run(arguments: Namespace, console: Console) -> int:
             | {"suffixes": each.suffixes, "description": each.description, "options": options[each.name]}
             for each in formats
         ]
-        console.json({"formats": described, "passes": passes})
+        console.json({"formats": described, "data_formats": data_formats, "passes": passes})
         return 0
     rows = [
         (
@@ -46,6 +47,8 @@ def run(arguments: Namespace, console: Console) -> int:
     if typed := [(f"-t {name}:{','.join(map(_option_text, own))}",) for name, own in options.items() if own]:
         console.line("options for writing, with their defaults")
         console.table(typed, "  ")
+    console.line("data formats")
+    console.table(([*each.values()] for each in data_formats), "  ")
     console.line(f"\npasses: {', '.join(passes)}".strip())
     return 0
 

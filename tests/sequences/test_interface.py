@@ -3,9 +3,11 @@
 import re
 import shlex
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import convertor
 from convertor import ConvertorError
@@ -81,10 +83,12 @@ def example(cli):
 
 
 def test_the_image_example(example):
-    run = recorded_runs(CNTK / "resnet.model")[0]
-    mean = np.arange(3 * 8 * 6, dtype=np.float32).reshape(3, 8, 6) / 100
-    rgb = np.stack([(run.inputs["image"][0] + mean)[channel] for channel in (2, 1, 0)], -1)
-    assert_agrees(example("Images", "resnet.model", rgb=rgb, mean=mean)["scores"], run.outputs["scores"][0])
+    rgb = np.random.default_rng(0).integers(0, 256, (10, 9, 3), np.uint8)
+    Image.fromarray(rgb).save("picture.png")
+    sizes = "<Channel>3</Channel><Row>8</Row><Col>6</Col>"
+    Path("mean.xml").write_text(f"<opencv_storage>{sizes}<MeanImg><data>{'9 ' * 144}</data></MeanImg></opencv_storage>")
+    expected = convertor.evaluate(CNTK / "resnet.model", "picture.png", mean=9, crop=0.875)["scores"]
+    assert_agrees(example("Images", "resnet.model")["scores"], expected[0])
 
 
 def test_the_ragged_example(example):

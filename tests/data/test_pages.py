@@ -1,0 +1,54 @@
+"""Runs the commands and code of docs/data.md, and the data format of docs/plugins.md."""
+
+import dataclasses
+import re
+import shlex
+import shutil
+import sys
+
+import pytest
+
+import convertor
+from data.helpers import DATA, echo, written
+from support import ROOT
+
+PAGE, PLUGINS = ((ROOT / "docs" / name).read_text(encoding="utf-8") for name in ("data.md", "plugins.md"))
+TRANSCRIPTS = re.findall(r"^\$ convertor (.*)\n((?:[^$`].*\n)*)", PAGE, re.MULTILINE)
+
+
+@pytest.fixture
+def in_fixtures(cli, tmp_path):
+    shutil.copytree(DATA, tmp_path, dirs_exist_ok=True)
+    return cli
+
+
+@pytest.mark.parametrize(("command", "shown"), TRANSCRIPTS)
+def test_the_commands_print_what_the_page_shows(in_fixtures, command, shown):
+    status, out, _ = in_fixtures(*shlex.split(command))
+    assert status == 0
+    assert shown.replace("...\n", "") in out
+
+
+def test_the_python_example(in_fixtures, capsys):
+    exec(re.search(r"```python\n(.*?)```", PAGE, re.DOTALL)[1], names := {})
+    assert capsys.readouterr().out.startswith("6 273\nPrediction(name='0'")
+    assert names["scores"].shape[::2] == (40, 6)
+
+
+def test_a_strangers_data_format(cli, install_plugin, tmp_path, request):
+    install_plugin("csv_plugin", re.search(r"# csv_plugin.py\n(.*?)```", PLUGINS, re.DOTALL)[1])
+    request.addfinalizer(lambda: sys.modules.pop("csv_plugin", None))
+    convertor.save(echo(2), "m.dnn")
+    written(tmp_path, "class,a,b\n" + "0,5,1\n1,5,1\n1,0.5,1\n" * 400, "flowers.csv")
+    assert cli("run", "m.dnn", "flowers.csv", "--labels", "class").out.startswith("y: 400 errors in 1200 samples")
+    assert "400 errors" in cli("m.dnn", "m.onnx", "--verify", "--data", "flowers.csv", "--labels", "class").out
+    written(tmp_path, "class,a,b\n0,5,1\n1,5\n0,5,1\n", "flowers.csv")
+    assert "flowers.csv: line 3: stream 'features' has 1 values" in cli("run", "m.dnn", "flowers.csv").err
+    assert "csv" in cli("formats").out
+
+
+@pytest.mark.parametrize("cls", [convertor.DataFormat, convertor.DataSource, convertor.Samples])
+def test_the_reference_has_every_field(cls):
+    section = PLUGINS.split(f"### {cls.__name__}\n")[1].split("###")[0]
+    cells = " ".join(re.findall(r"^\| (`.*?) \|", section, re.MULTILINE))
+    assert set(re.findall(r"\w+", cells)) == {field.name for field in dataclasses.fields(cls)}
