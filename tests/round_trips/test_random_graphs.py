@@ -82,7 +82,7 @@ def test_a_free_size_does_not_change_which_axes_a_product_sums():
     net = Net()
     model = net.model(net.add("Times", net.input("weights", "depth", 2), net.input("x", 3, 1), name="output"))
     assert convertor.evaluate(model, np.ones((1, 1, 2)), np.ones((1, 3, 1)))["output"].shape == (1, 3, 2)
-    with pytest.raises(convertor.ConvertorError, match="free sizes turn out not to fit"):
+    with pytest.raises(convertor.ConvertorError, match="free sizes do not fit"):
         convertor.evaluate(model, np.ones((1, 3, 2)), np.ones((1, 3, 1)))
 
 
