@@ -75,13 +75,11 @@ class Arrays:
         fixed = [size for size in firsts if isinstance(size, int)]
         if len(fixed) > 1 or not all(size in fixed or _BATCH_NAME.fullmatch(str(size)) for size in firsts):
             return count
-        if fixed and fixed[0] > 0:
-            return fixed[0]
         steps = max((shape[1] for shape in shapes if len(shape) > 1), default=1)
         timed = any(has_named_time_axis(spec) for spec, _ in self._bound)
         cost = sum(math.prod(shape[1:]) for shape in shapes)
         cost += max(map(numbers_per_step, self._models)) * (steps if timed else 1)
-        step = min(max(MOST_NUMBERS // max(cost, 1), 1), MOST_SAMPLES)
+        step = fixed[0] if fixed and fixed[0] > 0 else min(max(MOST_NUMBERS // max(cost, 1), 1), MOST_SAMPLES)
         return count if step < count and any(mixes_samples(spec.value) for spec, _ in self._bound) else step
 
     def feeds(self, part: Mapping[str, Any], *, is_whole: bool) -> list[Feed]:

@@ -71,7 +71,7 @@ class Batch:
     def rows(self, model: int, results: Results) -> dict[str, Packed]:
         """The outputs that have a row for each entry or step, without padding."""
         share, found = self.shares[model], {}
-        size = max((len(each) for each in share.arrays.values() if np.ndim(each)), default=0)
+        size = max((len(each) for each in share.arrays.values() if getattr(each, "ndim", 0)), default=0)
         for spec in (spec for spec in share.outputs if spec.name in results):
             array, lengths = results[spec.name]
             if isinstance(array, np.ndarray) and array.ndim and len(array) in (size, self.count):
@@ -84,14 +84,16 @@ class Batch:
 
 
 def _lengths(spec: ArraySpec, array: Array, time_axes: dict[Dim, Array]) -> Array | None:
-    """The lengths of an ONNX output, or None if it is not a sequence."""
-    if not time_axes or array.ndim < 2 or has_dynamic_axes(spec.value):
+    """The lengths of an output for which the runner gave none, or None if it is not a sequence."""
+    if not time_axes or array.ndim < 2:
         return None
     axis = spec.shape[1] if spec.shape else None
     if isinstance(axis, int) and (array.ndim < 3 or axis not in time_axes):
         return None
     if axis in time_axes:
         return time_axes[axis]
+    if has_dynamic_axes(spec.value):
+        return None
     # The model made this axis, and an export pads it with zeros.
     used = np.count_nonzero(array.reshape(*array.shape[:2], -1), axis=2) > 0
     lengths = array.shape[1] - used[:, ::-1].argmax(axis=1)

@@ -32,6 +32,8 @@ def head_of(path: Path) -> bytes:
         head = file.read(_HEAD)
     if head.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):
         raise ConvertorError("it is UTF-16 text", "save it as UTF-8")
+    if head.startswith(b"version https://git-lfs"):
+        raise ConvertorError("it is a Git LFS pointer, not the data itself", "run `git lfs pull`")
     return head
 
 

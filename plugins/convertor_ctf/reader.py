@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import chain
+from itertools import chain, pairwise
 
 import numpy as np
 
@@ -30,15 +30,15 @@ def read(source: DataSource) -> Iterator[dict[str, Callable[[], Samples]]]:
 def _chunks(source: DataSource) -> Iterator[_Chunk]:
     """Whole sequences. A block's last sequence may go on in the next block, so it is held back."""
     held, waiting, first_line, has_ids = bytearray(), 0, 1, None
-    for _, block in chain(source.blocks(), [(0, b"")]):
+    for (_, block), (_, more) in pairwise(chain(source.blocks(), [(0, b"")])):
         held += block
-        if block and len(held) < 2 * waiting:  # Looking at a long sequence after every block would be quadratic.
+        if more and len(held) < 2 * waiting:  # Looking at a long sequence after every block would be quadratic.
             continue
         chunk = _Chunk(bytes(held), first_line, has_ids)
         has_ids = chunk.has_ids
         if chunk.ignored_id:
             source.warn("its first line has no sequence id, so CNTK ignores the later ids: each line is a sequence")
-        used = chunk.drop_last_sequence() if block and has_ids is not False else len(held)
+        used = chunk.drop_last_sequence() if more and has_ids is not False else len(held)
         if len(chunk.first_lines):
             yield chunk
         first_line += int(np.searchsorted(chunk.line_ends, used))

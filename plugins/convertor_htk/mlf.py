@@ -33,7 +33,7 @@ class Mlf:
             raise ConvertorError(f"--label-names lists the state {twice!r} twice")
         self._places: dict[str, tuple[int, int]] = {}
         if next(lines := self._lines(0, 1), (1, ""))[1] != "#!MLF!#":
-            raise self._error(1, "a label file starts with #!MLF!#, in UTF-8")
+            raise self._error(1, "a label file starts with the line #!MLF!#, and is UTF-8 with LF or CRLF line ends")
         for number, line in lines:
             if line.startswith('"'):
                 self._places.setdefault(key_of(line.strip('"')).removeprefix("*/"), (file.tell(), number + 1))

@@ -20,8 +20,8 @@ from convertor_images.decoding import MOST_PIXELS, decode
 
 _CHUNK_BYTES, _CHUNK_PICTURES = 1 << 25, 1024
 _ENDING = re.compile(rf"(?i)\.({ENDINGS})$")
-# The class follows a tab or, after a picture's ending, spaces.
-_CLASS = re.compile(rf"(?i)\t[^\t]*$|(?<=\.)(?:{ENDINGS})( +\S+)$")
+# The class follows a tab or, after a picture's ending, spaces or a comma.
+_CLASS = re.compile(rf"(?i)\t[^\t]*$|(?<=\.)(?:{ENDINGS})(\"?[ ,;]+[^\s/\\]+)$")
 
 
 class _Picture(NamedTuple):
@@ -55,7 +55,7 @@ def _columns(line: str) -> tuple[str, str]:
     """The path and the class. A third column in front of them is a key, which is not needed."""
     found = None if _ENDING.search(line) else _CLASS.search(line)
     cut = max(found.start(), found.start(1)) if found else len(line)
-    return line[:cut].strip().rpartition("\t")[2].strip(), line[cut:].strip()
+    return line[:cut].strip().rpartition("\t")[2].strip(' "'), line[cut:].strip(' \t,;"')
 
 
 def read_pictures(source: DataSource) -> Iterator[dict[str, Any]]:
@@ -102,12 +102,12 @@ def _classes(source: DataSource, pictures: list[_Picture], lines: Array | None) 
     numbers = {name: number for number, name in enumerate(source.label_names)}
     classes = []
     for each in pictures:
-        is_number = re.fullmatch(r"[0-9]{1,9}", each.label)
+        is_number = re.fullmatch(r"([0-9]{1,9})(\.0*)?", each.label)
         if not is_number and each.label not in numbers:
             place = f"line {each.line}" if each.line else each.name
             raise ConvertorError(f"{place}: the class {each.label!r} is neither a number nor a name in --label-names")
         # A map file has class numbers, and a folder's name may be a class name such as "1999".
         classes.append(
-            int(each.label) if is_number and (each.line or each.label not in numbers) else numbers[each.label]
+            int(is_number[1]) if is_number and (each.line or each.label not in numbers) else numbers[each.label]
         )
     return Samples(np.array(classes), lines=lines)

@@ -123,6 +123,7 @@ def test_a_line_past_the_limit_is_refused(tmp_path, monkeypatch):
         (b"nib_ktnc\1\0\0\0", "CNTK's binary data format"),
         ("|x 1\n".encode("utf-16"), "UTF-16"),
         (b"\n\n", "no samples"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
         (b"|# only this\n", "no samples"),
         (b"1.5,2.5\n", "no known data format"),
     ],

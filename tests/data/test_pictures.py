@@ -76,7 +76,7 @@ def test_a_map_file_as_people_have_it(tmp_path):
     Image.fromarray(PIXELS[1]).convert("RGBA").save(tmp_path / "b.png")
     with zipfile.ZipFile(tmp_path / "all.zip", "w") as archive:
         archive.write(PATHS[2], "in/c.bmp")
-    text = f"\ufeff...\\my pictures\\a 1.bmp  0\r\n\r\nkey\tb.png\t1 \r\nall.zip@/in/c.bmp\t2\r\n{PATHS[3]}\t3"
+    text = f'\ufeff...\\my pictures\\a 1.bmp  0\r\n\r\nkey\tb.png\t1 \r\nall.zip@/in/c.bmp\t2\r\n"{PATHS[3]}",3.0'
     result = convertor.run(echo(3, 12, 5), written(tmp_path, text), crop=0, labels="label", keep_outputs=True)
     np.testing.assert_array_equal(result.outputs["y"], UNCROPPED[:4])
     assert result.accuracy.samples == 4
