@@ -25,16 +25,38 @@ class Block:
 
     statements: list[Statement]
     kind: str
-    kinds: dict[str, str] = field(default_factory=dict)
-    """Better words for some of its members than their own `kind`."""
+    outputs: list[str] = field(default_factory=list)
+    own: list[str] = field(default_factory=list)
+    """The members that nothing else uses."""
+    flipped: set[str] = field(default_factory=set)
+    """The inputs and outputs that the caller reverses in time."""
 
     @property
     def members(self) -> list[str]:
         return list(dict.fromkeys(name for each in self.statements for name in each.members))
 
+    @property
+    def numbers(self) -> list[str]:
+        return [number for each in walk(self.statements) for number in NUMBER.findall(each.text)]
+
+    @property
+    def inputs(self) -> list[str]:
+        """The variables that it reads, those that go through a layer or loop first, and then the shared members."""
+        written = {name for each in self.statements for name in each.writes}
+        ordered = sorted(self.statements, key=lambda each: each.body is None and not _LAYER_CALL.match(each.text))
+        variables = dict.fromkeys(name for each in ordered for name in each.reads if name not in written)
+        return [*variables, *(name for name in self.members if name not in self.own)]
+
+    def find_outputs(self, readers: Counter[str]) -> tuple[int, ...]:
+        """Keep the variables that are read elsewhere too, and return their positions among all that it writes."""
+        written = list(dict.fromkeys(name for each in self.statements for name in each.writes))
+        reads = Counter(name for each in self.statements for name in each.reads)
+        self.outputs = [name for name in written if readers[name] > reads[name]]
+        return tuple(map(written.index, self.outputs))
+
     def pattern(self, program: Program) -> tuple[object, ...]:
         """Equal for blocks that differ only in their numbers and their weights."""
-        text = "\n".join(f"{each.line}{len(each.body or ())}" for each in walk(self.statements))
+        text = "\n".join(each.line for each in walk(self.statements))
         names = {name: f"{name[0]}{index}" for index, name in enumerate(dict.fromkeys(PLACEHOLDER.findall(text)))}
         members = [program.members[name] for name in self.members]
         forms = [(each.constructor, len(each.arguments), *each.tensors, "/", *each.frozen) for each in members]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import re
 from collections import Counter
+from copy import deepcopy
 from itertools import accumulate, pairwise
 
 from convertor_pytorch.loops import GATE_LETTERS
@@ -18,7 +19,9 @@ from convertor_pytorch.program import (
     rename,
     renamed,
 )
+from convertor_pytorch.variables import name_variables
 
+_ROUNDS = 4
 _DEEPEST = 3
 _MOST_LAYERS = 2
 _LAYER_CALL = re.compile(r"\bm\d+\(")
@@ -55,30 +58,41 @@ def tidied(text: str) -> str:
     return keyword[0] + re.sub(r"(?<=\d)e\+", "e", result.replace("'", '"'))
 
 
-def inline(program: Program, function: Class) -> None:
-    _Inliner(program, function).run(function.body, 8, {}, is_loop=False)
-    _share_first_states(function.body)
+def finish(program: Program, function: Class) -> dict[str, str]:
+    """Join the function's statements, and return the names of its variables.
+
+    How much fits on a line depends on the names, and they on what was joined, so this takes a few rounds.
+    """
+    statements, widths = function.body, dict[str, int]()
+    for _ in range(_ROUNDS):
+        function.body = deepcopy(statements)
+        _Inliner(program, function, widths).run(function.body, 8, is_loop=False)
+        _share_first_states(function.body)
+        names = name_variables(program, function)
+        if not (longer := {key: len(name) for key, name in names.items() if len(name) > widths.get(key, 1)}):
+            break
+        widths |= longer
+    return names
 
 
 class _Inliner:
-    def __init__(self, program: Program, function: Class) -> None:
-        self.program, self.function = program, function
+    def __init__(self, program: Program, function: Class, widths: dict[str, int]) -> None:
+        self.program, self.function, self.widths = program, function, widths
         self.reads = Counter(name for each in function.body for name in each.reads)
         self.writes = Counter(name for each in function.body for name in each.writes)
         self.joined: set[Statement] = set()
 
-    def run(self, statements: list[Statement], indent: int, outer: dict[str, Statement], *, is_loop: bool) -> None:
+    def run(self, statements: list[Statement], indent: int, *, is_loop: bool) -> None:
         update = statements[-1] if is_loop and self.writes[next(iter(statements[-1].targets), "")] > 1 else None
         following = set(update.reads) if update else set()
-        # Only a stabilizer's one number is cheap enough to compute again at each step.
-        pending = {name: each for name, each in outer.items() if self.program.variables[name].role == "scale"}
+        pending: dict[str, Statement] = {}
         for statement in statements:
             statement.text = tidied(statement.text)
             for name in VARIABLE.findall(statement.text):
                 if name in pending and self.join(pending[name], statement, indent, is_loop=is_loop):
                     self.joined.add(pending[name])
             if statement.body is not None:
-                self.run(statement.body, indent + 4, pending, is_loop=bool(statement.targets))
+                self.run(statement.body, indent + 4, is_loop=bool(statement.targets))
             elif len(statement.targets) == 1 and statement.text != "[]":
                 (name,) = statement.targets
                 if self.reads[name] == self.writes[name] == 1 and name not in following:
@@ -90,6 +104,9 @@ class _Inliner:
     def join(self, source: Statement, reader: Statement, indent: int, *, is_loop: bool) -> bool:
         (name,) = source.targets
         text = tidied(renamed(reader.text, {name: f"({source.text})"}))
+        if reader.text == f"return {name}":
+            reader.text = text
+            return True
         role = self.program.variables[name].role
         is_gate = is_loop and role in ("activation", *GATE_LETTERS) and _ACTIVATED_SUM.match(source.text)
         if is_gate or role == "shortcut" or not self.keeps_layers_apart(source, reader, text):
@@ -106,7 +123,7 @@ class _Inliner:
             return True
         called = _LAYER_CALL.match(source.text)
         is_block = called and self.program.members[called[0][:-1]].children
-        if is_block and not re.fullmatch(rf"return v\d+|{source.targets[0]}(\.flip\(1\)|\[.*\])", reader.text):
+        if is_block and not re.fullmatch(rf"{source.targets[0]}(\.flip\(1\)|\[.*\])", reader.text):
             return False
         outer = re.search(rf"\b(m\d+)\({source.targets[0]}\b|run_padded", reader.text)
         kind = self.program.members[outer[1]].kind if outer and outer[1] else "rnn" if outer else ""
@@ -116,15 +133,12 @@ class _Inliner:
         return bool(follows) and not is_reshaped and len(_LAYER_CALL.findall(text)) <= _MOST_LAYERS
 
     def width(self, statement: Statement) -> int:
-        """The length of the line, with a guess at the names of its variables."""
+        """The length of the line, with the names that its variables had in the last round."""
 
         def name(match: re.Match[str]) -> str:
             if match[0] in self.function.members:
                 return f"self.{self.function.members[match[0]][0]}"
-            variable = self.program.variables[match[0]]
-            if match[0] in self.function.inputs and variable.path:
-                return "_".join(variable.path)
-            return {"step": "x_t", "activation": "gate", "": "out"}.get(variable.role, variable.role)
+            return "x" * self.widths.get(match[0], 1)
 
         return len(PLACEHOLDER.sub(name, statement.line))
 

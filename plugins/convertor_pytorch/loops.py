@@ -4,27 +4,51 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
+from dataclasses import replace
 
 from convertor_pytorch.blocks import Block, data_reads
-from convertor_pytorch.program import MEMBER, VARIABLE, Program, Statement, walk
+from convertor_pytorch.program import VARIABLE, Member, Program, Statement, walk
 
 GATE_LETTERS = frozenset("ifgozrn")
+_SEQUENCE = re.compile(r"reversed\(v\d+\.unbind\(-?\d+\)\)|v\d+\.unbind\(-?\d+\)")
 _REVERSED = re.compile(r"reversed\((v\d+\.unbind\(1\))\)")
 _STACKED_BACKWARD = re.compile(r"(torch\.stack\(v\d+)\[::-1\](, dim=1\))")
 _STEP_BY_STEP = re.compile(r"m\d+\(v\d+\)|v\d+\.(?:chunk|split)\(.*, dim=2\)|v\d+\[\.\.\., [^,]*\]")
 
 
-def run_forward(block: Block) -> tuple[set[str], set[str]]:
-    """Turn a backward loop into a forward one, so that both directions can be one class.
+def order_by_use(block: Block) -> None:
+    """Put what comes before the loop in the order in which its body needs it, so that equal cells look equal."""
+    loop = _loop_of(block)
+    index, order = block.statements.index(loop), dict.fromkeys(name for each in loop.body or () for name in each.reads)
+    rank = {name: position for position, name in enumerate(order)}
+    sequences = _SEQUENCE.findall(loop.text)
+    if len(sequences) == len(loop.targets) > 1:
+        pairs = sorted(zip(loop.targets, sequences, strict=True), key=lambda pair: rank.get(pair[0], -1))
+        loop.targets = tuple(item for item, _ in pairs)
+        loop.text = f"zip({', '.join(sequence for _, sequence in pairs)}, strict=True)"
+    writers = {name: each for each in block.statements[:index] for name in each.targets}
+    states = [name for name in order if name in loop.writes]
+    ordered: dict[Statement, None] = {}
+    wanted = [*VARIABLE.findall(loop.text), *(name for name in order if name not in states), *states, *writers]
+    # The lists of results come last.
+    pending = [(name, False) for name in reversed(wanted) if name in writers and writers[name].text != "[]"]
+    while pending:
+        name, is_ready = pending.pop()
+        if is_ready:
+            ordered[writers[name]] = None
+        elif writers[name] not in ordered:
+            pending += [(name, True), *((each, False) for each in reversed(writers[name].reads) if each in writers)]
+    block.statements[:index] = dict.fromkeys([*ordered, *block.statements[:index]])
 
-    Returns the inputs that the caller must flip first, and the outputs that it must flip back.
-    """
+
+def run_forward(block: Block) -> None:
+    """Turn a backward loop into a forward one over flipped sequences, so that both directions can be one class."""
     loop = _loop_of(block)
     stepped = set(VARIABLE.findall(loop.text))
     stacks = [each for each in block.statements if each.text.startswith("torch.stack(")]
     is_backward = len(_REVERSED.findall(loop.text)) == len(VARIABLE.findall(loop.text)) > 0
     if not is_backward or not all(_STACKED_BACKWARD.fullmatch(each.text) for each in stacks):
-        return set(), set()
+        return
     sequences, other = set(stepped), {name for each in loop.body or () for name in data_reads(each)}
     for statement in reversed(block.statements):
         if statement is loop or stepped.isdisjoint(statement.targets):
@@ -33,44 +57,64 @@ def run_forward(block: Block) -> tuple[set[str], set[str]]:
             stepped.update(statement.reads)
             sequences = sequences - set(statement.targets) | set(statement.reads)
         else:
-            return set(), set()
+            return
     if not stepped.isdisjoint(other):
-        return set(), set()
+        return
     loop.text = _REVERSED.sub(r"\1", loop.text)
     for each in stacks:
         each.text = _STACKED_BACKWARD.sub(r"\1\2", each.text)
-    return sequences, {each.targets[0] for each in stacks}
+    block.flipped = sequences | {each.targets[0] for each in stacks}
 
 
-def name_after_gates(program: Program, block: Block) -> None:
-    """What feeds only one gate gets that gate's letter: `input_f`, `recurrent_f`, `x_f`."""
+def name_after_gates(program: Program, block: Block) -> list[Member]:
+    """What feeds only one gate gets that gate's letter: `input_f`, `recurrent_f`, `x_f`. Returns the own members."""
+    loop, letters = _loop_of(block), _spread_letters(program, block)
+    for item, sequence in zip(loop.targets, VARIABLE.findall(loop.text), strict=False):
+        if letter := letters.get(item):
+            program.variables[item].role, program.variables[sequence].role = f"x_{letter}", f"xs_{letter}"
+    for name, letter in letters.items():
+        variable = program.variables.get(name)
+        if variable and variable.role == "scale":
+            variable.role = f"scale_{letter}"
+    for statement in loop.body or ():
+        variable = program.variables[statement.targets[0]] if len(statement.targets) == 1 else None
+        if variable and not variable.role and " + " in statement.text:
+            variable.role = letters.get(statement.targets[0], "")
+    members = [replace(program.members[name], kind=_kind(program, name, loop)) for name in block.own]
+    own_names = [(member.path, member.kind) for member in members]
+    are_telling = len(set(own_names)) == len(members) and len({member.path for member in members}) > 1
+    for name, member in zip(block.own, members, strict=True):
+        if name in letters and not (are_telling and member.path):
+            member.kind, member.path = f"{member.kind}_{letters[name]}", ()
+    return members
+
+
+def _spread_letters(program: Program, block: Block) -> dict[str, str]:
     loop = _loop_of(block)
     feeds: dict[str, set[str]] = defaultdict(set)
-    stepped = set(loop.members)
     for statement in reversed(list(walk(block.statements))):
         if statement is loop:
             for item, sequence in zip(loop.targets, VARIABLE.findall(loop.text), strict=False):
                 feeds[sequence] |= feeds[item]
-                if letter := _only(feeds[item]):
-                    program.variables[item].role, program.variables[sequence].role = f"x_{letter}", f"xs_{letter}"
             continue
-        roles = [program.variables[name].role for name in statement.targets]
-        letters = set(roles) & GATE_LETTERS or {each for name in statement.targets for each in feeds[name]} or {""}
-        is_sum = len(roles) == 1 and not roles[0] and " + " in statement.text and statement.members != []
-        if is_sum and (letter := _only(letters)) and statement in (loop.body or ()):
-            program.variables[statement.targets[0]].role = letter
-        for name in (*VARIABLE.findall(statement.text), *MEMBER.findall(statement.text)):
+        roles = {program.variables[name].role for name in statement.targets}
+        letters = roles & GATE_LETTERS or {each for name in statement.targets for each in feeds[name]} or {""}
+        for name in (*data_reads(statement), *statement.members):
             feeds[name] |= letters
-    members = {name: program.members[name] for name in block.members}
-    are_named = len({member.path for member in members.values() if member.is_layer}) > 1
-    for name, member in members.items():
-        kind = {"fc": "recurrent" if name in stepped else "input", "scale": "peephole"}.get(member.kind, member.kind)
-        letter = "" if are_named and member.path else _only(feeds[name])
-        block.kinds[name] = f"{kind}_{letter}" if letter else kind
+    return {name: letter for name, letters in feeds.items() if len(letters) == 1 for letter in letters if letter}
 
 
-def _only(letters: set[str]) -> str:
-    return next(iter(letters)) if len(letters) == 1 else ""
+def _kind(program: Program, name: str, loop: Statement) -> str:
+    kind, body = program.members[name].kind, loop.body or []
+    if kind != "fc":
+        return "peephole" if kind == "scale" and name in loop.members else kind
+    if name not in loop.members:
+        return "input"
+    hidden = {each for each in loop.writes if program.variables[each].role == "h"}
+    for statement in body:
+        if re.fullmatch(r"[vm]\d+ \* [vm]\d+|torch\.where.*", statement.text) and hidden.intersection(statement.reads):
+            hidden.update(statement.targets)
+    return "recurrent" if any(name in each.members and hidden.intersection(each.reads) for each in body) else kind
 
 
 def _loop_of(block: Block) -> Statement:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from convertor import ConvertorError, Report
-from convertor.ir import Graph, Model, Node, upstream
+from convertor.ir import Graph, Model, Node, TensorType, upstream
 from convertor.onnx import infer_types, inline_functions, to_message
 from convertor_pytorch import rules  # noqa: F401 - Fills the table.
 from convertor_pytorch.translator import RULES
@@ -13,6 +13,10 @@ def prepare(model: Model) -> None:
     inline_functions(model)
     _refuse_unknown_operators(model.graph)
     to_message(model, Report())  # After ONNX's checker, the rules can trust the number and types of attributes.
+    # Exporters often record the sizes of their example input even for axes that are free.
+    for value in (value for node in model.graph.nodes for value in node.results):
+        if isinstance(value.type, TensorType) and value.type.shape:
+            value.type = TensorType(value.type.dtype, (None,) * len(value.type.shape))
     infer_types(model)
 
 

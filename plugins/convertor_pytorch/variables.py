@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import chain, count
 
-from convertor_pytorch.loops import GATE_LETTERS
 from convertor_pytorch.names import RESERVED_VARIABLES, joined
 from convertor_pytorch.program import VARIABLE, Class, Program, Statement, walk
 
@@ -19,7 +18,10 @@ _RESULTS = {
     r"F\.softmax\(": "weights",
     r"F\.pad\(": "padded",
     r"(?:F\.\w+\()?m\d+\(": "features",
+    r".*\.cumsum\(1\)$": "counts",
     r".*\.scatter": "scattered",
+    r"v\d+\.new_ones": "ones",
+    r".*\.clamp\([^(]*\)$": "clamped",
     r".*\.expand\(": "spread",
     r".*\.bool\(\)$": "flags",
     r".*\.long\(\)$": "indices",
@@ -80,7 +82,7 @@ class _Namer:
         own, operands = self.variables[variable], [self.names[name] for name in VARIABLE.findall(statement.text)]
         if own.role == "step":
             return _spellings(self.step_name(statement, position))
-        if own.role not in _VAGUE and not (own.role in GATE_LETTERS and own.path):
+        if own.role not in _VAGUE:
             return _spellings(own.role)
         is_looped, is_kept = statement in self.looped, self.last_use[variable] > index + 3
         if own.path and (is_looped or (is_kept and self.function.name == "Net")):

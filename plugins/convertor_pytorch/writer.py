@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 from convertor import ConvertorError, Target
-from convertor.ir import DType, Model, Value
+from convertor.ir import DType, Model, TensorType, Value
 from convertor_pytorch.classes import make_classes
 from convertor_pytorch.graphs import translate_graph
-from convertor_pytorch.inlining import drop_dead_code, inline
+from convertor_pytorch.inlining import drop_dead_code, finish
 from convertor_pytorch.names import as_prose, input_path, output_name
 from convertor_pytorch.preparing import prepare
 from convertor_pytorch.printing import class_text, module_text
 from convertor_pytorch.program import LINE_LENGTH, Statement
 from convertor_pytorch.stored import Origin, conflicts
-from convertor_pytorch.translator import Translator, dtype_of, known_dims
-from convertor_pytorch.variables import name_variables
+from convertor_pytorch.translator import Translator, known_dims
 from convertor_pytorch.weights_file import way_back, write_weights
 
 
@@ -21,19 +20,19 @@ def write(model: Model, target: Target) -> None:
     weights_name = target.path.with_suffix(".safetensors").name
     if weights_name.casefold() == target.path.name.casefold():
         raise ConvertorError("the module and its weights would have the same name", "end the name with .py")
+    returned = [f"{output_name(value.name)} {_shape(value)}".strip() for value in model.graph.outputs]
     prepare(model)
     inputs = [value for value in model.graph.inputs if value.tensor is None]
     t, variables = _translated(model, inputs)
     classes = make_classes(t.program, variables, t.statements)
     texts = []
     for each in classes:
-        inline(t.program, each)
-        names = name_variables(t.program, each)
+        names = finish(t.program, each)
         texts.append(class_text(each, names, documented=each is classes[-1]))
     state = dict(entry for name, member in classes[-1].members.values() for entry in member.state(name))
     metadata = way_back(state)
     arguments = {names[variable]: value for variable, value in zip(variables, inputs, strict=True)}
-    docstring = _description(target.report.source_name, arguments, model.graph.outputs)
+    docstring = _description(target.report.source_name, arguments, returned)
     target.file.write(module_text(texts, docstring, with_save=metadata is not None).encode())
     write_weights(state, metadata or {}, target.companion(weights_name), target.report)
     target.report.note(f"the weights are in {weights_name}, which must stay beside the module")
@@ -63,9 +62,8 @@ def _translated(model: Model, inputs: list[Value]) -> tuple[Translator, list[str
         pinned |= shared
 
 
-def _description(source: str, inputs: dict[str, Value], outputs: list[Value]) -> list[str]:
+def _description(source: str, inputs: dict[str, Value], returned: list[str]) -> list[str]:
     given = [f"{name} {_shape(value)}" for name, value in inputs.items()]
-    returned = [f"{output_name(value.name)} {_shape(value)}".strip() for value in outputs]
     origin = f"From {as_prose(source)}" if source else "Written by convertor"
     line = f"{origin}: {', '.join(given)} -> {', '.join(returned)}."
     if len(line) <= LINE_LENGTH - 14:
@@ -76,6 +74,6 @@ def _description(source: str, inputs: dict[str, Value], outputs: list[Value]) ->
 
 
 def _shape(value: Value) -> str:
-    sizes, dtype = known_dims(value), dtype_of(value)
+    sizes, dtype = known_dims(value), value.type.dtype if isinstance(value.type, TensorType) else None
     text = "..." if sizes is None else ", ".join("?" if size is None else as_prose(str(size)) for size in sizes)
-    return f"{dtype} " * (dtype is not DType.FLOAT32) + f"[{text}]"
+    return f"{dtype} " * (dtype not in (DType.FLOAT32, None)) + f"[{text}]"

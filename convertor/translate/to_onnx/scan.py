@@ -12,7 +12,7 @@ from convertor.dialects.cntk.binding import operator_of
 from convertor.dialects.cntk.loops import is_delay, step_order
 from convertor.dialects.cntk.operators.sequences import Delay, FutureValue
 from convertor.dialects.cntk.problems import Problem
-from convertor.dialects.cntk.shapes import trimmed
+from convertor.dialects.cntk.shapes import BATCH, trimmed
 from convertor.dialects.onnx.builder import dtype_of
 from convertor.ir import Graph, Node, Shape, TensorType, Value
 from convertor.translate.to_onnx.initial_states import initial_state, outer_steps, sample_sizes
@@ -176,6 +176,9 @@ class _Scan:
             read = [Value(f"{self.name}/position", TensorType(dtype_of(self.axis.positions), ()))]
             sequences = [self.axis.positions]
         self.body.inputs = [*(state.current for state in self.states), *read]
+        for value in (*self.body.inputs, *self.body.outputs) if b.trainable else ():
+            if value.tensor_type.dims:  # With the batch size named, shape inference gets through the loop.
+                value.type = replace(value.tensor_type, shape=(BATCH, *value.tensor_type.dims[1:]))
         return b.node(
             "Scan",
             *(state.start for state in self.states),

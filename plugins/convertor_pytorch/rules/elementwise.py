@@ -50,6 +50,7 @@ _BINARY = {
     "Less": "<",
     "LessOrEqual": "<=",
 }
+_CASTS = {DType.BOOL: "bool()", DType.INT64: "long()", DType.INT32: "int()"}
 
 
 def float_attribute(node: Node, name: str, default: float) -> str:
@@ -212,11 +213,9 @@ def cast(t: Translator, node: Node) -> Symbol | None:
     if dtype_of(source) is dtype:
         return t.symbol(source)
     x = t.tensor(source)
-    method = {DType.BOOL: "bool", DType.INT64: "long", DType.INT32: "int"}.get(dtype)
-    if method:
-        return f"{x}.{method}()"
     compared = source.producer.operands if source.producer and source.producer.op in _BINARY else []
-    return f"{x}.to({t.type_text(dtype, ' '.join(each for v in compared if isinstance(each := t.symbol(v), str)))})"
+    near = " ".join(symbol for value in compared if isinstance(symbol := t.symbol(value), str))
+    return f"{x}.{_CASTS.get(dtype) or f'to({t.type_text(dtype, near)})'}"
 
 
 @rule("Identity")

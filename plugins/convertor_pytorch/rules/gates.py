@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from itertools import permutations
 
 from convertor.ir import Graph, Node, Value
 
@@ -10,30 +11,35 @@ _FURTHEST = 5
 
 
 def gate_letters(body: Graph) -> dict[Node, str]:
-    """The activations of an LSTM as i, f, g and o, and those of a GRU as z, r and n. Empty for any other loop."""
-    gates = [node for node in body.nodes if node.op == "Sigmoid"]
-    new = [node for node in body.nodes if node.op == "Tanh" and not _is_state(node.operands[0], body)]
-    if len(new) == 1 and len(gates) == 3:
-        letters = {gate: _lstm_gate(gate, new[0]) for gate in gates} | {new[0]: "g"}
-    elif len(new) == 1 and len(gates) == 2:
-        letters = {gate: "z" if _reaches(gate.output, ("Sub",), ()) else "r" for gate in gates} | {new[0]: "n"}
-    else:
-        return {}
-    return letters if len(set(letters.values())) == len(letters) else {}
+    """The activations of each LSTM in a loop as i, f, g and o, and those of each GRU as z, r and n."""
+    letters: dict[Node, str] = {}
+    for total in (node for node in body.nodes if node.op == "Add"):
+        products = [value.producer for value in total.operands if value.producer and value.producer.op == "Mul"]
+        for admitted, kept in permutations(products, 2):
+            new, keep = _factor(admitted, "Tanh", "Relu", "Softsign"), _factor(kept, "Sigmoid")
+            if new and keep and (admit := _factor(admitted, "Sigmoid")):
+                squashed = _reaches(total.output, (new.op,), ())
+                emitted = squashed and _reaches(squashed.output, ("Mul",), ())
+                found = {admit: "i", new: "g", keep: "f", emitted and _factor(emitted, "Sigmoid"): "o"}
+            elif new and keep and _factor(admitted, "Sub"):
+                gates = (node for node in body.nodes if node.op == "Sigmoid" and node is not keep)
+                resets = (each for each in gates if _reaches(each.output, (new.op,), ("Mul", "MatMul", "Add")) is new)
+                found = {keep: "z", new: "n", next(resets, None): "r"}
+            else:
+                continue
+            letters |= {node: letter for node, letter in found.items() if node}
+    return letters
 
 
-def _is_state(value: Value, body: Graph) -> bool:
-    return value in body.outputs or any(use.node.op in ("Identity", "Where") for use in value.uses)
-
-
-def _lstm_gate(gate: Node, new: Node) -> str:
-    factors = [value.producer for use in gate.output.uses for value in use.node.operands]
-    return "i" if new in factors else "o" if any(node and node.op == "Tanh" for node in factors) else "f"
+def _factor(product: Node, *operators: str) -> Node | None:
+    return next(
+        (value.producer for value in product.operands if value.producer and value.producer.op in operators), None
+    )
 
 
 def part_names(parts: Sequence[Value], letters: Mapping[Node, str]) -> list[str]:
     """A name for each part of a split: the letter of the gate that it goes into, if any."""
-    gates = [_reaches(part, ("Sigmoid", "Tanh"), ("Add",)) for part in parts]
+    gates = [_reaches(part, ("Sigmoid", "Tanh", "Relu", "Softsign"), ("Add",)) for part in parts]
     return [letters.get(gate, "part") if gate else "part" for gate in gates]
 
 

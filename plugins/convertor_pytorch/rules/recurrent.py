@@ -63,7 +63,9 @@ def _as_layer(t: Translator, node: Node, size: int, tensors: dict[str, Stored]) 
     arguments = [
         Argument("input_size", str(tensors["weight_ih_l0"].shape[1])),
         Argument("hidden_size", str(size)),
-        Argument("nonlinearity", '"relu"' if "Relu" in node.attributes.get("activations", ())[:1] else "", ""),
+        Argument(
+            "nonlinearity", '"relu"' if "Relu" in node.attributes.get("activations", ())[:1] else '"tanh"', '"tanh"'
+        ),
         Argument("bias", str("bias_ih_l0" in tensors), "True"),
         Argument("batch_first", str(batch_first), "False"),
         Argument("bidirectional", str(direction == "bidirectional"), "False"),

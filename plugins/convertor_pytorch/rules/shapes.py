@@ -66,8 +66,11 @@ def reshape(t: Translator, node: Node) -> Symbol:
     if target == own:
         return x
     source = t.reshapes.get(x)
-    if source and t.shape_of(source[0], source[1]) == target:
+    merged = t.shape_of(*source) if source else []
+    if source and target[:-1] == merged[:-1] and target[-1] in (-1, merged[-1]):
         return source[0]
+    if [*target, 1] == own:
+        return f"{x}.squeeze({len(target)})"
     kept = next((axis for axis, pair in enumerate(zip(own, target, strict=False)) if pair[0] != pair[1]), None)
     if kept is not None and kept == len(target) - 1 < len(own) - 1:
         return f"{x}.flatten({kept or ''})"
@@ -167,7 +170,8 @@ def expand(t: Translator, node: Node) -> Symbol:
     x, added = t.tensor(value), len(sizes) - len(old)
     known = t.shape(value)
     target = sizes[:added]
-    for own, fixed, wanted in zip(known, old, sizes[added:], strict=True):
+    for own, fixed, wanted, new in zip(known, old, sizes[added:], dims(node.output)[added:], strict=True):
+        wanted = own if isinstance(fixed, str) and fixed == new else wanted
         if fixed != 1 and not isinstance(fixed, int) and not isinstance(wanted, int) and own != wanted:
             return f"{x}.expand(torch.broadcast_shapes({x}.shape, {tuple_text(sizes)}))"  # Either may be 1.
         target.append(-1 if wanted in (1, own) or (isinstance(fixed, int) and fixed != 1) else wanted)

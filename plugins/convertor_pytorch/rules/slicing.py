@@ -86,7 +86,7 @@ def _split_with_siblings(t: Translator, value: Value, axis: int) -> bool:
     size = dims(value)[axis]
     for node, position in value.uses:
         is_known = all(t.stored(each) for each in node.operands[1:])
-        if node.op == "Slice" and position == 0 and node in t.graph.nodes and is_known:
+        if node.op == "Slice" and position == 0 and node in t.graph.nodes and is_known and node.output not in t.symbols:
             ranges = _ranges(t, node)
             if list(ranges) == [axis] and (kept := _fixed(ranges[axis], size)) and kept.step == 1:
                 parts.setdefault((kept.start, kept.stop), []).append(node.output)

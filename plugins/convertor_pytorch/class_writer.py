@@ -1,0 +1,146 @@
+"""Writes blocks that look alike as one class, whose constructor takes the numbers in which they differ."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from dataclasses import replace
+
+from convertor.ir import UniqueNames
+from convertor_pytorch.blocks import NUMBER, Block, data_reads
+from convertor_pytorch.loops import name_after_gates
+from convertor_pytorch.names import RESERVED_VARIABLES, attribute_names, common_prefix
+from convertor_pytorch.program import MEMBER, Argument, Class, Member, Path, Program, Statement, rename, walk
+
+_LARGEST_FACTOR = 8
+
+
+class ClassWriter:
+    """The first block gives the code. Each number that differs among them becomes a parameter."""
+
+    def __init__(self, program: Program, blocks: list[Block], class_names: UniqueNames) -> None:
+        self.program, self.blocks, self.first = program, blocks, blocks[0]
+        self.members = [[program.members[name] for name in block.own] for block in blocks]
+        title = _title(program, self.first)
+        self.name = class_names.claim(title).replace("_", "")
+        self.kind = "block" if "Block" in title else title.lower()
+        self.parameters: dict[tuple[str, ...], str] = {}
+        """The name of each of the constructor's parameters, by its value in each instance."""
+        self.defaults: dict[tuple[str, ...], str | None] = {}
+        self._choose_parameters()
+        members = name_after_gates(program, self.first) if self.first.kind == "loop" else self.members[0]
+        self.attributes = attribute_names(members, self.parameters.values(), in_block=True)
+
+    def _columns(self) -> list[tuple[Argument, tuple[str, ...]]]:
+        """Each argument of a member and each number in the code, with its text in each instance."""
+        arguments = zip(*([a for member in members for a in member.arguments] for members in self.members), strict=True)
+        numbers = zip(*(block.numbers for block in self.blocks), strict=True)
+        columns = [(each[0], tuple(argument.text for argument in each)) for each in arguments]
+        return columns + [(Argument("size", ""), each) for each in numbers]
+
+    def _choose_parameters(self) -> None:
+        uses: dict[tuple[str, ...], list[str]] = defaultdict(list)
+        for argument, texts in self._columns():
+            if len(set(texts)) > 1:
+                uses[texts].append(argument.name)
+                self.defaults.setdefault(texts, argument.default if argument.default in texts else None)
+        bases = [texts for texts, names in uses.items() if not set(names) <= {"in_channels", "in_features"}]
+        free = [texts for texts in uses if not any(_factor(texts, base) for base in bases)]
+        free.sort(key=lambda texts: self.defaults[texts] is not None)
+        unique = UniqueNames(RESERVED_VARIABLES)
+        for texts in free:
+            name = uses[texts][0]
+            if self.first.kind == "loop":
+                name = "hidden_size" if "size" in uses[texts] else "input_size" if name == "in_features" else name
+            elif {"in_channels", "out_channels"} <= set(uses[texts]) and len(free) == 1:
+                name = "channels"
+            self.parameters[texts] = unique.claim(f"bn_{name}" if name == "momentum" else name)
+
+    def _expression(self, texts: tuple[str, ...], prefix: str = "") -> str:
+        if len(set(texts)) == 1:
+            return texts[0]
+        if texts in self.parameters:
+            return prefix + self.parameters[texts]
+        bases = (
+            (factor, name) for base, name in self.parameters.items() if (factor := _factor(texts, base, any_size=True))
+        )
+        factor, name = next(bases)
+        return f"({factor} * {prefix}{name})" if prefix else f"{factor} * {name}"
+
+    def instances(self) -> list[str]:
+        placeholders = []
+        for index, (block, members) in enumerate(zip(self.blocks, self.members, strict=True)):
+            arguments = [Argument(name, texts[index], self.defaults[texts]) for texts, name in self.parameters.items()]
+            children = dict(zip(self.attributes, members, strict=True))
+            member = Member(self.name, self.kind, arguments, path=self._path(block, members), children=children)
+            placeholders.append(self.program.new_member(member))
+        return placeholders
+
+    def _path(self, block: Block, members: list[Member]) -> Path:
+        paths = [member.path for member in members if member.is_layer and member.kind != "dropout"]
+        result = self.program.variables[block.outputs[-1]].path if block.outputs else ()
+        return common_prefix(paths) or (result if result[-1:] not in (("out",), ("output",)) else result[:-1])
+
+    def definition(self) -> Class:
+        """Call this last: it changes the first block's statements."""
+        columns = (texts for _, texts in self._columns())
+        members = {}
+        for placeholder, attribute, member in zip(self.first.own, self.attributes, self.members[0], strict=True):
+            arguments = [each._replace(text=self._expression(next(columns))) for each in member.arguments]
+            members[placeholder] = attribute, replace(member, arguments=arguments)
+        body = self.first.statements
+        for each in walk(body):
+            each.text = NUMBER.sub(lambda _: self._expression(next(columns), "self."), each.text)
+        body.append(Statement((), f"return {', '.join(self.first.outputs)}"))
+        inputs = {name: self._new_input(name) for name in self.first.inputs}
+        rename(body, inputs)
+        code = " ".join(each.text for each in walk(body))
+        kept = [name for name in self.parameters.values() if re.search(rf"self\.{name}\b", code)]
+        parameters = [
+            name if self.defaults[texts] is None else f"{name}={self.defaults[texts]}"
+            for texts, name in self.parameters.items()
+        ]
+        return Class(self.name, list(inputs.values()), body, members, parameters, kept)
+
+    def _new_input(self, name: str) -> str:
+        if MEMBER.fullmatch(name):
+            member = self.program.members[name]
+            return self.program.new_variable(member.path[-1:], member.kind)
+        role = self.program.variables[name].role
+        for each in self.first.statements:
+            if each.body is None and len(each.targets) == 1 and name in data_reads(each):
+                state = self.program.variables[each.targets[0]].role
+                role = f"{state}0" if state in ("h", "c") else role
+        return self.program.new_variable(role=role)
+
+
+def _factor(texts: tuple[str, ...], base: tuple[str, ...], *, any_size: bool = False) -> int | None:
+    """The k for which each number is k times that of `base`."""
+    if not all(text.isdigit() for text in (*texts, *base)) or min(map(int, base)) <= 2:
+        return None
+    factor = int(texts[0]) // int(base[0])
+    fits = factor > 1 and all(int(text) == factor * int(each) for text, each in zip(texts, base, strict=True))
+    return factor if fits and (any_size or factor <= _LARGEST_FACTOR) else None
+
+
+def _title(program: Program, block: Block) -> str:
+    code = "\n".join(each.text for each in walk(block.statements))
+    if block.kind == "loop":
+        states = {program.variables[name].role for each in block.statements for name in each.writes}
+        if {"i", "f", "o", "h", "c"} <= states:
+            return "LSTM"
+        return "GRU" if {"z", "r", "n"} <= states else "Recurrence"
+    if block.kind == "conv_block":
+        return "ConvBlock"
+    if "softmax" in code:
+        return "AttentionBlock"
+    join = next(each for each in reversed(block.statements) if len(set(each.reads)) > 1 or each is block.statements[0])
+    if " + " not in join.text:
+        return "Block"
+    written = {name for each in block.statements for name in each.targets}
+    if not written.issuperset(join.reads):
+        return "ResidualBlock"
+    # The longer branch comes first.
+    shortcut = next(name for each in reversed(block.statements) for name in each.targets if name in join.reads)
+    program.variables[shortcut].role = "shortcut"
+    return "ProjectionBlock"
