@@ -47,7 +47,8 @@ class Piece:
 def pieces_metadata(pieces: Mapping[str, Sequence[Piece]], constants: Mapping[str, Array]) -> dict[str, str]:
     """The metadata with which `--weights` puts each tensor of a file, by its key, back into the parameters.
 
-    A tensor without pieces is skipped. If it is among the `constants`, a file in which it has changed is refused.
+    The pieces of a tensor must cover it. A tensor without pieces is skipped.
+    If it is among the `constants`, a file in which it has changed is refused.
     """
     content = {
         "version": _VERSION,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from math import prod
 from pathlib import Path
 
 import numpy as np
@@ -28,6 +29,8 @@ def load_pieces(model: Model, weights: Model, path: Path, report: Report) -> Non
         try:
             for piece in each:
                 _put_back(piece, stored.get(key), wanted, arrays)
+            if each and (tensor := stored[key].tensor) and prod(tensor.shape) != sum(prod(p.shape) for p in each):
+                raise ConvertorError(f"it is {tensor.type}, which is larger than its place in {each[0].parameter!r}")
         except ConvertorError as error:
             mismatches.append(f"{key!r}: {error.message}")
     if mismatches:

@@ -14,7 +14,6 @@ NUMBER = re.compile(r"(?<![\w.])(?<!e[-+])(?<!dim=)(?:[2-9]|\d\d+)(?![\w.])")
 _SHAPE_ONLY = re.compile(r"\bv\d+\.(?:shape|dtype|device|new_\w+)\b")
 _LAYER_CALL = re.compile(r"(m\d+)\(v\d+\)")
 _REGROUPING = re.compile(r"[vm]\d+ \+ [vm]\d+|v\d+(?:\.chunk|\.split|\[).*")
-_APPEND = re.compile(r"(v\d+)\.append\(")
 _LARGEST_BLOCK = 300
 _FEWEST_CHAINS = 4
 
@@ -34,6 +33,11 @@ class Block:
     @property
     def members(self) -> list[str]:
         return list(dict.fromkeys(name for each in self.statements for name in each.members))
+
+    @property
+    def place(self) -> Statement:
+        """The statement that a call of the whole block can replace: its loop, or else its last."""
+        return next((each for each in self.statements if each.body is not None), self.statements[-1])
 
     @property
     def numbers(self) -> list[str]:
@@ -70,7 +74,7 @@ def data_reads(statement: Statement) -> list[str]:
 
 
 def find_blocks(program: Program, body: list[Statement]) -> list[Block]:
-    """Blocks that share no statement. Each can be moved, whole, to the place of its last statement."""
+    """Blocks that share no statement."""
     flow = _Flow(program, body)
     taken: set[Statement] = set()
     loops = [flow.loop(statement) for statement in body if statement.body is not None and statement.targets]
@@ -138,7 +142,7 @@ class _Flow:
 
     def loop(self, loop: Statement) -> Block:
         """The loop with its first states and its results, and the projections of the input that only it reads."""
-        changed = {*loop.writes, *(name for each in loop.body or () for name in _APPEND.findall(each.text))}
+        changed = set(loop.changes)
         before = self.body[: self.position[loop]]
         starts = [each for each in before if each.body is None and each.targets and each.targets[0] in changed]
         stacks = [reader for each in starts if each.text == "[]" for reader in self.readers[each.targets[0]]]

@@ -19,7 +19,7 @@ def make_classes(program: Program, inputs: list[str], body: list[Statement]) -> 
     """The classes of the module, the whole network last."""
     name_tensors_by_use(program, body)
     position = {statement: index for index, statement in enumerate(body)}
-    places = {block: block.statements[-1] for block in find_blocks(program, body) if block.members}
+    places = {block: block.place for block in find_blocks(program, body) if block.members}
     blocks = sorted(places, key=lambda block: position[places[block]])
     readers = Counter(name for statement in body for name in statement.reads)
     for block in blocks:

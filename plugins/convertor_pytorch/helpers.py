@@ -27,6 +27,18 @@ def take_steps(x, steps):
     rows = torch.arange(x.shape[0], device=x.device)
     return x[rows.view(-1, *[1] * (steps.dim() - 1)), steps]
 ''',
+    "repeat_steps": '''
+def repeat_steps(counts):
+    """The index of each step as often as its count says, and the new lengths."""
+    # Counts may be fractions. The margin lets three thirds make one step, as in CNTK.
+    margin = 1 - torch.finfo(torch.promote_types(counts.dtype, torch.float32)).eps
+    totals = (counts.double().cumsum(1) * margin).ceil().long()
+    totals = totals.clamp(min=0).cummax(1).values
+    lengths = totals[:, -1]
+    steps = torch.arange(max(int(lengths.max()), 1), device=counts.device)
+    indices = torch.searchsorted(totals, steps.repeat(len(totals), 1), right=True)
+    return indices.clamp(max=counts.shape[1] - 1), lengths
+''',
     "reverse_steps": '''
 def reverse_steps(x, lengths):
     """Reverse each sequence of [batch, time, ...], and leave its padding at the end."""
@@ -45,6 +57,17 @@ def pad_along(x, dim, widths, mode):
     x = x.movedim(dim, -1)
     rows = F.pad(x.reshape(-1, x.shape[-1]), widths, mode)
     return rows.reshape(*x.shape[:-1], -1).movedim(-1, dim)
+''',
+    "resample": '''
+def resample(x, dim, positions):
+    """The elements at some positions along dim, interpolated if those are floats."""
+    positions = positions.clamp(0, x.shape[dim] - 1)
+    before = x.index_select(dim, positions.long())
+    if not positions.is_floating_point():
+        return before
+    after = x.index_select(dim, positions.ceil().long())
+    share = positions.frac().view(-1, *[1] * (x.dim() - dim - 1))
+    return torch.lerp(before, after, share.to(x.dtype))
 ''',
     "flat_indices": '''
 def flat_indices(x, indices, pads):

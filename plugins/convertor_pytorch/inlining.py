@@ -36,11 +36,12 @@ def drop_dead_code(body: list[Statement]) -> None:
     def prune(statements: list[Statement]) -> None:
         kept = []
         for statement in reversed(statements):
+            own = Counter(statement.reads)
+            if statement.targets and all(reads[name] == own[name] * bool(statement.body) for name in statement.changes):
+                reads.subtract(own)
+                continue
             if statement.body is not None:
                 prune(statement.body)
-            elif statement.targets and not any(reads[name] for name in statement.targets):
-                reads.subtract(statement.reads)
-                continue
             kept.append(statement)
         statements[:] = reversed(kept)
 
@@ -109,7 +110,12 @@ class _Inliner:
             return True
         role = self.program.variables[name].role
         is_gate = is_loop and role in ("activation", *GATE_LETTERS) and _ACTIVATED_SUM.match(source.text)
-        if is_gate or role == "shortcut" or not self.keeps_layers_apart(source, reader, text):
+        if (
+            is_gate
+            or role == "shortcut"
+            or (role == "mask" and "arange" in source.text)
+            or not self.keeps_layers_apart(source, reader, text)
+        ):
             return False
         depth = max(accumulate((each in "([") - (each in ")]") for each in text))
         if depth > _DEEPEST or indent + self.width(Statement(reader.targets, text, reader.body)) > LINE_LENGTH:

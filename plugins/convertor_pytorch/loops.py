@@ -18,7 +18,7 @@ _STEP_BY_STEP = re.compile(r"m\d+\(v\d+\)|v\d+\.(?:chunk|split)\(.*, dim=2\)|v\d
 
 def order_by_use(block: Block) -> None:
     """Put what comes before the loop in the order in which its body needs it, so that equal cells look equal."""
-    loop = _loop_of(block)
+    loop = block.place
     index, order = block.statements.index(loop), dict.fromkeys(name for each in loop.body or () for name in each.reads)
     rank = {name: position for position, name in enumerate(order)}
     sequences = _SEQUENCE.findall(loop.text)
@@ -43,7 +43,7 @@ def order_by_use(block: Block) -> None:
 
 def run_forward(block: Block) -> None:
     """Turn a backward loop into a forward one over flipped sequences, so that both directions can be one class."""
-    loop = _loop_of(block)
+    loop = block.place
     stepped = set(VARIABLE.findall(loop.text))
     stacks = [each for each in block.statements if each.text.startswith("torch.stack(")]
     is_backward = len(_REVERSED.findall(loop.text)) == len(VARIABLE.findall(loop.text)) > 0
@@ -68,7 +68,7 @@ def run_forward(block: Block) -> None:
 
 def name_after_gates(program: Program, block: Block) -> list[Member]:
     """What feeds only one gate gets that gate's letter: `input_f`, `recurrent_f`, `x_f`. Returns the own members."""
-    loop, letters = _loop_of(block), _spread_letters(program, block)
+    loop, letters = block.place, _spread_letters(program, block)
     for item, sequence in zip(loop.targets, VARIABLE.findall(loop.text), strict=False):
         if letter := letters.get(item):
             program.variables[item].role, program.variables[sequence].role = f"x_{letter}", f"xs_{letter}"
@@ -90,7 +90,7 @@ def name_after_gates(program: Program, block: Block) -> list[Member]:
 
 
 def _spread_letters(program: Program, block: Block) -> dict[str, str]:
-    loop = _loop_of(block)
+    loop = block.place
     feeds: dict[str, set[str]] = defaultdict(set)
     for statement in reversed(list(walk(block.statements))):
         if statement is loop:
@@ -115,7 +115,3 @@ def _kind(program: Program, name: str, loop: Statement) -> str:
         if re.fullmatch(r"[vm]\d+ \* [vm]\d+|torch\.where.*", statement.text) and hidden.intersection(statement.reads):
             hidden.update(statement.targets)
     return "recurrent" if any(name in each.members and hidden.intersection(each.reads) for each in body) else kind
-
-
-def _loop_of(block: Block) -> Statement:
-    return next(each for each in block.statements if each.body is not None)

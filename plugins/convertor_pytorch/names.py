@@ -80,7 +80,9 @@ def value_path(name: str) -> Path:
 
 def input_path(name: str) -> Path:
     word = identifier(name)
-    return (word,) if re.search("[a-z]", word) and not _MADE_UP.fullmatch(name) else ()
+    if _MADE_UP.fullmatch(name.removesuffix("_lengths")):
+        return ("lengths",) if name.endswith("_lengths") else ()
+    return (word,) if re.search("[a-z]", word) else ()
 
 
 def output_name(name: str) -> str:

@@ -19,6 +19,7 @@ from convertor_pytorch.stored import Stored
 VARIABLE = re.compile(r"\bv\d+\b")
 MEMBER = re.compile(r"\bm\d+\b")
 PLACEHOLDER = re.compile(r"\b[vm]\d+\b")
+_APPEND = re.compile(r"(v\d+)\.append\(")
 PARAMETER, BUFFER = "nn.Parameter", "buffer"
 LINE_LENGTH = 88
 
@@ -49,6 +50,11 @@ class Statement:
     @property
     def writes(self) -> list[str]:
         return [name for each in walk([self]) for name in each.targets]
+
+    @property
+    def changes(self) -> list[str]:
+        """The variables that it writes, and the lists that it appends to."""
+        return [*self.writes, *(name for each in walk([self]) for name in _APPEND.findall(each.text))]
 
     @property
     def members(self) -> list[str]:

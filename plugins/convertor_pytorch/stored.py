@@ -136,8 +136,8 @@ def conflicts(tensors: Iterable[Stored]) -> set[Origin]:
     found: set[Origin] = set()
     pieces: dict[Origin, list[Piece]] = defaultdict(list)
     for tensor in tensors:
-        if len({origin.trained for origin in tensor.origins}) > 1:
-            found.update(origin for origin in tensor.origins if origin.trained)
+        if len({(origin.trained, bool(origin.key)) for origin in tensor.origins}) > 1:
+            found.update(origin for origin in tensor.origins if origin.trained or origin.key)
         for origin, piece in tensor.pieces:
             if origin.trained or origin.key:
                 pieces[origin].append(piece)

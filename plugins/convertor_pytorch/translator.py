@@ -115,7 +115,7 @@ class Translator:
         self.gates: dict[Node, str] = {}
         """The letter of each activation that is a gate of a cell."""
         self._origins, self._pinned = origins, pinned
-        self._emitted: ChainMap[str, str] = ChainMap()
+        self._emitted: ChainMap[tuple[str, int], list[str]] = ChainMap()
         self._members: dict[object, str] = {}
 
     def symbol(self, value: Value) -> Symbol | None:
@@ -195,16 +195,13 @@ class Translator:
 
     def emit(self, text: str, role: str = "", *, repeatable: bool = True) -> str:
         """A variable for the expression. Unless it draws random numbers or keeps statistics, one serves for all."""
-        if repeatable and text in self._emitted:
-            return self._emitted[text]
-        variable = self._emitted[text] = self.program.new_variable(role=role)
-        self.statements.append(Statement((variable,), text))
-        return variable
+        return self.emit_several(text, [role], repeatable=repeatable)[0]
 
-    def emit_several(self, text: str, roles: Sequence[str]) -> list[str]:
-        variables = [self.program.new_variable(role=role) for role in roles]
-        self.statements.append(Statement(tuple(variables), text))
-        return variables
+    def emit_several(self, text: str, roles: Sequence[str], *, repeatable: bool = True) -> list[str]:
+        if not repeatable or (text, len(roles)) not in self._emitted:
+            variables = self._emitted[text, len(roles)] = [self.program.new_variable(role=role) for role in roles]
+            self.statements.append(Statement(tuple(variables), text))
+        return self._emitted[text, len(roles)]
 
     def define(self, value: Value, symbol: Symbol) -> None:
         if isinstance(symbol, str) and symbol not in self.program.variables and symbol not in self.program.members:

@@ -8,7 +8,7 @@ from convertor_pytorch.classes import make_classes
 from convertor_pytorch.graphs import translate_graph
 from convertor_pytorch.inlining import drop_dead_code, finish
 from convertor_pytorch.names import as_prose, input_path, output_name
-from convertor_pytorch.preparing import prepare
+from convertor_pytorch.preparing import opset_of, prepare
 from convertor_pytorch.printing import class_text, module_text
 from convertor_pytorch.program import LINE_LENGTH, Statement
 from convertor_pytorch.stored import Origin, conflicts
@@ -48,7 +48,7 @@ def _translated(model: Model, inputs: list[Value]) -> tuple[Translator, list[str
     origins: dict[Value, Origin | None] = {}
     pinned: set[Origin] = set()
     while True:
-        t = Translator(model.opsets.get("", model.opsets.get("ai.onnx", 0)), origins, pinned)
+        t = Translator(opset_of(model), origins, pinned)
         variables = [t.program.new_variable(input_path(value.name)) for value in inputs]
         for value, variable in zip(inputs, variables, strict=True):
             t.define(value, variable)

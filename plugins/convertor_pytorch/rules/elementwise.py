@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -142,6 +143,8 @@ def binary(t: Translator, node: Node) -> str:
     if node.op == "Mul" and (stabilizer := _stabilizer(t, node)):
         return t.emit(stabilizer, role="scale")
     left, right = operands(t, node.operands)
+    if node.op == "Add" and (negative := re.fullmatch(r"\(-([\d.]+)\)", right)):
+        return f"{left} - {negative[1]}"
     if node.op == "Div" and not dtype_of(node.output).is_float:
         return f'torch.div({left}, {right}, rounding_mode="trunc")'
     return t.emit(f"{left} {_BINARY[node.op]} {right}", role="mask" * (dtype_of(node.output) is DType.BOOL))
@@ -222,6 +225,13 @@ def cast(t: Translator, node: Node) -> Symbol | None:
 def identity(t: Translator, node: Node) -> Symbol | None:
     if node.metadata.get("convertor.stop_gradient") == "true":
         return f"{t.tensor(node.operands[0])}.detach()"
+    part, _, number = node.metadata.get("convertor.repeats", "").partition(" ")
+    if part == "counts":
+        results = t.emit_several(f"repeat_steps({t.tensor(node.operands[0])})", ["indices", "lengths"])
+        variables = {f"indices {number}": results[0], f"lengths {number}": results[1]}
+        for each in t.graph.nodes:
+            if variable := variables.get(each.metadata.get("convertor.repeats", "")):
+                t.define(each.output, variable)
     return t.symbol(node.operands[0])
 
 

@@ -51,6 +51,7 @@ def scatter_elements(t: Translator, node: Node) -> str:
     arguments = f"{axis}, {indices}, {t.tensor(node.operands[2])}"
     if reduction in _REDUCTIONS:
         return f'{x}.scatter_reduce({arguments}, "{_REDUCTIONS[reduction]}")'
+    require(reduction in ("none", "add"), f"its reduction is {reduction!r}")
     return f"{x}.scatter{'_add' * (reduction == 'add')}({arguments})"
 
 

@@ -77,6 +77,7 @@ def matmul(t: Translator, node: Node) -> str | None:
 @rule("Gemm")
 def gemm(t: Translator, node: Node) -> str | None:
     a, b, c = node.operands[0], node.operands[1], optional(node, 2)
+    require(all(known_dims(each) is None or rank(each) == 2 for each in (a, b)), "its inputs are not matrices")
     alpha, beta = (float_attribute(node, name, 1) for name in ("alpha", "beta"))
     weight, transposed = t.stored(b), node.attributes.get("transB")
     if weight and _is_matrix(weight) and alpha == "1.0" and not node.attributes.get("transA"):

@@ -2,14 +2,29 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
-from convertor import ConvertorError
 from convertor.ir import Node
 from convertor_pytorch.program import literal, tuple_text
-from convertor_pytorch.translator import Size, Translator, dims, known_dims, optional, rank, require, rule
+from convertor_pytorch.translator import Size, Translator, known_dims, optional, rank, require, rule
 
 _LINEAR = {1: "linear", 2: "bilinear", 3: "trilinear"}
+# Where each step {0} of the result lies in the input, from the factor {1}, the old size {2} and the new size {3}.
+_POSITIONS = {
+    "asymmetric": "{0} / {1}",
+    "half_pixel": "({0} + 0.5) / {1} - 0.5",
+    "pytorch_half_pixel": "(({0} + 0.5) / {1} - 0.5) * ({3} > 1)",
+    "tf_half_pixel_for_nn": "({0} + 0.5) / {1}",
+    "align_corners": "{0} * ({2} - 1) / max({3} - 1, 1)",
+}
+_ROUNDING = {
+    "floor": "{}.floor().long()",
+    "ceil": "{}.ceil().long()",
+    "round_prefer_floor": "({} - 0.5).ceil().long()",
+    "round_prefer_ceil": "({} + 0.5).floor().long()",
+}
 _SAMPLING = {
     "linear": "bilinear",
     "bilinear": "bilinear",
@@ -19,55 +34,87 @@ _SAMPLING = {
 }
 
 
+class _Axis(NamedTuple):
+    """An axis that is resized. `scale` is None if the node gives the new size itself."""
+
+    old: Size
+    new: Size
+    scale: float | None
+
+    @property
+    def is_whole_multiple(self) -> bool:
+        if self.scale is not None:
+            return self.scale % 1 == 0
+        return isinstance(self.old, int) and isinstance(self.new, int) and self.new % self.old == 0
+
+    @property
+    def factor(self) -> str:
+        if self.scale is None:
+            return f"(({self.new}) / ({self.old}))"
+        return str(int(self.scale)) if self.is_whole_multiple else literal(np.float32(self.scale))
+
+
 @rule("Resize", "Upsample")
 def resize(t: Translator, node: Node) -> str:
-    value, given, is_old = node.operands[0], node.attributes, node.op == "Upsample" or t.opset < 11
-    axes = [axis % rank(value) for axis in given.get("axes", range(rank(value)))]
-    require(rank(value) - 2 in _LINEAR, "its input is not [batch, channels] and 1 to 3 more axes")
+    given, is_old = node.attributes, node.op == "Upsample" or t.opset < 11
     require(not given.get("antialias") and not given.get("exclude_outside"), "it has antialias or exclude_outside")
     require(given.get("keep_aspect_ratio_policy", "stretch") == "stretch", "it keeps the aspect ratio")
-    wanted, own = optional(node, 3), t.shape(value)
+    axes, x = _axes(t, node, 1 if is_old else 2), t.tensor(node.operands[0])
+    mode = "linear" if given.get("mode") == "bilinear" else given.get("mode", "nearest")
+    coordinates = "asymmetric" if is_old else given.get("coordinate_transformation_mode", "half_pixel")
+    rounding = "floor" if is_old else given.get("nearest_mode", "round_prefer_floor")
+    if is_old and mode == "nearest":
+        require(all((axis.scale or 1) >= 1 for axis in axes), "it shrinks, which opsets before 11 leave undefined")
+    # An exporter computes the batch size and the channels from the input's own.
+    fixed = [axis for axis in axes[:2] if axis.scale is not None or isinstance(axis.new, int)]
+    keeps_channels = all(axis.new == axis.old or (not isinstance(axis.old, int) and not axis.scale) for axis in fixed)
+    if keeps_channels and (settings := _interpolation(node, axes[2:], mode, coordinates, rounding)) is not None:
+        factors = [axis.factor for axis in axes[2:]]
+        if axes[-1].scale is None:
+            return f"F.interpolate({x}, size={tuple_text(axis.new for axis in axes[2:])}{settings})"
+        factor = factors[0] if len(set(factors)) == 1 else tuple_text(factors)
+        return f"F.interpolate({x}, scale_factor={factor}{settings})"
+    is_known = coordinates in _POSITIONS and (mode == "linear" or (mode == "nearest" and rounding in _ROUNDING))
+    require(is_known, f"its mode is {mode!r}, with {coordinates!r} coordinates and these settings")
+    for index, axis in enumerate(axes):
+        if axis.new != axis.old or axis.scale not in (1, None):
+            steps = t.emit(f"torch.arange({axis.new}, device={x}.device)", role="steps")
+            positions = t.emit(_POSITIONS[coordinates].format(steps, axis.factor, axis.old, axis.new), "positions")
+            rounded = _ROUNDING[rounding].format(positions) if mode == "nearest" else positions
+            x = t.emit(f"resample({x}, {index}, {rounded})")
+    return x
+
+
+def _axes(t: Translator, node: Node, scales_position: int) -> list[_Axis]:
+    value, wanted = node.operands[0], optional(node, 3)
+    own, chosen = t.shape(value), [axis % rank(value) for axis in node.attributes.get("axes", range(rank(value)))]
     if wanted and known_dims(wanted) != (0,):
-        sizes: dict[int, Size] = dict(enumerate(own)) | dict(zip(axes, t.sizes(wanted), strict=True))
-        changed = [
-            isinstance(a, int) and isinstance(b, int) and a != b for a, b in zip(own[:2], sizes.values(), strict=False)
-        ]
-        pairs = list(zip(dims(value)[2:], list(sizes.values())[2:], strict=True))
-        is_whole = all(isinstance(old, int) and isinstance(new, int) and new % old == 0 for old, new in pairs)
-        target = f"size={tuple_text(new for _, new in pairs)}"
-    else:
-        stated = t.setting(node, "scales", 1 if is_old else 2) or ()
-        scales = list((dict.fromkeys(range(len(own)), 1.0) | dict(zip(axes, stated, strict=True))).values())
-        changed, is_whole = [scale != 1 for scale in scales[:2]], all(scale % 1 == 0 for scale in scales)
-        # A float32 just below its decimal must still give ONNX's size, which is rounded down.
-        texts = [str(int(scale)) if scale % 1 == 0 else literal(np.float32(scale)) for scale in scales[2:]]
-        target = f"scale_factor={texts[0] if len(set(texts)) == 1 else tuple_text(texts)}"
-        require(is_whole or not is_old, "it has fractional scales, which old opsets leave undefined")
-    require(not any(changed), "it resizes the batch or the channels")
-    return f"F.interpolate({t.tensor(value)}, {target}{_mode(node, len(own) - 2, is_old=is_old, is_whole=is_whole)})"
+        sizes = dict(zip(chosen, t.sizes(wanted), strict=True))
+        return [_Axis(old, sizes.get(index, old), None) for index, old in enumerate(own)]
+    scales = dict(zip(chosen, t.setting(node, "scales", scales_position) or (), strict=True))
+    axes = []
+    for index, old in enumerate(own):
+        scale = scales.get(index, 1.0)
+        new = int(old * np.float32(scale)) if isinstance(old, int) else f"int({old} * {literal(np.float32(scale))})"
+        axes.append(_Axis(old, old if scale == 1 else new, scale))
+    return axes
 
 
-def _mode(node: Node, axes: int, *, is_old: bool, is_whole: bool) -> str:
-    """`is_whole` says that every size is multiplied by a whole number."""
-    mode, rounding = node.attributes.get("mode", "nearest"), node.attributes.get("nearest_mode", "round_prefer_floor")
-    coordinates = "asymmetric" if is_old else node.attributes.get("coordinate_transformation_mode", "half_pixel")
-    is_centred = coordinates in ("half_pixel", "pytorch_half_pixel")
+def _interpolation(node: Node, axes: list[_Axis], mode: str, coordinates: str, rounding: str) -> str | None:
+    """The further arguments with which F.interpolate does the same, if it can."""
+    has_one_cell = any(axis.new == 1 != axis.old for axis in axes)
+    is_centred = coordinates == "half_pixel" or (coordinates == "pytorch_half_pixel" and not has_one_cell)
+    if len(axes) not in _LINEAR:
+        return None
     if mode == "nearest":
-        if (
-            is_old
-            or (coordinates, rounding) == ("asymmetric", "floor")
-            or (is_whole and is_centred and "round" in rounding)
-        ):
-            return ""
-        if is_centred and rounding == "round_prefer_ceil":
-            return ', mode="nearest-exact"'
-    elif is_centred or coordinates == "align_corners":
-        corners = ", align_corners=True" * (not is_centred)
-        if mode == "linear":
-            return f', mode="{_LINEAR[axes]}"{corners}'
-        if mode == "cubic" and axes == 2 and node.attributes.get("cubic_coeff_a", -0.75) == -0.75:
-            return f', mode="bicubic"{corners}'
-    raise ConvertorError(f"F.interpolate has no {mode!r} mode with {coordinates!r} coordinates and these settings")
+        repeats = is_centred and "round" in rounding and all(axis.is_whole_multiple for axis in axes)
+        return "" if repeats or (coordinates, rounding) == ("asymmetric", "floor") else None
+    if not is_centred and coordinates != "align_corners":
+        return None
+    corners = ", align_corners=True" * (not is_centred)
+    if mode == "cubic" and len(axes) == 2 and node.attributes.get("cubic_coeff_a", -0.75) == -0.75:
+        return f', mode="bicubic"{corners}'
+    return f', mode="{_LINEAR[len(axes)]}"{corners}' if mode == "linear" else None
 
 
 @rule("GridSample")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
@@ -12,6 +13,7 @@ from convertor.dialects.cntk.operator import Operator
 from convertor.dialects.cntk.operators import elementwise as cntk
 from convertor.dialects.cntk.operators.normalization import BatchNormalization
 from convertor.dialects.cntk.operators.pooling import MaxUnpooling
+from convertor.dialects.cntk.operators.sequences import Where
 from convertor.dialects.cntk.training import training_setting
 from convertor.ir import DType, Tensor, Value
 from convertor.translate.to_onnx.lowering import RULES, Lowering, Rule
@@ -62,6 +64,23 @@ def unpooling(b: Lowering, op: Operator, pooled: Operand, x: Operand) -> Operand
         unpool.metadata["convertor.pooled_gradient"] = "true"
     else:
         b.report.warn(f"node {op.node.label!r} has its exact gradient, where CNTK took the largest in each window")
+    return result
+
+
+@_lowers(Where)
+def where(b: Lowering, op: Where, condition: Operand) -> Value:
+    """Marks where the rule's many nodes begin and end, so that a writer can put one function in their place."""
+    if condition.lead != 2:
+        return RULES[Where](b, op, condition)
+    number = len(b.graph.nodes)
+    counts = b.Identity(b.shaped(b.time.masked(condition, 0), ()))
+    result: Value = RULES[Where](b, op, replace(condition, value=counts, stored=()))
+    nodes = list(b.graph.nodes)[number:]
+    indices = next(node.output for node in reversed(nodes) if node.op == "Min")
+    lengths = next(node.output for node in nodes if node.op == "Gather")
+    for part, value in {"counts": counts, "indices": indices, "lengths": lengths}.items():
+        assert value.producer is not None
+        value.producer.metadata["convertor.repeats"] = f"{part} {number}"
     return result
 
 
