@@ -83,7 +83,7 @@ class Binder:
                 f"it is not clear which stream feeds {listing(unclear)}: {_takes(model)}; the streams are {streams}",
                 "say which with --stream INPUT=STREAM",
             )
-        if len(self._streams) > 1 and not first:
+        if len(free) > 1 and not first:
             for spec, stream in by_size.items():
                 report.note(f"input {spec.name!r} takes the stream {stream!r}, the only one that fits it")
         binding |= by_size

@@ -41,7 +41,9 @@ def _reduces_floats_along_axis_0(node: Node) -> bool:
     elif len(node.operands) > 1 and (constant := node.operands[1].producer) and "value" in constant.attributes:
         axes = constant.attributes["value"].numpy().ravel()
     is_size = isinstance(type, TensorType) and type.dtype is not None and not type.dtype.is_float
-    return 0 in axes and not is_size
+    # An export finds the longest sequence of a batch with a ReduceMax over all axes.
+    is_longest = node.op == "ReduceMax" and len(node.operands) == 1 and "axes" not in node.attributes
+    return 0 in axes and not (is_size or is_longest)
 
 
 def vocabulary(ids: Value) -> int | None:
