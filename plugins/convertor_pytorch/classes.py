@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
+from collections.abc import Mapping
 
 from convertor.ir import UniqueNames
 from convertor_pytorch.blocks import Block, find_blocks
@@ -50,7 +51,7 @@ def make_classes(program: Program, inputs: list[str], body: list[Statement]) -> 
     return [*classes, Class("Net", inputs, body, dict(zip(used, named, strict=True)))]
 
 
-def _find_own_members(body: list[Statement], instances: dict[Block, tuple[object, ...]]) -> None:
+def _find_own_members(body: list[Statement], instances: Mapping[Block, object]) -> None:
     """A member that several instances use belongs to the whole network, which passes it to each."""
     users: dict[str, set[object]] = defaultdict(set)
     owners = {statement: instance for block, instance in instances.items() for statement in block.statements}
