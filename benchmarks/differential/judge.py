@@ -76,17 +76,20 @@ class Run:
         inputs = {name: shaken(rows) for name, rows in self.rows.items()}
         return self.evaluated(lambda node, rows: rows if node.op in EXACT else shaken(rows, node.op), inputs)
 
-    def depends_on_nan(self, generator):
-        """Which elements of the result are NaN in CNTK, or change when numbers replace the NaNs that nodes make."""
+    def after_a_nan(self):
+        """The elements of the result that are NaN in CNTK, or belong to a sample for which some node made a NaN.
 
-        def replaced(node, rows):
-            number = generator.choice([-np.inf, -1, 1, np.inf, np.nan, np.nan, np.nan]) * generator.random()
-            return np.where(np.isnan(rows), number, rows).astype(rows.dtype)
+        In a model that depends on time, such a NaN counts for the whole batch.
+        """
+        spoilt = np.zeros(len(self.expected), bool)
 
-        plain = self.evaluated().ravel()
-        others = (self.evaluated(replaced).ravel() for _ in range(64))
-        changed = np.any([plain != each if each.size == plain.size else np.ones(plain.size) for each in others], 0)
-        return changed.reshape(self.expected.shape) | np.isnan(self.expected)
+        def note(node, rows):
+            found = np.isnan(rows).reshape(len(rows), -1).any(1)
+            spoilt[:] |= found if len(found) == len(spoilt) and not self.timed else found.any()
+            return rows
+
+        self.evaluated(note)
+        return (np.isnan(self.expected).T | spoilt).T
 
     def verdict(self, actual):
         generator = np.random.default_rng(0)
@@ -102,14 +105,14 @@ class Run:
         wrong = ~np.isclose(actual, expected, RELATIVE, ABSOLUTE, equal_nan=True)
         if not wrong.any():
             return "agrees", ""
-        noisy = np.array([each.reshape(actual.shape) for each in trials if each.size == actual.size], float)
-        noisy = noisy.clip(-largest, largest)
+        noisy = [each.reshape(actual.shape) for each in trials if each.size == actual.size]
+        noisy = np.array(noisy or [actual], float).clip(-largest, largest)
         spread = noisy.max(0) - noisy.min(0)
         unstable = np.isnan(noisy).any(0) != np.isnan(noisy).all(0)
         wrong &= ~unstable & ~(np.abs(actual - expected) <= NOISE_MARGIN * spread)
         if not wrong.any():
             return "rounding", ""
-        verdict = "SILENT" if (wrong & ~self.depends_on_nan(generator)).any() else "after a NaN"
+        verdict = "SILENT" if (wrong & ~self.after_a_nan()).any() else "after a NaN"
         return verdict, f"{actual[wrong][0]:.7g} for {expected[wrong][0]:.7g}, {wrong.sum()} of {wrong.size}"
 
 

@@ -111,9 +111,21 @@ def test_an_ordinary_use_keeps_the_operator(op, use, tmp_path):
     assert "Exp" not in operators
 
 
-@pytest.mark.parametrize(("op", "plain"), [("Reciprocal", False), ("StraightThrough", False), ("Log", True)])
-def test_a_softmax_keeps_subnormal_numbers_where_they_matter(op, plain, tmp_path):
-    path, model = exported("Softmax", lambda net, p: net.add(op, p), tmp_path)
+def argmax_of_a_part(net, p):
+    return reduced(net, net.add("Slice", p, axes=(-1,), begins=(1,), ends=(0,), strides=(-1,)), "Argmax")
+
+
+@pytest.mark.parametrize(
+    ("use", "plain"),
+    [
+        (lambda net, p: net.add("Reciprocal", p), False),
+        (argmax_of_a_part, False),
+        (MAGNIFYING["argmax"], True),
+        (lambda net, p: net.add("Log", p), True),
+    ],
+)
+def test_a_softmax_keeps_subnormal_numbers_where_they_matter(use, plain, tmp_path):
+    path, model = exported("Softmax", use, tmp_path)
     assert ("Softmax" in operators_in(path)) == plain
     assert_exact(path, model, np.array([[0, -88, -95, -200]], np.float32))
 

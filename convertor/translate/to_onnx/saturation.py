@@ -135,15 +135,22 @@ def _of_input(node: Node, position: int, later: Exposure) -> Exposure:
         return _EITHER_END
     if kind == "Pow" and position == 0 and (exponent := _constant(node.operands[1])) is not None:
         return later if (exponent >= 1).all() else later | _AT_ZERO
+    if _EXPOSES.get(kind) == _RANKED and not _is_whole_softmax(node.operands[position]):
+        return _RANKED | Exposure.SUBNORMAL
     if kind in _EXPOSES:
         return _EXPOSES[kind]
     if kind in ("Plus", "Minus") and later:
         return _through_sum(node.operands[position], _constant(node.operands[1 - position]), later, adds=kind == "Plus")
     if kind in _SUMS and Exposure.ONE_TINY in later:
-        later = later & ~_AT_ZERO | Exposure.ALL_TINY
+        later = later & ~Exposure.ONE_TINY | Exposure.ALL_TINY
     if kind in _MATRIX_PRODUCTS or kind == "Tanh":
         later &= ~Exposure.NEAR_ONE
     return later | Exposure.SCALED if _has_large_factor(node, position) else later
+
+
+def _is_whole_softmax(value: Value) -> bool:
+    """The largest element of such a vector is never tiny."""
+    return _kind(value.producer) == "Softmax" and sum(size != 1 for size in value.tensor_type.dims) == 1
 
 
 def _through_sum(term: Value, constant: Array | None, later: Exposure, *, adds: bool) -> Exposure:
