@@ -88,23 +88,19 @@ class Arrays:
         for model, binding in zip(self._models, self._bindings, strict=True):
             named = {spec.name: _rounded(spec, part[stream]) for spec, stream in binding.items()}
             time_axes: dict[Dim, Array] = {}
+            is_ragged = any(spec.lengths_of for spec in model.inputs)
             for spec, stream in binding.items():
                 shape, lengths = shape_of(part[stream]), self._lengths(part, stream)
-                if self._pictures and _are_pictures(part[stream]) and not takes_pictures(spec):
+                if self._pictures and are_pictures(part[stream]) and not takes_pictures(spec):
                     raise ConvertorError(f"input {spec} cannot take the pictures in {stream!r}")
                 if len(shape) > 1 and len(spec.shape or ()) > 1 and (lengths is not None or has_named_time_axis(spec)):
                     lengths = np.full(shape[0], shape[1]) if lengths is None else lengths
                     time_axes.setdefault((spec.shape or ())[1], lengths)
                     named |= {each.name: lengths for each in model.inputs if each.lengths_of == spec.name}
-                    ragged = any(each.lengths_of for each in model.inputs)
-                    if (
-                        (lengths != shape[1]).all()
-                        if ragged and not is_whole
-                        else not ragged and (lengths != shape[1]).any()
-                    ):
-                        raise ConvertorError(
-                            f"the lengths of {stream!r} must be from 1 to {shape[1]}, its padded length"
-                        )
+                    # Without lengths no sequence may be padded, and a slice must not be padded beyond its longest.
+                    is_full = lengths == shape[1]
+                    if not ((is_whole or is_full.any()) if is_ragged else is_full.all()):
+                        raise ConvertorError(f"the lengths of {stream!r} must be from 1 to {shape[1]}, its width")
             shares.append(Feed(bind(model.inputs, (), named), time_axes, model.outputs))
         return shares
 
@@ -132,7 +128,7 @@ class Arrays:
 
     def _samples(self, part: Mapping[str, Any], stream: str, specs: list[ArraySpec]) -> Samples | None:
         array, lengths = np.asarray(part[stream]), self._lengths(part, stream)
-        if self._pictures and _are_pictures(array):
+        if self._pictures and are_pictures(array):
             return Samples(list(array), kind="pictures")
         if array.dtype.kind not in "biuf" or not array.size:
             return None
@@ -158,8 +154,8 @@ def _loaded(array: Any) -> Any:
     return np.asarray(array) if hasattr(array, "__array__") else array
 
 
-def _are_pictures(array: Any) -> bool:
-    return isinstance(array, np.ndarray) and array.dtype == np.uint8 and array.ndim == 4 and array.shape[3] == 3
+def are_pictures(array: Any) -> bool:
+    return getattr(array, "dtype", None) == np.uint8 and shape_of(array)[3:] == (3,)
 
 
 def _rounded(spec: ArraySpec, array: Any) -> Any:

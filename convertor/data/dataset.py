@@ -15,7 +15,7 @@ import numpy as np
 from convertor.core.data_formats import DataSource
 from convertor.core.errors import ConvertorError, listing, suggestion
 from convertor.core.report import Report
-from convertor.data.arrays import Arrays, fits, shape_of
+from convertor.data.arrays import Arrays, are_pictures, fits, shape_of
 from convertor.data.batch import Batch, Span
 from convertor.data.batching import Batcher
 from convertor.data.binding import Binder, Binding, Interface
@@ -78,7 +78,9 @@ class _Reading:
         if not self._entries:
             raise ConvertorError("it holds no samples")
 
-    def _bind(self, names: list[str], fit: Callable[[ArraySpec, str], int], describe: Callable[[str], str]) -> Any:
+    def _bind(
+        self, names: list[str], fit: Callable[[ArraySpec, str], int], describe: Callable[[str], str]
+    ) -> list[Binding]:
         binder = Binder(names, fit, describe, self._data.options, self._data.labels)
         if self._labels is not None:
             binder.require(self._labels, "--labels")
@@ -86,25 +88,29 @@ class _Reading:
 
     def _bind_streams(self, chunk: Mapping[str, Any]) -> list[Binding]:
         stream = cache(partial(_stream, chunk))
-        bindings: list[Binding] = self._bind(
+        bindings = self._bind(
             list(chunk),
             lambda spec, name: Feeder(spec, stream(name), self._data.preprocessing).fit,
             lambda name: str(stream(name)),
         )
         if not all(bindings):
             raise ConvertorError("the model has no input to take it")
-        has_pictures = any(stream(name).kind == "pictures" for name in bindings[0].values())
-        if self._asks_for_pictures and self._data.scored and not has_pictures:
-            raise ConvertorError("--mean and --crop apply only to pictures, and it holds none")
+        self._check_picture_options(any(stream(name).kind == "pictures" for name in bindings[0].values()))
         if any(mixes_samples(spec.value) for spec in bindings[0]):
             self._data.report.warn("the model mixes the samples of a batch, so its results depend on the batch size")
         return bindings
 
+    def _check_picture_options(self, has_pictures: bool) -> None:
+        """Calibration data is exempt, since the options may be meant for --data or --image-input."""
+        if self._asks_for_pictures and self._data.scored and not has_pictures:
+            raise ConvertorError("--mean and --crop apply only to pictures, and it holds none")
+
     def _bind_arrays(self, arrays: Mapping[str, Any]) -> list[Binding]:
         shapes = {name: shape_of(array) for name, array in arrays.items()}
-        bindings: list[Binding] = self._bind(
+        bindings = self._bind(
             list(arrays), lambda spec, name: 2 * fits(spec, shapes[name]), lambda name: f"{name!r} {text(shapes[name])}"
         )
+        self._check_picture_options(any(are_pictures(arrays[name]) for name in bindings[0].values()))
         used = {self._data.labels, *(name for binding in bindings for name in binding.values())}
         unused = [name for name in arrays if name not in used and name not in (lengths_name(str(n)) for n in used)]
         unfed = [
@@ -136,7 +142,7 @@ class _Reading:
                 stream = _stream(labels, self._labels) if self._labels else None
                 positions = self._entries + np.arange(count)
                 self._entries = self._sequences = self._entries + count
-                if count or (is_whole and not self._labels and self._data.scored):
+                if count:
                     yield Batch(
                         shares=shares,
                         positions=positions,

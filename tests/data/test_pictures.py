@@ -41,6 +41,13 @@ def test_image_input_on_an_onnx_source_with_other_flags(tmp_path, options):
     np.testing.assert_array_equal(from_graph(tmp_path / "m.onnx"), UNCROPPED - np.reshape([1, 2, 3], (3, 1, 1)))
 
 
+def test_an_array_of_bytes_counts_as_pictures():
+    results = outputs(echo(3, 12, 5), {"x": PIXELS[2][None]}, crop=0)
+    np.testing.assert_array_equal(results["y"], UNCROPPED[2:3])
+    with pytest.raises(ConvertorError, match="apply only to pictures"):
+        convertor.run(echo(3, 12, 5), {"x": UNCROPPED}, mean=100)
+
+
 def test_dim_fixes_the_size_of_the_pictures(tmp_path):
     report = convertor.save(echo(3, 8, 8), tmp_path / "m.onnx", image_input=True, dims={"height": 20, "width": 30})
     assert report.inputs == [convertor.Port("x", "uint8", ("batch", 20, 30, 3))]

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,6 +26,13 @@ _STANDARD_ERRORS = 3
 _LEAST_CHANGE = 0.002
 
 
+class _Loss(NamedTuple):
+    """How far each sample's result is from the uncompressed model's, and how many best classes changed."""
+
+    distances: Array
+    changes: int
+
+
 class Scorer:
     def __init__(self, model: Model, data: DataSet) -> None:
         self._batches: list[tuple[Batch, dict[str, Array]]] = []
@@ -39,31 +47,36 @@ class Scorer:
 
     def best(self, models: Iterable[Model]) -> int:
         """The position of the model that stays closest to the uncompressed one. The first is the plain one."""
-        plain, *others = map(self._distances, models)
+        plain, *others = map(self._losses, models)
         return int(np.argmax([0, *(self._gain(plain, other) for other in others)]))
 
-    def _gain(self, before: dict[str, Array], after: dict[str, Array]) -> float:
+    def _gain(self, plain: dict[str, _Loss], other: dict[str, _Loss]) -> float:
         """The share by which the distances fall, summed over the outputs; or 0 if it could be chance."""
         gain = variance = 0.0
-        for name in before:
+        for name in plain:
+            before, after = plain[name], other[name]
             rounding = _ROUNDING * sum(np.square(_flat(outputs[name])).sum() for _, outputs in self._batches)
-            total = max(before[name].sum(), after[name].sum()) + rounding or 1
-            differences = (before[name] - after[name]) / total
+            total = max(before.distances.sum(), after.distances.sum()) + rounding or 1
+            differences = (before.distances - after.distances) / total
             if name not in self._class_scores:
                 gain += differences.sum() + rounding / total
-            elif abs(differences.mean()) * total > _LEAST_CHANGE:
+            elif after.changes > before.changes:
+                return 0
+            elif after.changes < before.changes and abs(differences.mean()) * total > _LEAST_CHANGE:
                 gain, variance = gain + differences.sum(), variance + differences.var() * len(differences)
         return gain if gain > _STANDARD_ERRORS * math.sqrt(variance) else 0
 
-    def _distances(self, model: Model) -> dict[str, Array]:
-        """For each output, how far each sample's result is from the uncompressed model's."""
-        found: dict[str, list[Array]] = {}
+    def _losses(self, model: Model) -> dict[str, _Loss]:
+        found: dict[str, list[_Loss]] = {}
         with runner_for(model) as runner:
             for batch, expected in self._batches:
                 actual = _outputs(runner, batch)
                 for name, rows in expected.items():
-                    found.setdefault(name, []).append(_distance(rows, actual.get(name), name in self._class_scores))
-        return {name: np.concatenate(each) for name, each in found.items()}
+                    found.setdefault(name, []).append(_loss(rows, actual.get(name), name in self._class_scores))
+        return {
+            name: _Loss(np.concatenate([each.distances for each in losses]), sum(each.changes for each in losses))
+            for name, losses in found.items()
+        }
 
 
 def _outputs(runner: Runner, batch: Batch) -> dict[str, Array]:
@@ -88,14 +101,15 @@ def _are_class_scores(batches: list[Array]) -> bool:
     return len(np.unique(classes)) > 1 and confidences.mean() > 0.5
 
 
-def _distance(expected: Array, actual: Array | None, are_class_scores: bool) -> Array:
-    """Squared distances. Between probabilities, a confident prediction that changes gives about 2."""
+def _loss(expected: Array, actual: Array | None, are_class_scores: bool) -> _Loss:
+    """The distances are squared. Between probabilities, a confident prediction that changes gives about 2."""
     if actual is None or actual.shape != expected.shape:  # A decoder stopped at another step.
         actual = np.zeros_like(expected)
     before, after = _flat(expected), _flat(actual)
-    if expected.dtype.kind in "biu":
-        return (before != after).sum(axis=1, dtype=np.float64)
-    return np.square(_probabilities(before) - _probabilities(after) if are_class_scores else before - after).sum(axis=1)
+    if are_class_scores:
+        before, after = _probabilities(before), _probabilities(after)
+    squares = before != after if expected.dtype.kind in "biu" else np.square(before - after)
+    return _Loss(squares.sum(axis=1, dtype=np.float64), int((before.argmax(axis=1) != after.argmax(axis=1)).sum()))
 
 
 def _flat(rows: Array) -> Array:
