@@ -53,7 +53,10 @@ class Assembly:
         shortcuts = self._open_blocks()
         named = {value: self._named(value, resolve(uid, shortcuts)) for value, uid in zip(roots, uids, strict=True)}
         root = self._root_call([named[value] for value in roots])
-        return root, Ordering(root, self.owners, shortcuts, {self.uids[value] for value in self.graph.parameters})
+        ordering = Ordering(root, self.owners, shortcuts, {self.uids[value] for value in self.graph.parameters})
+        if strays := [uid for uid in ordering.variables if uid not in self.values]:
+            raise ConvertorError(f"the source refers to {strays[0]!r}, which is not defined there; it is damaged")
+        return root, ordering
 
     def _new_uid(self, kind: str, wanted: str = "") -> str:
         """CNTK makes uids from a kind and a counter, so an underscore between the two keeps ours apart from those."""

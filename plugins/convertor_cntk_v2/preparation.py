@@ -78,9 +78,9 @@ def _shape_outputs(b: Builder) -> None:
 
 def _does_nothing(node: Node) -> bool:
     """Whether it is a concatenation of one input or a reduction of no axis, for which CNTK has no primitive."""
-    if node.domain or node.op not in ("RowStack", "ReduceElements") or node.output.type != node.operands[0].type:
+    if node.domain or node.op not in ("RowStack", "ReduceElements") or node.output.type is None:
         return False
-    if node.output.type is None or len(node.inputs) > 1:
+    if [node.output.type] != [value.type for value in node.operands]:
         return False
     op: Any = operator_of(node)
     return node.op == "RowStack" or not (op.finds_index or op.sample_axes(len(op.output_type.dims)))

@@ -114,7 +114,7 @@ class Wiring:
                 parents[function] = parent
                 if function.code == BLOCK:
                     pending.append((self.functions[function.root], function))
-                pending += [(self.links[uid].function, parent) for uid in function.inputs]
+                pending += [(self.links[uid].function, parent) for uid in function.operands]
         return parents
 
     def variables_in_order(self) -> list[str]:
