@@ -81,8 +81,10 @@ class Constants:
             ArithmeticError,
         ):  # Too large, or a form that is left to the runtime.
             return None
-        is_fixed = result.dtype == object and all(isinstance(size, int) for size in result.flat)
-        return result.astype(np.int64) if is_fixed else result
+        if result.dtype == object:
+            return result.astype(np.int64) if all(isinstance(size, int) for size in result.flat) else result
+        type = node.output.type  # NumPy 1 widens scalars that meet a Python number.
+        return result.astype(type.dtype.numpy, copy=False) if isinstance(type, TensorType) and type.dtype else result
 
 
 def _small(shape: Any) -> tuple[int, ...]:
@@ -117,7 +119,9 @@ def _slice(x: Array, starts: Any, ends: Any, axes: Any = None, steps: Any = None
 
 
 def _reshape(x: Array, shape: Array, allowzero: int = 0) -> Array:
-    return x.reshape([size if size or allowzero else x.shape[axis] for axis, size in enumerate(shape.tolist())])
+    return x.reshape(
+        [size if size or allowzero else x.shape[axis] for axis, size in enumerate(np.ravel(shape).tolist())]
+    )
 
 
 def _gather(x: Array, indices: Array, axis: int = 0) -> Array:

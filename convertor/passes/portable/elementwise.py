@@ -5,16 +5,13 @@ from __future__ import annotations
 from convertor.ir import DType, Node
 from convertor.passes.opset.editor import Editor
 from convertor.passes.opset.table import Result
-from convertor.passes.portable.table import avoids
 
 
-@avoids("Softplus", "OpenCV 4 overflows in Softplus")
 def stable_softplus(b: Editor, node: Node) -> Result:
     x = node.operands[0]
     return b.Add(b.Relu(x), b.Log(b.Add(b.Exp(b.Neg(b.Abs(x))), 1)))
 
 
-@avoids("ReduceLogSumExp", "OpenCV 4 overflows in ReduceLogSumExp")
 def stable_log_sum_exp(b: Editor, node: Node) -> Result:
     x, axes = node.operands[0], b.argument(node, 1, "axes", ())
     if not b.dtype(x).is_float or (not axes and node.attributes.get("noop_with_empty_axes")):

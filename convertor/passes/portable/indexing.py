@@ -2,20 +2,13 @@
 
 from __future__ import annotations
 
-from convertor.ir import DType, Node, Tensor
-from convertor.passes.opset.editor import Editor, optional_input
+from convertor.ir import DType, Node
+from convertor.passes.opset.editor import Editor
 from convertor.passes.opset.rules.gathering import pad_by_gathering, slice_indices
 from convertor.passes.opset.rules.ranges import along, count_to
 from convertor.passes.opset.table import Result, require
-from convertor.passes.portable.table import avoids
 
 
-def _has_negative(node: Node, position: int) -> bool:
-    given = optional_input(node, position)
-    return given is not None and isinstance(given.tensor, Tensor) and bool((given.tensor.numpy() < 0).any())
-
-
-@avoids("Slice", "OpenCV 4 lacks Slice with a negative step", lambda node: _has_negative(node, 4))
 def slice_by_gathering(b: Editor, node: Node) -> Result:
     x = node.operands[0]
     starts, ends, steps = (
@@ -29,18 +22,10 @@ def slice_by_gathering(b: Editor, node: Node) -> Result:
     return x
 
 
-def _copies_or_cuts(node: Node) -> bool:
-    return len(node.inputs) in (2, 3) and (
-        node.attributes.get("mode", "constant") != "constant" or _has_negative(node, 1)
-    )
-
-
-@avoids("Pad", "OpenCV 4 lacks some kinds of Pad", _copies_or_cuts)
 def pad_without_modes(b: Editor, node: Node) -> Result:
     return pad_by_gathering(b, node)
 
 
-@avoids("Hardmax", "OpenCV 4 lacks Hardmax")
 def hardmax_by_comparing(b: Editor, node: Node) -> Result:
     x = node.operands[0]
     axis = b.axis(node.attributes.get("axis", -1 if b.opset >= 13 else 1), x)

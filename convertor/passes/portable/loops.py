@@ -10,12 +10,10 @@ from convertor.ir.graph import map_subgraphs
 from convertor.passes.opset.editor import Editor
 from convertor.passes.opset.rules.loops import ScanParts, scan_as_loop
 from convertor.passes.opset.table import Result, require
-from convertor.passes.portable.table import avoids
 
 _MOST_NODES = 1_000_000
 
 
-@avoids("Scan", "OpenCV 4 lacks Scan, and OpenVINO fails on some")
 def without_scan(b: Editor, node: Node) -> Result:
     require(b.opset >= 9, "it is the Scan of opset 8")
     parts = ScanParts(b, node)

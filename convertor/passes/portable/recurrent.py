@@ -12,20 +12,17 @@ from convertor.ir import Array, DType, Graph, Node, Tensor, TensorType, Value
 from convertor.passes.opset.editor import Editor, optional_input
 from convertor.passes.opset.rules.ranges import count_to, own_copy
 from convertor.passes.opset.table import Result, require
-from convertor.passes.portable.table import avoids
 
 _DEFAULT_ACTIVATIONS = {"LSTM": ("Sigmoid", "Tanh", "Tanh"), "GRU": ("Sigmoid", "Tanh"), "RNN": ("Tanh",)}
 _WEIGHTS = {"W": 1, "R": 2, "B": 3, "P": 7}
 
 
-@avoids("GRU RNN", "OpenCV 4 lacks RNN and gets GRU wrong")
 def as_fixed_scan(b: Editor, node: Node) -> Result:
     """OpenCV has no loops either, so this helps only where the Scan is then unrolled."""
     require(isinstance(b.shape(node.operands[0])[0], int), "its number of steps is not fixed")
     return as_scan(b, node)
 
 
-@avoids("LSTM", "OpenVINO ignores LSTM peepholes", lambda node: optional_input(node, 7))
 def as_scan(b: Editor, node: Node) -> Result:
     settings = node.attributes
     require(not settings.get("layout") and not settings.get("input_forget"), "it has layout or input_forget")

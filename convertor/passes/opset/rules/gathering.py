@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from convertor.dialects.onnx.constants import shape_of
 from convertor.ir import DType, Graph, Node, TensorType, Value
 from convertor.passes.opset.editor import Editor, optional_input
 from convertor.passes.opset.rules.ranges import count_to, offsets, own_copy, strides
@@ -131,9 +132,14 @@ def cumulative_sum(b: Editor, node: Node) -> Result:
 
 @down(11, "Slice")
 def slice_axes_from_front(b: Editor, node: Node) -> Result:
+    shape = shape_of(node.operands[0]) or ()
     if (given := optional_input(node, 3)) is not None:
         axes = [b.axis(axis, node.operands[0]) for axis in b.known(given, "axes").tolist()]
         node.set_input(3, b.constant(axes, b.dtype(given)))
+        shape = shape and tuple(shape[axis] for axis in axes)
+    # At opset 10, ONNX infers that a free size survives a Slice, and ONNX Runtime then fails on its buffers.
+    if b.opset == 10 and not all(isinstance(size, int) for size in shape):
+        return slice_by_attributes(b, node)
     return None
 
 
@@ -147,7 +153,7 @@ def slice_by_attributes(b: Editor, node: Node) -> Result:
     for number, (axis, step) in enumerate(zip(axes, b.argument(node, 4, "steps", [1] * len(axes)), strict=True)):
         start, end = (b.cast(b.take(each, number), DType.INT64) for each in (starts, ends))
         bounds: list[Any] = [b.constants.of(start), b.constants.of(end), axis]
-        if step == 1 and all(bound is not None for bound in bounds):
+        if b.opset < 10 and step == 1 and all(bound is not None for bound in bounds):
             for values, bound in zip(fixed.values(), bounds, strict=True):
                 values.append(int(bound))
         else:

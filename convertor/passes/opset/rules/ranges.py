@@ -69,15 +69,17 @@ def _counter(b: Editor, count: Value) -> Value:
     known = b.constants.of(count)
     if known is not None and known <= _LONGEST_STORED_RANGE:
         return b.constant(np.arange(known.item(), dtype=np.int64))
+    # ONNX Runtime 1.4 can crash on a value of unknown rank, and only a Reshape to a constant tells it this one's.
     if b.opset >= 9:
-        return b.Squeeze(b.NonZero(b.ConstantOfShape(b.vector(count), value=Tensor(np.ones(1, np.float32)))), [0])
+        return b.Reshape(b.NonZero(b.ConstantOfShape(b.vector(count), value=Tensor(np.ones(1, np.float32)))), [-1])
     body = loop_body(f"{b.scope}/count", [])
-    body.outputs.append(own_copy(body, body.inputs[0]))
+    with b.inside(body):  # An Identity would share the step's memory, which ONNX Runtime 1.4 overwrites.
+        body.outputs.append(b.Abs(body.inputs[0]))
     # An early Loop must carry a value.
     body.inputs.append(Value("idle", TensorType(DType.INT64, ())))
     body.outputs.insert(1, own_copy(body, body.inputs[-1]))
     numbers = b.native("Loop", count, np.array(True), count, outputs=[DType.INT64] * 2, body=body)[1]
-    return b.Reshape(numbers, b.vector(count))
+    return b.Reshape(numbers, [-1])
 
 
 def loop_body(name: str, states: list[Value]) -> Graph:
