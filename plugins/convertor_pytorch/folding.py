@@ -9,7 +9,8 @@ import numpy as np
 
 from convertor.ir import DType, Node
 from convertor_pytorch.stored import Stored
-from convertor_pytorch.translator import MOST_SIZES, Size, Sizes, Symbol, Translator, dtype_of
+from convertor_pytorch.translator import MOST_SIZES, Size, Sizes, Symbol, Translator
+from convertor_pytorch.values import dtype_of
 
 _NUMPY: dict[str, Callable[..., Any]] = {
     "Add": np.add,
@@ -50,6 +51,8 @@ def folded(t: Translator, node: Node) -> list[Symbol] | None:
             result = _NUMPY[node.op](*(each.array() for each in stored))
             return [Stored.constant(np.asarray(result).astype(dtype_of(node.output).numpy))]
     sizes = [symbol for value in node.operands if isinstance(symbol := t.symbol(value), Sizes)]
+    if node.op in ("Equal", "Where") and len(sizes) == 2 and len(sizes[0].items) == len(sizes[1].items):
+        return _chosen(t, node, *sizes)
     if len(sizes) != len(node.operands) or dtype_of(node.output) is not DType.INT64:
         return None
     if node.op == "Cast":
@@ -60,6 +63,18 @@ def folded(t: Translator, node: Node) -> list[Symbol] | None:
     left, right = left * (len(right) if len(left) == 1 else 1), right * (len(left) if len(right) == 1 else 1)
     items = tuple(_computed(node.op, a, b) for a, b in zip(left, right, strict=True))
     return [Sizes(items, all(each.scalar for each in sizes))]
+
+
+def _chosen(t: Translator, node: Node, left: Sizes, right: Sizes) -> list[Symbol] | None:
+    """PyTorch exports `expand(n, -1)` as a comparison of the sizes with -1, and a choice by that."""
+    pairs, shape = list(zip(left.items, right.items, strict=True)), () if left.scalar and right.scalar else (-1,)
+    if node.op == "Equal":
+        is_decided = all(b == -1 and (isinstance(a, int) or _is_not_negative(a)) for a, b in pairs)
+        return [Stored.constant(np.array([a == b for a, b in pairs], bool).reshape(shape))] if is_decided else None
+    flags = t.constant(node.operands[0])
+    if flags is None or flags.shape != (len(pairs),):
+        return None
+    return [Sizes(tuple(a if flag else b for flag, (a, b) in zip(flags, pairs, strict=True)))]
 
 
 def _computed(op: str, left: Size, right: Size) -> Size:

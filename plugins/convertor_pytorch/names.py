@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import builtins
+import json
 import keyword
 import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from convertor.ir import UniqueNames
+from convertor import ConvertorError
+from convertor.ir import Dim, Node, UniqueNames
 from convertor_pytorch.helpers import HELPERS
 from convertor_pytorch.program import MEMBER, Member, Path, Program, Statement, walk
 
@@ -86,7 +88,11 @@ def input_path(name: str) -> Path:
 
 
 def output_name(name: str) -> str:
-    return "" if _MADE_UP.fullmatch(name) else as_prose(name)
+    return "" if _MADE_UP.fullmatch(name) or name.isdigit() else as_prose(name)
+
+
+def size_name(size: Dim) -> str:
+    return "?" if size is None or re.fullmatch(r".*_dim_\d+|unk__\d+", str(size)) else as_prose(str(size))
 
 
 def weight_path(name: str) -> Path:
@@ -96,8 +102,26 @@ def weight_path(name: str) -> Path:
     return (*path_of(scope), own) if own else path_of(scope)
 
 
-def layer_path(weight_name: str) -> Path:
-    return path_of(re.split("[./]", weight_name)[:-1])
+def layer_path(node: Node, weights: list[str]) -> Path:
+    """The prefix of its weights' names, or else the name of its block, its node or its result."""
+    if path := next(filter(None, (path_of(re.split("[./]", name)[:-1]) for name in weights)), None):
+        return path
+    if scope := node.metadata.get("convertor.scope"):
+        try:
+            return path_of(map(str, json.loads(scope)))
+        except (ValueError, TypeError):
+            raise ConvertorError("its metadata 'convertor.scope' is not a JSON list") from None
+    # CNTK's layers give their name to the last of product, bias and activation.
+    paths, value = [value_path(node.output.name)], node.output
+    while len(value.uses) == 1 and len(paths) < 3:
+        ((reader, _),) = value.uses
+        is_bias = reader.op == "Add" and len(paths) == 1 and node.op in ("MatMul", "Conv", "ConvTranspose")
+        if not (is_bias or reader.op in ("Relu", "Sigmoid", "Tanh", "Softmax")):
+            break
+        value = reader.output
+        paths.append(value_path(value.name))
+    preferred = paths[1:2] + paths[:1] + paths[2:] if node.op == "MatMul" else paths
+    return next(filter(None, preferred), ())
 
 
 def common_prefix(paths: Iterable[Path]) -> Path:

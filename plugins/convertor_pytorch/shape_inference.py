@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from convertor.ir import Graph, Model, Node, Shape, Tensor, TensorType, Value
 from convertor.onnx import infer_types
-from convertor_pytorch.translator import MOST_SIZES, Sizes, Translator, known_dims
+from convertor_pytorch.translator import MOST_SIZES, Sizes, Translator
+from convertor_pytorch.values import known_dims
 
 # For each operator, the input that gives the shape of its result.
 _SHAPE_INPUTS = {"ConstantOfShape": 0, "Expand": 1, "MaxUnpool": 2, "Reshape": 1}

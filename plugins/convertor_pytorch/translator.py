@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections import ChainMap
 from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
@@ -11,8 +10,8 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 import numpy as np
 
 from convertor import ConvertorError
-from convertor.ir import Array, DType, Graph, Node, Shape, TensorType, Value
-from convertor_pytorch.names import layer_path, path_of, value_path, weight_path
+from convertor.ir import Array, DType, Graph, Node, Value
+from convertor_pytorch.names import layer_path, value_path, weight_path
 from convertor_pytorch.origins import origin_of
 from convertor_pytorch.program import (
     BUFFER,
@@ -20,13 +19,13 @@ from convertor_pytorch.program import (
     VARIABLE,
     Argument,
     Member,
-    Path,
     Program,
     Statement,
     literal,
     tuple_text,
 )
 from convertor_pytorch.stored import Origin, Stored
+from convertor_pytorch.values import dims, dtype_of, optional, rank, torch_type
 
 Size: TypeAlias = int | str
 """A number, or a Python expression that gives one."""
@@ -47,7 +46,6 @@ RULES: dict[str, Rule] = {}
 _Rule = TypeVar("_Rule", bound=Rule)
 
 MOST_SIZES = 16
-_TORCH_TYPES = {"float64", "float32", "float16", "bfloat16", "int64", "int32", "int16", "int8", "uint8", "bool"}
 
 
 def rule(*operators: str) -> Callable[[_Rule], _Rule]:
@@ -56,40 +54,6 @@ def rule(*operators: str) -> Callable[[_Rule], _Rule]:
         return function
 
     return register
-
-
-def require(condition: object, reason: str) -> None:
-    if not condition:
-        raise ConvertorError(reason)
-
-
-def torch_type(dtype: DType) -> str:
-    require(dtype in _TORCH_TYPES, f"PyTorch cannot compute with {dtype}")
-    return f"torch.{dtype}"
-
-
-def dtype_of(value: Value) -> DType:
-    if not isinstance(value.type, TensorType) or value.type.dtype is None:
-        raise ConvertorError(f"{value.label!r} is not a tensor of a known type")
-    return value.type.dtype
-
-
-def known_dims(value: Value) -> Shape | None:
-    return value.type.shape if isinstance(value.type, TensorType) else None
-
-
-def dims(value: Value) -> Shape:
-    if (shape := known_dims(value)) is None:
-        raise ConvertorError(f"the rank of {value.label!r} is unknown")
-    return shape
-
-
-def rank(value: Value) -> int:
-    return len(dims(value))
-
-
-def optional(node: Node, position: int) -> Value | None:
-    return node.inputs[position] if position < len(node.inputs) else None
 
 
 class Translator:
@@ -253,7 +217,7 @@ class Translator:
             arguments = [*arguments, Argument("dtype", torch_type(floats[0]), "torch.float32")]
         key = (constructor, *arguments, *tensors.items()) if tensors else node
         if key not in self._members:
-            path = _layer_path(node, [origin.name for tensor in [*tensors.values()][:2] for origin in tensor.origins])
+            path = layer_path(node, [origin.name for tensor in [*tensors.values()][:2] for origin in tensor.origins])
             self._members[key] = self.program.new_member(Member(constructor, kind, arguments, tensors, path))
         return self._members[key]
 
@@ -282,25 +246,3 @@ def as_symbol(stored: Stored) -> Symbol:
     if stored.dtype is DType.INT64 and len(stored.shape) <= 1 and stored.size <= MOST_SIZES:
         return Sizes(tuple(stored.array().reshape(-1).tolist()), scalar=not stored.shape)
     return stored
-
-
-def _layer_path(node: Node, weights: list[str]) -> Path:
-    """The prefix of its weights' names, or else the name of its block, its node or its result."""
-    if path := next(filter(None, map(layer_path, weights)), None):
-        return path
-    if scope := node.metadata.get("convertor.scope"):
-        try:
-            return path_of(map(str, json.loads(scope)))
-        except (ValueError, TypeError):
-            raise ConvertorError("its metadata 'convertor.scope' is not a JSON list") from None
-    # CNTK's layers give their name to the last of product, bias and activation.
-    paths, value = [value_path(node.output.name)], node.output
-    while len(value.uses) == 1 and len(paths) < 3:
-        ((reader, _),) = value.uses
-        is_bias = reader.op == "Add" and len(paths) == 1 and node.op in ("MatMul", "Conv", "ConvTranspose")
-        if not (is_bias or reader.op in ("Relu", "Sigmoid", "Tanh", "Softmax")):
-            break
-        value = reader.output
-        paths.append(value_path(value.name))
-    preferred = paths[1:2] + paths[:1] + paths[2:] if node.op == "MatMul" else paths
-    return next(filter(None, preferred), ())

@@ -7,12 +7,13 @@ from convertor.ir import DType, Model, TensorType, Value
 from convertor_pytorch.classes import make_classes
 from convertor_pytorch.graphs import translate_graph
 from convertor_pytorch.inlining import drop_dead_code, finish
-from convertor_pytorch.names import as_prose, input_path, output_name
+from convertor_pytorch.names import as_prose, input_path, output_name, size_name
 from convertor_pytorch.preparing import opset_of, prepare
 from convertor_pytorch.printing import class_text, module_text
 from convertor_pytorch.program import LINE_LENGTH, Statement
 from convertor_pytorch.stored import Origin, conflicts
-from convertor_pytorch.translator import Translator, known_dims
+from convertor_pytorch.translator import Translator
+from convertor_pytorch.values import known_dims
 from convertor_pytorch.weights_file import way_back, write_weights
 
 
@@ -75,5 +76,5 @@ def _description(source: str, inputs: dict[str, Value], returned: list[str]) -> 
 
 def _shape(value: Value) -> str:
     sizes, dtype = known_dims(value), value.type.dtype if isinstance(value.type, TensorType) else None
-    text = "..." if sizes is None else ", ".join("?" if size is None else as_prose(str(size)) for size in sizes)
+    text = "..." if sizes is None else ", ".join(map(size_name, sizes))
     return f"{dtype} " * (dtype not in (DType.FLOAT32, None)) + f"[{text}]"

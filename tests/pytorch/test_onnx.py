@@ -119,6 +119,19 @@ def test_sizes_that_an_exporter_recorded_are_not_trusted(tmp_path):
     assert run(model, np.ones((7, 2), "f"))[0].shape == (7, 2)
 
 
+def test_the_arithmetic_that_pytorch_exports_for_sizes_leaves_no_code(tmp_path):
+    graph = """(float[n, 1, 4] x) => (float[n, 3, 7] y) {
+        flipped = Slice(pairs, minus, start, zero, minus)  columns = Transpose(flipped)  pads = Reshape(columns, minus)
+        padded = Pad <mode = "reflect"> (x, pads)
+        batch = Shape <end = 1> (x)  sizes = Concat <axis = 0> (batch, rest)
+        is_kept = Equal(sizes, minuses)  shape = Where(is_kept, ones, sizes)  y = Expand(padded, shape) }"""
+    numbers = {"pairs": [[1, 2], [0, 0], [0, 0]], "minus": [-1], "start": [-99], "zero": [0], "rest": [3, -1]}
+    numbers |= {"minuses": [-1] * 3, "ones": [1] * 3}
+    path = written(onnx_file(tmp_path, graph, **{name: np.int64(each) for name, each in numbers.items()}), tmp_path)
+    assert 'F.pad(x, (1, 2), mode="reflect")' in path.read_text()
+    assert not re.search(r"torch\.tensor|torch\.where|register_buffer", path.read_text())
+
+
 @pytest.mark.parametrize(
     ("nodes", "reason"),
     [

@@ -5,7 +5,8 @@ from __future__ import annotations
 from convertor.ir import Node
 from convertor_pytorch.rules.control import State, emit_loop, stacked, steps_of
 from convertor_pytorch.rules.elementwise import ACTIVATIONS
-from convertor_pytorch.translator import Translator, dtype_of, optional, require
+from convertor_pytorch.translator import Translator
+from convertor_pytorch.values import dtype_of, optional, require
 
 USUAL_ACTIVATIONS = {"LSTM": ["Sigmoid", "Tanh", "Tanh"], "GRU": ["Sigmoid", "Tanh"], "RNN": ["Tanh"]}
 

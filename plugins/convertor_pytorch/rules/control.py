@@ -9,7 +9,8 @@ from convertor.ir import DType, Graph, Node, Value
 from convertor_pytorch.graphs import translate_graph
 from convertor_pytorch.program import Statement
 from convertor_pytorch.rules.gates import gate_letters, state_names
-from convertor_pytorch.translator import Translator, dtype_of, known_dims, optional, rank, require, rule
+from convertor_pytorch.translator import Translator, rule
+from convertor_pytorch.values import dtype_of, known_dims, optional, rank, require
 
 
 class State(NamedTuple):

@@ -7,7 +7,8 @@ from convertor.ir import Node
 from convertor_pytorch.program import Argument, one_or_each
 from convertor_pytorch.rules.linear import added_bias
 from convertor_pytorch.rules.windows import Window
-from convertor_pytorch.translator import Translator, dims, optional, require, rule
+from convertor_pytorch.translator import Translator, rule
+from convertor_pytorch.values import dims, optional, require
 
 
 @rule("Conv")

@@ -10,7 +10,8 @@ import numpy as np
 from convertor.ir import DType, Node, Value
 from convertor_pytorch.graphs import is_read
 from convertor_pytorch.program import Argument, literal, tuple_text
-from convertor_pytorch.translator import Symbol, Translator, dtype_of, known_dims, optional, require, rule
+from convertor_pytorch.translator import Symbol, Translator, rule
+from convertor_pytorch.values import dtype_of, known_dims, optional, require
 
 _SAME_NAME = "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Floor IsNaN Log Round Sign Sin Sinh Sqrt Tan"
 _UNARY = {op: f"torch.{op.lower()}({{x}})" for op in _SAME_NAME.split()} | {

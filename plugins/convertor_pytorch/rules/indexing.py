@@ -6,7 +6,8 @@ from convertor import ConvertorError
 from convertor.ir import DType, Node, Value
 from convertor_pytorch.program import Argument
 from convertor_pytorch.rules.slicing import subscript
-from convertor_pytorch.translator import Sizes, Symbol, Translator, dims, dtype_of, known_dims, rank, require, rule
+from convertor_pytorch.translator import Sizes, Symbol, Translator, rule
+from convertor_pytorch.values import dims, dtype_of, known_dims, rank, require
 
 _REDUCTIONS = {"mul": "prod", "max": "amax", "min": "amin"}
 

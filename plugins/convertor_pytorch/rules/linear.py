@@ -8,7 +8,8 @@ from convertor.ir import Node, Value
 from convertor_pytorch.program import Argument
 from convertor_pytorch.rules.elementwise import float_attribute
 from convertor_pytorch.stored import Stored
-from convertor_pytorch.translator import Translator, known_dims, optional, rank, require, rule
+from convertor_pytorch.translator import Translator, rule
+from convertor_pytorch.values import known_dims, optional, rank, require
 
 
 def added_bias(t: Translator, node: Node, size: int, trailing: int) -> tuple[Stored | None, Value]:

@@ -11,7 +11,8 @@ from convertor.ir import Node, Value
 from convertor_pytorch.program import Argument, literal, one_or_each, tuple_text
 from convertor_pytorch.rules.elementwise import float_attribute
 from convertor_pytorch.stored import Stored
-from convertor_pytorch.translator import Translator, dims, dtype_of, known_dims, rank, require, rule
+from convertor_pytorch.translator import Translator, rule
+from convertor_pytorch.values import dims, dtype_of, known_dims, rank, require
 
 _NO_BATCHES = Stored.constant(np.array(0, np.int64))
 

@@ -8,7 +8,8 @@ from convertor_pytorch.graphs import is_read
 from convertor_pytorch.program import one_or_each, tuple_text
 from convertor_pytorch.rules.elementwise import float_attribute
 from convertor_pytorch.rules.windows import Window
-from convertor_pytorch.translator import Translator, optional, rank, require, rule
+from convertor_pytorch.translator import Translator, rule
+from convertor_pytorch.values import optional, rank, require
 
 
 def _call(function: str, x: str, window: Window, **settings: str) -> str:

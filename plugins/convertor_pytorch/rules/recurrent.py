@@ -8,7 +8,8 @@ from convertor_pytorch.graphs import is_read
 from convertor_pytorch.program import Argument
 from convertor_pytorch.rules.cells import USUAL_ACTIVATIONS, write_out
 from convertor_pytorch.stored import Stored
-from convertor_pytorch.translator import Size, Translator, dims, dtype_of, optional, require, rule
+from convertor_pytorch.translator import Size, Translator, rule
+from convertor_pytorch.values import dims, dtype_of, optional, require
 
 # Where ONNX keeps each of PyTorch's gates.
 _GATE_ORDER = {"LSTM": (0, 2, 3, 1), "GRU": (1, 0, 2), "RNN": (0,)}

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from convertor.ir import DType, Node
 from convertor_pytorch.program import tuple_text
-from convertor_pytorch.translator import Sizes, Symbol, Translator, dtype_of, rank, rule, torch_type
+from convertor_pytorch.translator import Sizes, Symbol, Translator, rule
+from convertor_pytorch.values import dtype_of, rank, torch_type
 
 _REDUCTIONS = {
     "ReduceL1": "{x}.abs().sum({axes})",

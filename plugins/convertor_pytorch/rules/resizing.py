@@ -8,7 +8,8 @@ import numpy as np
 
 from convertor.ir import Node
 from convertor_pytorch.program import literal, tuple_text
-from convertor_pytorch.translator import Size, Translator, known_dims, optional, rank, require, rule
+from convertor_pytorch.translator import Size, Translator, rule
+from convertor_pytorch.values import known_dims, optional, rank, require
 
 _LINEAR = {1: "linear", 2: "bilinear", 3: "trilinear"}
 # Where each step {0} of the result lies in the input, from the factor {1}, the old size {2} and the new size {3}.

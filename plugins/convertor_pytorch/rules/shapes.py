@@ -10,19 +10,8 @@ import numpy as np
 from convertor.ir import DType, Node, Value
 from convertor_pytorch.program import literal, tuple_text
 from convertor_pytorch.stored import Stored
-from convertor_pytorch.translator import (
-    MOST_SIZES,
-    Size,
-    Sizes,
-    Symbol,
-    Translator,
-    dims,
-    dtype_of,
-    known_dims,
-    optional,
-    rank,
-    rule,
-)
+from convertor_pytorch.translator import MOST_SIZES, Size, Sizes, Symbol, Translator, rule
+from convertor_pytorch.values import dims, dtype_of, known_dims, optional, rank
 
 
 def _listed(sizes: Sequence[Size]) -> str:
@@ -48,6 +37,8 @@ def _reshaped_without_code(t: Translator, node: Node) -> Symbol | None:
     if isinstance(symbol, Sizes) and len(new) <= 1:
         return Sizes(symbol.items, scalar=not new)
     stored = t.stored(value)
+    if stored and not stored.dtype.is_float:  # Nothing needs to know where its elements came from.
+        return Stored.constant(stored.array().reshape(fixed))
     return stored.reshaped(fixed) if stored else symbol if known_dims(value) == new else None
 
 

@@ -10,7 +10,9 @@ from convertor.ir import Node, Value
 from convertor_pytorch.program import tuple_text
 from convertor_pytorch.rules.elementwise import float_attribute
 from convertor_pytorch.rules.gates import part_names
-from convertor_pytorch.translator import Size, Sizes, Symbol, Translator, dims, known_dims, optional, rank, rule
+from convertor_pytorch.stored import Stored
+from convertor_pytorch.translator import Size, Sizes, Symbol, Translator, rule
+from convertor_pytorch.values import dims, known_dims, optional, rank
 
 Range = tuple[Size, Size, Size]
 _ENDLESS = 2**31 - 1
@@ -57,6 +59,11 @@ def slice_(t: Translator, node: Node) -> Symbol | None:
         for axis, kept in fixed.items():
             stored = stored.sliced(axis, kept.start, kept.stop)
         return stored
+    if stored and len(fixed) == len(ranges) and not stored.dtype.is_float:
+        array = stored.array()
+        for axis, kept in fixed.items():
+            array = array.take(list(kept), axis)
+        return Stored.constant(array)
     x = t.tensor(value)
     if x in t.fills and len(fixed) == len(ranges):
         sizes = [len(fixed[axis]) if axis in fixed else size for axis, size in enumerate(t.shape(value))]

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 from convertor.ir import Node, Shape
 from convertor_pytorch.program import tuple_text
-from convertor_pytorch.translator import Size, Translator, dims, require
+from convertor_pytorch.translator import Size, Translator
+from convertor_pytorch.values import dims, require
 
 
 @dataclass
