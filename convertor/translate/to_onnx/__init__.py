@@ -1,4 +1,4 @@
-"""`cntk` → `onnx`."""
+"""Translates a model of the `cntk` dialect into the `onnx` dialect."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ _NODES_PER_UPDATE = 1000
 
 
 def to_onnx(model: Model, format: Format, options: Options, report: Report) -> Model:
-    """Translate a pruned, upgraded model whose inputs and outputs have their final names. It is used up."""
+    """Translate a pruned, upgraded model whose inputs and outputs have their final names. This destroys it."""
     source = model.graph
     name_axes(source)
     problems = infer_types(source)

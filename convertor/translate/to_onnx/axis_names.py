@@ -1,4 +1,4 @@
-"""Gives the sequence axes the names that their sizes have in ONNX."""
+"""Chooses the symbolic name, such as `time`, that each sequence axis has in the ONNX shapes."""
 
 from __future__ import annotations
 
@@ -12,10 +12,10 @@ _MAKE_AXES = ("Where", "ToSequence")
 
 
 def name_axes(graph: Graph) -> None:
-    """Rename the axes of a graph that is about to be typed.
+    """Rename the sequence axes. Call this before type inference.
 
-    Equal names promise equal sizes, so an axis that a node makes is named by its origin: a v1 file may give one name
-    to all of them.
+    In ONNX, equal names mean equal sizes. A v1 file may give one name to all the axes that nodes create, so two such
+    axes keep a common name only if the same operator creates them from the same inputs.
     """
     inputs = [(value, value.type) for value in graph.inputs if isinstance(value.type, TensorType)]
     sample_sizes = [size for _, type in inputs for size in type.shape or () if isinstance(size, str)]

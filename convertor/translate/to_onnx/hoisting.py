@@ -27,7 +27,7 @@ def split_products(graph: Graph) -> None:
 
 
 def _is_plain_product(node: Node) -> bool:
-    """Weights that are shared would be stored twice, and in float16 the parts would be rounded."""
+    """Splitting would store shared weights twice, and in float16 it would round each partial product."""
     if type(operator_of(node)) is not Times:
         return False
     weights, x = node.operands

@@ -1,6 +1,7 @@
 """Turns one-hot inputs into int64 ids, and their products into look-ups.
 
-A product commutes with whatever only moves or scales steps, so it is taken right at the input and the moves come after.
+Nodes that only move or scale steps, such as delays, may lie between an input and its product. They commute with the
+product, so the look-up goes directly after the input and those nodes after it.
 """
 
 from __future__ import annotations
@@ -34,7 +35,7 @@ _READ_AXES_ONLY = ("PackedIndex", "ScatterPacked", "ReconcileDynamicAxis", "ToSe
 
 @built_in
 class Embedding(Operator):
-    """For each id that one of the table's `words` rows, or with `transposed` columns, as samples of `shape`."""
+    """Looks up each id in a table of `words` rows (columns, if `transposed`), and gives samples of `shape`."""
 
     op = "convertor::Embedding"
     index_inputs = (1,)
@@ -60,7 +61,11 @@ def look_up(b: Lowering, op: Embedding, table: Operand, ids: Operand) -> Operand
 
 @dataclass
 class _Plan:
-    """`carriers` maps each value that holds the input's rows to the position at which its producer reads them."""
+    """How one input becomes ids.
+
+    `carriers` has each value that still holds the one-hot rows, with the index of the producer's input that they
+    came from. `layout_uses` read such a value only for its dynamic axes.
+    """
 
     input: Value
     carriers: dict[Value, int]
@@ -70,7 +75,7 @@ class _Plan:
 
 
 def take_ids(graph: Graph, wanted: bool | Sequence[str], report: Report) -> None:
-    """Rewrite a typed graph for the named inputs, or with True for the sparse ones."""
+    """Make the `wanted` inputs of a typed graph take ids. True means all sparse inputs."""
     if not wanted and wanted != "":
         return
     plans, refusals = [], []
@@ -131,7 +136,7 @@ def _plan(graph: Graph, input: Value) -> _Plan:
                 plan.words = words
                 plan.products.append(node)
             else:
-                require(_carries(use, declaration), f"{reader} reads its rows, and is no product with a matrix")
+                require(_carries(use, declaration), f"{reader} reads its rows, and is not a product with a matrix")
                 is_stored = not is_delay(node) or all(isinstance(each.tensor, Tensor) for each in node.operands[1:])
                 require(is_stored, f"{reader} delays its rows, with an initial state that is computed")
                 plan.carriers[node.output] = position
@@ -164,7 +169,8 @@ def _vocabulary(product: Node, reader: str) -> int:
         require(operator.input_rank_to_map != SUM_OVER_TIME, f"{reader} sums over time")
         words = size_of(operator.contraction(weights.dims, x.dims).reduced)
         require(
-            _without_trailing_ones(x.dims)[-1:] == (words,), f"{reader} is no product along one axis of {text(x.dims)}"
+            _without_trailing_ones(x.dims)[-1:] == (words,),
+            f"{reader} does not multiply along one axis of {text(x.dims)}",
         )
     return int(words or 0)
 
@@ -176,7 +182,7 @@ def _without_trailing_ones(shape: Shape) -> Shape:
 def _retype(plan: _Plan) -> None:
     value = plan.input
     shape = _without_trailing_ones(value.tensor_type.dims)
-    # LookupTable takes several words end to end, and v1 has leading 1s that mean nothing.
+    # A LookupTable's sample may be several one-hot words in a row. v1 shapes also have extra leading 1s.
     shape = shape[:-1] if shape[-1:] == (plan.words,) else trimmed((int(size_of(shape) or 0) // plan.words,))
     value.type = replace(
         value.tensor_type, dtype=DType.INT64, shape=shape if value.uid else trimmed(shape), sparse=False

@@ -1,4 +1,4 @@
-"""What a delay gives beyond the ends of a sequence."""
+"""The initial state of a delay: its result where it would read before the start or after the end of a sequence."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ def initial_state(b: Lowering, op: Delay, state: Operand | None) -> Operand:
 
 
 def outer_steps(b: Lowering, op: Delay, state: Operand) -> Value:
-    """The steps before the start, or after the end, in time's order. They broadcast to `[batch, steps, *sample]`."""
+    """The steps read outside the sequence, earliest first. They broadcast to `[batch, steps, *sample]`."""
     if state.lead < 2:
         return b.shaped(state, state.shape, 2) if state.lead else b.shaped(state, trimmed(state.shape))
     ends, offsets = b.time[state.type.sequence].ends, b.time.count_to(op.steps)
@@ -30,7 +30,7 @@ def outer_steps(b: Lowering, op: Delay, state: Operand) -> Value:
 
 
 def sample_sizes(b: Lowering, shape: Shape, peers: list[Operand]) -> list[Value | list[int]]:
-    """The parts for `sizes` of a shape whose free sizes some of the `peers` have too."""
+    """The arguments of `b.sizes` for a shape. A free size is read at run time from one of the `peers` that has it."""
     parts: list[Value | list[int]] = []
     for size in shape:
         if isinstance(size, int):

@@ -1,4 +1,4 @@
-"""Lowers one node at a time, and gathers the refusals."""
+"""Applies the lowering rule of one node, and reports a node that cannot be converted."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def rule_for(node: Node) -> Rule:
 
 
 def lower_node(b: Lowering, node: Node, operands: Operands) -> list[Problem]:
-    """Enter the node's outputs in `operands`. A node that is refused leaves stand-ins, so that later ones are tried."""
+    """Add the node's outputs to `operands`. A refused node adds dummies, so that later refusals are found too."""
     try:
         rule = rule_for(node)
         if node.output.type is not None and all(value in operands for value in node.operands):
@@ -58,7 +58,7 @@ def _apply(b: Lowering, rule: Rule, node: Node, operands: Operands) -> None:
 
 
 def bind(b: Lowering, value: Value, result: Operand | Value) -> Operand:
-    """Make what a rule built stand for a CNTK value, and give it that value's name unless it has an earlier one's."""
+    """The operand for a CNTK value from a rule's result. A newly built ONNX value gets the CNTK value's name."""
     type = value.tensor_type
     operand = (
         replace(result, type=type) if isinstance(result, Operand) else Operand(result, type, b.lead_of(type), type.dims)

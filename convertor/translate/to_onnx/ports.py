@@ -40,7 +40,7 @@ def lower_leaves(b: Lowering, source: Graph, *, ragged: bool) -> Operands:
 
 
 def lower_outputs(b: Lowering, source: Graph, operands: Operands) -> None:
-    # A tensor turned into a batch may have another number of samples than the inputs.
+    # ToBatchAxisNode can make a batch whose size differs from the inputs'. Then the outputs' batch size is unknown.
     own_batch = any(
         node.op == "ToBatchAxisNode" and node.operands[0].tensor_type.dims[0] != BATCH for node in source.nodes
     )

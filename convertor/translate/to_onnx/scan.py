@@ -1,4 +1,4 @@
-"""A loop as a Scan. Inside its body a step of a sequence is a batch of samples, so every ordinary rule applies."""
+"""Lowers a loop to a Scan. In the body, one step is a batch without a time axis, so the ordinary rules apply."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from convertor.translate.to_onnx.stream import StreamState
 
 @dataclass(slots=True)
 class _State:
-    """What a delay remembers: one step, or for a longer delay `[batch, steps, *sample]` in time's order."""
+    """The Scan state of a delay: the last step, or for a longer delay `[batch, steps, *sample]`, earliest first."""
 
     delay: Delay
     shape: Shape
@@ -34,12 +34,14 @@ class _State:
 
 
 def lower_loop(b: Lowering, loop: list[Node], operands: Operands, outputs: Container[Value]) -> list[Problem]:
-    """Enter in `operands` those of the loop's values that other nodes read, or that are among `outputs`."""
+    """Lower the loop, and add to `operands` its values that nodes outside it read or that are among `outputs`."""
     order, inside = step_order(loop), set(loop)
     outer = list(dict.fromkeys(value for node in order for value in node.operands if value.producer not in inside))
     if not all(value in operands for value in outer):
         return []
-    problems = [Problem(node, ConvertorError("it cannot be part of a loop")) for node in order if not _steps(node)]
+    problems = [
+        Problem(node, ConvertorError("it cannot be part of a loop")) for node in order if not _works_step_by_step(node)
+    ]
     states, peers = [], [operands[value] for value in outer]
     for node in filter(is_delay, order if not problems else ()):
         try:
@@ -55,7 +57,7 @@ def lower_loop(b: Lowering, loop: list[Node], operands: Operands, outputs: Conta
     return problems
 
 
-def _steps(node: Node) -> bool:
+def _works_step_by_step(node: Node) -> bool:
     return is_delay(node) or (not operator_of(node).temporal and all(v.tensor_type.sequence for v in node.results))
 
 
@@ -86,7 +88,7 @@ def _batch_size(b: Lowering, delay: Delay, peers: list[Operand]) -> Value:
 
 
 def _step_type(like: Value, shape: Shape) -> TensorType:
-    """ONNX Runtime wants the rank of all that enters and leaves a body."""
+    """ONNX Runtime needs the rank of every input and output of a Scan body."""
     return TensorType(dtype_of(like), (None, *(size if isinstance(size, int) else None for size in shape)))
 
 
@@ -98,7 +100,7 @@ class _Scan:
         self.backward = isinstance(states[0].delay, FutureValue)
         self.body = Graph(name=f"{self.name}/step")
         self.scanned: dict[Value, tuple[Value, int]] = {}
-        """For each step that the body takes, the sequence and its rank."""
+        """For each scanned input of the body, the whole sequence and its rank."""
         self.given: set[Value] = set()
 
     def build(self, order: list[Node], outer: Operands, wanted: list[Value], operands: Operands) -> list[Problem]:
@@ -110,7 +112,7 @@ class _Scan:
             problems = [each for node in order if not is_delay(node) for each in lower_node(b, node, local)]
             if problems:
                 return problems
-            live = self._live_step()
+            live = self._step_mask()
             for state in self.states:
                 self._give(self._updated(state, local[state.delay.node.operands[0]], live), state.shape)
             for value in wanted:
@@ -139,8 +141,8 @@ class _Scan:
     def _step_of(self, x: Operand) -> Operand:
         return replace(x, value=self._scanned(x.value, x.stored), lead=1) if x.lead == 2 else x
 
-    def _live_step(self) -> Value | None:
-        """Padding comes last, so it matters only to a loop that runs backward, or whose final state is kept."""
+    def _step_mask(self) -> Value | None:
+        """The step's padding mask, if needed: padding is at the end, so only backward and stateful loops need it."""
         return self._scanned(self.axis.mask, ()) if self.axis.mask and (self.backward or self.b.stream) else None
 
     def _read(self, state: _State) -> Operand:
@@ -161,7 +163,7 @@ class _Scan:
         return b.Where(b.time.spread(live, 1, len(state.shape)), new, state.current) if live else new
 
     def _give(self, value: Value, shape: Shape) -> None:
-        """Each output of a body must be a value of its own, made there."""
+        """Add an output to the body. ONNX needs each to be a distinct value that a node of the body produces."""
         if value.producer not in self.body.nodes or value in self.given:
             value = self.b.Identity(value)
         value.type = _step_type(value, shape)
@@ -194,5 +196,5 @@ class _Scan:
         return [1] * count if self.backward and count else None
 
     def _swapped(self, sequences: Value, rank: int) -> Value:
-        """Time comes first for the Scan: on another axis, an empty sequence would kill ONNX Runtime."""
+        """Swap batch and time. ONNX Runtime crashes on an empty sequence unless Scan steps along axis 0."""
         return self.b.transpose(sequences, [1, 0, *range(2, rank)])

@@ -20,14 +20,14 @@ def lookahead() -> ConvertorError:
 
 @dataclass(slots=True)
 class StreamState:
-    """One state. `value` is what this chunk starts from."""
+    """One state: its graph `input`, the `value` that this chunk starts from, and the one for the `next` chunk."""
 
     input: Value
     value: Value
     next: Value | None = None
 
     def close(self, next: Value) -> None:
-        """Give what the next chunk starts from."""
+        """Set the state that the next chunk starts from."""
         self.next = next
 
 
@@ -38,7 +38,7 @@ class Stream:
         self._states: list[StreamState] = []
 
     def open(self, initial: Value, shape: Shape, dtype: DType) -> StreamState:
-        """A state of `[batch, *shape]`, which is `initial`, broadcast, where a sequence starts."""
+        """Add a state of `[batch, *shape]`. It is reset to `initial` in the rows where a sequence starts."""
         if not all(isinstance(size, int) for size in shape):
             raise ConvertorError(f"its state, {text(shape)}, has a free size", "fix it with --dim")
         b = self._b
@@ -51,7 +51,7 @@ class Stream:
         raise lookahead()
 
     def ports(self) -> tuple[list[Value], list[Value]]:
-        """The inputs and the outputs that the model gains."""
+        """The inputs and outputs that --stateful adds to the model."""
         outputs = []
         for number, state in enumerate(self._states):
             self._b.scope = state_names(number)[1]

@@ -1,4 +1,4 @@
-"""Turns the loops that are plain cells into ONNX's LSTM, GRU and RNN, going by their arithmetic alone."""
+"""Replaces loops by ONNX's LSTM, GRU and RNN where they compute the same. It matches arithmetic, never names."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from convertor.translate.to_onnx.training.weights import Weight
 
 
 def fuse_cells(graph: Graph, options: Options, report: Report, hidden: list[Weight] | None) -> None:
-    """Replace the loop of each plain cell in a typed, folded graph by one node. `hidden` is None for an export."""
+    """Replace each such loop of a typed, folded graph by one node. Only a trainable model has `hidden` weights."""
     loops = [each for each in components(graph.nodes, all_inputs) if is_cycle(each, all_inputs)]
     looped, outputs = {node for loop in loops for node in loop}, set(graph.outputs)
     layers: list[Layer] = []
@@ -44,7 +44,7 @@ def fuse_cells(graph: Graph, options: Options, report: Report, hidden: list[Weig
 
 
 def _is_candidate(loop: list[Node], options: Options) -> bool:
-    """Faulty loops are left alone, so that they are refused at their own nodes."""
+    """A loop that will be refused is left as it is, so that the error names the user's own nodes."""
     if options.stateful and any(node.op == "FutureValue" for node in loop):
         return False
     return all(value.type is not None for node in loop for value in (*node.operands, *node.results))

@@ -1,4 +1,8 @@
-"""Normal forms of flat samples: a bias plus linear maps of products of atoms. How a sum was written leaves no trace."""
+"""A canonical form for the arithmetic of a cell, so that equal formulas match however they were written.
+
+A `Form` is a flattened sample as a bias plus a sum of terms. A term is a linear map of an elementwise product of
+atoms, and an atom is a value that is not taken apart further, such as a state or the result of a sigmoid.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +19,7 @@ _LARGEST_SPREAD = 1 << 26
 
 
 class NotPlainError(Exception):
-    """Says why a loop is none of ONNX's cells."""
+    """The reason why a loop is not an LSTM, GRU or RNN."""
 
 
 def expect(condition: object, reason: str) -> None:
@@ -90,7 +94,7 @@ class Form(NamedTuple):
     def times_matrix(self, matrix: Array) -> Form:
         terms: dict[Product, Map] = {}
         for product, map in self.terms.items():
-            if not isinstance(map, Pick):  # Multiplied out, a factored matrix would lose what it was factored for.
+            if not isinstance(map, Pick):  # Multiplying the two would undo an SVD compression.
                 raise NotPlainError("it multiplies by two matrices in a row")
             terms[product] = _compose(map, matrix)
         return Form(terms, self.bias @ matrix)

@@ -1,4 +1,4 @@
-"""Gathers what one ONNX node needs from a recognised cell, and checks that the rest of the graph can do with it."""
+"""Builds the weights and first states of a matched cell, and checks that one node gives all that others read."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ def make_layer(cell: Cell, loop: list[Node], outputs: set[Value], dtype: DType |
 
 
 def _is_factored_by_gate(cell: Cell) -> bool:
-    """ONNX gives every gate every input, so a factor that serves one gate would be padded with zeros for the others."""
+    """In ONNX all gates read one input, so an SVD factor of one gate would be padded with zeros for the others."""
     unshared = [origin(x).producer for x in cell.inputs if any(x not in gate.inputs for gate in cell.gates)]
     products = ("Times", "TransposeTimes", "LookupTable")
     return len(cell.inputs) > 1 and any(node and node.op in products for node in unshared)
@@ -73,12 +73,12 @@ def _start(state: State) -> Value | float:
         expect(fits, "its initial state is broadcast along some axes only")
         is_number = isinstance(value.tensor, Tensor) and value.tensor.size == 1
         starts.add(float(value.tensor.numpy().item()) if is_number and value.tensor else value)
-    expect(len(starts) == 1, "a state of it has several initial values")
+    expect(len(starts) == 1, "one of its states has several initial values")
     return starts.pop()
 
 
 def _check_readers(cell: Cell, loop: list[Node], outputs: set[Value]) -> tuple[list[Use], list[Value]]:
-    """Gates and delayed states can be worked out again from the hidden state, but an LSTM's memory cannot."""
+    """Refuse if the graph reads an LSTM's cell state at every step. All else can be recomputed from the output."""
     if len(cell.states) == 1:
         return [], []
     inside, (hidden, memory) = set(loop), (state.source for state in cell.states)

@@ -1,4 +1,4 @@
-"""Holds the normal form of a loop against the equations of ONNX's LSTM, GRU and RNN."""
+"""Compares the canonical form of a loop with the equations of ONNX's LSTM, GRU and RNN."""
 
 from __future__ import annotations
 
@@ -14,11 +14,11 @@ from convertor.translate.to_onnx.cells.forms import Form, Map, NotPlainError, Pi
 from convertor.translate.to_onnx.cells.tracing import LINEAR, Applied, State, Updated
 
 _OTHER_UPDATE = "its state is not updated as in an LSTM, GRU or RNN"
-_OTHER_GATE = "a gate of it reads more than ONNX's does"
+_OTHER_GATE = "one of its gates reads more than the gates of ONNX do"
 
 
 class Gate(NamedTuple):
-    """What goes into an activation: maps of outer values and of the hidden state, with their biases."""
+    """The argument of a gate's activation: linear maps of the inputs and of the hidden state, and biases."""
 
     inputs: dict[Value, Map]
     recurrent: Map | None
@@ -54,7 +54,7 @@ def match_cell(states: list[State]) -> Cell:
     expect(len(states) <= 2, "it has more than two states")
     states = sorted(states, key=lambda state: len(state.update.terms))
     cell = _lstm(*states) if len(states) == 2 else _rnn(*states) if len(states[0].update.terms) == 1 else _gru(*states)
-    expect(any(isinstance(gate.recurrent, np.ndarray) for gate in cell.gates), "its state meets no matrix")
+    expect(any(isinstance(gate.recurrent, np.ndarray) for gate in cell.gates), "no matrix multiplies its state")
     expect(any(value.tensor_type.sequence for value in cell.inputs), "it reads no sequence")
     return cell
 
@@ -82,7 +82,7 @@ def _lstm(hidden: State, memory: State) -> Cell:
     (output,), current = emitted, _product(Updated(memory))
     emit, squashed = sorted(_activations(output, 2), key=lambda each: each.argument.terms.keys() == {current})
     expect(_signs(squashed.argument) == {current: 1}, _OTHER_UPDATE)
-    expect(admit.function == forget.function == emit.function == "Sigmoid", "a gate of it is no sigmoid")
+    expect(admit.function == forget.function == emit.function == "Sigmoid", "one of its gates is not a sigmoid")
     seen = [(admit, memory), (emit, Updated(memory)), (forget, memory), (candidate, None)]
     gates = [_gate(each.argument, _product(hidden), peephole) for each, peephole in seen]
     return Cell("LSTM", ("Sigmoid", candidate.function, squashed.function), [hidden, memory], gates)
@@ -105,7 +105,7 @@ def _gru(hidden: State) -> Cell:
     expect(len(gated) == 1, _OTHER_GATE)
     linear = [atom for atom in gated[0] if isinstance(atom, Applied) and atom.function == LINEAR]
     (reset,) = _activations(gated[0] - {hidden, *linear}, 1)
-    expect(reset.function == "Sigmoid", "a gate of it is no sigmoid")
+    expect(reset.function == "Sigmoid", "one of its gates is not a sigmoid")
     last = _gate(argument, gated[0])
     if linear:
         scale = diagonal_of(argument.terms[gated[0]])

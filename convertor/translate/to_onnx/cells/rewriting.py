@@ -20,7 +20,7 @@ from convertor.translate.to_onnx.tidying import drop_unused
 
 
 def replace_loops(graph: Graph, layers: list[Layer]) -> None:
-    """The hidden states keep their values. What else is read of a loop stays, now computed from them in one go."""
+    """Other values of a loop that the graph reads keep their nodes, which now run on the whole output sequence."""
     settle_output_shapes(graph)
     rewriter, single = _Rewriter(graph), dict.fromkeys(layers)
     for layer in layers:
@@ -100,7 +100,7 @@ class _Rewriter:
         start = layer.starts[state]
         if not isinstance(start, Value):
             return self.parameter(f"{layer.hidden.label}.start", np.array(start, layer.cell.dtype.numpy))
-        if start.tensor_type.sequence:  # The loop goes on from the end of that sequence.
+        if start.tensor_type.sequence:  # The first state is the last step of that sequence.
             return add_node(self.graph, SequenceSlice.op, start, **end_of_run(backward=layer.cell.backward))
         return start
 
@@ -116,7 +116,7 @@ class _Rewriter:
         return self.graph.add(Node(op, inputs, [value], attributes, name=old.name))
 
     def parameter(self, name: str, array: Array) -> Value:
-        """Cells that shared their weights still do."""
+        """Equal arrays become one parameter, so that cells that shared their weights still do."""
         key = (array.shape, array.dtype, sha256(np.ascontiguousarray(array).data).digest())
         if key not in self.parameters:
             self.parameters[key] = self.graph.add_parameter(name, Tensor(array))

@@ -1,6 +1,6 @@
-"""Works out one step of a loop symbolically, in normal forms.
+"""Evaluates one step of a loop symbolically, giving each value as a `Form`.
 
-The atoms are `State`s before the step, what they become in it, `Applied` functions, and values from outside.
+The atoms are a `State` before the step, an `Updated` state, an `Applied` function, and values from outside the loop.
 """
 
 from __future__ import annotations
@@ -30,7 +30,7 @@ _LARGEST_SAMPLE = 1 << 22
 
 @dataclass(eq=False)
 class State:
-    """What the `delays` hand over from step to step. `update` is the form of `source`, their input."""
+    """A state of the loop. The `delays` read it from `source`, and `update` is the form of that value."""
 
     source: Value
     delays: list[Node] = field(default_factory=list)
@@ -49,17 +49,17 @@ class Applied:
     function: str
     argument: Form
     rank: int = field(default_factory=count().__next__)
-    """Puts atoms in an order that is the same at each run, as a set's is not."""
+    """A key for sorting atoms, because the order of a set changes from run to run."""
 
 
 def sample_size(value: Value) -> int:
     sizes = [size for size in value.tensor_type.dims if isinstance(size, int)]
-    expect(len(sizes) == len(value.tensor_type.dims), "a size in it is free")
+    expect(len(sizes) == len(value.tensor_type.dims), "one of its values has a free size")
     return math.prod(sizes)
 
 
 def trace(loop: list[Node], looped: Container[Node], probe: Probe | None = None) -> list[State]:
-    """The states of a typed loop. `looped` holds the nodes of all loops, which are not looked into from outside.
+    """The states of a typed loop. `looped` has the nodes of all loops; another loop's results count as atoms.
 
     In a trainable model, `probe` gives the numbers that stand in for each hidden weight.
     """
@@ -83,7 +83,9 @@ class _Tracer:
         states: dict[Value, State] = {}
         for delay in filter(is_delay, self.order):
             expect(delay.attributes.get("steps", 1) == 1, "it delays by more than one step")
-            expect(all(value.producer not in self.inside for value in delay.operands[1:]), "it computes its own start")
+            expect(
+                all(value.producer not in self.inside for value in delay.operands[1:]), "it computes its initial state"
+            )
             source = origin(delay.operands[0])
             states.setdefault(source, State(source)).delays.append(delay)
             self.forms[delay.output] = Form.of(states[source], self.size(source))
@@ -97,7 +99,7 @@ class _Tracer:
         return list(states.values())
 
     def size(self, value: Value) -> int:
-        expect(0 < sample_size(value) <= _LARGEST_SAMPLE, "a value in it is too large")
+        expect(0 < sample_size(value) <= _LARGEST_SAMPLE, "one of its values is too large")
         return sample_size(value)
 
     def elements(self, value: Value) -> Array | None:
@@ -122,7 +124,7 @@ class _Tracer:
         return self.outer_forms[value, multiplied]
 
     def opened(self, value: Value, multiplied: bool, depth: int) -> Form | None:
-        """An outer value in terms of the real input, which lies behind one product at most."""
+        """The form of a value from outside the loop, traced back through at most one matrix product."""
         node = value.producer
         if node is None or node in self.looped or not self.is_on_own_axes(value):
             return None
@@ -138,7 +140,7 @@ class _Tracer:
         return form if form.terms and (len(form.terms) == 1 or not picks) else None
 
     def apply(self, node: Node, read: Callable[[Value, bool], Form]) -> Form:
-        """The form of a node's output. `read` is told whether the operand is about to meet a matrix."""
+        """The form of a node's output. `read`'s second argument says that a matrix will multiply the operand."""
         expect(not node.domain and declaration_of(node), f"it has the operator {node.op}")
         operator, operands, size = operator_of(node), node.operands, self.size(node.output)
 
@@ -208,7 +210,7 @@ def _is_transparent(node: Node) -> bool:
 
 
 def origin(value: Value) -> Value:
-    """The first value that has these elements."""
+    """The value before any reshapes and identity nodes that lead to this one."""
     while value.producer and _is_transparent(value.producer):
         value = value.producer.operands[0]
     return value
@@ -219,6 +221,6 @@ def _shape(value: Value) -> tuple[int, ...]:
 
 
 def _positions(value: Value) -> Array:
-    """The flat index of each element, as one row for a kernel."""
-    expect(sample_size(value) <= _LARGEST_SAMPLE, "a value in it is too large")
+    """The flat index of each element, as a batch of one sample for `Operator.evaluate`."""
+    expect(sample_size(value) <= _LARGEST_SAMPLE, "one of its values is too large")
     return np.arange(sample_size(value)).reshape(1, *_shape(value))

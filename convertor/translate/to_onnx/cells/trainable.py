@@ -39,5 +39,5 @@ def trainable_layer(loop: list[Node], looped: Container[Node], outputs: set[Valu
         expect(np.array_equal(np.sign(positions) * np.sqrt(np.abs(positions)), rooted), "it computes with its weights")
     for matrix in (w, r, *np.split(bias[:, None], 2)):
         gates = np.split(matrix, len(cell.gates))
-        expect(not matrix.any() or all(blocks_of(gate, weights) for gate in gates), "a gate of it lacks weights")
+        expect(not matrix.any() or all(blocks_of(gate, weights) for gate in gates), "one of its gates lacks weights")
     return layer
