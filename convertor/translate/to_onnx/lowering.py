@@ -28,9 +28,9 @@ RULES: dict[type[Operator], Rule] = {}
 _Rule = TypeVar("_Rule", bound=Rule)
 
 
-def lowers(*operators: type[Operator]) -> Callable[[_Rule], _Rule]:
+def lowers(*operators: type[Operator], table: dict[type[Operator], Rule] = RULES) -> Callable[[_Rule], _Rule]:
     def register(rule: _Rule) -> _Rule:
-        RULES.update(dict.fromkeys(operators, rule))
+        table.update(dict.fromkeys(operators, rule))
         return rule
 
     return register

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
-from typing import TypeVar
+from functools import partial
 
 import numpy as np
 
@@ -16,20 +15,12 @@ from convertor.dialects.cntk.operators.pooling import MaxUnpooling
 from convertor.dialects.cntk.operators.sequences import Where
 from convertor.dialects.cntk.training import training_setting
 from convertor.ir import DType, Tensor, Value
-from convertor.translate.to_onnx.lowering import RULES, Lowering, Rule
+from convertor.translate.to_onnx.lowering import RULES, Lowering, Rule, lowers
 from convertor.translate.to_onnx.operand import Operand
 
 TRAINING_RULES: dict[type[Operator], Rule] = {}
 """These take the place of the export's rules."""
-_Rule = TypeVar("_Rule", bound=Rule)
-
-
-def _lowers(*operators: type[Operator]) -> Callable[[_Rule], _Rule]:
-    def register(rule: _Rule) -> _Rule:
-        TRAINING_RULES.update(dict.fromkeys(operators, rule))
-        return rule
-
-    return register
+_lowers = partial(lowers, table=TRAINING_RULES)
 
 
 @_lowers(cntk.Dropout)
