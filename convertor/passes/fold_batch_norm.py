@@ -55,7 +55,7 @@ def _fold(dialect: BatchNorms, graph: Graph, norm: Node, names: UniqueNames) -> 
     stored = Tensor(weights.reshape(found.weights.shape))
     layer.set_input(found.position, graph.add_parameter(renamed(layer.operands[found.position].label), stored))
     result, output = layer.output, norm.output
-    layer.name = result.name = renamed(result.label)
+    layer.name = result.name = renamed(result.label or layer.op)
     result.uid, result.aliases = "", ()
     new_bias = graph.add_parameter(renamed(norm.operands[2].label), Tensor(bias))
     for node in filter(None, (norm, found.add)):

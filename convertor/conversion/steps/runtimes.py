@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from convertor.conversion.steps import Request, Step, Steps, Work
 from convertor.core.report import Report
 
@@ -13,7 +15,7 @@ def free_batch(request: Request) -> Steps:
         free_batch(work.model, work.report)
 
     if request.options.free_batch and request.source.is_export:
-        yield Step("free the batch size", run, ("free_batch",))
+        yield Step("free the batch size", _checking_source(request, run), ("free_batch",))
 
 
 def raise_opset(request: Request) -> Steps:
@@ -23,13 +25,13 @@ def raise_opset(request: Request) -> Steps:
 
 
 def opset(request: Request) -> Steps:
-    if request.options.opset is not None and request.target.is_export and not _goes_up(request):
+    if request.options.opset is not None and _writes_onnx(request) and not _goes_up(request):
         yield _opset_step(request)
         yield from portable(request) if request.options.portable else ()  # For what the older opset brought in.
 
 
 def _goes_up(request: Request) -> bool:
-    stays_onnx = request.source.is_export and not request.translates
+    stays_onnx = _writes_onnx(request) and not request.translates
     return stays_onnx and (request.options.opset or 0) > request.model.opsets.get("", 0)
 
 
@@ -49,7 +51,7 @@ def _opset_step(request: Request) -> Step:
             change_opset(work.reference, LOWEST_OPSET, Report())
             work.report.note(f"ONNX Runtime cannot run the source, so --verify uses it at opset {LOWEST_OPSET}")
 
-    return Step(f"convert to opset {wanted}", run, ("opset",))
+    return Step(f"convert to opset {wanted}", _checking_source(request, run), ("opset",))
 
 
 def fixed_shapes(request: Request) -> Steps:
@@ -60,7 +62,7 @@ def fixed_shapes(request: Request) -> Steps:
         fold_shapes(work.model.graph, with_data=True)
         drop_unused(work.model.graph)
 
-    if request.options.dims and _exports_for_inference(request):
+    if request.options.dims and request.translates and _writes_onnx(request):
         yield Step("store the shapes that --dim fixed", run)
 
 
@@ -70,11 +72,26 @@ def portable(request: Request) -> Steps:
 
         (make_portable if request.options.portable else apply_free_workarounds)(work.model, work.report)
 
-    if request.options.portable and request.target.is_export and not request.format.trainable:
-        yield Step("avoid what other runtimes lack or get wrong", run, ("portable",))
-    elif _exports_for_inference(request):
+    if request.options.portable and _writes_onnx(request):
+        yield Step("avoid what other runtimes lack or get wrong", _checking_source(request, run), ("portable",))
+    elif request.translates and _writes_onnx(request):
         yield Step("avoid what other runtimes get wrong, where that costs nothing", run, routine=True)
 
 
-def _exports_for_inference(request: Request) -> bool:
-    return request.translates and request.target.is_export and not request.format.trainable
+def _writes_onnx(request: Request) -> bool:
+    """A trainable format is written from the ONNX dialect too, but no runtime loads that graph."""
+    return request.target.is_export and not request.format.trainable
+
+
+def _checking_source(request: Request, run: Callable[[Work], None]) -> Callable[[Work], None]:
+    """The rewrites expect valid nodes. If one trips over a faulty ONNX file, the user gets the checker's message."""
+
+    def checked(work: Work) -> None:
+        source = work.model.copy()
+        try:
+            run(work)
+        except (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError):
+            request.source.check(source)
+            raise
+
+    return checked if request.source.is_export else run

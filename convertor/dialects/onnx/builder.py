@@ -101,7 +101,7 @@ class Builder:
     def transpose(self, x: Any, order: Sequence[int]) -> Value:
         """`x` with its axes permuted; two in a row become one."""
         value: Value = self._unwrap(x)
-        if value.producer and value.producer.op == "Transpose":
+        if value.producer and value.producer.op == "Transpose" and "perm" in value.producer.attributes:
             order = [value.producer.attributes["perm"][axis] for axis in order]
             value = value.producer.operands[0]
         return value if list(order) == sorted(order) else self.Transpose(value, perm=list(order))

@@ -10,6 +10,7 @@ from onnx.defs import onnx_opset_version
 from convertor.core.errors import ConvertorError, listing
 from convertor.core.report import Report
 from convertor.dialects.onnx.constants import shape_of
+from convertor.dialects.onnx.fields import PRIVATE
 from convertor.dialects.onnx.functions import inline_functions
 from convertor.dialects.onnx.inference import infer_types
 from convertor.dialects.onnx.simplifying import drop_unused, weights_as_constants
@@ -23,41 +24,40 @@ LOWEST_OPSET = 7
 _FIRST_WITH_SUBGRAPH_WEIGHTS = 9
 
 
-def check_opset(opset: int) -> None:
-    if not LOWEST_OPSET <= opset <= onnx_opset_version():
-        raise ConvertorError(
-            f"opset {opset} cannot be written", f"choose from {LOWEST_OPSET} to {onnx_opset_version()}"
-        )
-
-
 def change_opset(model: Model, opset: int, report: Report) -> None:
     """Rewrite the model for `opset`, or refuse with every node that cannot be."""
-    check_opset(opset)
     source = model.opsets.get("", opset)
-    if source > onnx_opset_version():
+    if source == opset and "" in model.opsets:
+        return
+    newest = onnx_opset_version()
+    if not LOWEST_OPSET <= opset <= newest:
+        raise ConvertorError(f"opset {opset} cannot be written", f"choose from {LOWEST_OPSET} to {newest}")
+    if source > newest:
         raise ConvertorError(f"opset {source} is newer than the installed onnx knows", "pip install --upgrade onnx")
-    if source != opset:
-        if opset < source:
-            weights_as_constants(model.graph, report)
-        prepare(model)
-        editor = Editor(model, opset)
-        _convert_graph(editor, model.graph, source)
-        if editor.obstacles:
-            raise _refusal(editor.obstacles, source, opset)
-        finish(editor)
+    if opset < source:
+        weights_as_constants(model.graph, report)
+    prepare(model)
+    editor = Editor(model, opset)
+    _convert_graph(editor, model.graph, source, is_export=PRIVATE not in model.private)
+    if editor.obstacles:
+        raise _refusal(editor.obstacles, source, opset)
+    finish(editor)
     model.opsets = model.opsets | {"": opset}
 
 
-def _convert_graph(editor: Editor, graph: Graph, source: int) -> None:
+def _convert_graph(editor: Editor, graph: Graph, source: int, *, is_export: bool) -> None:
     for node in sorted_nodes(graph.nodes):
         for body in node.subgraphs():
-            _convert_graph(editor, body, source)
+            _convert_graph(editor, body, source, is_export=is_export)
         if node.domain:
             continue
         editor.visit(graph, node)
-        if signature(node.op, source) is None:
-            editor.replace_experimental(node, source)
+        if (schema := signature(node.op, source)) is None:
+            if not (is_export and signature(node.op, editor.opset)):  # A plugin may write for the --opset given.
+                editor.replace_experimental(node, source)
             continue
+        if len(node.inputs) not in schema.input_counts:
+            raise ConvertorError(f"the model is not valid ONNX: {node.op} {node.label!r} has {len(node.inputs)} inputs")
         if any(shape_of(value) is None for value in node.results):  # Our constants may tell more than ONNX's did.
             infer_node(node, source, editor.constants)
         editor.convert(node, source)

@@ -80,8 +80,11 @@ class Editor(Builder):
         self._made.update(results)
         return [*filter(None, self.convert(node, opset))]
 
-    def cast(self, x: Any, dtype: DType) -> Value:
-        return x if self.dtype(x) is dtype else super().cast(x, dtype)
+    def cast(self, x: Value, dtype: DType) -> Value:
+        if self.dtype(x) is dtype:
+            return x
+        is_default = x.tensor is not None and x in self.root.inputs
+        return self.Cast(x, to=dtype) if is_default else super().cast(x, dtype)
 
     def retype(self, node: Node) -> None:
         """Infer the types of a node that is written for the model's opset."""
@@ -133,6 +136,7 @@ class Editor(Builder):
         try:
             rule = RULES.get(("up", node.op, EXPERIMENTAL))
             require(rule, f"opset {opset} has no such operator")
+            require(node.operands and node.results, "it has no input or no output")
             assert rule is not None
             self.rewrite(node, rule)
         except ConvertorError as error:

@@ -74,7 +74,7 @@ def adapt_types(b: Editor, node: Node) -> Result:
     if all(isinstance(value.type, TensorType) for value in node.operands):
         dtypes = [b.dtype(value) for value in node.operands]
         if node.op == "Pow" and dtypes[0].is_float and dtypes[1] is not dtypes[0]:
-            return b.Pow(node.inputs[0], b.cast(node.inputs[1], dtypes[0]))
+            return b.Pow(node.inputs[0], b.cast(node.operands[1], dtypes[0]))
         if node.op == "Flatten":
             sizes = [b.size(node.operands[0], axis) for axis in range(b.rank(node.operands[0]))]
             axis = node.attributes.get("axis", 1)

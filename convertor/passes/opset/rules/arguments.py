@@ -157,7 +157,7 @@ def keep_truncation(b: Editor, node: Node) -> Result:
 
 @down(15, "CastLike")
 def cast_like(b: Editor, node: Node) -> Result:
-    return b.cast(node.inputs[0], b.dtype(node.operands[1]))
+    return b.cast(node.operands[0], b.dtype(node.operands[1]))
 
 
 @down(13, "DequantizeLinear QuantizeLinear")

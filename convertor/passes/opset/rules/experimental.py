@@ -5,7 +5,7 @@ from __future__ import annotations
 from convertor.ir import Node
 from convertor.passes.opset.editor import Editor, optional_input
 from convertor.passes.opset.rules.ranges import along
-from convertor.passes.opset.table import EXPERIMENTAL, Result, up
+from convertor.passes.opset.table import EXPERIMENTAL, Result, require, up
 
 _END = 2**31 - 1
 
@@ -35,7 +35,9 @@ def thresholded(b: Editor, node: Node) -> Result:
 
 @up(EXPERIMENTAL, "Crop")
 def crop(b: Editor, node: Node) -> Result:
-    (left, top, right, bottom), size = node.attributes["border"], node.attributes.get("scale")
+    border, size = node.attributes.get("border", ()), node.attributes.get("scale")
+    require(len(border) == 4 and len(size or (0, 0)) == 2, "its border or scale has the wrong length")
+    left, top, right, bottom = border
     ends = [top + size[0], left + size[1]] if size else [-bottom or _END, -right or _END]
     return b.Slice(node.inputs[0], [top, left], ends, [2, 3])
 
