@@ -118,3 +118,8 @@ def test_a_truncating_cast_is_kept_apart_from_the_cast_back(tmp_path):
     """ONNX Runtime 1.4 would remove the pair."""
     result = converted(write(tmp_path, SAME, "i = Cast<to=7>(x) y = Cast<to=1>(i)"), opset=12)
     assert [node.op_type for node in nodes_in(result)] == ["Cast", "Add", "Cast"]
+
+
+def test_float64_at_an_old_opset_gets_a_note(tmp_path):
+    source = write(tmp_path, "(double[n,4] x) => (double[n,4] y)", "y = Tanh(x)")
+    assert "--dtype float32" in convertor.convert(source, tmp_path / "m.onnx", opset=12).notes[0]

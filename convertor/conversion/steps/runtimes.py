@@ -6,6 +6,9 @@ from collections.abc import Callable
 
 from convertor.conversion.steps import Request, Step, Steps, Work
 from convertor.core.report import Report
+from convertor.ir import DType
+
+_LAST_WITHOUT_FLOAT64 = 12
 
 
 def free_batch(request: Request) -> Steps:
@@ -47,6 +50,9 @@ def _opset_step(request: Request) -> Step:
         warn_of_dropped_operators(work.model, work.report)
         if request.format.runner is None:
             warn_if_opset_is_too_new(wanted, work.report)
+        dtypes = {getattr(value.type, "dtype", None) for value in work.model.graph.inputs}
+        if wanted <= _LAST_WITHOUT_FLOAT64 and DType.FLOAT64 in dtypes and not request.options.dtype:
+            work.report.note("runtimes of this opset's time have few float64 kernels; for those add --dtype float32")
         if work.reference and not request.translates and work.reference.opsets.get("", LOWEST_OPSET) < LOWEST_OPSET:
             change_opset(work.reference, LOWEST_OPSET, Report())
             work.report.note(f"ONNX Runtime cannot run the source, so --verify uses it at opset {LOWEST_OPSET}")

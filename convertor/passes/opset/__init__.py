@@ -56,8 +56,10 @@ def _convert_graph(editor: Editor, graph: Graph, source: int, *, is_export: bool
             if not (is_export and signature(node.op, editor.opset)):  # A plugin may write for the --opset given.
                 editor.replace_experimental(node, source)
             continue
-        if len(node.inputs) not in schema.input_counts:
-            raise ConvertorError(f"the model is not valid ONNX: {node.op} {node.label!r} has {len(node.inputs)} inputs")
+        if len(node.inputs) not in schema.input_counts or not schema.required <= node.attributes.keys():
+            raise ConvertorError(
+                f"the model is not valid ONNX: {node.op} {node.label!r} has wrong inputs or attributes"
+            )
         if any(shape_of(value) is None for value in node.results):  # Our constants may tell more than ONNX's did.
             infer_node(node, source, editor.constants)
         editor.convert(node, source)
