@@ -96,7 +96,8 @@ def roi_pool(images, regions, size, scale):
     """Max pooling of each region (image, left, top, right, bottom) to one size."""
 
     def bins(first, last, count):
-        edges = torch.arange(count + 1) * (torch.tensor(max(last - first + 1, 1)) / count)
+        width = torch.tensor(max(last - first + 1, 1)) / count
+        edges = torch.arange(count + 1) * width
         starts, stops = edges[:-1].floor() + first, edges[1:].ceil() + first
         pairs = torch.stack([starts, stops], 1).clamp(min=0).long().tolist()
         return [slice(*pair) for pair in pairs]

@@ -73,7 +73,22 @@ def finish(program: Program, function: Class) -> dict[str, str]:
         if not (longer := {key: len(name) for key, name in names.items() if len(name) > widths.get(key, 1)}):
             break
         widths |= longer
+    for statement in function.body:
+        if _is_relu_after_batch_norm(program, statement):
+            statement.text = statement.text.replace("F.relu(", "F.relu_(", 1)
     return names
+
+
+def _is_relu_after_batch_norm(program: Program, statement: Statement) -> bool:
+    """There, as in torchvision, ReLU may work in place. That saves up to a sixth of a ResNet's time on a CPU."""
+    code = statement.text.removeprefix("return ")
+    tree = ast.parse(code, mode="eval").body if code.startswith("F.relu(") and statement.body is None else None
+    if not isinstance(tree, ast.Call) or ast.unparse(tree.func) != "F.relu":
+        return False
+    (x,) = tree.args
+    terms = [x.left, x.right] if isinstance(x, ast.BinOp) else [x]
+    layers = (program.members.get(ast.unparse(term.func)) for term in terms if isinstance(term, ast.Call))
+    return any(layer and layer.kind == "bn" for layer in layers)
 
 
 class _Inliner:
@@ -154,6 +169,7 @@ class _Inliner:
         if not all(map(VARIABLE.fullmatch, pairs.values())) or len(pairs) < len(update.targets):
             return
         body.pop()
+        pairs = {state: new for state, new in pairs.items() if state != new}
         for state, new in list(pairs.items()):
             index = next((i for i, each in enumerate(body) if new in each.targets and each.body is None), None)
             later = [name for each in body[(index or 0) + 1 :] for name in each.reads]

@@ -105,6 +105,9 @@ def _wrapped(line: str, level: int) -> list[str]:
     if not pairs:
         return [indent + line]
     start, commas, end = max(pairs, key=lambda pair: pair[2] - pair[0])
+    parts = re.fullmatch(r"(return |[\w, ]+ = )(.*)", line)
+    if parts and end < len(line) - 1 and len(indent + _INDENT + parts[2]) <= LINE_LENGTH:
+        return [f"{indent}{parts[1]}(", indent + _INDENT + parts[2], f"{indent})"]
     items = [line[a + 1 : b].strip() for a, b in zip([start, *commas], [*commas, end], strict=True)]
     items = [item for item in items if item]
     together = indent + _INDENT + ", ".join(items)

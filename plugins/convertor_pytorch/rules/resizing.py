@@ -16,7 +16,7 @@ _LINEAR = {1: "linear", 2: "bilinear", 3: "trilinear"}
 _POSITIONS = {
     "asymmetric": "{0} / {1}",
     "half_pixel": "({0} + 0.5) / {1} - 0.5",
-    "pytorch_half_pixel": "(({0} + 0.5) / {1} - 0.5) * ({3} > 1)",
+    "pytorch_half_pixel": "(({0} + 0.5) / {1} - 0.5) * min({3} - 1, 1)",
     "tf_half_pixel_for_nn": "({0} + 0.5) / {1}",
     "align_corners": "{0} * ({2} - 1) / max({3} - 1, 1)",
 }
