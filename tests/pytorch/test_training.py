@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 import convertor
+from cntk_v1.old_models import CASES
 from convertor.ir import named_parameters
 from pytorch.modules import TRAINING, imported, needs_torch, onnx_file, run, written
-from support import CNTK, FIXTURES, Net, assert_agrees, recorded_runs, run_onnx
+from support import CNTK, Net, assert_agrees, recorded_runs, run_onnx
 
 pytestmark = needs_torch
 
@@ -68,8 +69,9 @@ def test_the_source_computes_what_the_tuned_module_does(name, tmp_path):
         assert_agrees(results[port.name], tuned, tolerance=2e-5)
 
 
-@pytest.mark.parametrize("source", sorted(FIXTURES.glob("legacy/*.dnn"))[::3], ids=lambda path: path.stem)
-def test_untouched_weights_change_nothing_in_an_old_file(source, tmp_path):
+@pytest.mark.parametrize(("build", "version"), CASES)
+def test_untouched_weights_change_nothing_in_an_old_file(build, version, tmp_path):
+    source = build(version).save(tmp_path)
     written(source, tmp_path)
     convertor.convert(source, tmp_path / "back.onnx", weights=tmp_path / "net.safetensors")
     convertor.convert(source, tmp_path / "plain.onnx")
