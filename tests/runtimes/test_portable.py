@@ -24,6 +24,8 @@ FEED_FORWARD = [
     (ROWS, "m = Mul(x, large) y = Softplus(m)"),
     (ROWS, "m = Mul(x, large) y = ReduceLogSumExp(m, back)"),
     (ROWS, "y = Hardmax(x)"),
+    ("(float[n,2,7] x, float[n,3] z) => (float[n,17] y)", "f = Flatten(x) y = Concat<axis=1>(f, z)"),
+    ("(float[n,3] x) => (float[n,6] y)", "m = Mul(x, large) r = Relu(m) y = Concat<axis=1>(x, r)"),
     (ROWS, "y = Slice(x, back, start, back, back)"),
     (ROWS, 'y = Pad<mode="reflect">(x, pads)'),
 ]

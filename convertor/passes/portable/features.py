@@ -5,7 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from convertor.ir import Node, Tensor
+from convertor.ir import Node, Tensor, Value
+
+_BATCH_OF_ONE = {"Add", "Div", "Flatten", "Max", "Min", "Mul", "Pow", "Sub", "Where"}
+_LONGEST_SEARCH = 64
 
 
 class Feature(NamedTuple):
@@ -49,11 +52,28 @@ def _copies_or_cuts(node: Node) -> bool:
     return len(node.inputs) in (2, 3) and not is_plain
 
 
+def counts_as_one_row(x: Value) -> bool:
+    """While OpenCV 4 loads a matrix, its free batch counts as 0, but as 1 after a Flatten or a broadcast."""
+    for _ in range(_LONGEST_SEARCH):
+        node = x.producer
+        if node is None or node.op == "Reshape" or not node.operands:
+            break
+        if node.op in _BATCH_OF_ONE:
+            return True
+        x = node.operands[0]
+    return False
+
+
+def _joins_unlike_rows(node: Node) -> bool:
+    return node.attributes.get("axis") in (1, -1) and len(set(map(counts_as_one_row, node.operands))) > 1
+
+
 _WINDOWS = "AveragePool Conv ConvTranspose MaxPool"
 _FEATURES = (
     Feature(_WINDOWS, "OpenCV 4 misreads 1-D padding", "windows:as_two_dimensional", _needs_two_axes, True),
     Feature("ConvTranspose", "OpenCV 4 lacks uneven padding", "windows:crop_afterwards", _is_uneven, True),
     Feature("AveragePool", "OpenCV 4 ignores count_include_pad", "windows:pad_first", _counts_padding, True),
+    Feature("Concat", "OpenCV 4 loses track of the batch", "indexing:restate_batch", _joins_unlike_rows, True),
     Feature("LSTM", "OpenVINO ignores LSTM peepholes", "recurrent:as_scan", lambda node: any(node.inputs[7:])),
     Feature("GRU RNN", "OpenCV 4 lacks RNN and gets GRU wrong", "recurrent:as_fixed_scan"),
     Feature("Scan", "OpenCV 4 lacks Scan, and OpenVINO fails on some", "loops:without_scan"),

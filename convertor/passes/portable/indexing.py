@@ -1,12 +1,14 @@
-"""Operators that pick elements in ways that OpenCV 4 lacks."""
+"""Operators that pick or join elements in ways that OpenCV 4 fails on."""
 
 from __future__ import annotations
 
+from convertor.dialects.onnx.constants import shape_of
 from convertor.ir import DType, Node
 from convertor.passes.opset.editor import Editor
 from convertor.passes.opset.rules.gathering import pad_by_gathering, slice_indices
 from convertor.passes.opset.rules.ranges import along, count_to
 from convertor.passes.opset.table import Result, require
+from convertor.passes.portable.features import counts_as_one_row
 
 
 def slice_by_gathering(b: Editor, node: Node) -> Result:
@@ -32,3 +34,11 @@ def hardmax_by_comparing(b: Editor, node: Node) -> Result:
     require(b.opset >= 13 or axis == b.rank(x) - 1, "it works on several axes")
     positions = along(b, b.cast(count_to(b, b.size(x, axis)), DType.FLOAT32), b.rank(x) - axis - 1)
     return b.cast(b.Equal(b.cast(b.ArgMax(x, axis=axis), DType.FLOAT32), positions), b.dtype(x))
+
+
+def restate_batch(b: Editor, node: Node) -> Result:
+    for position, x in enumerate(node.operands):
+        shape = shape_of(x) or ()
+        if len(shape) == 2 and not isinstance(shape[0], int) and isinstance(shape[1], int) and counts_as_one_row(x):
+            node.set_input(position, b.Reshape(x, [0, shape[1]]))
+    return None

@@ -15,4 +15,5 @@ def crop(b: Lowering, op: cntk.Crop, x: Operand, reference: Operand, *ancestors:
         start + size for start, size in zip(corner, reference.shape[-2:], strict=True) if isinstance(size, int)
     ]
     ends = fixed_ends if len(fixed_ends) == 2 else b.Add(b.Shape(reference, start=-2), corner)
-    return b.Slice(x, corner, ends, [-2, -1])
+    rank = x.lead + len(x.shape)
+    return b.Slice(x, corner, ends, [rank - 2, rank - 1])  # OpenCV 4 fails on axes that count from the end.
