@@ -151,7 +151,7 @@ def _product(x: Array, keepdims: int = 1) -> Array:
     return np.asarray(np.prod(x, keepdims=bool(keepdims), dtype=x.dtype))
 
 
-_ELEMENTWISE: dict[str, Callable[..., Array]] = {
+ELEMENTWISE: dict[str, Callable[..., Array]] = {
     "Abs": np.abs,
     "Add": np.add,
     "And": np.logical_and,
@@ -196,7 +196,7 @@ _READ_ONLY_SHAPES: dict[str, Callable[..., Any]] = {
     "Size": lambda sizes: np.int64(math.prod(map(operator.index, sizes))),
 }
 _EVALUATORS: dict[str, Callable[..., Any]] = {
-    **{op: _elementwise(function) for op, function in _ELEMENTWISE.items()},
+    **{op: _elementwise(function) for op, function in ELEMENTWISE.items()},
     **_MOVING,
     **_READ_ONLY_SHAPES,
     "ConstantOfShape": _filled,

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from functools import reduce
 
 import numpy as np
 
 from convertor.dialects.cntk.operator import require
+from convertor.dialects.onnx.constants import ELEMENTWISE
 from convertor.ir import Array, DType, Node
 from convertor.translate.to_cntk import sizes
 from convertor.translate.to_cntk.operand import Operand, known, moved, sizes_in
@@ -27,29 +27,9 @@ def _divide(a: Array, b: Array) -> Array:
 
 
 _FUNCTIONS: dict[str, Callable[..., Array]] = {
-    "Abs": np.abs,
-    "Add": np.add,
-    "And": np.logical_and,
-    "Ceil": np.ceil,
+    **ELEMENTWISE,
     "Div": _divide,
-    "Equal": np.equal,
-    "Floor": np.floor,
-    "Greater": np.greater,
-    "GreaterOrEqual": np.greater_equal,
-    "Less": np.less,
-    "LessOrEqual": np.less_equal,
-    "Max": lambda *arrays: reduce(np.maximum, arrays),
-    "Min": lambda *arrays: reduce(np.minimum, arrays),
-    "Mod": np.mod,
-    "Mul": np.multiply,
-    "Neg": np.negative,
-    "Not": np.logical_not,
-    "Or": np.logical_or,
     "Pow": lambda a, b: np.power(a, b, dtype=np.float64).astype(a.dtype),
-    "Reciprocal": np.reciprocal,
-    "Sqrt": np.sqrt,
-    "Sub": np.subtract,
-    "Where": np.where,
 }
 _ON_SIZES: dict[str, Callable[[Size, Size], Size | None]] = {
     "Add": sizes.total,
