@@ -69,6 +69,8 @@ class Comparer:
     def compare(self) -> Comparison:
         try:
             return self._compare()
+        except RuntimeFailure as error:
+            raise ConvertorError(f"the reference model cannot be run: {error.message}", error.hint) from error
         finally:
             self.pair.close()
 
