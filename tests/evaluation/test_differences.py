@@ -137,3 +137,10 @@ def test_a_jump_excuses_no_fault_beside_it():
         return net.model(net.add("Floor", net.add(op, net.input("x", 50)), name="y"))
 
     assert convertor.compare(floor_of("Sin"), floor_of("Tanh")).node == "y"
+
+
+@pytest.mark.parametrize("most_elements", [20, 10])
+def test_a_large_model_is_compared_on_its_first_samples(most_elements, monkeypatch, tmp_path):
+    monkeypatch.setattr("convertor.comparison.inner_values._MOST_ELEMENTS", most_elements)
+    convertor.save(masked(op="Minus"), tmp_path / "m.onnx")
+    assert convertor.compare(masked(), tmp_path / "m.onnx").node == "shifted"
