@@ -18,7 +18,7 @@ file versions are rewritten to them.
 
 An operator that is refused, unknown or user-defined stops a conversion only if an exported output needs it.
 A [plugin](plugins.md) can add one. Attributes are listed as Python and [DOT files](drawing.md) spell them: shapes and
-axes are those of one sample, in NumPy's order.
+axes are those of one sample, in NumPy's order. [Accuracy](accuracy.md) lists where results differ from CNTK's.
 """
 
 

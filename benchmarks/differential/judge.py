@@ -79,13 +79,14 @@ class Run:
     def after_a_nan(self):
         """The elements of the result that are NaN in CNTK, or belong to a sample for which some node made a NaN.
 
-        In a model that depends on time, such a NaN counts for the whole batch.
+        In a model that depends on time or reduces over the batch, such a NaN counts for the whole batch.
         """
-        spoilt = np.zeros(len(self.expected), bool)
+        spoilt, nodes = np.zeros(len(self.expected), bool), self.runner.model.graph.nodes
+        mixes = self.timed or any(node.attributes.get("over") in ("batch", "all") for node in nodes)
 
         def note(node, rows):
             found = np.isnan(rows).reshape(len(rows), -1).any(1)
-            spoilt[:] |= found if len(found) == len(spoilt) and not self.timed else found.any()
+            spoilt[:] |= found if len(found) == len(spoilt) and not mixes else found.any()
             return rows
 
         self.evaluated(note)
