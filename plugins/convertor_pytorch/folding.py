@@ -88,4 +88,5 @@ def _computed(op: str, left: Size, right: Size) -> Size:
 
 
 def _is_not_negative(size: Size) -> bool:
-    return size >= 0 if isinstance(size, int) else "-" not in size and ".shape[" in size
+    """An `int(` may read any number from a tensor."""
+    return size >= 0 if isinstance(size, int) else "-" not in size and "int(" not in size and ".shape[" in size

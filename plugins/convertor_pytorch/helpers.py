@@ -69,6 +69,15 @@ def resample(x, dim, positions):
     share = positions.frac().view(-1, *[1] * (x.dim() - dim - 1))
     return torch.lerp(before, after, share.to(x.dtype))
 ''',
+    "resample_cubic": '''
+def resample_cubic(x, dim, positions, a):
+    """Cubic interpolation at some positions along dim, with Keys' kernel."""
+    cells = positions.floor().unsqueeze(1) + torch.arange(-1, 3, device=x.device)
+    d = (cells - positions.unsqueeze(1)).abs().to(x.dtype)
+    near, far = ((a + 2) * d - a - 3) * d * d + 1, a * (d - 1) * (d - 2) ** 2
+    values = x.movedim(dim, -1)[..., cells.long().clamp(0, x.shape[dim] - 1)]
+    return (values * torch.where(d <= 1, near, far)).sum(-1).movedim(-1, dim)
+''',
     "flat_indices": '''
 def flat_indices(x, indices, pads):
     """Turn max pooling's indices into each padded map into indices into all of x."""

@@ -5,9 +5,10 @@ from __future__ import annotations
 from onnx import defs
 
 from convertor import ConvertorError, Report
-from convertor.ir import Graph, Model, Node, TensorType, upstream
+from convertor.ir import Graph, Model, Node, upstream
 from convertor.onnx import infer_types, inline_functions, to_message
 from convertor_pytorch import rules  # noqa: F401 - Fills the table.
+from convertor_pytorch.shape_inference import forget_sizes
 from convertor_pytorch.translator import RULES
 
 _NEWEST_KNOWN_OPSET = 23
@@ -24,8 +25,7 @@ def prepare(model: Model) -> None:
     to_message(model, Report())  # After ONNX's checker, the rules can trust the number and types of attributes.
     # Exporters often record the sizes of their example input even for axes that are free.
     for value in (value for node in model.graph.nodes for value in node.results):
-        if isinstance(value.type, TensorType) and value.type.shape:
-            value.type = TensorType(value.type.dtype, (None,) * len(value.type.shape))
+        forget_sizes(value)
     infer_types(model)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from convertor.ir import Graph, Model, Node, Shape, Tensor, TensorType, Value
+from convertor.ir import Graph, Model, Node, Shape, Tensor, TensorType, Value, sorted_nodes
 from convertor.onnx import infer_types
 from convertor_pytorch.translator import MOST_SIZES, Sizes, Translator
 from convertor_pytorch.values import known_dims
@@ -33,6 +33,22 @@ def infer_node(t: Translator, node: Node) -> None:
 def note_sizes(t: Translator, value: Value) -> None:
     if isinstance(sizes := t.symbols.get(value), Sizes):
         _refine(t, value, () if sizes.scalar else (len(sizes.items),))
+
+
+def forget_sizes(value: Value) -> None:
+    if isinstance(value.type, TensorType) and value.type.shape:
+        value.type = TensorType(value.type.dtype, (None,) * len(value.type.shape))
+
+
+def correct_shape(t: Translator, value: Value, shape: Shape) -> None:
+    """If ONNX inferred other sizes, all that it derived from them is inferred again."""
+    if any(isinstance(old, int) and old != new for old, new in zip(known_dims(value) or (), shape, strict=False)):
+        stale = {value}
+        for node in sorted_nodes(t.graph.nodes):
+            stale.update(() if stale.isdisjoint(node.operands) else node.results)
+        for each in stale:
+            forget_sizes(each)
+        _refine(t, value, shape)
 
 
 def _is_folded(t: Translator, value: Value) -> bool:

@@ -17,6 +17,17 @@ BOTH = 'hidden_size = 3, direction = "bidirectional"'
 LENGTHS = "n = Constant <value = int32[3] {2, 5, 0}> ()"
 SCALES = "s = Constant <value = float[4] {1, 1, 2, 1.5}> ()"
 
+POOL = "kernel_shape = [2, 2], strides = [2, 2], ceil_mode = 1"
+
+
+def resized(mode, coordinates, scales=None, added=None):
+    """A Resize by scales, or to sizes that are computed from those of x."""
+    resize = f'y = Resize <mode = "{mode}", coordinate_transformation_mode = "{coordinates}", nearest_mode = "floor">'
+    if scales:
+        return f"s = Constant <value_floats = {list(map(float, scales))}> ()  {resize} (x, , s)"
+    return f"a = Constant <value_ints = {added}> ()  s = Shape(x)  n = Add(s, a)  {resize} (x, , , n)"
+
+
 # The opset, the shape of x, the shapes of the weights, and the nodes. The outputs are called y, y2 and y3.
 CASES = [
     (7, IMAGE, {}, "y = Softmax(x)"),
@@ -29,6 +40,7 @@ CASES = [
     (11, IMAGE, {"w": (6, 2, 3, 2)}, 'y = Conv <auto_pad = "SAME_LOWER", group = 2, strides = [2, 3]> (x, w)'),
     (11, IMAGE, {"w": (4, 3, 3, 3), "b": (3,)}, "y = ConvTranspose <pads = [0, 2, 1, 0], strides = [2, 2]> (x, w, b)"),
     (11, IMAGE, {"w": (4, 3, 3, 3)}, 'y = ConvTranspose <auto_pad = "SAME_UPPER", strides = [2, 2]> (x, w)'),
+    (11, IMAGE, {"w": (4, 3, 2, 2)}, "y = ConvTranspose <output_shape = [22, 18], strides = [3, 3]> (x, w)"),
     (12, IMAGE, {}, "y, y2 = MaxPool <kernel_shape = [3, 2], pads = [0, 1, 2, 0], strides = [2, 2]> (x)"),
     (12, IMAGE, {}, "y = AveragePool <kernel_shape = [2, 4], strides = [2, 3], ceil_mode = 1> (x)"),
     (12, IMAGE, {}, "y = AveragePool <kernel_shape = [3, 3], pads = [0, 2, 2, 1]> (x)"),
@@ -112,6 +124,56 @@ def test_the_module_agrees_with_onnx_runtime(case, tmp_path):
 
 
 @needs_torch
+@pytest.mark.parametrize("sizes", ["2, 4, 7, 6", "n, c, h, w"])
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        resized("linear", "pytorch_half_pixel", scales=[1, 1, 0.2, 0.5]),
+        resized("linear", "pytorch_half_pixel", added=[0, 0, -6, 2]),
+        resized("cubic", "pytorch_half_pixel", added=[0, 0, 3, -5]),
+        resized("linear", "half_pixel", scales=[1, 1, 1.1, 2]),
+        resized("nearest", "asymmetric", scales=[1, 1, 2.1, 0.5]),
+        resized("nearest", "asymmetric", added=[0, 4, 7, 0]),
+        resized("nearest", "asymmetric", added=[2, 0, 0, 0]),
+        """y = AveragePool <kernel_shape = [3, 3], strides = [2, 2], auto_pad = "SAME_UPPER", ceil_mode = 1,
+        count_include_pad = 1> (x)""",
+        """a = Constant <value_ints = [-9]> ()  b = Constant <value_ints = [-99]> ()
+        last = Constant <value_ints = [-1]> ()  y = Slice(x, a, b, last, last)""",
+        "a = Constant <value_floats = [0., 0., 3., -1.]> ()  b = Floor(a)  s = Cast <to = 7> (b)  y = Reshape(x, s)",
+    ],
+)
+def test_edge_cases_at_fixed_and_free_sizes(nodes, sizes, tmp_path):
+    source = onnx_file(tmp_path, f"(float[{sizes}] x) => (float[?, ?, ?, ?] y) {{ {nodes} }}")
+    x = np.random.default_rng(0).normal(size=IMAGE).astype("f")
+    (actual,), expected = run(imported(written(source, tmp_path)).load(), x), run_onnx(source, {"x": x})["y"]
+    np.testing.assert_allclose(actual, expected, atol=1e-5, strict=True)
+
+
+@needs_torch
+def test_a_window_that_begins_in_the_padding_is_not_counted(tmp_path):
+    graph = f"""(float[2, 4, 7, 6] x) => (int64[4] y) {{
+        a = MaxPool <{POOL}, pads = [1, 1, 1, 1]> (x)  b = Abs(a)  y = Shape(b) }}"""
+    (y,) = run(imported(written(onnx_file(tmp_path, graph), tmp_path)).load(), np.ones(IMAGE, "f"))
+    assert y.tolist() == [2, 4, 4, 4]
+
+
+@needs_torch
+def test_a_sum_beyond_float16_keeps_its_logarithm(tmp_path):
+    source = onnx_file(tmp_path, "(float16[n] x) => (float16[1] y) { y = ReduceLogSumExp(x) }")
+    (y,) = run(imported(written(source, tmp_path)).load(), np.zeros(70000, "float16"))
+    np.testing.assert_array_equal(y, np.float16([np.log(70000)]), strict=True)
+
+
+@needs_torch
+def test_an_old_prelu_has_a_slope_for_each_channel(tmp_path):
+    source = onnx_file(
+        tmp_path, "(float[1, 2, 2] x) => (float[1, 2, 2] y) { y = PRelu(x, w) }", 6, w=np.float32([2, 3])
+    )
+    (y,) = run(imported(written(source, tmp_path)).load(), -np.ones((1, 2, 2), "f"))
+    assert y.tolist() == [[[-2, -2], [-3, -3]]]
+
+
+@needs_torch
 def test_sizes_that_an_exporter_recorded_are_not_trusted(tmp_path):
     graph = """(float[n, 2] x) => (float[4, 2] y) <float[4, 2] a> {
         a = Relu(x)  s = Shape(a)  y = ConstantOfShape(s) }"""
@@ -137,6 +199,7 @@ def test_the_arithmetic_that_pytorch_exports_for_sizes_leaves_no_code(tmp_path):
     [
         ("y = AveragePool <kernel_shape = [2, 2], dilations = [2, 2]> (x)", "its window is dilated"),
         (f'{SCALES} y = Resize <mode = "linear", antialias = 1> (x, , s)', "it has antialias"),
+        (f"y = AveragePool <{POOL}, pads = [0, 1, 0, 0], count_include_pad = 1> (x)", "it has ceil_mode and counts"),
         ("a, y = Dropout(x)", "its mask is used"),
     ],
 )

@@ -100,6 +100,20 @@ def test_dropout_keeps_its_rate_and_acts_only_in_training(tmp_path):
     assert not np.array_equal(run(model.train(), x)[0], run(model, x)[0])
 
 
+def test_batch_normalization_leaves_out_the_padding(tmp_path):
+    net = Net()
+    vectors = [net.parameter(name, [1, 1]) for name in ("scale", "bias", "mean", "variance")]
+    x = net.input("x", 2, sequence="time")
+    delayed = net.add("PastValue", x, shape=(2,))
+    source = net.model(net.add("BatchNormalization", delayed, *vectors, spatial=False, epsilon=1e-5), delayed)
+    model = imported(written(source, tmp_path, ragged=True)).load().train()
+    lengths = np.int64([4, 2, 1])
+    is_real = np.arange(4) < lengths[:, None]
+    normalized, steps = run(model, np.random.default_rng(0).normal(size=(3, 4, 2)).astype("f"), lengths)
+    real = steps[is_real]
+    assert_agrees(normalized[is_real], (real - real.mean(0)) / np.sqrt(real.var(0) + 1e-5) + 1)
+
+
 def recurrence(net, x, w, h, b, change=lambda state: state):
     """tanh(W x + H change(previous) + b), with a state of 2."""
     delay = net.graph.add(convertor.ir.Node("PastValue", [x], attributes={"shape": (2,)}))

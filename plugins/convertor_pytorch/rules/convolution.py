@@ -51,8 +51,9 @@ def _cuts(node: Node, window: Window, extra: list[int]) -> tuple[list[int], list
             totals.append(stride * (size - 1) + extra[axis] + extent - wanted[axis - len(extra)])
         else:
             raise ConvertorError("it has an output_shape, and an input of a free size")
-    smaller, larger = [total // 2 for total in totals], [total - total // 2 for total in totals]
-    return (smaller, larger) if mode == "SAME_UPPER" else (larger, smaller)
+    # An output_shape that is larger than the full result adds its cells at the end.
+    fronts = [max(total + (mode != "SAME_UPPER"), 0) // 2 for total in totals]
+    return fronts, [total - front for total, front in zip(totals, fronts, strict=True)]
 
 
 def _kernel_shape(node: Node) -> list[int]:

@@ -200,6 +200,8 @@ def where(t: Translator, node: Node) -> str:
 @rule("PRelu")
 def parametric_relu(t: Translator, node: Node) -> str:
     x, slope = operands(t, node.operands)
+    if t.opset < 7 and _rank(node.operands[1]) == 1 < _rank(node.operands[0]) - 1:  # Then it was one for each channel.
+        slope = f"{t.tensor(node.operands[1])}.view(-1{', 1' * (_rank(node.operands[0]) - 2)})"
     return t.emit(f"torch.where({x} < 0, {slope} * {x}, {x})", role="activation")
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from convertor import ConvertorError
 from convertor.ir import DType, Node, Value
 from convertor_pytorch.program import Argument
 from convertor_pytorch.rules.slicing import subscript
@@ -56,11 +55,20 @@ def scatter_elements(t: Translator, node: Node) -> str:
     return f"{x}.scatter{'_add' * (reduction == 'add')}({arguments})"
 
 
+def _mask_of(t: Translator, indices: Value) -> str | None:
+    """The mask, if the indices are the places where it is true."""
+    swap = indices.producer
+    is_swap = swap and swap.op == "Transpose" and swap.attributes.get("perm") != (0, 1)
+    source = swap.operands[0].producer if swap and is_swap else None
+    is_mask = source and source.op == "NonZero" and dtype_of(source.operands[0]) is DType.BOOL
+    return t.tensor(source.operands[0]) if source and is_mask else None
+
+
 @rule("GatherND")
 def gather_nd(t: Translator, node: Node) -> str:
     (data, indices), batch_axes = node.operands, node.attributes.get("batch_dims", 0)
     if not batch_axes:
-        return f"{t.tensor(data)}[{t.tensor(indices)}.unbind(-1)]"
+        return f"{t.tensor(data)}[{_mask_of(t, indices) or f'{t.tensor(indices)}.unbind(-1)'}]"
     require(batch_axes == 1 and dims(indices)[-1] == 1, "it has batch_dims, and indexes several axes")
     source = indices.producer
     if source and source.op == "Unsqueeze" and t.setting(source, "axes", 1) == [-1]:
@@ -71,9 +79,9 @@ def gather_nd(t: Translator, node: Node) -> str:
 @rule("ScatterND")
 def scatter_nd(t: Translator, node: Node) -> str:
     (x, indices, updates), reduction = map(t.tensor, node.operands), node.attributes.get("reduction", "none")
-    if reduction not in ("none", "add"):
-        raise ConvertorError(f"its reduction is {reduction!r}")
-    return f"{x}.index_put({indices}.unbind(-1), {updates}{', accumulate=True' * (reduction == 'add')})"
+    require(reduction in ("none", "add"), f"its reduction is {reduction!r}")
+    places = f"({mask},)" if (mask := _mask_of(t, node.operands[1])) else f"{indices}.unbind(-1)"
+    return f"{x}.index_put({places}, {updates}{', accumulate=True' * (reduction == 'add')})"
 
 
 @rule("NonZero")

@@ -8,8 +8,9 @@ from convertor_pytorch.graphs import is_read
 from convertor_pytorch.program import one_or_each, tuple_text
 from convertor_pytorch.rules.elementwise import float_attribute
 from convertor_pytorch.rules.windows import Window
+from convertor_pytorch.shape_inference import correct_shape
 from convertor_pytorch.translator import Translator, rule
-from convertor_pytorch.values import optional, rank, require
+from convertor_pytorch.values import dims, optional, rank, require
 
 
 def _call(function: str, x: str, window: Window, **settings: str) -> str:
@@ -18,18 +19,29 @@ def _call(function: str, x: str, window: Window, **settings: str) -> str:
     return f"F.{function}{len(window.kernel)}d({x}, {one_or_each(window.kernel)}{stride}{keywords})"
 
 
-def _own_padding(node: Node, window: Window, *, may_round_up: bool) -> dict[str, str] | None:
+def _window(t: Translator, node: Node) -> Window:
+    window = Window.of(t, node, node.attributes["kernel_shape"])
+    if node.attributes.get("ceil_mode"):
+        # Before opset 22, ONNX's inference also counts a window that begins in the padding. No runtime does.
+        counts = [window.positions(axis, back, window.ceil) for axis, back in enumerate(window.backs)]
+        for value in node.results:
+            correct_shape(t, value, (*dims(node.operands[0])[:2], *counts))
+    return window
+
+
+def _own_padding(window: Window, *, counts_padding: bool = False) -> dict[str, str] | None:
     """The arguments with which PyTorch pads by itself, if it can."""
-    ceil = bool(node.attributes.get("ceil_mode"))
-    for as_ceil in dict.fromkeys([ceil, *[False, True] * may_round_up]):
-        padding = window.symmetric(ceil=ceil, as_ceil=as_ceil)
+    if counts_padding and window.ceil and window.fronts != window.backs:
+        return None
+    for as_ceil in [window.ceil] if counts_padding else [window.ceil, not window.ceil]:
+        padding = window.symmetric(as_ceil=as_ceil)
         if padding is not None and all(pad <= size // 2 for pad, size in zip(padding, window.kernel, strict=True)):
             return {"padding": one_or_each(padding) * any(padding), "ceil_mode": "True" * as_ceil}
     return None
 
 
-def _pad_instead_of_rounding(node: Node, window: Window) -> None:
-    for axis in range(len(window.kernel)) if node.attributes.get("ceil_mode") else ():
+def _pad_instead_of_rounding(window: Window) -> None:
+    for axis in range(len(window.kernel)) if window.ceil else ():
         count, size = window.positions(axis, window.backs[axis], ceil=True), window.sizes[axis]
         if count is None or not isinstance(size, int):
             raise ConvertorError("it has ceil_mode, uneven padding and an input of a free size")
@@ -38,11 +50,11 @@ def _pad_instead_of_rounding(node: Node, window: Window) -> None:
 
 @rule("MaxPool")
 def max_pool(t: Translator, node: Node) -> list[str]:
-    window = Window.of(t, node, node.attributes["kernel_shape"])
+    window = _window(t, node)
     x = padded = t.tensor(node.operands[0])
-    settings, pads = _own_padding(node, window, may_round_up=True), "(0, 0)"
+    settings, pads = _own_padding(window), "(0, 0)"
     if settings is None:
-        _pad_instead_of_rounding(node, window)
+        _pad_instead_of_rounding(window)
         settings, pads = {}, window.pads
         padded = t.emit(f"F.pad({x}, {pads}, value=-torch.inf)")
     settings["dilation"] = one_or_each(window.dilations) * (max(window.dilations) > 1)
@@ -56,18 +68,18 @@ def max_pool(t: Translator, node: Node) -> list[str]:
 
 @rule("AveragePool")
 def average_pool(t: Translator, node: Node) -> str:
-    window, x = Window.of(t, node, node.attributes["kernel_shape"]), t.tensor(node.operands[0])
+    window, x = _window(t, node), t.tensor(node.operands[0])
     require(max(window.dilations) == 1, "its window is dilated")
     if list(window.sizes) == window.kernel and not window.is_padded:
         return global_pool(t, node)
     counts_padding = bool(node.attributes.get("count_include_pad")) and window.is_padded
-    settings = _own_padding(node, window, may_round_up=not counts_padding)
+    settings = _own_padding(window, counts_padding=counts_padding)
     # PyTorch refuses a 3-D input that is smaller than the window, even if its padding makes up for that.
     if settings is not None and (len(window.kernel) < 3 or not window.is_padded):
         excluded = "False" * bool(settings["padding"] and not counts_padding)
         return _call("avg_pool", x, window, **settings, count_include_pad=excluded)
-    require(not (counts_padding and node.attributes.get("ceil_mode")), "it has ceil_mode and counts uneven padding")
-    _pad_instead_of_rounding(node, window)
+    require(not (counts_padding and window.ceil), "it has ceil_mode and counts uneven padding")
+    _pad_instead_of_rounding(window)
     means = _call("avg_pool", t.emit(f"F.pad({x}, {window.pads})"), window)
     if counts_padding:
         return means

@@ -5,7 +5,7 @@ from __future__ import annotations
 from convertor.ir import DType, Node
 from convertor_pytorch.program import tuple_text
 from convertor_pytorch.translator import Sizes, Symbol, Translator, rule
-from convertor_pytorch.values import dtype_of, rank, torch_type
+from convertor_pytorch.values import dtype_of, rank
 
 _REDUCTIONS = {
     "ReduceL1": "{x}.abs().sum({axes})",
@@ -32,8 +32,10 @@ def reduce(t: Translator, node: Node) -> Symbol:
     if node.op == "ReduceProd" and isinstance(sizes, Sizes):
         return Sizes((" * ".join(f"({size})" for size in sizes.items) or 1,), sizes.scalar or not keeps)
     axes, x = axes or list(range(rank(value))) or [0], t.tensor(value)
-    if not dtype.is_float and node.op in ("ReduceMean", "ReduceL2", "ReduceLogSumExp"):
-        x += ".double()"
+    # Integers have no mean, and a sum may overflow float16 although its logarithm fits.
+    widened = ("ReduceLogSum", "ReduceLogSumExp", *(() if dtype.is_float else ("ReduceMean", "ReduceL2")))
+    is_widened = node.op in widened and dtype not in (DType.FLOAT32, DType.FLOAT64)
+    original, x = x, x + (".float()" if dtype.is_float else ".double()") * is_widened
     # prod takes one axis at a time.
     groups = (
         [[axis] for axis in sorted((axis % max(rank(value), 1) for axis in axes), reverse=True)]
@@ -43,8 +45,8 @@ def reduce(t: Translator, node: Node) -> Symbol:
     for group in groups:
         arguments = (str(group[0]) if len(group) == 1 else tuple_text(group)) + ", keepdim=True" * keeps
         x = _REDUCTIONS[node.op].format(x=x, axes=arguments)
-    is_exact = dtype.is_float or node.op in ("ReduceMax", "ReduceMin") or (dtype is DType.INT64 and "double" not in x)
-    return x if is_exact else f"{x}.to({torch_type(dtype)})"
+    keeps_type = dtype.is_float or dtype is DType.INT64 or node.op in ("ReduceMax", "ReduceMin")
+    return x if keeps_type and not is_widened else f"{x}.to({original}.dtype)"
 
 
 @rule("ArgMax", "ArgMin")

@@ -54,6 +54,8 @@ def reshape(t: Translator, node: Node) -> Symbol:
     own = t.shape(value)
     if not node.attributes.get("allowzero"):
         target = [own[axis] if size == 0 else size for axis, size in enumerate(target)]
+        if any(isinstance(t.symbol(each), str) for each in node.operands[1:]):  # A tensor may hold zeros too.
+            target[: len(own)] = [f"({size} or {kept})" for size, kept in zip(target, own, strict=False)]
     if target == own:
         return x
     source = t.reshapes.get(x)

@@ -35,10 +35,15 @@ def _ranges(t: Translator, node: Node) -> dict[int, Range]:
         starts, ends = map(t.sizes, node.operands[1:3])
     axes = t.setting(node, "axes", 3) or range(len(starts))
     steps = t.setting(node, "steps", 4) or [1] * len(starts)
-    ranges = zip(axes, starts, ends, steps, strict=True)
-    return {
-        axis if axis >= 0 else axis + rank(node.operands[0]): (start, end, step) for axis, start, end, step in ranges
-    }
+    value, ranges = node.operands[0], {}
+    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
+        if step < 0 and (isinstance(start, str) or start < -1):
+            # Going backward from before the first element, ONNX still takes that one, and Python none.
+            size = t.shape(value)[axis]
+            are_known = isinstance(start, int) and isinstance(size, int)
+            start = max(start, -int(size)) if are_known else f"max({start}, -({size}))"
+        ranges[axis if axis >= 0 else axis + rank(value)] = start, end, step
+    return ranges
 
 
 def _fixed(bounds: Range, size: object) -> range | None:

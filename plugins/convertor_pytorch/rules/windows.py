@@ -19,6 +19,8 @@ class Window:
     dilations: list[int]
     fronts: list[Size]
     backs: list[Size]
+    ceil: bool = False
+    """Whether ceil_mode may add a window that reaches beyond the padding."""
 
     @classmethod
     def of(cls, t: Translator, node: Node, kernel: Sequence[int]) -> Window:
@@ -32,6 +34,9 @@ class Window:
             halves = [_same(*each) for each in zip(t.shape(x)[2:], window.extents, strides, strict=True)]
             smaller, larger = ([pair[side] for pair in halves] for side in (0, 1))
             window.fronts, window.backs = (smaller, larger) if mode == "SAME_UPPER" else (larger, smaller)
+        elif given.get("ceil_mode"):
+            counts = [[window.positions(i, window.backs[i], ceil) for i in range(axes)] for ceil in (False, True)]
+            window.ceil = None in counts[0] or counts[0] != counts[1]
         return window
 
     @property
@@ -47,14 +52,14 @@ class Window:
         """The argument of F.pad, which begins with the last axis."""
         return tuple_text(each for pair in zip(self.fronts[::-1], self.backs[::-1], strict=True) for each in pair)
 
-    def symmetric(self, *, ceil: bool = False, as_ceil: bool = False) -> list[int] | None:
+    def symmetric(self, *, as_ceil: bool = False) -> list[int] | None:
         """A padding for both sides that gives the same windows, with the output's size rounded up if `as_ceil`."""
         fronts = [front for front in self.fronts if isinstance(front, int)]
         if len(fronts) < len(self.fronts):
             return None
         for axis, (front, back) in enumerate(zip(fronts, self.backs, strict=True)):
-            if (front, as_ceil) != (back, ceil):
-                count = self.positions(axis, back, ceil)
+            if (front, as_ceil) != (back, self.ceil):
+                count = self.positions(axis, back, self.ceil)
                 if count is None or count != self.positions(axis, front, as_ceil):
                     return None
         return fronts

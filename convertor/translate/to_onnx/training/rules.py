@@ -36,13 +36,19 @@ def dropout(b: Lowering, op: Operator, x: Operand) -> Operand:
 
 
 @_lowers(BatchNormalization)
-def batch_normalization(b: Lowering, op: Operator, *operands: Operand) -> Operand:
+def batch_normalization(b: Lowering, op: Operator, x: Operand, *parameters: Operand) -> Operand:
+    """The statistics are those of the real steps, without the padding."""
     if training_setting(op.node, "cntk.blend_constant", 0):
         b.report.warn(
             "in training, CNTK blended the stored statistics of batch normalization with those of the batch; "
             "the result uses only the batch's, or only the stored ones if you leave those layers in evaluation mode"
         )
-    return RULES[BatchNormalization](b, op, *operands)
+    mask = b.time[x.type.sequence].mask if x.lead == 2 else None
+    if mask is None:
+        return RULES[BatchNormalization](b, op, x, *parameters)
+    places = b.Transpose(b.NonZero(mask), perm=[1, 0])
+    steps = RULES[BatchNormalization](b, op, replace(x, value=b.GatherND(x.value, places), lead=1), *parameters)
+    return replace(x, value=b.ScatterND(x.value, places, b.shaped(steps, x.stored)))
 
 
 @_lowers(MaxUnpooling)
