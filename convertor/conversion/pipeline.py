@@ -9,9 +9,9 @@ from typing import Any
 
 from convertor.conversion.plan import prepare
 from convertor.conversion.reading import read_model
-from convertor.conversion.writing import Output, input_files
+from convertor.conversion.writing import Output
 from convertor.core.errors import ConvertorError, about
-from convertor.core.files import StrPath, releasing_files
+from convertor.core.files import InputFiles, StrPath, releasing_files
 from convertor.core.formats import Format
 from convertor.core.options import Options
 from convertor.core.registry import installed
@@ -37,7 +37,7 @@ def convert(
     """
     report, path = _fresh(report), _file_to_write(target)
     format, settings = writer_for(path, target_format, Options.of(options), report)
-    inputs = input_files(source, path, settings)
+    inputs = InputFiles(path, (source, settings.weights), settings.data_files)
     model = read_model(Path(source), source_format, report, inputs.map)
     report.source_name = Path(source).name
     with about(source):
@@ -53,7 +53,7 @@ def save(
     """Write a model in the format that the path's ending, or `format`, names. The model itself is not changed."""
     report, path = _fresh(report), _file_to_write(path)
     writable, settings = writer_for(path, format, Options.of(options), report)
-    inputs = input_files(None, path, settings)
+    inputs = InputFiles(path, (settings.weights,), settings.data_files)
     Output(path, writable, settings, report, inputs).write(
         *prepare(model.copy(), writable, settings, report, inputs.map)
     )

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields
-from os import PathLike
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
 from convertor.conversion.summary import describe_interface
 from convertor.core.errors import about
-from convertor.core.files import InputFiles, StrPath, map_file, releasing_files
+from convertor.core.files import InputFiles, map_file, releasing_files
 from convertor.core.formats import Format, Target
 from convertor.core.options import Options
 from convertor.core.registry import imported, installed
@@ -19,12 +18,6 @@ from convertor.ir import Model
 
 if TYPE_CHECKING:
     from convertor.conversion.verification import Verification
-
-
-def input_files(source: StrPath | None, target: Path, options: Options) -> InputFiles:
-    named = {each.name: getattr(options, each.name) for each in fields(options) if "PathLike" in str(each.type)}
-    others = [path for name, path in named.items() if name != "weights" and isinstance(path, str | PathLike)]
-    return InputFiles(target, (source, options.weights), others)
 
 
 @dataclass(repr=False, eq=False)

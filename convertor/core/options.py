@@ -86,6 +86,12 @@ class Options:
                 raise ConvertorError(f"{flag_of(idle[0])} applies only with {' or '.join(map(flag_of, needed))}")
 
     @property
+    def data_files(self) -> list[str | os.PathLike[str]]:
+        """The files that the options name, other than the model of --weights."""
+        given = (self.svd_config, self.calibrate, self.data, self.labels, self.label_names, self.mean)
+        return [each for each in given if isinstance(each, str | os.PathLike)]
+
+    @property
     def compresses(self) -> bool:
         return any(getattr(self, name) is not None for name in _SVD_MODES)
 
