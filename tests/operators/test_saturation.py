@@ -29,6 +29,10 @@ def far_away(net, x):
     return x
 
 
+def decay(net):
+    return net.add("Exp", net.add("ElementTimes", net.parameter("rate", -0.5), net.graph.inputs[0]))
+
+
 def running_sum(net, x):
     delay = net.add("PastValue", x)
     total = net.add("Plus", x, delay)
@@ -56,6 +60,7 @@ MAGNIFYING = {
     "positive": lambda net, s: net.add("Greater", s, net.parameter("zero", 0)),
     "ceiling": lambda net, s: net.add("Floor", net.add("Negate", s)),
     "large factor": lambda net, s: net.add("ElementTimes", s, net.parameter("factor", 1e12)),
+    "exponential factor": lambda net, s: net.add("ElementTimes", s, far_away(net, decay(net))),
 }
 HARMLESS = {
     "layer": dense,
@@ -63,6 +68,7 @@ HARMLESS = {
     "argmax of a layer": lambda net, s: reduced(net, dense(net, s), "Argmax"),
     "threshold": lambda net, s: net.add("Greater", s, net.parameter("half", 0.5)),
     "gate": lambda net, s: net.add("ElementTimes", one_minus(net, s), net.graph.inputs[0]),
+    "bounded factor": lambda net, s: net.add("ElementTimes", s, net.add("Sin", net.add("Cosh", net.graph.inputs[0]))),
     "square": lambda net, s: net.add("Pow", s, net.parameter("two", 2)),
     "log of one more": lambda net, s: net.add("Log", net.add("Plus", net.add("Abs", s), net.parameter("one", 1))),
     "leaky relu": leaky,

@@ -12,7 +12,7 @@ from enum import Flag, auto
 import numpy as np
 
 from convertor.dialects.cntk.binding import declaration_of
-from convertor.ir import Array, Node, Tensor, Value
+from convertor.ir import Array, Node, Tensor, Value, upstream
 
 
 class Exposure(Flag):
@@ -61,6 +61,8 @@ _SUMS = {*_MATRIX_PRODUCTS, "Sum", "Mean", "Pooling", "SumColumnElements", "SumE
 _NEVER_NEGATIVE = {*_SIGMOIDS, "Abs", "RectifiedLinear"}
 _KEEPING_ZERO = {"ElementTimes", "ExponentialLinearUnit"}
 _UNBOUNDED = {"Exp", "Reciprocal", "Pow", "Sinh", "Cosh"}
+# Their results are taken to be of ordinary size, whatever they read.
+_BOUNDING = {*_SIGMOIDS, *_COMPARISONS, *_MATRIX_PRODUCTS, "Tanh", "Softmax", "Log", "Sin", "Cosine"}
 # Adding a number below this does not hide an error of 2e-7.
 _SMALL = 1e-3
 _LARGE_FACTOR = 100
@@ -73,6 +75,7 @@ class Exposures:
 
     def __init__(self) -> None:
         self._known: dict[Value, Exposure] = {}
+        self._huge: dict[Value, bool] = {}
 
     def of(self, value: Value) -> Exposure:
         if value not in self._known:
@@ -111,14 +114,39 @@ class Exposures:
             for result in node.results:
                 later |= self._known.get(result, Exposure.NONE)
             for position, value in enumerate(node.operands):
-                if value in fresh and (found := _of_input(node, position, later)) not in self._known[value]:
+                if value not in fresh:
+                    continue
+                found = _of_input(node, position, later)
+                if self._has_large_factor(node, position):
+                    found |= Exposure.SCALED
+                if found not in self._known[value]:
                     self._known[value] |= found
                     if value.producer and not _absorbs(value.producer):
                         pending.append(value.producer)
 
+    def _has_large_factor(self, node: Node, position: int) -> bool:
+        if node.op == "BatchNormalization":
+            return _normalization_magnifies(node)
+        factors = (value for index, value in enumerate(node.operands) if index != position)
+        return node.op in _PRODUCTS and any(map(self._may_be_huge, factors))
+
+    def _may_be_huge(self, factor: Value) -> bool:
+        """Whether it is a large constant, or comes from an exponential or the like with nothing to bound it."""
+        if (constant := _constant(factor)) is not None:
+            return bool(np.abs(constant).max() >= _LARGE_FACTOR)
+        known = self._huge
+        sources = upstream([factor], lambda node: () if node.op in _BOUNDING or node.output in known else node.operands)
+        is_huge = any(known.get(each, _is_unbounded(each)) for each in sources)
+        known |= dict.fromkeys([factor] if is_huge else sources, is_huge)
+        return is_huge
+
 
 def _kind(node: Node | None) -> str:
     return "" if node is None else str(node.attributes.get("reduction", node.op))
+
+
+def _is_unbounded(value: Value) -> bool:
+    return _kind(value.producer) in _UNBOUNDED and value.tensor_type.batch
 
 
 def _absorbs(node: Node) -> bool:
@@ -145,7 +173,7 @@ def _of_input(node: Node, position: int, later: Exposure) -> Exposure:
         later = later & ~Exposure.ONE_TINY | Exposure.ALL_TINY
     if kind in _MATRIX_PRODUCTS or kind == "Tanh":
         later &= ~Exposure.NEAR_ONE
-    return later | Exposure.SCALED if _has_large_factor(node, position) else later
+    return later
 
 
 def _is_whole_softmax(value: Value) -> bool:
@@ -169,23 +197,13 @@ def _through_sum(term: Value, constant: Array | None, later: Exposure, *, adds: 
     return later | Exposure.NEAR_ONE if later & _TINY else later
 
 
-def _has_large_factor(node: Node, position: int) -> bool:
-    if node.op == "BatchNormalization":
-        scale, variance = _constant(node.operands[1]), _constant(node.operands[4])
-        if scale is None or variance is None:
-            return False
-        deviation = np.sqrt(np.abs(variance) + node.attributes["epsilon"])
-        # A unit that never varied in training has a factor of about 300 in an ordinary layer.
-        return scale.size == deviation.size and bool((np.abs(scale) >= 10 * _LARGE_FACTOR * deviation).any())
-    if node.op not in _PRODUCTS:
+def _normalization_magnifies(node: Node) -> bool:
+    scale, variance = _constant(node.operands[1]), _constant(node.operands[4])
+    if scale is None or variance is None:
         return False
-    for factor in (value for index, value in enumerate(node.operands) if index != position):
-        if (constant := _constant(factor)) is not None:
-            if np.abs(constant).max() >= _LARGE_FACTOR:
-                return True
-        elif _kind(factor.producer) in _UNBOUNDED and factor.tensor_type.batch:
-            return True
-    return False
+    deviation = np.sqrt(np.abs(variance) + node.attributes["epsilon"])
+    # A unit that never varied in training has a factor of about 300 in an ordinary layer.
+    return scale.size == deviation.size and bool((np.abs(scale) >= 10 * _LARGE_FACTOR * deviation).any())
 
 
 def _can_flip(comparison: Node) -> bool:
