@@ -32,6 +32,7 @@ class Difference:
     mismatch: str = ""
     lengths: Array | None = None
     has_integer_type: bool = False
+    is_text: bool = False
 
     @cached_property
     def magnitude(self) -> float:
@@ -112,8 +113,8 @@ def _largest_finite(array: Array) -> float:
     return largest if math.isfinite(largest) else float(array.max(initial=0, where=np.isfinite(array)))
 
 
-def _mismatch(reason: str) -> Difference:
-    return Difference(np.zeros(0), np.zeros(0), np.zeros(0), reason)
+def _mismatch(reason: str, *, is_text: bool = False) -> Difference:
+    return Difference(np.zeros(0), np.zeros(0), np.zeros(0), reason, is_text=is_text)
 
 
 def difference(expected: Result, actual: Result, *, any_shape: bool = False) -> Difference:
@@ -121,7 +122,7 @@ def difference(expected: Result, actual: Result, *, any_shape: bool = False) -> 
     a, b = _numbers(expected.array), _numbers(actual.array)
     if a is None or b is None:
         same = repr(_listed(expected.array)) == repr(_listed(actual.array))
-        return _mismatch("" if same else "the values are not equal")
+        return _mismatch("" if same else "the values are not equal", is_text=True)
     if a.size != b.size or not (any_shape or a.squeeze().shape == b.squeeze().shape):
         return _mismatch(f"the shape is {text(b.shape)} in place of {text(a.shape)}")
     if expected.lengths is None:
@@ -139,7 +140,9 @@ def difference(expected: Result, actual: Result, *, any_shape: bool = False) -> 
         else:
             errors = np.abs(a - b).reshape(-1)
     if not math.isfinite(errors.max(initial=0)):
-        matched = ((a == b) | (np.isnan(a) & np.isnan(b))).reshape(-1)
+        with np.errstate(all="ignore"):  # Where the first model overflows, one with a wider type need not.
+            overflowed = np.isinf(a) & (a == b.astype(a.dtype))
+        matched = ((a == b) | overflowed | (np.isnan(a) & np.isnan(b))).reshape(-1)
         errors = np.where(matched, 0, np.where(np.isnan(errors), np.inf, errors))
     return Difference(a, b, errors, lengths=lengths, has_integer_type=has_integer_type)
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from convertor.comparison.pairing import data_inputs, pair_up
 from convertor.comparison.streams import WholeSequences, is_stream
-from convertor.comparison.tolerances import Tolerance, default_tolerances
+from convertor.comparison.tolerances import RANDOM, Tolerance, default_tolerances
 from convertor.core.report import Report
 from convertor.ir import Value
 from convertor.running.runner import Feeds, Result, Runner
@@ -43,8 +43,12 @@ class ModelPair:
         return self.first, self.second
 
     def tolerance(self, ours: Value, theirs: Value) -> Tolerance:
-        """The default tolerance for a value of the first model and its partner in the second."""
-        return max(self.tolerances[ours], self.tolerances[theirs])
+        """The default tolerance for a value of the first model and its partner in the second.
+
+        Randomness in only one of them excuses nothing.
+        """
+        finer, coarser = sorted((self.tolerances[ours], self.tolerances[theirs]))
+        return finer if coarser == RANDOM else coarser
 
     def run_first(self, trial: Trial) -> Results:
         return self.first.run(trial.first, self.first_outputs)

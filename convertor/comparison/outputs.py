@@ -35,7 +35,10 @@ class OutputRecord:
         if count_top_matches and (matches := difference.top_matches()) is not None:
             self._top_matches += int(matches.sum())
             self._predictions += len(matches)
-        if not self.has_varied:
+        if not difference.expected.size:  # An empty result, such as no detections, counts as a constant.
+            self.was_finite = True
+            self.has_varied |= difference.is_text
+        elif not self.has_varied:
             self._look_for_variation(np.atleast_1d(difference.expected))
 
     def mark(self, verdict: str) -> None:
@@ -49,9 +52,6 @@ class OutputRecord:
 
     def _look_for_variation(self, expected: Array) -> None:
         """An output has varied once the same element was finite, and different, in two samples."""
-        if not expected.size:  # Text, which was compared as a whole.
-            self.was_finite = self.has_varied = True
-            return
         samples = expected.reshape(len(expected), -1)
         samples = np.where(np.isfinite(samples), samples, np.nan)
         self.was_finite |= not np.isnan(samples).all()

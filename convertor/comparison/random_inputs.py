@@ -28,12 +28,13 @@ Numbers = Literal["by role", "flags", "ones"]
 class Spread(NamedTuple):
     """How plain numbers are drawn: normal with this `deviation`, or a variation of that.
 
+    With "one-signed", the first sample is all positive, the second all negative, and so on.
     A picture's height and width are `zoom` times those that the model was made for.
     """
 
     deviation: float
     batch: int
-    kind: Literal["normal", "positive", "whole"] = "normal"
+    kind: Literal["normal", "positive", "one-signed", "whole"] = "normal"
     zoom: tuple[float, float] = (1.3, 1.7)
 
 
@@ -214,6 +215,9 @@ def _draw(generator: np.random.Generator, role: Role, shape: list[int], spread: 
                 corners[:, 2:] += 0.45
             return corners.reshape(shape) * (role.limit or 1)
     numbers = generator.standard_normal(shape, np.float32) * spread.deviation
-    if spread.kind == "whole":
-        return np.asarray(np.rint(numbers))
-    return np.asarray(np.abs(numbers) if spread.kind == "positive" else numbers)
+    if spread.kind in ("normal", "whole"):
+        return np.asarray(np.rint(numbers) if spread.kind == "whole" else numbers)
+    magnitudes = np.asarray(np.abs(numbers))
+    if spread.kind == "one-signed" and shape and shape[0] == spread.batch:
+        magnitudes[1::2] *= -1
+    return magnitudes

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from typing import get_args
 
@@ -16,9 +17,10 @@ from convertor.core.report import Report
 from convertor.data.pictures import ImagePreprocessing
 from convertor.dialects.table import dialect_of
 from convertor.running.isolation import RuntimeFailure
+from convertor.running.runner import Result
 
-# Small inputs leave no layer saturated, and large ones, like pixels, wake units that are otherwise dead.
-USUAL = (Spread(1, 3), Spread(0.03, 2, zoom=(0.7, 0.5)), Spread(40, 1, "positive", zoom=(2.4, 1.1)))
+# Small inputs leave no layer saturated. Large ones, like pixels, wake dead units and reach the tails of a sigmoid.
+USUAL = (Spread(1, 3), Spread(0.03, 1, zoom=(0.7, 0.5)), Spread(40, 2, "one-signed", zoom=(2.4, 1.1)))
 # Small whole numbers tell < from <=.
 _TIES = Spread(1, 4, "whole")
 # These are for an output that the usual inputs leave constant or NaN: an equality, a logarithm, a far threshold.
@@ -67,15 +69,16 @@ class MadeUpTrials:
         return self._accepted(self._recipe, USUAL[0]._replace(batch=batch)) or self.first
 
     def _runs(self, spreads: tuple[Spread, ...]) -> Iterator[Run]:
-        """Large inputs are left out if the narrowest type in either model may overflow. float16 nearly always does."""
-        largest = min(each.largest for each in self._pair.tolerances.values())
+        """Large inputs are left out if they overflow the narrower of two types. In float16 they nearly always do."""
+        ranges = {each.largest for each in self._pair.tolerances.values() if each.noise}
+        largest = min(ranges, default=math.inf)
         for growth, spread in enumerate(spreads, 1):
             if not (is_small := spread.deviation <= 1) and largest < _WIDE_RANGE:
                 continue
             # Other free sizes leave other remainders after a stride.
             grown = self._recipe._replace(free_size=self._recipe.free_size + growth)
             run = self._accepted(grown, spread, draws=1) or self._accepted(self._recipe, spread)
-            if run and (is_small or all(difference(each, each).magnitude < largest for each in run[1].values())):
+            if run and (is_small or len(ranges) < 2 or all(_is_within(each, largest) for each in run[1].values())):
                 yield run
 
     def _find_recipe(self, least_steps: int) -> tuple[Recipe, Run]:
@@ -108,3 +111,8 @@ class MadeUpTrials:
             else:
                 return trial, expected
         return None
+
+
+def _is_within(result: Result, largest: float) -> bool:
+    """False also for NaN and infinity, which an overflow inside the model may have caused."""
+    return bool((np.abs(difference(result, result).expected) < largest).all())

@@ -77,6 +77,33 @@ def test_ties_are_tried(onnx_file):
     assert verdict(convertor.compare(first, second)) == (False, "differs")
 
 
+def test_large_negative_inputs_are_tried(onnx_file):
+    exact = onnx_file("n = Neg(x) p = Softplus(n) y = Neg(p)")
+    assert verdict(convertor.compare(exact, onnx_file("s = Sigmoid(x) y = Log(s)"))) == (False, "differs")
+
+
+@pytest.mark.parametrize("then", ["y = Div(e, g)", "y = Sigmoid(e)"])
+def test_widening_is_not_blamed_for_an_overflow_of_the_source(onnx_file, then, tmp_path):
+    source = onnx_file(f"d = Add(x, x) e = Exp(d) g = Add(e, x) {then}")
+    report = convertor.convert(source, tmp_path / "wide.onnx", dtype="float64", verify=True)
+    assert verdict(report.comparison) == (True, "agrees")
+
+
+def test_randomness_in_one_model_only_is_a_difference(onnx_file):
+    plain, noisy = onnx_file("y = Identity(x)"), onnx_file("r = RandomNormalLike<seed = 1.0>(x) y = Add(x, r)")
+    assert verdict(convertor.compare(plain, noisy)) == verdict(convertor.compare(noisy, plain)) == (False, "differs")
+    assert verdict(convertor.compare(noisy, noisy)) == (True, "random")
+
+
+def test_an_output_that_is_always_empty_proves_nothing(onnx_file):
+    signature = "(float[N,8] x) => (int64[2,K] y)"
+    first, second = (
+        onnx_file(f"{op} = {op}(x) found = Greater({op}, c) y = NonZero(found)", signature, "float c = {2}")
+        for op in ("Sin", "Tanh")
+    )
+    assert verdict(convertor.compare(first, second)) == (False, "inconclusive")
+
+
 def delayed(*delays, op="PastValue"):
     net = Net()
     value = x = net.input("x", 3, sequence="time")
