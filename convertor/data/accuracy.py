@@ -37,6 +37,11 @@ class AccuracyMeter:
             scores = output.rows.reshape(len(output.rows), -1)
             stream, rows = self._label_rows(batch.labels, output)
             classes = self._classes(stream, rows, scores)
+        if not self._samples and len(batch.label_names) not in (0, scores.shape[1]):
+            self._report.warn(
+                f"--label-names has {len(batch.label_names)} names, but the output {self.output!r} has the size "
+                f"{scores.shape[1]}; with another model's list, the labels get wrong class numbers"
+            )
         predicted = scores.argmax(axis=1)
         own = scores[np.arange(len(scores)), classes][:, None]
         unknown = np.isnan(scores).any(axis=1)

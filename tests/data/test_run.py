@@ -121,3 +121,45 @@ def test_progress_reaches_the_end_of_the_file():
     calls = []
     convertor.run(TAGGER, TEST, report=convertor.Report(on_progress=lambda *call: calls.append(call)))
     assert calls[-1] == ("running", TEST.stat().st_size, TEST.stat().st_size)
+
+
+@pytest.mark.parametrize(
+    ("text", "agrees"),
+    [
+        ("2\n1\n0\n", True),  # CNTK gives a tie to the last class.
+        ("2\n1\n1\n", False),
+        ("crane\n,\ncrane\n", True),
+        ("crane , crane\n", True),  # transpose = false
+        ("crane\ntench, Tinca\ncrane\n", False),
+        ("0\t|y crane\n1\t|y 1\n2\t|y 0\n", True),
+    ],
+)
+def test_expected_classes(tmp_path, text, agrees):
+    data, names = {"x": [[1, 5, 5, 0], [0, 2, 1, 1], [3, 2, 1, 0]]}, ["crane", ",", "crane", "tench, Tinca"]
+    assert convertor.run(echo(4), data, expect=written(tmp_path, text), label_names=names).comparison.agrees == agrees
+
+
+@pytest.mark.parametrize(
+    ("text", "agrees"), [("1.2e-05 3.5e-05\n", True), ("3.5e-05 1.2e-05\n", False), ("utt1 0.000012 0.000035\n", True)]
+)
+def test_the_rounding_of_expected_numbers_follows_their_exponents(tmp_path, text, agrees):
+    result = convertor.run(echo(2), {"x": [[1.23e-5, 3.46e-5]]}, expect=written(tmp_path, text))
+    assert result.comparison.agrees == agrees
+
+
+@pytest.mark.parametrize("text", ["[1;0]\n[0;1]\n", "yes\nno\n", "1\n2\n"])
+def test_an_expected_file_in_another_form_is_told_the_forms(tmp_path, text):
+    with pytest.raises(ConvertorError, match=r"line \d: (?s:.*)type = \"category\".* --label-names"):
+        convertor.run(echo(2), {"x": [[1, 2], [3, 4]]}, expect=written(tmp_path, text))
+
+
+def test_expected_steps_that_the_model_did_not_give_are_noticed():
+    expected = {"y": np.array([[[1, 2], [4, 6], [9, 9]]]), "y_lengths": np.array([3])}
+    with pytest.raises(ConvertorError, match="its sequences have 3 steps, but the model gave 2"):
+        convertor.run(running_sum(2), {"x": [[[1, 2], [3, 4]]]}, expect=expected)
+
+
+def test_a_list_of_names_of_another_size_gets_a_warning():
+    report = convertor.Report()
+    convertor.run(TAGGER, TEST, labels="tags", label_names=["silence", *TAGS], report=report)
+    assert "has 7 names, but the output 'scores' has the size 6" in report.warnings[0]
