@@ -93,7 +93,7 @@ class Arrays:
                 shape, lengths = shape_of(part[stream]), self._lengths(part, stream)
                 if self._pictures and are_pictures(part[stream]) and not takes_pictures(spec):
                     raise ConvertorError(f"input {spec} cannot take the pictures in {stream!r}")
-                if len(shape) > 1 and len(spec.shape or ()) > 1 and (lengths is not None or has_named_time_axis(spec)):
+                if len(shape) == len(spec.shape or ()) > 1 and (lengths is not None or has_named_time_axis(spec)):
                     lengths = np.full(shape[0], shape[1]) if lengths is None else lengths
                     time_axes.setdefault((spec.shape or ())[1], lengths)
                     named |= {each.name: lengths for each in model.inputs if each.lengths_of == spec.name}

@@ -63,7 +63,9 @@ class Binder:
         binding: Binding = {}
         for position, spec in enumerate(model.inputs):
             names = self._names(spec)
-            choices = [self._asked.get(name) for name in names] + [followed.get(spec.name), *names, f"arr_{position}"]
+            choices = [self._asked.get(name) for name in names] + [followed.get(spec.name), *names]
+            if (unnamed := f"arr_{position}") != self._labels:  # As in numpy.savez(path, x, y).
+                choices.append(unnamed)
             if spec.lengths_of:
                 choices += [lengths_name(stream) for owner, stream in binding.items() if owner.name == spec.lengths_of]
             if stream := next((each for each in choices if each in self._streams), None):

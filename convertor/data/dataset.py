@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
@@ -19,7 +20,7 @@ from convertor.data.arrays import Arrays, are_pictures, fits, shape_of
 from convertor.data.batch import Batch, Span
 from convertor.data.batching import Batcher
 from convertor.data.binding import Binder, Binding, Interface
-from convertor.data.feeding import Feeder
+from convertor.data.feeding import Feeder, has_named_time_axis
 from convertor.data.files import read_chunks, reading
 from convertor.data.options import Data, DataOptions
 from convertor.data.pictures import ImagePreprocessing
@@ -28,6 +29,8 @@ from convertor.data.spec import ArraySpec
 from convertor.data.usage import mixes_samples
 from convertor.dialects.cntk.shapes import text
 from convertor.dialects.ports import lengths_name
+
+_LENGTHS = re.compile(r"(?i)len(gth)?s?$")
 
 
 class DataSet:
@@ -111,6 +114,11 @@ class _Reading:
             list(arrays), lambda spec, name: 2 * fits(spec, shapes[name]), lambda name: f"{name!r} {text(shapes[name])}"
         )
         self._check_picture_options(any(are_pictures(arrays[name]) for name in bindings[0].values()))
+        self._check_unused_arrays(list(arrays), bindings)
+        return bindings
+
+    def _check_unused_arrays(self, arrays: list[str], bindings: list[Binding]) -> None:
+        """An unused array is an error if it seems meant for the model, since the results would be wrong without it."""
         used = {self._data.labels, *(name for binding in bindings for name in binding.values())}
         unused = [name for name in arrays if name not in used and name not in (lengths_name(str(n)) for n in used)]
         unfed = [
@@ -120,11 +128,18 @@ class _Reading:
             if spec not in own
         ]
         for name in unused:
-            if near := suggestion(str(name), unfed):  # Ignoring a misspelt optional input would change the results.
+            if near := suggestion(str(name), unfed):
                 raise ConvertorError(f"there is no input {name!r}", near)
+        sequences = [name for spec, name in bindings[0].items() if has_named_time_axis(spec)]
+        has_lengths = any(spec.lengths_of or lengths_name(name) in arrays for spec, name in bindings[0].items())
+        stray = [name for name in arrays if name not in used and _LENGTHS.search(str(name))]
+        if sequences and stray and not has_lengths:
+            raise ConvertorError(
+                f"no input takes {stray[0]!r}, so padding in {sequences[0]!r} would count as steps",
+                f"name the lengths of its sequences {lengths_name(sequences[0])!r}",
+            )
         if unused:
             self._data.report.warn(f"{self._data.name}: no input takes {listing(map(repr, unused))}")
-        return bindings
 
     def _from_arrays(self, chunk: Mapping[str, Any]) -> Iterator[Batch]:
         arrays = Arrays(self._models, self._bindings, pictures=self._asks_for_pictures)

@@ -76,12 +76,12 @@ class Feeder:
         stream = self.stream
         if stream.kind == "pictures":
             return 2 * (takes_pictures(self.spec) or ImageLayout.of(self.sample) is not None)
-        if self.takes_ids:
-            room = self.words * self.size if self.words else math.inf
-            return 2 if stream.width == room and not stream.is_sparse else stream.width <= room
+        size = self.size * (self.words or math.inf) if self.takes_ids else self.size
         if stream.is_sparse:
-            return stream.width <= self.size
-        return 2 * (stream.width == self.size or self._context > 0)
+            return stream.is_mostly_below(size)
+        if stream.width == size or self._context > 0:
+            return 2
+        return self.takes_ids and stream.width < size
 
     @property
     def _context(self) -> int:

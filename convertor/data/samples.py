@@ -71,6 +71,10 @@ class Stream:
         sizes, frequencies = np.unique(self.counts, return_counts=True)
         return int(sizes[frequencies.argmax()])
 
+    def is_mostly_below(self, size: float) -> bool:
+        """Whether sparse rows suit this size. A few larger indices are faults, not a sign of another stream."""
+        return 2 * np.count_nonzero(self.indices < size) >= len(self.indices)
+
     def __str__(self) -> str:
         form = f"sparse, indices up to {self.width - 1}" if self.is_sparse else f"size {self.width}"
         return f"{self.name!r} ({'pictures' if self.kind == 'pictures' else form})"

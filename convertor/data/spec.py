@@ -7,8 +7,6 @@ from dataclasses import dataclass
 from convertor.dialects.cntk.shapes import text
 from convertor.ir import DType, Shape, Value
 
-LENGTHS = "_lengths"
-
 
 @dataclass(frozen=True, eq=False)
 class ArraySpec:

@@ -7,7 +7,7 @@ from onnx.helper import make_node
 import convertor
 from convertor import ConvertorError
 from convertor.data import arrays, batching
-from data.helpers import ANSWERS, TAGGER, TEST, echo, outputs, written
+from data.helpers import ANSWERS, TAGGER, TEST, echo, outputs, running_sum, written
 from support import CNTK, Net, assert_agrees, recorded_runs
 from svd.matrices import noise, onnx_file
 
@@ -140,3 +140,27 @@ def test_calibration_gives_the_same_from_a_data_file_as_from_arrays(tmp_path):
         errors.append(np.linalg.norm(convertor.evaluate(tmp_path / "m.dnn", x)["y"] - x @ noise(30, 50) / 9))
     assert errors[2] == pytest.approx(errors[1], rel=1e-4)
     assert errors[2] < errors[0] / 2
+
+
+def test_an_index_past_the_size_does_not_make_another_stream_the_input(tmp_path):
+    words = "0 |words 1:1 |intent {}\n0 |words 4:1\n0 |words 2:1\n"
+    with pytest.raises(ConvertorError, match="not clear which stream"):
+        convertor.run(echo(4), written(tmp_path, words.format("1:1")))
+    with pytest.raises(ConvertorError, match="line 2: stream 'words' has the index 4"):
+        convertor.run(echo(4), written(tmp_path, words.format("0 1")))
+    assert outputs(echo(2), written(tmp_path, words.format("1:1")))["y"].tolist() == [[0, 1]]
+
+
+def test_unnamed_labels_are_not_taken_for_lengths(tmp_path):
+    np.savez(tmp_path / "data.npz", [[[1, 0], [0, 2], [0, 0]]], [[0, 1, 0]])
+    accuracy = convertor.run(running_sum(2), tmp_path / "data.npz", labels="arr_1").accuracy
+    assert (accuracy.errors, accuracy.samples) == (1, 3)
+
+
+@pytest.mark.parametrize("name", ["tags_lengths", "seq_len", "x_length"])
+def test_lengths_under_another_name_are_refused(tmp_path, name):
+    convertor.save(running_sum(2), tmp_path / "sum.onnx")
+    data = {"x": noise(2, 3, 2), "tags": np.zeros((2, 3), int), name: np.array([3, 1])}
+    for model in (running_sum(2), tmp_path / "sum.onnx"):
+        with pytest.raises(ConvertorError, match=f"'{name}'(?s:.*)'x_lengths'"):
+            convertor.run(model, data, labels="tags")
