@@ -109,13 +109,13 @@ class _Run:
         runner, report = self._runner, self._data.report
         meter = AccuracyMeter(report) if self._data.scored and self._data.labels is not None else None
         reorderer, pieces, sequences = Reorderer(), list[Piece](), 0
-        first: dict[str, Any] = {}
+        unjoined: dict[str, Any] = {}
         for number, batch in enumerate(batches_for(runner, self._data, "running")):
             with about(self._subject):
                 computed = runner.run(batch.feeds[0], self._values)
             results = {spec.name: computed[spec.value] for spec in runner.outputs}
             rows = batch.rows(0, results)
-            first = {
+            unjoined = {
                 name: each.array
                 for name, each in results.items()
                 if not number and (batch.is_whole or name not in rows)
@@ -135,7 +135,7 @@ class _Run:
         names = [spec.name for spec in runner.outputs]
         return RunResult(
             count=sequences,
-            outputs=self._arrays(names, first, pieces) if self._keep else {},
+            outputs=self._arrays(names, unjoined, pieces) if self._keep else {},
             accuracy=meter.result() if meter else None,
             comparison=expected.result(report, [*self._without_states(dict.fromkeys(names))]) if expected else None,
         )
@@ -143,12 +143,12 @@ class _Run:
     def _without_states(self, outputs: dict[str, Any]) -> dict[str, Any]:
         return {name: each for name, each in outputs.items() if name not in self._states}
 
-    def _arrays(self, names: list[str], whole: dict[str, Any], pieces: list[Piece]) -> dict[str, Any]:
-        """`whole` has the results of the only batch that need no joining. Joined sequences get their lengths too."""
+    def _arrays(self, names: list[str], unjoined: dict[str, Any], pieces: list[Piece]) -> dict[str, Any]:
+        """`unjoined` has the results to keep as they are, if there was only one batch. Sequences get their lengths."""
         arrays, lengths = {}, {}
         for name in names:
-            if name in whole:  # It may be a view of an input or of the model's file.
-                arrays[name] = whole[name].copy() if hasattr(whole[name], "copy") else whole[name]
+            if name in unjoined:  # It may be a view of an input or of the model's file.
+                arrays[name] = unjoined[name].copy() if hasattr(unjoined[name], "copy") else unjoined[name]
             elif (packed := joined(name, pieces)).lengths is None:
                 arrays[name] = packed.rows
             else:

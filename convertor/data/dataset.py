@@ -23,7 +23,7 @@ from convertor.data.binding import Binder, Binding, Interface
 from convertor.data.feeding import Feeder, has_named_time_axis
 from convertor.data.files import read_chunks, reading
 from convertor.data.options import Data, DataOptions
-from convertor.data.pictures import ImagePreprocessing
+from convertor.data.pictures import ImagePreprocessing, takes_pictures
 from convertor.data.samples import Samples, Stream
 from convertor.data.spec import ArraySpec
 from convertor.data.usage import mixes_samples
@@ -105,8 +105,12 @@ class _Reading:
 
     def _check_picture_options(self, has_pictures: bool) -> None:
         """Calibration data is exempt, since the options may be meant for --data or --image-input."""
-        if self._asks_for_pictures and self._data.scored and not has_pictures:
+        if not (self._asks_for_pictures and self._data.scored):
+            return
+        if not has_pictures:
             raise ConvertorError("--mean and --crop apply only to pictures, and it holds none")
+        if all(any(map(takes_pictures, model.inputs)) for model in self._models):
+            self._data.report.warn("--mean and --crop have no effect: the model does its own preprocessing")
 
     def _bind_arrays(self, arrays: Mapping[str, Any]) -> list[Binding]:
         shapes = {name: shape_of(array) for name, array in arrays.items()}

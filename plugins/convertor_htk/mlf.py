@@ -68,9 +68,8 @@ class Mlf:
     def _segment(self, number: int, words: list[str]) -> tuple[int, int, int]:
         try:
             start, end, name = float(words[0]), float(words[1]), words[2]
-            unit = (
-                _FRAME if end - start >= _FRAME - 1 or (start >= _FRAME and end == start) else 1
-            )  # Else frame numbers.
+            # As in CNTK, a span too short to be a time is in frame numbers.
+            unit = _FRAME if end - start >= _FRAME - 1 or (start >= _FRAME and end == start) else 1
             frames = int(start / unit + 0.5), int(end / unit + 0.5)
         except (IndexError, ValueError, OverflowError) as error:
             raise self._error(number, "expected a start time, an end time and a state") from error

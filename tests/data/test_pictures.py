@@ -48,6 +48,12 @@ def test_an_array_of_bytes_counts_as_pictures():
         convertor.run(echo(3, 12, 5), {"x": UNCROPPED}, mean=100)
 
 
+def test_a_mean_for_an_export_that_preprocesses_gets_a_warning(tmp_path):
+    convertor.save(echo(3, 8, 8), tmp_path / "m.onnx", image_input=True)
+    convertor.run(tmp_path / "m.onnx", MAP, mean=100, report=(report := convertor.Report()))
+    assert report.warnings == ["--mean and --crop have no effect: the model does its own preprocessing"]
+
+
 def test_dim_fixes_the_size_of_the_pictures(tmp_path):
     report = convertor.save(echo(3, 8, 8), tmp_path / "m.onnx", image_input=True, dims={"height": 20, "width": 30})
     assert report.inputs == [convertor.Port("x", "uint8", ("batch", 20, 30, 3))]
