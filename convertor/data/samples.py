@@ -73,7 +73,7 @@ class Stream:
 
     def is_mostly_below(self, size: float) -> bool:
         """Whether sparse rows suit this size. A few larger indices are faults, not a sign of another stream."""
-        return 2 * np.count_nonzero(self.indices < size) >= len(self.indices)
+        return 2 * int(np.count_nonzero(self.indices < size)) >= len(self.indices)
 
     def __str__(self) -> str:
         form = f"sparse, indices up to {self.width - 1}" if self.is_sparse else f"size {self.width}"
