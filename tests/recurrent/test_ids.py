@@ -70,6 +70,14 @@ def test_delays_scales_gathers_and_layouts_give_what_rows_give(tmp_path):
         assert_agrees(actual, expected[name])
 
 
+def test_look_up_behind_a_delay_is_not_compared_with_the_product(tmp_path):
+    net = Net()
+    before = net.add("PastValue", sparse_input(net, "words", 7, sequence="time"), name="before")
+    embedded = net.add("Times", net.parameter("E", weights(1, 7, 7)), before, name="embedded")
+    model = net.model(net.add("Tanh", embedded, name="y"))
+    assert convertor.save(model, tmp_path / "net.onnx", sparse_as_ids=True, verify=True).comparison
+
+
 def two_inputs(declare):
     net = Net()
     words, counts = declare(net, "words", 7), declare(net, "counts", 3)

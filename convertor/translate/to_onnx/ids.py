@@ -199,22 +199,24 @@ def _rewrite(graph: Graph, plan: _Plan) -> None:
         if table.tensor_type.dtype is not result.tensor_type.dtype:
             table = add_node(graph, "Cast", table, dtype=str(result.tensor_type.dtype))
         settings = {"words": plan.words, "transposed": product.op == "TransposeTimes", "shape": result.tensor_type.dims}
-        value = add_node(graph, Embedding.op, table, plan.input, name=product.name, **settings)
+        # Only the last value equals the product's, so no other may have a name from the source.
+        name = f"{product.name}.rows" if moves else product.name
+        value = add_node(graph, Embedding.op, table, plan.input, name=name, **settings)
         for move in reversed(moves):
             if is_delay(move):
                 start = _multiplied_start(graph, move, product)
-                value = add_node(graph, move.op, value, start, name=move.name, steps=move.attributes.get("steps", 1))
+                value = add_node(graph, move.op, value, start, name=name, steps=move.attributes.get("steps", 1))
             elif move.op == "ElementTimes":
                 factor = move.operands[1 - plan.carriers[move.output]]
                 if factor.tensor is None:
                     scalar = add_node(graph, "Reshape", factor, shape=())
                 else:
                     scalar = graph.add_parameter(factor.name, Tensor(factor.tensor.numpy().reshape(())))
-                value = add_node(graph, move.op, value, scalar, name=move.name)
+                value = add_node(graph, move.op, value, scalar, name=name)
             elif move.op in _MOVES:
                 inputs = move.operands
                 inputs[plan.carriers[move.output]] = value
-                value = add_node(graph, move.op, *inputs, name=move.name)
+                value = add_node(graph, move.op, *inputs, name=name)
         graph.remove(product)
         assert value.producer is not None
         value.producer.outputs = [result]
