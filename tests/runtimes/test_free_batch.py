@@ -18,6 +18,7 @@ CONSTANTS = {
     "R": weights(1, 8, 2),
     "start": weights(1, 1, 2),
     "zeros": np.zeros((1, 1, 2), np.float32),
+    "bias": np.float32([0, 0, 0, 5]),
     "token": weights(1, 1, 4),
 }
 SCAN = """f, y = Scan<num_scan_inputs=1, body = step (float[1,4] a, float[1,4] b) => (float[1,4] c, float[1,4] d) {
@@ -49,10 +50,17 @@ def test_each_sample_of_a_batch_gets_the_answer_that_it_got_alone(opset, signatu
     np.testing.assert_allclose(run_onnx(result, feeds)["y"], np.concatenate(alone, axis), 1e-5, 1e-6)
 
 
-@pytest.mark.parametrize("body", ["y = Softmax<axis=0>(x)", "m = ReduceMean<axes=[0]>(x) y = Add(x, m)"])
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = Softmax<axis=0>(x)",
+        "a = ReduceMean<axes=[0]>(x) y = Add(x, a)",
+        "a = ReduceMean<axes=[0]>(x) s = Add(a, x) z = Add(s, bias) y = Hardmax(z)",
+    ],
+)
 def test_samples_that_mix_are_refused(body, tmp_path):
     with pytest.raises(ConvertorError, match="samples mix, so output 'y'"):
-        converted(write(tmp_path, "(float[1,4] x) => (float[1,4] y)", body, 13), free_batch=True)
+        converted(write(tmp_path, "(float[1,4] x) => (float[1,4] y)", body, 13, **CONSTANTS), free_batch=True)
     assert not (tmp_path / "result.onnx").exists()
 
 

@@ -15,6 +15,7 @@ from convertor.running.runner import Runner
 # The batch size, and the size of other free axes. Unequal sizes show axes that were swapped.
 _TRIALS = ((3, 5), (2, 7))
 _FACTORS = (1, 8, 32)
+_OUTLIER = 10_000
 _RANDOM = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
 _HINT = "convert the CNTK model itself if you still have it, or leave out --free-batch"
 
@@ -32,20 +33,41 @@ def check_samples(
     with dialect.runner(original) as before, dialect.runner(freed) as after:
         for batch, free_size in _TRIALS:
             samples, results = _run_samples(before, axes, batch, free_size)
-            feeds = {
-                name: samples[0][name]
-                if axes[name] is None
-                else np.concatenate([each[name] for each in samples], axes[name])
-                for name in samples[0]
-            }
             try:
-                together = after.outputs_for(feeds)
+                together = after.outputs_for(_joined(samples, axes))
             except ConvertorError as error:
                 message = f"the batch cannot be freed: at a size of {batch}, {error.message}"
                 raise ConvertorError(message, _HINT) from error
             for position, (name, actual) in enumerate(together.items()):
                 found[position] = _batch_axis(name, actual, [each[name] for each in results], found[position])
+            disturbed = _with_outlier(after, samples, axes) or together
+            for (name, actual), axis in zip(together.items(), found, strict=True):
+                if not _agree(_first_sample(disturbed[name], batch, axis), _first_sample(actual, batch, axis)):
+                    raise _samples_mix(name)
     return found
+
+
+def _joined(samples: list[dict[str, Array]], axes: dict[str, int | None]) -> dict[str, Array]:
+    """An input without a batch axis comes from the first sample."""
+    return {
+        name: first if axes[name] is None else np.concatenate([each[name] for each in samples], axes[name])
+        for name, first in samples[0].items()
+    }
+
+
+def _with_outlier(
+    runner: Runner, samples: list[dict[str, Array]], axes: dict[str, int | None]
+) -> dict[str, Any] | None:
+    """The outputs with a much larger last sample. That shows mixing which an ArgMax or a saturated layer would hide."""
+    outlier = {name: x * _OUTLIER if x.dtype.kind == "f" else x for name, x in samples[-1].items()}
+    try:
+        return runner.outputs_for(_joined([*samples[:-1], outlier], axes))
+    except ConvertorError:  # The model takes its inputs as indices.
+        return None
+
+
+def _first_sample(output: Array, batch: int, axis: int | None) -> Array:
+    return output if axis is None else np.array_split(output, batch, axis)[0]
 
 
 def _run_samples(
@@ -85,8 +107,12 @@ def _batch_axis(name: str, actual: Array, samples: list[Array], expected: int | 
     for axis in [expected] if expected is not None else range(first.ndim):
         if len({each.shape for each in samples}) == 1 and _agree(actual, np.concatenate(samples, axis)):
             return axis
+    raise _samples_mix(name)
+
+
+def _samples_mix(name: str) -> ConvertorError:
     message = f"the batch cannot be freed: samples mix, so output {name!r} differs from the source's for each alone"
-    raise ConvertorError(message, _HINT)
+    return ConvertorError(message, _HINT)
 
 
 def _agree(actual: Array, expected: Array) -> bool:
