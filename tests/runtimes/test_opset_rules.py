@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import pytest
 
+from convertor import ConvertorError
 from runtimes.graphs import assert_same, converted, inputs_for, weights, write
 from support import run_onnx
 
@@ -17,6 +18,9 @@ CONSTANTS = {
     **{name: np.int64(value) for name, value in {"i0": 0, "i1": 1, "last": -1, "i3": 3}.items()},
     **{name: np.int64([value]) for name, value in {"v0": 0, "v1": 1, "v2": 2, "back": -1, "start": -99}.items()},
     **{name: np.float32(value) for name, value in {"zero": 0, "half": 0.5}.items()},
+    "end": np.int64([2**63 - 1]),
+    "factors": np.int64([[1, -1], [2, 1]]),
+    "variance": np.float32([4, 4, 4, 4]),
     "pads": np.int64([0, 2, 1, 0, 1, 2]),
     "twice": np.float32([1, 1, 2, 2]),
     "odd": np.float32([1, 1, 1.5, 0.6]),
@@ -37,6 +41,8 @@ GRAPHS = [
     (7, SEQUENCES, "u = Unsqueeze(x, back) y = Squeeze(u, back)"),
     (7, SEQUENCES, "a, b, y = Split<axis=-1, num_outputs=3>(t) t = Concat<axis=-1>(x, x)"),
     (7, SEQUENCES, "y = Slice(x, back, start, v1, back)"),
+    (7, SEQUENCES, "y = Slice(x, back, end, v1, back)"),
+    (7, SEQUENCES, "p = ReduceProd(factors, v1) i = Gather(p, i0) y = Gather<axis=2>(x, i)"),
     (7, SEQUENCES, "s = Shape<start=0, end=1>(x) y = Slice(x, v1, s, v1)"),
     (7, MATRIX, "y = Gather<axis=1>(x, last)"),
     (7, MATRIX, "r = Gather<axis=1>(x, i0) y = Gemm(r, m)"),
@@ -76,6 +82,7 @@ GRAPHS = [
     (7, IMAGES, 'y = DepthToSpace<blocksize=2, mode="CRD">(x)'),
     (7, IMAGES, 'y = Resize<mode="linear">(x, , twice)'),
     (7, IMAGES, "y = Resize(x, , odd)"),
+    (7, "(float[n,4,h,t] x) => (float[?,?,?,?] y)", "y = Resize(x, , twice)"),
     (7, IMAGES, 'y = Resize<coordinate_transformation_mode="asymmetric", nearest_mode="floor">(x, , twice)'),
 ]
 
@@ -113,6 +120,12 @@ OLD_GRAPHS = [
     ),
     (1, "y = Upsample<height_scale=2.0, width_scale=1.0>(x)", lambda x: x.repeat(2, 2)),
     (1, 'c = Cast<to="INT32">(x) y = Cast<to="FLOAT">(c)', np.trunc),
+    (1, "r = Neg(x) y = Add<broadcast=1, axis=1>(r, w)", lambda x: CHANNELS - x),
+    (
+        6,
+        "y = BatchNormalization<is_test=1, spatial=0, epsilon=0.0>(x, w, w, w, variance)",
+        lambda x: (x - CHANNELS) / 2 * CHANNELS + CHANNELS,
+    ),
     (6, "y = PRelu(x, w)", lambda x: np.where(x < 0, x * CHANNELS, x)),
     (6, "y = Dropout<is_test=1, ratio=0.3>(x)", lambda x: x),
     (7, "y = Softmax(x)", softmax_of_rows),
@@ -150,3 +163,24 @@ def test_stored_sizes_of_inner_values_are_not_trusted(tmp_path):
     onnx.save(model, source)
     x = inputs_for(source)["x"]
     np.testing.assert_array_equal(run_onnx(converted(source, opset=9), {"x": x})["y"], np.maximum(x, 0)[:, -1])
+
+
+def test_an_output_declared_for_a_batch_of_one_does_not_fix_the_batch(tmp_path):
+    signature = "(float[n,4] x) => (float[1,4] r, float[4] y)"
+    result = converted(write(tmp_path, signature, "r = Relu(x) y = Gather(r, last)", **CONSTANTS), opset=9)
+    x = weights(3, 4)
+    np.testing.assert_array_equal(run_onnx(result, {"x": x})["y"], np.maximum(x, 0)[-1])
+
+
+def test_an_old_prelu_has_a_slope_for_each_channel_even_if_their_number_is_free(tmp_path):
+    source = write(tmp_path, "(float[n,c,4] x) => (float[n,c,4] y)", "y = PRelu(x, w)", 6, **CONSTANTS)
+    x = weights(2, 4, 4)
+    expected = np.where(x < 0, x * CONSTANTS["w"][:, None], x)
+    np.testing.assert_array_equal(run_onnx(converted(source, opset=18), {"x": x})["y"], expected)
+
+
+def test_a_resize_that_only_crops_is_not_dropped(tmp_path):
+    body = 'y = Resize<coordinate_transformation_mode="tf_crop_and_resize">(x, roi, same)'
+    source = write(tmp_path, IMAGES, body, roi=np.float32([0, 0, 0, 0, 1, 1, 0.5, 0.5]), same=np.ones(4, np.float32))
+    with pytest.raises(ConvertorError, match="coordinates are tf_crop_and_resize"):
+        converted(source, opset=10)

@@ -74,13 +74,8 @@ class Constants:
         try:
             with np.errstate(all="ignore"):
                 result = np.asarray(_EVALUATORS[node.op](*inputs, **node.attributes))
-        except (
-            ValueError,
-            TypeError,
-            IndexError,
-            ArithmeticError,
-        ):  # Too large, or a form that is left to the runtime.
-            return None
+        except (ValueError, TypeError, IndexError, ArithmeticError):
+            return None  # Too large, or a form that is left to the runtime.
         if result.dtype == object:
             return result.astype(np.int64) if all(isinstance(size, int) for size in result.flat) else result
         type = node.output.type  # NumPy 1 widens scalars that meet a Python number.
@@ -147,7 +142,7 @@ def _filled(shape: Array, value: Any = None) -> Array:
     return np.full(_small(shape), np.float32(0) if value is None else value.numpy().reshape(()))
 
 
-def _product(x: Array, keepdims: int = 1) -> Array:
+def _product(x: Array, *, keepdims: int = 1) -> Array:
     return np.asarray(np.prod(x, keepdims=bool(keepdims), dtype=x.dtype))
 
 

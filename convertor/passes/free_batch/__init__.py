@@ -39,7 +39,7 @@ def free_batch(model: Model, report: Report) -> None:
     if editor.obstacles:
         needed = max(each.version for each in editor.obstacles)
         raise ConvertorError(f"--free-batch needs opset {needed}", "convert the file with --opset first")
-    finish(editor)
+    finish(model)
     positions = [axes.get(value) for value in model.graph.inputs]
     found = check_samples(original, model, positions, [tracer.axis(value) for value in model.graph.outputs])
     for value, source, axis in zip(model.graph.outputs, original.graph.outputs, found, strict=True):

@@ -13,8 +13,9 @@ from convertor.dialects.onnx.constants import shape_of
 from convertor.dialects.onnx.fields import PRIVATE
 from convertor.dialects.onnx.functions import inline_functions
 from convertor.dialects.onnx.inference import infer_types
+from convertor.dialects.onnx.matmul_ranks import equalize_matmul_ranks
 from convertor.dialects.onnx.simplifying import drop_unused, weights_as_constants
-from convertor.ir import Graph, Model, TensorType, sorted_nodes
+from convertor.ir import Graph, Model, Node, TensorType, sorted_nodes
 from convertor.passes.opset import rules  # noqa: F401 - Fills the table.
 from convertor.passes.opset.editor import Editor, Obstacle
 from convertor.passes.opset.inference import infer_node
@@ -41,8 +42,8 @@ def change_opset(model: Model, opset: int, report: Report) -> None:
     _convert_graph(editor, model.graph, source, is_export=PRIVATE not in model.private)
     if editor.obstacles:
         raise _refusal(editor.obstacles, source, opset)
-    finish(editor)
     model.opsets = model.opsets | {"": opset}
+    finish(model)
 
 
 def _convert_graph(editor: Editor, graph: Graph, source: int, *, is_export: bool) -> None:
@@ -60,9 +61,15 @@ def _convert_graph(editor: Editor, graph: Graph, source: int, *, is_export: bool
             raise ConvertorError(
                 f"the model is not valid ONNX: {node.op} {node.label!r} has wrong inputs or attributes"
             )
-        if any(shape_of(value) is None for value in node.results):  # Our constants may tell more than ONNX's did.
+        if _lacks_shapes(node):  # Our constants may tell more than ONNX's did.
             infer_node(node, source, editor.constants)
         editor.convert(node, source)
+        if _lacks_shapes(node) and node in graph.nodes:  # Many operators have no shape inference below opset 6.
+            editor.retype(node)
+
+
+def _lacks_shapes(node: Node) -> bool:
+    return any(shape_of(value) is None for value in node.results)
 
 
 def prepare(model: Model) -> None:
@@ -70,19 +77,24 @@ def prepare(model: Model) -> None:
     inline_functions(model)
     for body in list(model.graph.all_graphs())[1:]:  # IR version 3 lists a subgraph's weights among its inputs.
         body.inputs = [value for value in body.inputs if value.tensor is None]
-    outputs = set(model.graph.outputs)
+    declared = {value: shape for value in model.graph.outputs if (shape := shape_of(value))}
     for node in model.graph.all_nodes():
         for value in node.results:  # Exporters store sizes that held only for their example, so infer them anew.
-            if isinstance(value.type, TensorType) and value.type.shape and not node.domain and value not in outputs:
+            if isinstance(value.type, TensorType) and value.type.shape and not node.domain:
                 value.type = replace(value.type, shape=(None,) * len(value.type.shape))
     infer_types(model)
+    for value, shape in declared.items():  # An output keeps the names of its sizes, and those that inference misses.
+        pairs = zip(shape, value.tensor_type.dims, strict=True)
+        sizes = tuple(old if isinstance(old, str) or new is None else new for old, new in pairs)
+        value.type = replace(value.tensor_type, shape=sizes)
 
 
-def finish(editor: Editor) -> None:
+def finish(model: Model) -> None:
     """Clean up after an editor's rewrites."""
-    root = editor.root
+    root = model.graph
     drop_unused(root)
-    if editor.opset < _FIRST_WITH_SUBGRAPH_WEIGHTS:  # IR version 3 has no initializers in subgraphs.
+    equalize_matmul_ranks(model)
+    if model.opsets[""] < _FIRST_WITH_SUBGRAPH_WEIGHTS:  # IR version 3 has no initializers in subgraphs.
         for body in list(root.all_graphs())[1:]:
             root.parameters += body.parameters
             body.parameters = []

@@ -24,22 +24,8 @@ _KERNEL_SINCE = {
 }
 # These only pick or move elements, so floats give the same result as the integers that they hold exactly.
 _PICKING = {
-    *(
-        "ArgMax",
-        "ArgMin",
-        "Clip",
-        "DepthToSpace",
-        "Equal",
-        "Expand",
-        "Greater",
-        "IsInf",
-        "IsNaN",
-        "Less",
-        "Max",
-        "MaxPool",
-        "Min",
-    ),
-    *("Pad", "ReduceMax", "ReduceMin", "Relu", "Tile", "TopK", "Where"),
+    *("ArgMax", "ArgMin", "Clip", "DepthToSpace", "Equal", "Expand", "Greater", "IsInf", "IsNaN", "Less", "Max"),
+    *("MaxPool", "Min", "Pad", "ReduceMax", "ReduceMin", "Relu", "Tile", "TopK", "Where"),
 }
 _WIDEST = (DType.INT32, DType.UINT32, DType.INT64, DType.FLOAT64)
 _WIDER = (DType.INT32, DType.INT64, DType.FLOAT32, DType.FLOAT64)

@@ -20,7 +20,7 @@ from convertor.passes.portable.features import features_of
 
 
 def avoid_features(model: Model, report: Report, *, only_free: bool) -> None:
-    opset = model.opsets.get("", LOWEST_OPSET)
+    opset = model.opsets.setdefault("", LOWEST_OPSET)
     if opset < LOWEST_OPSET:
         raise ConvertorError(f"--portable needs opset {LOWEST_OPSET} or later, not {opset}", "add --opset 18")
     if not only_free:
@@ -35,7 +35,7 @@ def avoid_features(model: Model, report: Report, *, only_free: bool) -> None:
     if not only_free:
         fold_shapes(model.graph, with_data=True)
         _unshare_constants(model.graph)
-    finish(editor)
+    finish(model)
 
 
 def _rewrite(editor: Editor, graph: Graph, nodes: list[Node], report: Report, only_free: bool) -> None:

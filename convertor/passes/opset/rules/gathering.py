@@ -163,6 +163,8 @@ def slice_by_attributes(b: Editor, node: Node) -> Result:
 
 def slice_indices(b: Editor, size: Value, start: Value, end: Value, step: int) -> Value:
     last = size if step > 0 else b.Sub(size, 1)
+    if step < 0 and b.constants.of(end) in (2**31 - 1, _END):  # ONNX Runtime reads these as "all the way" either way.
+        end = b.integer(-_END)
     start = b.Min(b.Max(_from_front(b, start, size), 0), last)
     end = b.Min(b.Max(_from_front(b, end, size), 0 if step > 0 else -1), last)
     return b.Range(start, end, b.integer(step))

@@ -8,6 +8,7 @@ from convertor.dialects.onnx.inference import constant_of
 from convertor.dialects.onnx.types import dtype_of
 from convertor.ir import DType, Node, Tensor
 from convertor.passes.opset.editor import Editor, optional_input
+from convertor.passes.opset.rules.legacy import is_per_channel
 from convertor.passes.opset.table import Result, down, require, up
 
 _SOFTMAXES = "Hardmax LogSoftmax Softmax"
@@ -64,7 +65,7 @@ def gemm_with_bias(b: Editor, node: Node) -> Result:
 @up(9, "BatchNormalization")
 def batch_norm_per_element(b: Editor, node: Node) -> Result:
     x, scale, bias, mean, variance = node.operands
-    if node.attributes.pop("spatial", 1) or b.rank(scale) == 1 == b.rank(x) - 1:
+    if node.attributes.pop("spatial", 1) or is_per_channel(b, scale, x):
         return None
     require(len(node.results) == 1, "it is in training mode")
     sample = b.Shape(x, start=1)

@@ -26,9 +26,17 @@ def _aligned(b: Editor, x: Value, rank: int) -> Value:
 @up(7, "PRelu")
 def slope_for_each_channel(b: Editor, node: Node) -> Result:
     x, slope = node.operands
-    if b.rank(slope) == 1 and b.shape(slope) == b.shape(x)[1:2]:
+    if is_per_channel(b, slope, x):
         node.set_input(1, _aligned(b, slope, b.rank(x) - 1))
     return None
+
+
+def is_per_channel(b: Editor, weights: Value, x: Value) -> bool:
+    """Whether `weights` is a vector that fits the channels of `x`, as far as their number is known."""
+    if b.rank(weights) != 1 or b.rank(x) < 2:
+        return False
+    channels = b.shape(x)[1]
+    return not isinstance(channels, int) or b.shape(weights) == (channels,)
 
 
 @up(7, "BatchNormalization Dropout GRU Gemm LSTM RNN")
@@ -36,6 +44,8 @@ def drop_hints(b: Editor, node: Node) -> Result:
     """These attributes told the runtime what it now sees from the inputs and outputs."""
     for name in ("broadcast", "is_test", "output_sequence"):
         node.attributes.pop(name, None)
+    if not node.attributes.get("spatial", 1) and is_per_channel(b, node.operands[1], node.operands[0]):
+        del node.attributes["spatial"]  # It concerned only training, and now changes the shape of the statistics.
     if node.op == "Gemm":  # Its inputs used to be flattened to matrices.
         node.inputs = [b.Flatten(x) if b.rank(x) > 2 else x for x in node.operands[:2]] + node.operands[2:]
     return None

@@ -14,6 +14,7 @@ from convertor.passes.opset.rules.ranges import along
 from convertor.passes.opset.table import Result, down, require, up
 
 _COORDINATES = "coordinate_transformation_mode"
+_CENTRED = ("half_pixel", "pytorch_half_pixel")
 _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "floor": np.floor,
     "ceil": np.ceil,
@@ -67,31 +68,25 @@ def resize_by_scales(b: Editor, node: Node) -> Result:
     x, settings, given = node.operands[0], node.attributes, _given(node, 2)
     mode, scales = settings.get("mode", "nearest"), b.constants.of(given) if given else None
     require(mode != "cubic", "it is cubic")
-    is_plain = settings.get(_COORDINATES) == "asymmetric" and (
-        mode == "linear" or settings.get("nearest_mode") == "floor"
-    )
-    if is_plain and scales is not None and (scales >= 1).all():
+    coordinates, rounding = settings.get(_COORDINATES, "half_pixel"), settings.get("nearest_mode", "round_prefer_floor")
+    require(coordinates in (*_CENTRED, "align_corners", "asymmetric"), f"its coordinates are {coordinates}")
+    is_asymmetric = coordinates == "asymmetric" and (mode == "linear" or rounding == "floor")
+    is_nearest_centre = coordinates in _CENTRED and mode == "nearest" and rounding.startswith("round")
+    if scales is not None and (scales >= 1).all() and (is_asymmetric or (is_nearest_centre and not any(scales % 1))):
         node.inputs, node.attributes = [x, given], {"mode": mode}
         return None
     sizes = None if given else b.constants.partly(node.operands[-1])
     require(scales is not None or sizes is not None, "its sizes are computed at run time")
     for axis, old in enumerate(b.shape(x)):
-        if (
-            (scales[axis] == 1)
-            if scales is not None
-            else (sizes is not None and old is not None and sizes[axis] == old)
-        ):
+        wanted = None if sizes is None else sizes[axis]
+        if (scales is not None and scales[axis] == 1) or (wanted is not None and wanted == old):
             continue
-        wanted = sizes[axis] if sizes is not None else None
         if not isinstance(old, int) or (scales is None and not isinstance(wanted, int | np.integer)):
             raise ConvertorError("it resizes an axis whose size is not fixed")
         scale = np.float32(wanted) / np.float32(old) if scales is None else scales[axis]
-        places = _coordinates(
-            settings.get(_COORDINATES, "half_pixel"), old, int(wanted or scale * np.float32(old)), scale
-        )
+        places = _coordinates(coordinates, old, int(wanted or scale * np.float32(old)), scale)
         if mode == "nearest":
-            nearest = _ROUNDINGS[settings.get("nearest_mode", "round_prefer_floor")](places)
-            x = b.take(x, nearest.clip(0, old - 1).astype(np.int64), axis)
+            x = b.take(x, _ROUNDINGS[rounding](places).clip(0, old - 1).astype(np.int64), axis)
         else:
             x = _interpolated(b, x, axis, places.clip(0, old - 1))
     return x
@@ -103,7 +98,6 @@ def _coordinates(mode: str, old: int, new: int, scale: np.float32) -> Array:
         return cells / scale
     if mode == "align_corners":
         return cells * (old - 1) / max(new - 1, 1)
-    require(mode in ("half_pixel", "pytorch_half_pixel"), f"its coordinates are {mode}")
     return cells if new == 1 and mode == "pytorch_half_pixel" else (cells + 0.5) / scale - 0.5
 
 
