@@ -13,6 +13,9 @@ CONSTANTS = {
     "back": np.int64([-1]),
     "start": np.int64([-99]),
     "pads": np.int64([0, 0, 2, 0, 1, 3]),
+    "sample": np.int64([1, -1, 2]),
+    "slopes": weights(2),
+    "zero": np.float32(0),
     "large": np.float32(60),
 }
 FEED_FORWARD = [
@@ -24,6 +27,21 @@ FEED_FORWARD = [
     (ROWS, "m = Mul(x, large) y = Softplus(m)"),
     (ROWS, "m = Mul(x, large) y = ReduceLogSumExp(m, back)"),
     (ROWS, "y = Hardmax(x)"),
+    ("(float[n,2,2] x) => (float[?,?,?] y)", "y = PRelu(x, slopes)"),
+    (IMAGES, 'y = Conv<auto_pad="SAME_LOWER", strides=[2,2]>(x, k)'),
+    (IMAGES, 'y = MaxPool<auto_pad="SAME_LOWER", kernel_shape=[2,3]>(x)'),
+    (IMAGES, "y = ConvTranspose<dilations=[2,3]>(x, k)"),
+    ("(float[n,4,6,7] x) => (float[?,?,?,?] y)", "y = ReduceMean(x, sample)"),
+    ("(float[n,4,6,7] x) => (float[?] y)", "y = ReduceSumSquare<keepdims=0>(x, sample)"),
+    ("(float[n,4,6,7] x) => (float[?,?,?,?] y)", "y = ReduceLogSumExp(x, sample)"),
+    ("(float[n,4,6,7] x) => (float[?,?,?,?] y)", "y = ReduceMax(x)"),
+    (ROWS, "y = Cast<to=1>(i) i = Cast<to=7>(x)"),
+    (ROWS, "y = Cast<to=1>(i) r = Relu(x) i = Cast<to=9>(r)"),
+    *(
+        (ROWS, f"y = Cast<to=1>(c) s = Sin(x) a = Less(x, zero) b = Less(s, zero) c = {op}(a, b)")
+        for op in ("And", "Or", "Xor")
+    ),
+    (ROWS, "steps = Constant<value=int64[1] {-2}>() y = Slice(x, back, start, back, steps)"),
     ("(float[n,2,7] x, float[n,3] z) => (float[n,17] y)", "f = Flatten(x) y = Concat<axis=1>(f, z)"),
     ("(float[n,3] x) => (float[n,6] y)", "m = Mul(x, large) r = Relu(m) y = Concat<axis=1>(x, r)"),
     (ROWS, "y = Slice(x, back, start, back, back)"),
@@ -141,3 +159,31 @@ def test_every_export_pads_before_an_average_that_counts_the_padding(tmp_path):
     report = convertor.save(net.model(pooled), tmp_path / "m.onnx")
     assert (operators_in(tmp_path / "m.onnx"), report.notes) == (["Pad", "AveragePool"], [])
     assert_agrees(run_onnx(tmp_path / "m.onnx", {"x": x})["y"][:, 0, 0, 0], x[:, 0, :2, :2].sum((1, 2)) / 9)
+
+
+def test_opencv_gets_an_old_softmax_over_several_axes_right(tmp_path):
+    source = write(tmp_path, IMAGES, "y = Softmax<axis=1>(x)", 11)
+    feeds = inputs_for(source)
+    assert_agrees(in_opencv(converted(source, portable=True), feeds, "y"), run_onnx(source, feeds)["y"])
+
+
+def test_a_feature_without_another_form_stays_with_a_note(tmp_path):
+    source = write(tmp_path, IMAGES, "y = MaxPool<kernel_shape=[2,2], dilations=[2,2]>(x)")
+    (note,) = convertor.convert(source, tmp_path / "m.onnx", portable=True).notes
+    assert note.startswith("OpenCV 4 ignores dilations in pooling, and 'y' stays")
+
+
+def test_opencv_truncates_indices_only_with_the_flag(tmp_path):
+    notes = convertor.convert(CNTK / "gather.model", tmp_path / "m.onnx").notes
+    assert any("does not truncate" in note for note in notes)
+    convertor.convert(CNTK / "gather.model", tmp_path / "m.onnx", portable=True)
+    run = recorded_runs(CNTK / "gather.model")[0]
+    assert_agrees(in_opencv(tmp_path / "m.onnx", run.inputs, "rows"), run.outputs["rows"])
+
+
+@pytest.mark.parametrize(
+    ("options", "count"), [({}, 1), ({"portable": True, "opset": 13}, 1), ({"dtype": "float32"}, 0)]
+)
+def test_float64_gets_a_note(options, count, tmp_path):
+    notes = convertor.convert(CNTK / "float64.model", tmp_path / "m.onnx", **options).notes
+    assert notes.count("OpenCV and OpenVINO compute a float64 model in float32") == count

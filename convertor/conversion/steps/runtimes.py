@@ -30,7 +30,8 @@ def raise_opset(request: Request) -> Steps:
 def opset(request: Request) -> Steps:
     if request.options.opset is not None and _writes_onnx(request) and not _goes_up(request):
         yield _opset_step(request)
-        yield from portable(request) if request.options.portable else ()  # For what the older opset brought in.
+        if request.options.portable:  # The older opset may have brought in more to avoid.
+            yield _portable_step(request)
 
 
 def _goes_up(request: Request) -> bool:
@@ -50,8 +51,7 @@ def _opset_step(request: Request) -> Step:
         warn_of_dropped_operators(work.model, work.report)
         if request.format.runner is None:
             warn_if_opset_is_too_new(wanted, work.report)
-        dtypes = {getattr(value.type, "dtype", None) for value in work.model.graph.inputs}
-        if wanted <= _LAST_WITHOUT_FLOAT64 and DType.FLOAT64 in dtypes and not request.options.dtype:
+        if wanted <= _LAST_WITHOUT_FLOAT64 and _stays_float64(request, work):
             work.report.note("runtimes of this opset's time have few float64 kernels; for those add --dtype float32")
         if work.reference and not request.translates and work.reference.opsets.get("", LOWEST_OPSET) < LOWEST_OPSET:
             change_opset(work.reference, LOWEST_OPSET, Report())
@@ -74,14 +74,35 @@ def fixed_shapes(request: Request) -> Steps:
 
 def portable(request: Request) -> Steps:
     def run(work: Work) -> None:
-        from convertor.passes.portable import apply_free_workarounds, make_portable
+        from convertor.passes.portable import apply_free_workarounds
 
-        (make_portable if request.options.portable else apply_free_workarounds)(work.model, work.report)
+        apply_free_workarounds(work.model, work.report)
+        _note_float64(request, work)
 
     if request.options.portable and _writes_onnx(request):
-        yield Step("avoid what other runtimes lack or get wrong", _checking_source(request, run), ("portable",))
+        yield _portable_step(request)
     elif request.translates and _writes_onnx(request):
         yield Step("avoid what other runtimes get wrong, where that costs nothing", run, routine=True)
+
+
+def _portable_step(request: Request) -> Step:
+    def run(work: Work) -> None:
+        from convertor.passes.portable.rewriting import avoid_features
+
+        avoid_features(work.model, work.report, only_free=False)
+        _note_float64(request, work)
+
+    return Step("avoid what other runtimes lack or get wrong", _checking_source(request, run), ("portable",))
+
+
+def _note_float64(request: Request, work: Work) -> None:
+    if _stays_float64(request, work):
+        work.report.note("OpenCV and OpenVINO compute a float64 model in float32")
+
+
+def _stays_float64(request: Request, work: Work) -> bool:
+    dtypes = {getattr(value.type, "dtype", None) for value in work.model.graph.inputs}
+    return DType.FLOAT64 in dtypes and request.options.dtype in (None, DType.FLOAT64)
 
 
 def _writes_onnx(request: Request) -> bool:

@@ -10,16 +10,9 @@ from convertor.ir import Model
 from convertor.passes.portable.features import features_of
 
 
-def make_portable(model: Model, report: Report, *, only_free: bool = False) -> None:
-    """Avoid every feature that can be avoided, with a note for each that must stay."""
-    from convertor.passes.portable.rewriting import avoid_features
-
-    avoid_features(model, report, only_free=only_free)
-
-
 def apply_free_workarounds(model: Model, report: Report) -> None:
     """Avoid the features where that costs nothing, and name the others in one note."""
-    found = [(node, each) for node in model.graph.all_nodes() for each in features_of(node)]
+    found = [(node, each) for node in model.graph.all_nodes() for each in features_of(node, model.opsets[""])]
     labels = defaultdict(list)
     for node, each in found:
         if not each.is_free:
@@ -29,4 +22,6 @@ def apply_free_workarounds(model: Model, report: Report) -> None:
         has_loops = any(node.op in ("GRU", "RNN", "Scan") for node, _ in found)
         report.note(f"{problems}. For those runtimes use --portable{', with --dim time=N for OpenCV' * has_loops}")
     if any(each.is_free for _, each in found):
-        make_portable(model, report, only_free=True)
+        from convertor.passes.portable.rewriting import avoid_features
+
+        avoid_features(model, report, only_free=True)

@@ -1,10 +1,16 @@
-"""Operators that OpenCV 4 lacks, or computes in a way that overflows."""
+"""Operators that OpenCV 4 lacks or gets wrong."""
 
 from __future__ import annotations
 
+from convertor.dialects.onnx.constants import shape_of
+from convertor.dialects.onnx.types import dtype_of
 from convertor.ir import DType, Node
 from convertor.passes.opset.editor import Editor
+from convertor.passes.opset.rules.layers import softmax_of_later_axes
 from convertor.passes.opset.table import Result
+
+# What a reduction in two stages applies first and second, where that is not the operator itself both times.
+_STAGES = {"ReduceLogSum": ("ReduceSum", "ReduceLogSum"), "ReduceSumSquare": ("ReduceSumSquare", "ReduceSum")}
 
 
 def stable_softplus(b: Editor, node: Node) -> Result:
@@ -21,3 +27,41 @@ def stable_log_sum_exp(b: Editor, node: Node) -> Result:
     largest = b.Min(b.Max(b.ReduceMax(x, axes), -limit), limit)  # Infinity minus itself would be NaN.
     total = b.Add(b.Log(b.ReduceSum(b.Exp(b.Sub(x, largest)), axes)), largest)
     return total if keep else b.ReduceSum(total, axes, keepdims=0)
+
+
+def in_stages(b: Editor, node: Node) -> Result:
+    """Reduce the last two axes, and then the others."""
+    x, keep = node.operands[0], node.attributes.get("keepdims", 1)
+    every_axis = () if node.attributes.get("noop_with_empty_axes") else range(len(shape_of(x) or ()))
+    axes = sorted(b.axis(axis, x) for axis in b.argument(node, 1, "axes", ()) or every_axis)
+    if len(axes) < 3 or not b.dtype(x).is_float:  # A mean of integers would round twice.
+        return None
+    first, second = _STAGES.get(node.op, (node.op, node.op))
+    return b.node(second, b.node(first, x, axes[-2:], keepdims=keep)[0], axes[:-2], keepdims=keep)
+
+
+def along_one_axis(b: Editor, node: Node) -> Result:
+    return softmax_of_later_axes(b, node)
+
+
+def truncate_first(b: Editor, node: Node) -> Result:
+    x = node.operands[0]
+    if not b.dtype(x).is_float:
+        return None
+    if dtype_of(node.attributes["to"]) is DType.BOOL:
+        return b.Less(b.cast(b.Equal(x, 0), DType.FLOAT32), 0.5)
+    node.inputs = [b.Floor(b.Sub(b.Relu(x), b.Floor(b.Relu(b.Neg(x)))))]
+    return None
+
+
+def logic_by_arithmetic(b: Editor, node: Node) -> Result:
+    x, y = (b.cast(each, DType.FLOAT32) for each in node.operands)
+    if node.op == "Xor":
+        return b.Greater(b.Abs(b.Sub(x, y)), 0.5)
+    return b.Greater(b.Add(x, y), 1.5 if node.op == "And" else 0.5)
+
+
+def slope_by_product(b: Editor, node: Node) -> Result:
+    x, slope = node.operands
+    varying = {axis for axis, size in enumerate(b.shape(slope), b.rank(x) - b.rank(slope)) if size != 1}
+    return None if varying <= {1} else b.Sub(b.Relu(x), b.Mul(b.Relu(b.Neg(x)), slope))

@@ -16,10 +16,12 @@ from convertor.dialects.onnx.simplifying import fold_shapes, weights_as_constant
 from convertor.ir import Graph, Model, Node, Tensor, sorted_nodes
 from convertor.passes.opset import LOWEST_OPSET, finish, prepare
 from convertor.passes.opset.editor import Editor
+from convertor.passes.opset.table import require
 from convertor.passes.portable.features import features_of
 
 
 def avoid_features(model: Model, report: Report, *, only_free: bool) -> None:
+    """Avoid every feature that can be avoided, with a note for each that must stay."""
     opset = model.opsets.setdefault("", LOWEST_OPSET)
     if opset < LOWEST_OPSET:
         raise ConvertorError(f"--portable needs opset {LOWEST_OPSET} or later, not {opset}", "add --opset 18")
@@ -43,12 +45,13 @@ def _rewrite(editor: Editor, graph: Graph, nodes: list[Node], report: Report, on
     for node in sorted_nodes(nodes):
         for body in node.subgraphs():
             _rewrite(editor, body, list(body.nodes), report, only_free)
-        for each in features_of(node):
+        for each in features_of(node, editor.opset):
             if only_free and not each.is_free:
                 continue
             editor.visit(graph, node)
             marker = graph.add(Node("Identity"))  # The nodes after it are the rule's.
             try:
+                require(each.rule, "convertor has no other form for it")
                 replaced = editor.rewrite(node, resolve_name(f"{__package__}.{each.rule}")) is not None
             except ConvertorError as error:
                 replaced = False

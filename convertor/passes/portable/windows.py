@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from convertor.ir import Node, Value
+import numpy as np
+
+from convertor.dialects.onnx.inference import constant_of
+from convertor.ir import Node, Tensor, Value
 from convertor.passes.opset.editor import Editor
-from convertor.passes.opset.table import Result
+from convertor.passes.opset.table import Result, require
 from convertor.passes.portable.features import pads_of
 
 _END = 2**31 - 1
@@ -40,4 +43,33 @@ def pad_first(b: Editor, node: Node) -> Result:
     fronts, backs = pads_of(node)
     del node.attributes["pads"], node.attributes["count_include_pad"]
     node.inputs = [b.Pad(node.inputs[0], [0, 0, *fronts, 0, 0, *backs])]  # ONNX Runtime joins the two again.
+    return None
+
+
+def state_pads(b: Editor, node: Node) -> Result:
+    settings, sizes = node.attributes, b.shape(node.operands[0])[2:]
+    kernel: Any = settings.get("kernel_shape") or b.shape(node.operands[1])[2:]
+    strides, dilations = (settings.get(name, [1] * len(sizes)) for name in ("strides", "dilations"))
+    totals = []
+    for size, width, stride, dilation in zip(sizes, kernel, strides, dilations, strict=True):
+        require(isinstance(width, int) and (stride == 1 or isinstance(size, int)), "its sizes are not fixed")
+        beyond_last_start = (size - 1) % stride if isinstance(size, int) else 0
+        totals.append(max((width - 1) * dilation - beyond_last_start, 0))
+    del settings["auto_pad"]
+    settings.pop("ceil_mode", None)  # It has no effect beside auto_pad.
+    settings["pads"] = (*(total - total // 2 for total in totals), *(total // 2 for total in totals))
+    return None
+
+
+def spread_kernel(b: Editor, node: Node) -> Result:
+    """Put zeros between the weights."""
+    weights = constant_of(node.operands[1], b.root)
+    require(weights, "its weights are computed at run time")
+    assert weights is not None
+    dilations = node.attributes.pop("dilations")
+    kernel = tuple((width - 1) * step + 1 for width, step in zip(weights.shape[2:], dilations, strict=True))
+    spread = np.zeros((*weights.shape[:2], *kernel), weights.dtype.numpy)
+    spread[..., *(slice(None, None, step) for step in dilations)] = weights.numpy()
+    node.set_input(1, b.root.add_parameter(f"{node.operands[1].name}_spread", Tensor(spread)))
+    node.attributes["kernel_shape"] = kernel
     return None
