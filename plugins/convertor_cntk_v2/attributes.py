@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 import zlib
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
@@ -101,8 +102,8 @@ def _slice(op: Any) -> Attributes:
     # CNTK refuses a stride that is longer than the range. The range's length takes the same one element.
     strides, shape = list(op.strides or [1] * len(axes)), op.input_types[0].dims
     for index, (axis, begin, end) in enumerate(zip(op.axes, op.begins, op.ends, strict=True)):
-        if isinstance(size := shape[axis], int):
-            length = len(range(size)[begin : end or None])
+        size = shape[axis]
+        if length := len(range(size if isinstance(size, int) else sys.maxsize)[begin : end or None]):
             strides[index] = max(-length, min(length, strides[index]))
     lists = {"axis": axes, "beginIndex": op.begins, "endIndex": op.ends, "sliceStrides": strides}
     if len(axes) == 1:

@@ -15,6 +15,7 @@ _NORMALIZED = """
     BatchNormalization Convolution CosDistance Crop MaxUnpooling Pooling ReduceElements ROIPooling Times
     TransposeDimensions TransposeTimes
 """
+_FIX_THE_SIZES = "fix the sizes with --dim"
 
 
 def prepare(graph: Graph, origin: Origin | None, rewritten: set[Node], report: Report) -> dict[Node, Node]:
@@ -94,11 +95,13 @@ def _is_native(node: Node) -> bool:
     has_fixed_sizes = all(isinstance(size, int) for value in node.operands for size in value.tensor_type.dims)
     if has_fixed_sizes and _needs_normalizing(node):
         return False
+    if not has_fixed_sizes and (setting := _setting_that_needs_fixed_sizes(node)):
+        raise ConvertorError(f"CNTK cannot run it with free sizes and {setting}", _FIX_THE_SIZES)
     try:
         encode_attributes(node, "", {})
     except ConvertorError as error:
         if not has_fixed_sizes:
-            raise ConvertorError(f"{error.message} with free sizes", "fix the sizes with --dim") from None
+            raise ConvertorError(f"{error.message} with free sizes", _FIX_THE_SIZES) from None
         return False
     return True
 
@@ -113,6 +116,22 @@ def _needs_normalizing(node: Node) -> bool:
     return node.op in _NORMALIZED.split() and not _is_plain_grouped_convolution(node)
 
 
+def _setting_that_needs_fixed_sizes(node: Node) -> str | None:
+    """The rules that avoid CNTK's faults need fixed sizes. Without them, these settings fail or give wrong numbers."""
+    if node.op not in ("Convolution", "MaxUnpooling", "Pooling"):
+        return None
+    op: Any = operator_of(node)
+    if any(op.lower_pad + op.upper_pad):
+        return "explicit padding"
+    if node.op == "Pooling" and op.ceil and any(op.auto_pad):
+        return "padding as well as rounding up"
+    if node.op == "Convolution" and any(size > 0 for size in (op.output_shape or ())[1:]):
+        return "a fixed output size"
+    if node.op == "Convolution" and op.groups > 1 and not _is_plain_grouped_convolution(node):
+        return "groups"
+    return None
+
+
 def _is_plain_grouped_convolution(node: Node) -> bool:
     """CNTK's CPU kernel for groups takes float32 images. It pads wrongly around an even window."""
     if node.op != "Convolution" or node.output.tensor_type.dtype is not DType.FLOAT32:
@@ -121,7 +140,8 @@ def _is_plain_grouped_convolution(node: Node) -> bool:
     if op.groups == 1 or op.window is None or len(op.window) != 3 or len(op.auto_pad) != 3 or op.auto_pad[0]:
         return False
     pads_evenly = all(size % 2 or not pads for size, pads in zip(op.window, op.auto_pad, strict=True))
-    fits = all(size <= whole for size, whole in zip(op.window, op.input_types[1].dims, strict=True))
+    sizes = zip(op.window, op.input_types[1].dims, strict=True)
+    fits = all(window <= size for window, size in sizes if isinstance(size, int))
     return pads_evenly and fits and not any(op.lower_pad + op.upper_pad)
 
 

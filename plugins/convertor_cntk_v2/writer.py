@@ -34,10 +34,11 @@ def write(model: Model, target: Target) -> None:
     _warn_of_descriptions(model, report)
     origin = Origin(*graph.private[KEY]) if KEY in graph.private else None
     # A lossy conversion may be `--dtype float16`, which must not be undone.
-    if (target.options.cpu or not (origin or report.lossy)) and uses_float16(graph):
+    has_float16 = uses_float16(graph)
+    if has_float16 and (target.options.cpu or not (origin or report.lossy)):
         widen_float16(graph, report)
-    elif report.lossy and uses_float16(graph):
-        report.note("CNTK runs most float16 models only on a GPU")
+    elif has_float16:
+        report.note("CNTK runs most float16 models only on a GPU; -t cntk-v2:cpu=true writes float32")
     gpu_nodes = {node for node in graph.nodes if needs_gpu(node)}
     rewritten = gpu_nodes if target.options.cpu else set()
     if origin and not rewritten and origin.has_same_graph(graph) and _write_patched(graph, origin, target):

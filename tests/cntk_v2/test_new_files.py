@@ -121,3 +121,35 @@ def test_groups_stay_one_node_and_no_window_exceeds_its_input(window, is_padded_
     model, _ = written(net.model(net.add("Convolution", kernel, net.input("x", 2, 4, 4), **settings)), tmp_path)
     (node,) = [node for node in model.graph.nodes if node.op == "Convolution"]
     assert (node.attributes["groups"], any(node.attributes["auto_pad"])) == (2, is_padded_by_cntk)
+
+
+@pytest.mark.parametrize(
+    ("op", "settings", "reason"),
+    [
+        ("Convolution", {"lower_pad": (0, 1, 1), "groups": 2}, "explicit padding"),
+        ("Convolution", {"auto_pad": (False, True, True), "groups": 2}, "groups"),
+        ("Convolution", {"transpose": True, "output_shape": (1, 5, 5)}, "a fixed output size"),
+        ("Pooling", {"upper_pad": (0, 1, 1)}, "explicit padding"),
+        ("Pooling", {"auto_pad": (False, True, True), "ceil": True}, "padding as well as rounding up"),
+    ],
+)
+def test_windows_that_cntk_gets_wrong_with_free_sizes_are_refused(op, settings, reason, tmp_path):
+    net = Net()
+    x = net.input("x", 2, "height", "width")
+    if op == "Pooling":
+        y = net.add(op, x, kind="average", window=(1, 2, 2), **settings)
+    else:
+        y = net.add(op, net.parameter("K", np.ones((2, 1, 2, 2))), x, window=(1, 2, 2), **settings)
+    model = net.model(y)
+    with pytest.raises(ConvertorError, match=f"(?s)free sizes and {reason}.*--dim"):
+        written(model, tmp_path)
+    fixed, _ = written(model, tmp_path, dims={"height": 4, "width": 4})
+    image = np.arange(32.0).reshape(1, 2, 4, 4)
+    assert_agrees(*(convertor.evaluate(each, image).popitem()[1] for each in (fixed, model)))
+
+
+def test_a_stride_is_no_longer_than_its_slice_of_a_free_axis(tmp_path):
+    net = Net()
+    y = net.add("Slice", net.input("x", "width"), axes=(0,), begins=(1,), ends=(3,), strides=(5,))
+    (node,) = written(net.model(y), tmp_path)[0].graph.nodes
+    assert node.attributes["strides"] == (2,)

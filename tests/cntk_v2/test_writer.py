@@ -244,6 +244,14 @@ def test_nodes_that_need_a_gpu_are_rewritten_on_request(tmp_path):
     assert_same_answers(old, new, "convolution_dilated")
 
 
+def test_float16_is_widened_on_request(tmp_path):
+    convertor.convert(CNTK / "mlp.model", tmp_path / "half.cntkmodel", dtype="float16")
+    half = convertor.load(tmp_path / "half.cntkmodel")
+    assert "cpu=true" in rewritten(half, tmp_path)[1].notes[0]
+    wide, _ = rewritten(half, tmp_path, target_options={"cpu": True})
+    assert {value.tensor.dtype for value in wide.graph.parameters} == {"float32"}
+
+
 def test_a_v2_source_written_as_v1_gets_a_note(tmp_path):
     assert "-t cntk-v2" in convertor.convert(CNTK / "mlp.model", tmp_path / "new.model").notes[0]
     assert not convertor.convert(CNTK / "mlp.dnn", tmp_path / "new.model").notes
