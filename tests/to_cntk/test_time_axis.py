@@ -42,6 +42,12 @@ def causal_attention(g, x):
     return [g.MatMul(g.Softmax(g.Add(scores, mask)), x), g.ReduceMean(scores, ints(1), keepdims=0)]
 
 
+def relative_positions(g, x):
+    distances = g.Abs(g.Sub(g.Unsqueeze(steps(g, x), ints(1)), steps(g, x)))
+    scores = g.Add(g.MatMul(x, g.Transpose(x, perm=SWAP)), g.Gather(g.normal(3), g.Min(distances, np.array(2))))
+    return [g.MatMul(g.Softmax(scores), x)]
+
+
 # On `[batch, time, 4]`.
 CASES = {
     "slices": lambda g, x: [cut(g, x, *bounds) for bounds in SLICES],
@@ -52,6 +58,7 @@ CASES = {
     ],
     "differences": lambda g, x: [g.Sub(cut(g, x, 1, END), cut(g, x, 0, -1))],
     "padding": lambda g, x: [g.Pad(x, ints(0, 2, 1, 0, 1, 0), floats(3)), g.Pad(x, ints(0, -1, 0, 0, 2, 0))],
+    "padding with steps": lambda g, x: [g.Pad(x, ints(0, 3, 1, 0, 2, 0), mode=mode) for mode in ("edge", "reflect")],
     "concat": lambda g, x: [g.Concat(g.Sin(g.Gather(x, ints(1, 0), axis=1)), x, g.ReduceMax(x, ints(1)), axis=1)],
     "reductions": lambda g, x: [
         g.node(f"Reduce{op}", x, ints(1), keepdims=0)[0] for op in ("Sum", "Mean", "Max", "Min", "Prod", "LogSumExp")
@@ -85,11 +92,12 @@ CASES = {
     "attention pooling": lambda g, x: [g.MatMul(g.Softmax(g.Transpose(g.MatMul(x, g.normal(4, 2)), perm=SWAP)), x)],
     "last valid step": last_valid,
     "causal attention": causal_attention,
+    "relative positions": relative_positions,
 }
 
 
 def formats_for(case):
-    return ["cntk-v2"] if case == "causal attention" else ["cntk-v1", "cntk-v2"]
+    return ["cntk-v2"] if case in ("causal attention", "relative positions") else ["cntk-v1", "cntk-v2"]
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -111,6 +119,11 @@ def test_a_batch_of_unequal_lengths(g, case):
 @pytest.mark.parametrize("case", [case for case in CASES if case != "last valid step"])
 def test_a_fixed_batch(g, case, batch):
     g.assert_file_agrees(*CASES[case](g, g.input(batch, TIME, 4)), formats=["cntk-v2"])
+
+
+def test_squeeze_without_axes_keeps_batch_and_time(g):
+    g.assert_file_agrees(g.Softmax(g.Squeeze(g.input(BATCH, TIME, 1, 4, 1)), axis=1))
+    assert any("keeps a batch or time axis" in note for note in g.report.notes)
 
 
 def test_a_shift_is_one_delay_node(g):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from convertor.dialects.cntk.operator import require
 from convertor.ir import DType, Value
@@ -82,6 +83,17 @@ def pad_steps(b: Translator, x: Operand, time: Dynamic, front: int, back: int, f
     if min(front, back) >= 0:
         b.time.paddings[result.source] = sequence_value(b, x), front, fill
     return result
+
+
+def pad_with_own_steps(b: Translator, x: Operand, time: Dynamic, front: int, back: int, mode: str) -> Operand:
+    """Pad's modes `edge` and `reflect`."""
+    if mode not in ("edge", "reflect") or min(front, back) < 0:
+        raise needs_fixed_length()
+    value, length = sequence_value(b, x), time.length.plus(front + back)
+    fold = partial(b.add, "RectifiedLinear" if mode == "edge" else "Abs")
+    last = b.time.on(length, b.minus(b.time.count(time.length), 1))
+    steps = fold(b.minus(b.time.positions(length), front))
+    return on_length(x, time, b.time.take(value, b.minus(last, fold(b.minus(last, steps)))), length)
 
 
 def reverse_steps(b: Translator, x: Operand, time: Dynamic) -> Operand:

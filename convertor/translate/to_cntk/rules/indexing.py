@@ -135,7 +135,8 @@ def _gather_computed(b: Translator, table: Operand, indices: Operand, axis: int)
 def _look_up(b: Translator, table: Operand, indices: Operand, axis: int) -> Operand:
     """CNTK's Gather, whose table is the same for all samples."""
     rows, count = move_axis(b, table, axis, 0), indices.rank
-    value = b.add("Gather", b.value(indices), b.value(rows, rows.shape if rows.rank > 1 else (*rows.shape, 1)))
+    matrix = b.value(rows, rows.shape if rows.rank > 1 else (*rows.shape, 1))
+    value = b.add("Gather", b.value(indices, unpacked=True), matrix)
     result = indices.with_source(value, indices.shape + rows.shape[1:], table.dtype)
     return transpose(b, result, perm=[*range(count, count + axis), *range(count), *range(count + axis, result.rank)])
 

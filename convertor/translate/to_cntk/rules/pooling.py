@@ -12,9 +12,7 @@ from convertor.core.errors import ConvertorError
 from convertor.dialects.cntk.operator import require
 from convertor.dialects.cntk.operators.windows import Slide, require_fit
 from convertor.ir import Array
-from convertor.translate.to_cntk.limits import (
-    require_small_constant,
-)
+from convertor.translate.to_cntk.limits import require_small_constant
 from convertor.translate.to_cntk.operand import Dynamic, Operand, known
 from convertor.translate.to_cntk.rules.elementwise import extreme
 from convertor.translate.to_cntk.rules.rearranging import padded, sliced

@@ -10,9 +10,7 @@ from convertor.dialects.cntk.operator import require
 from convertor.ir import Value
 from convertor.translate.to_cntk import sizes
 from convertor.translate.to_cntk.alignment import aligned
-from convertor.translate.to_cntk.limits import (
-    require_separate_samples,
-)
+from convertor.translate.to_cntk.limits import require_separate_samples
 from convertor.translate.to_cntk.operand import Operand, SampleAxes
 from convertor.translate.to_cntk.rules.activations import scaled
 from convertor.translate.to_cntk.rules.elementwise import check_counting, require_float

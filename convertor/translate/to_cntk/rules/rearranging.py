@@ -19,7 +19,7 @@ from convertor.translate.to_cntk.limits import (
     require_small_constant,
 )
 from convertor.translate.to_cntk.operand import Operand, SampleAxes, integers, moved
-from convertor.translate.to_cntk.steps import concat_steps, pad_steps
+from convertor.translate.to_cntk.steps import concat_steps, pad_steps, pad_with_own_steps
 from convertor.translate.to_cntk.table import translates
 from convertor.translate.to_cntk.translator import Translator
 
@@ -137,7 +137,7 @@ def picked(b: Translator, x: Operand, axis: int, indices: Array) -> Operand:
     return joined(b, [pieces[run] for run in runs], axis)
 
 
-@translates("Pad", limits="constant amounts and value; along time, only the mode `constant`")
+@translates("Pad", limits="constant amounts and value; along time, not the mode `wrap`")
 def pad(
     b: Translator,
     x: Operand,
@@ -154,11 +154,12 @@ def pad(
     require_separate_samples(x.batch_axis not in widths)
     fill = float(value.number) if isinstance(value, Operand) else value or 0.0
     times = [time for axis in widths if (time := x.time_on(axis))]
-    if times and mode != "constant":
-        raise needs_fixed_length()
     x = padded(b, x, {axis: width for axis, width in widths.items() if not x.dynamic_on(axis)}, fill, mode)
     for time in times:
-        x = pad_steps(b, x, time, *widths[time.axis], fill)
+        if mode == "constant":
+            x = pad_steps(b, x, time, *widths[time.axis], fill)
+        else:
+            x = pad_with_own_steps(b, x, time, *widths[time.axis], mode)
     return x
 
 

@@ -158,13 +158,13 @@ def flatten(b: Translator, x: Operand, *, axis: int = 1) -> Operand:
     return reshaped(b, x, [product(*full[:split]), product(*full[split:])])
 
 
-@translates("Squeeze", limits="a value with a free size needs `axes`")
+@translates("Squeeze", limits="without `axes`, it keeps batch and time even where their size is 1")
 def squeeze(b: Translator, x: Operand, axes: Operand | Sequence[int] | None = None) -> Operand:
     chosen = {x.fixed_axis(axis) for axis in integers(axes or ())}
     if not chosen:
         full = b.full_shape(x)
-        may_be_one = any(lengths_of(each) and factor_of(each) == 1 for each in full)
-        require(not may_be_one, "its rank depends on the batch size or length", FIX_THE_LENGTH)
+        if any(lengths_of(each) and factor_of(each) == 1 for each in full):
+            b.report.note(f"Squeeze {b.node.label!r} names no axes; it now keeps a batch or time axis of size 1")
         chosen = {axis for axis, each in enumerate(full) if each == 1}
     for axis in sorted(chosen, reverse=True):
         require(x.shape[axis] == 1, f"it drops an axis of size {x.shape[axis]}")

@@ -7,10 +7,7 @@ from typing import Any
 
 from convertor.dialects.cntk.operator import require
 from convertor.dialects.cntk.operators.windows import Slide
-from convertor.translate.to_cntk.limits import (
-    MOST_PIECES,
-    needs_fixed_length,
-)
+from convertor.translate.to_cntk.limits import MOST_PIECES, needs_fixed_length
 from convertor.translate.to_cntk.operand import Dynamic, Operand, Sizes
 from convertor.translate.to_cntk.rules.rearranging import joined
 from convertor.translate.to_cntk.steps import window
