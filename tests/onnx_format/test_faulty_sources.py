@@ -24,6 +24,12 @@ def with_initializer_in_front(name):
     return message
 
 
+def with_truncated_initializer():
+    message = model()
+    message.graph.initializer.add(name="unused", data_type=TensorProto.FLOAT, dims=[5], raw_data=bytes(4))
+    return message
+
+
 def with_wrong_inner_shape():
     message = model()
     message.graph.value_info.append(helper.make_tensor_value_info("t", TensorProto.FLOAT, [2, 2, 2]))
@@ -36,6 +42,7 @@ FAULTS = {
     "'shape' of 'type' is required": model(ports="(float[] x) => (float[] y)").SerializeToString(),
     "defined again: 'w'": with_initializer_in_front("w").SerializeToString(),
     "have no name": with_initializer_in_front("").SerializeToString(),
+    "nothing uses: tensor 'unused'": with_truncated_initializer().SerializeToString(),
     "not UTF-8": model().SerializeToString().replace(b"\x01t", b"\x01\xe9"),
 }
 
@@ -48,6 +55,13 @@ def test_a_fault_of_the_source_is_a_warning(fault, options, tmp_path):
     assert ("differ" if options and "differ" in fault else fault) in report.warnings[0]
     for name in ("in.onnx", "out.onnx"):
         assert run_onnx(tmp_path / name, {"x": X})["y"].tolist() == Y
+
+
+def test_an_experimental_operator_prints_nothing(tmp_path, capfd):
+    onnx.save(model("y = Affine<alpha = 2.0, beta = 1.0>(x)", opset=9), tmp_path / "in.onnx")
+    convertor.convert(tmp_path / "in.onnx", tmp_path / "out.onnx")
+    assert capfd.readouterr().out == ""
+    assert run_onnx(tmp_path / "out.onnx", {"x": X})["y"].tolist() == [[3, -17, 1]]
 
 
 def test_an_output_name_that_is_not_utf_8_is_escaped(tmp_path):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from copy import deepcopy
 
 from google.protobuf.message import Error as ProtobufError
 from onnx import ModelProto, TensorProto, checker, shape_inference
@@ -26,6 +27,10 @@ _LONGEST_MESSAGE = 600
 _WRONG_SHAPE = "Inferred shape and existing shape differ"
 # What every node says that comes after one whose inference failed.
 _KNOCK_ON = re.compile(r"\[TypeInferenceError\] .*(expected to have|instead is null)")
+_EXPERIMENTAL = {
+    *("ATen", "Affine", "ConstantFill", "Crop", "DynamicSlice", "GRUUnit", "GivenTensorFill", "ImageScaler"),
+    *("ParametricSoftplus", "Scale", "ScaledTanh"),
+}
 
 
 def invalid(reason: object) -> ConvertorError:
@@ -49,7 +54,7 @@ def check_message(message: ModelProto, origin: Origin | None, report: Report) ->
 
 def _faults(message: ModelProto) -> list[str]:
     """The checker's first complaint, and that of each node whose inference fails."""
-    faults = []
+    message, faults = _without_experimental_operators(message), []
     try:
         checker.check_model(message, full_check=True)
     except shape_inference.InferenceError as error:
@@ -62,6 +67,17 @@ def _faults(message: ModelProto) -> list[str]:
     except ONNX_ERRORS as error:
         faults += _by_node(error)
     return faults
+
+
+def _without_experimental_operators(message: ModelProto) -> ModelProto:
+    """The checker would print a warning to standard output for these. In another domain it passes over them."""
+    if any(node.op_type in _EXPERIMENTAL for node in message.graph.node):
+        message = deepcopy(message)
+        message.opset_import.add(domain="experimental", version=1)
+        for node in message.graph.node:
+            if node.op_type in _EXPERIMENTAL and not node.domain:
+                node.domain = "experimental"
+    return message
 
 
 def _by_node(error: Exception) -> list[str]:

@@ -44,7 +44,7 @@ def from_message(message: ModelProto, external: ExternalData, report: Report) ->
     try:
         return _decode(message, external, report)
     except ConvertorError:
-        if not (warnings := repair(message := deepcopy(message))):
+        if not (warnings := repair(message := deepcopy(message), external)):
             raise
         for warning in warnings:
             report.warn(warning)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from onnx import GraphProto, ModelProto
+from onnx import GraphProto, ModelProto, NodeProto
 
-from convertor.core.errors import listing
+from convertor.core.errors import ConvertorError, listing
 from convertor.dialects.onnx.fields import messages_in
+from convertor.dialects.onnx.tensors import ExternalData, read_tensor
 
 
-def repair(message: ModelProto) -> list[str]:
+def repair(message: ModelProto, external: ExternalData) -> list[str]:
     """Change the message to what ONNX Runtime takes it for, and return a warning for each kind of change."""
     warnings = []
     if texts := [repr(each[:40]) for each in dict.fromkeys(_escape_invalid_text(message))]:
@@ -18,6 +19,8 @@ def repair(message: ModelProto) -> list[str]:
     graphs = [each for each in messages_in(message) if isinstance(each, GraphProto)]
     if names := [repr(name) for graph in graphs for name in _drop_unreachable_initializers(graph)]:
         warnings.append(f"left out initializers that have no name, or whose name is defined again: {listing(names)}")
+    if reasons := list(_drop_unused_malformed_initializers(message, external)):
+        warnings.append(f"left out malformed initializers that nothing uses: {listing(reasons)}")
     return warnings
 
 
@@ -45,3 +48,16 @@ def _drop_unreachable_initializers(graph: GraphProto) -> Iterator[str]:
             del graph.initializer[index]
             yield name
         taken.add(name)
+
+
+def _drop_unused_malformed_initializers(model: ModelProto, external: ExternalData) -> Iterator[str]:
+    messages, graph = list(messages_in(model)), model.graph
+    used = {name for each in messages if isinstance(each, NodeProto) for name in each.input}
+    used |= {port.name for each in messages if isinstance(each, GraphProto) for port in (*each.input, *each.output)}
+    for index, tensor in reversed(list(enumerate(graph.initializer))):
+        try:
+            if tensor.name not in used:
+                read_tensor(tensor, external)
+        except ConvertorError as error:
+            del graph.initializer[index]
+            yield error.message
