@@ -9,7 +9,9 @@ from collections.abc import Mapping
 from convertor.ir import UniqueNames
 from convertor_pytorch.blocks import Block, find_blocks
 from convertor_pytorch.class_writer import ClassWriter
-from convertor_pytorch.loops import order_by_use, run_forward
+from convertor_pytorch.inlining import drop_dead_code
+from convertor_pytorch.loop_results import return_the_same
+from convertor_pytorch.loops import name_choices, order_by_use, run_forward
 from convertor_pytorch.names import attribute_names, name_tensors_by_use
 from convertor_pytorch.program import Class, Member, Path, Program, Statement
 
@@ -20,13 +22,15 @@ def make_classes(program: Program, inputs: list[str], body: list[Statement]) -> 
     """The classes of the module, the whole network last."""
     name_tensors_by_use(program, body)
     position = {statement: index for index, statement in enumerate(body)}
-    places = {block: block.place for block in find_blocks(program, body) if block.members}
+    places = {block: block.place for block in find_blocks(program, body)}
     blocks = sorted(places, key=lambda block: position[places[block]])
     readers = Counter(name for statement in body for name in statement.reads)
-    for block in blocks:
-        if block.kind == "loop":
-            order_by_use(block)
-            run_forward(block)
+    loops = [block for block in blocks if block.kind == "loop"]
+    for block in loops:
+        order_by_use(block)
+        run_forward(program, block)
+        name_choices(program, block.place)
+    readers.update(return_the_same(program, loops))
     # Blocks that have the same code and the same members are one instance, called several times.
     patterns = {block: (block.pattern(program), block.find_outputs(readers)) for block in blocks}
     instances = {block: (patterns[block], *block.members, *block.numbers) for block in blocks}
@@ -45,6 +49,7 @@ def make_classes(program: Program, inputs: list[str], body: list[Statement]) -> 
             replacements[places[block]] = _call(program, block, placeholders[instances[block]])
         classes.append(writer.definition())
     body = _with_sequentials(program, [kept for each in body for kept in replacements.get(each, [each])])
+    drop_dead_code(body)
     used = list(dict.fromkeys(name for statement in body for name in statement.members))
     members = [program.members[name] for name in used]
     named = zip(attribute_names(members), members, strict=True)
@@ -64,7 +69,10 @@ def _find_own_members(body: list[Statement], instances: Mapping[Block, object]) 
 
 def _call(program: Program, block: Block, member: str) -> list[Statement]:
     arguments = ", ".join(name + ".flip(1)" * (name in block.flipped) for name in block.inputs)
-    results = {name: program.new_variable() if name in block.flipped else name for name in block.outputs}
+    results = {
+        name: program.new_variable(role=program.variables[name].role) if name in block.flipped else name
+        for name in block.outputs
+    }
     flips = [Statement((name,), f"{result}.flip(1)") for name, result in results.items() if result != name]
     return [Statement(tuple(results.values()), f"{member}({arguments})"), *flips]
 

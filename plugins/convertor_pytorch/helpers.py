@@ -21,6 +21,11 @@ def run_padded(rnn, x, lengths, state=None):
         return y, tuple(each.masked_fill(empty, 0) for each in state)
     return y, state.masked_fill(empty, 0)
 ''',
+    "step_mask": '''
+def step_mask(lengths, steps):
+    """[batch, steps]: True for a real step, and False for padding."""
+    return torch.arange(steps, device=lengths.device) < lengths.unsqueeze(1)
+''',
     "take_steps": '''
 def take_steps(x, steps):
     """From each sequence of the batch, its own steps."""

@@ -49,13 +49,14 @@ def drop_dead_code(body: list[Statement]) -> None:
 
 
 def tidied(text: str) -> str:
-    """The statement's text without needless brackets."""
+    """The statement's text without needless brackets and flips."""
     keyword = _KEYWORD.match(text)
     assert keyword is not None
     if not (code := text[keyword.end() :]):
         return text
     tree = ast.parse(code, mode="eval").body
     result = ", ".join(map(ast.unparse, tree.elts)) if isinstance(tree, ast.Tuple) else ast.unparse(tree)
+    result = result.replace(".flip(1).flip(1)", "").replace(".flip(1)[:, 0]", "[:, -1]")
     return keyword[0] + re.sub(r"(?<=\d)e\+", "e", result.replace("'", '"'))
 
 
@@ -128,7 +129,7 @@ class _Inliner:
         if (
             is_gate
             or role == "shortcut"
-            or (role == "mask" and "arange" in source.text)
+            or source.text.startswith("step_mask(")
             or not self.keeps_layers_apart(source, reader, text)
         ):
             return False

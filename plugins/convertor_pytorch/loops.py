@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import replace
+from itertools import permutations
 
 from convertor_pytorch.blocks import Block, data_reads
 from convertor_pytorch.program import VARIABLE, Member, Program, Statement, walk
@@ -14,6 +16,9 @@ _SEQUENCE = re.compile(r"reversed\(v\d+\.unbind\(-?\d+\)\)|v\d+\.unbind\(-?\d+\)
 _REVERSED = re.compile(r"reversed\((v\d+\.unbind\(1\))\)")
 _STACKED_BACKWARD = re.compile(r"(torch\.stack\(v\d+)\[::-1\](, dim=1\))")
 _STEP_BY_STEP = re.compile(r"m\d+\(v\d+\)|v\d+\.(?:chunk|split)\(.*, dim=2\)|v\d+\[\.\.\., [^,]*\]")
+_PRODUCT = re.compile(r"(v\d+) \* (v\d+)")
+_CHOICE = re.compile(r"torch\.where\((v\d+), (v\d+), (v\d+)\)")
+_VARIABLES = re.compile(r"v\d+(?:, v\d+)*")
 
 
 def order_by_use(block: Block) -> None:
@@ -41,7 +46,7 @@ def order_by_use(block: Block) -> None:
     block.statements[:index] = dict.fromkeys([*ordered, *block.statements[:index]])
 
 
-def run_forward(block: Block) -> None:
+def run_forward(program: Program, block: Block) -> None:
     """Turn a backward loop into a forward one over flipped sequences, so that both directions can be one class."""
     loop = block.place
     stepped = set(VARIABLE.findall(loop.text))
@@ -53,9 +58,10 @@ def run_forward(block: Block) -> None:
     for statement in reversed(block.statements):
         if statement is loop or stepped.isdisjoint(statement.targets):
             other.update(data_reads(statement) if statement is not loop else ())
-        elif _STEP_BY_STEP.fullmatch(statement.text):
-            stepped.update(statement.reads)
-            sequences = sequences - set(statement.targets) | set(statement.reads)
+        elif _STEP_BY_STEP.fullmatch(statement.text) or _scaling(program, statement):
+            sources = {name for name in statement.reads if program.variables[name].role != "scale"}
+            stepped |= sources
+            sequences = sequences - set(statement.targets) | sources
         else:
             return
     if not stepped.isdisjoint(other):
@@ -66,16 +72,56 @@ def run_forward(block: Block) -> None:
     block.flipped = sequences | {each.targets[0] for each in stacks}
 
 
+def _scaling(program: Program, statement: Statement) -> tuple[str, str] | None:
+    """The factor and the other operand, if the statement applies a stabilizer."""
+    operands = product.groups() if (product := _PRODUCT.fullmatch(statement.text)) else ()
+    return next(((a, b) for a, b in permutations(operands, 2) if program.variables[a].role == "scale"), None)
+
+
+def _next_states(loop: Statement) -> dict[str, str]:
+    """For each state, the variable that the loop's last statement assigns to it."""
+    updates = [each for each in (loop.body or [])[-1:] if _VARIABLES.fullmatch(each.text)]
+    return {state: new for each in updates for state, new in zip(each.targets, each.reads, strict=False)}
+
+
+def _choices(loop: Statement) -> Iterator[tuple[str, ...]]:
+    """Each `result = torch.where(mask, other, state)` as those four variables."""
+    states = _next_states(loop)
+    for statement in loop.body or ():
+        if (choice := _CHOICE.fullmatch(statement.text)) and choice[3] in states:
+            yield *statement.targets, *choice.groups()
+
+
+def state_letters(program: Program, loop: Statement) -> dict[str, str]:
+    """The name of the state, such as h, for each variable that holds its old or its new value."""
+    letters = {
+        name: program.variables[state].role for state, new in _next_states(loop).items() for name in (state, new)
+    }
+    return letters | {name: letters[state] for result, _, other, state in _choices(loop) for name in (result, other)}
+
+
+def name_choices(program: Program, loop: Statement) -> None:
+    """A cell may restart, `h_old = where(restart, h_start, h)`, or skip padding: `h = where(is_real, h_new, h)`."""
+    sequences = dict(zip(loop.targets, VARIABLE.findall(loop.text), strict=False))
+    items = {each.targets[0]: each.reads[0] for each in loop.body or () if len(each.targets) == len(each.reads) == 1}
+    for result, mask, other, state in _choices(loop):
+        letter = program.variables[state].role
+        roles = {mask: "is_real", other: f"{letter}_new"}
+        if other in sequences:
+            roles = {mask: "restart", sequences[other]: f"{letter}_start", result: f"{letter}_old"}
+            roles |= {sequences[item]: "is_first" for item in sequences if item == items.get(mask)}
+        for name, role in roles.items():
+            if name not in _next_states(loop).values():
+                program.variables[name].role = program.variables[name].role or role
+
+
 def name_after_gates(program: Program, block: Block) -> list[Member]:
     """What feeds only one gate gets that gate's letter: `input_f`, `recurrent_f`, `x_f`. Returns the own members."""
     loop, letters = block.place, _spread_letters(program, block)
     for item, sequence in zip(loop.targets, VARIABLE.findall(loop.text), strict=False):
         if letter := letters.get(item):
             program.variables[item].role, program.variables[sequence].role = f"x_{letter}", f"xs_{letter}"
-    for name, letter in letters.items():
-        variable = program.variables.get(name)
-        if variable and variable.role == "scale":
-            variable.role = f"scale_{letter}"
+    letters |= _name_scales(program, block, letters)
     for statement in loop.body or ():
         variable = program.variables[statement.targets[0]] if len(statement.targets) == 1 else None
         if variable and not variable.role and " + " in statement.text:
@@ -87,6 +133,19 @@ def name_after_gates(program: Program, block: Block) -> list[Member]:
         if name in letters and not (are_telling and member.path):
             member.kind, member.path = f"{member.kind}_{letters[name]}", ()
     return members
+
+
+def _name_scales(program: Program, block: Block, gates: dict[str, str]) -> dict[str, str]:
+    """Several stabilizers are told apart by operand and gate, as in `scale_hf`. Returns those letters by member."""
+    states = state_letters(program, block.place)
+    sources = {each.targets[0]: each.members[0] for each in block.statements if each.targets and each.members}
+    scalings = [(each, pair) for each in walk(block.statements) if (pair := _scaling(program, each))]
+    letters = {}
+    for statement, (scale, operand) in scalings if len(scalings) > 1 else ():
+        letter = states.get(operand, "x" * (statement in block.statements)) + gates.get(scale, "")
+        if letter and scale in sources:
+            program.variables[scale].role, letters[sources[scale]] = f"scale_{letter}", letter
+    return letters
 
 
 def _spread_letters(program: Program, block: Block) -> dict[str, str]:

@@ -45,6 +45,8 @@ def _looks_trained(value: Value, tensor: Tensor) -> bool:
     if not readers:  # A learned token or first state is expanded too, but is not one number throughout.
         is_expanded = not value.producer and any(use.node.op == "Expand" for use in value.uses)
         return is_expanded and len(np.unique(tensor.numpy())) > 1
+    if all(node.op == "InstanceNormalization" for node in readers):  # PyTorch exports ones and zeros if it has none.
+        return not value.producer and not np.isin(tensor.numpy(), (0, 1)).all()
     if any(node.op in _LAYERS or _adds_a_bias(node) for node in readers):
         return tensor.size > _LARGEST_MASK or bool(np.isfinite(tensor.numpy()).all())
     is_start = all(node.op in ("LSTM", "GRU", "RNN") and value in node.inputs[5:7] for node in readers)

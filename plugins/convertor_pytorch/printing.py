@@ -57,7 +57,7 @@ def _mentions(code: str, start: str) -> bool:
 def class_text(definition: Class, variables: Mapping[str, str], *, documented: bool) -> str:
     names = {**variables, **{key: f"self.{name}" for key, (name, _) in definition.members.items()}}
     lines = [f"class {definition.name}(nn.Module):"]
-    if definition.members:
+    if definition.members or definition.parameters:
         lines += _wrapped(f"def __init__({', '.join(['self', *definition.parameters])}):", 1)
         constructor = ["super().__init__()", *(f"self.{name} = {name}" for name in definition.kept)]
         constructor += [line for name, member in definition.members.values() for line in _member_lines(name, member)]

@@ -205,6 +205,8 @@ class Translator:
         if (like := self.like(dtype, sizes)) is None:
             return f"torch.full({sizes}, {literal(number)}{self.placement(dtype, sizes)})"
         if shape and number in (0, 1):
+            if list(shape[:2]) == [f"{like}.shape[0]", f"{like}.shape[1]"]:
+                shape = [f"*{like}.shape[:2]", *shape[2:]]
             return f"{like}.new_{'ones' if number else 'zeros'}({', '.join(map(str, shape))})"
         return f"{like}.new_full({sizes}, {literal(number)})" if shape else f"{like}.new_tensor({literal(number)})"
 

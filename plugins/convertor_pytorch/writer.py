@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from convertor import ConvertorError, Target
-from convertor.ir import DType, Model, TensorType, Value
+from convertor.ir import DType, Model, Shape, TensorType, Value
 from convertor_pytorch.classes import make_classes
 from convertor_pytorch.graphs import translate_graph
 from convertor_pytorch.inlining import drop_dead_code, finish
@@ -21,7 +21,7 @@ def write(model: Model, target: Target) -> None:
     weights_name = target.path.with_suffix(".safetensors").name
     if weights_name.casefold() == target.path.name.casefold():
         raise ConvertorError("the module and its weights would have the same name", "end the name with .py")
-    returned = [f"{output_name(value.name)} {_shape(value)}".strip() for value in model.graph.outputs]
+    declared = [(value, known_dims(value)) for value in model.graph.outputs]
     prepare(model)
     inputs = [value for value in model.graph.inputs if value.tensor is None]
     t, variables = _translated(model, inputs)
@@ -33,6 +33,7 @@ def write(model: Model, target: Target) -> None:
     state = dict(entry for name, member in classes[-1].members.values() for entry in member.state(name))
     metadata = way_back(state)
     arguments = {names[variable]: value for variable, value in zip(variables, inputs, strict=True)}
+    returned = [f"{output_name(value.name)} {_shape(value, shape)}".strip() for value, shape in declared]
     docstring = _description(target.report.source_name, arguments, returned)
     target.file.write(module_text(texts, docstring, with_save=metadata is not None).encode())
     write_weights(state, metadata or {}, target.companion(weights_name), target.report)
@@ -74,7 +75,10 @@ def _description(source: str, inputs: dict[str, Value], returned: list[str]) -> 
     return [f"{origin}.", "", *given, *(f"-> {each}" for each in returned)]
 
 
-def _shape(value: Value) -> str:
-    sizes, dtype = known_dims(value), value.type.dtype if isinstance(value.type, TensorType) else None
-    text = "..." if sizes is None else ", ".join(map(size_name, sizes))
+def _shape(value: Value, declared: Shape | None = None) -> str:
+    """The sizes that the file declares only fill the gaps, since an exporter may have recorded those of its example."""
+    dtype = value.type.dtype if isinstance(value.type, TensorType) else None
+    shapes = [map(size_name, shape) for shape in (known_dims(value), declared) if shape is not None]
+    sizes = (next((name for name in names if name != "?"), "?") for names in zip(*shapes, strict=False))
+    text = ", ".join(sizes) if shapes else "..."
     return f"{dtype} " * (dtype not in (DType.FLOAT32, None)) + f"[{text}]"

@@ -55,6 +55,48 @@ def test_both_directions_of_a_cell_are_one_class(tmp_path):
     assert "h = (1.0 - z) * n + z * h" in text
 
 
+def running_sums(net, x, weight):
+    """A loop with the states c = c + W h + x and h = tanh(c)."""
+    weight = net.parameter("", weight)
+    delays = [net.graph.add(convertor.ir.Node("PastValue", [x], attributes={"shape": (2,)})) for _ in "ch"]
+    for delay in delays:
+        delay.output.type = x.type
+    c = net.add("Plus", delays[0].output, net.add("Times", weight, delays[1].output))
+    c = net.add("Plus", c, x)
+    h = net.add("Tanh", c)
+    delays[0].inputs, delays[1].inputs = [c], [h]
+    return h, c
+
+
+@needs_torch
+def test_loops_that_differ_in_what_they_return_are_one_class(tmp_path):
+    net, random = Net(), np.random.default_rng(0)
+    h, _ = running_sums(net, net.input("x", 2, sequence="time"), random.normal(size=(2, 2)))
+    source, x = net.model(*running_sums(net, h, random.normal(size=(2, 2)))), random.normal(size=(3, 4, 2)).astype("f")
+    path = written(source, tmp_path)
+    assert re.findall(r"^class (\w+)", path.read_text(), re.MULTILINE) == ["Recurrence", "Net"]
+    expected = convertor.evaluate(source, {"x": x}).values()
+    for actual, wanted in zip(run(imported(path).load(), x), expected, strict=True):
+        assert_agrees(actual, wanted)
+
+
+@needs_torch
+def test_loops_without_weights_may_differ_in_size(tmp_path):
+    def scan(result, sequence, size):
+        body = f"b (float[{size}] s, float[{size}] t) => (float[{size}] n) {{ n = Add(s, t) }}"
+        start = f"{result}_size = Constant <value_ints = [{size}]> ()  {result}0 = ConstantOfShape({result}_size)"
+        return f"{start}  {result} = Scan <num_scan_inputs = 1, body = {body}> ({result}0, {sequence})"
+
+    graph = f"(float[n, 2] a, float[n, 3] b) => (float[2] y, float[3] z) {{ {scan('y', 'a', 2)} {scan('z', 'b', 3)} }}"
+    model = imported(written(onnx_file(tmp_path, graph), tmp_path)).load()
+    assert [each.tolist() for each in run(model, np.ones((4, 2), "f"), np.ones((5, 3), "f"))] == [[4, 4], [5, 5, 5]]
+
+
+def test_the_docstring_does_not_repeat_the_sizes_of_an_exporters_example(tmp_path):
+    source = onnx_file(tmp_path, "(float[batch, 2] x) => (float[4, 2] y) { y = Relu(x) }")
+    assert "-> y [batch, 2]" in written(source, tmp_path).read_text()
+
+
 def residual_network(widths):
     net, random = Net(), np.random.default_rng(0)
 

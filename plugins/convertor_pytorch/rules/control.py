@@ -61,9 +61,9 @@ def _run_body(t: Translator, body: Graph, inputs: Sequence[str]) -> list[str]:
     return [t.tensor(value) for value in body.outputs]
 
 
-def _states(t: Translator, starts: Sequence[Value], inner: Sequence[Value]) -> list[State]:
+def _states(t: Translator, starts: Sequence[Value], names: Sequence[str]) -> list[State]:
     states = []
-    for value, name in zip(starts, state_names(inner), strict=True):
+    for value, name in zip(starts, names, strict=True):
         start, dtype = t.tensor(value), dtype_of(value)
         # Each loop makes its own zeros, so that it can become a class.
         states.append(
@@ -88,19 +88,27 @@ def scan(t: Translator, node: Node) -> list[str]:
         steps_of(t, t.tensor(value), setting("scan_input_axes", i), backward=bool(setting("scan_input_directions", i)))
         for i, value in enumerate(node.operands[count:])
     ]
-    finals, lists = emit_loop(t, _states(t, node.operands[:count], body.inputs[:count]), iterables, step)
+    if len(iterables) == 1 and not body.inputs[-1].uses and body.inputs[-1] not in body.outputs:
+        iterables = [f"range({t.shape(node.operands[-1])[setting('scan_input_axes', 0)]})"]
+    names = state_names(body.inputs[:count], body.outputs[:count])
+    finals, lists = emit_loop(t, _states(t, node.operands[:count], names), iterables, step)
     results = []
     for index, (steps, value) in enumerate(zip(lists, node.outputs[count:], strict=True)):
         axis, backward = setting("scan_output_axes", index), bool(setting("scan_output_directions", index))
-        if value and axis == 0 and any(map(_swaps_first_axes, (use.node for use in value.uses))):
+        if (
+            value
+            and axis == 0
+            and len(known_dims(value) or ()) > 1
+            and any(map(_takes_batch_first, (use.node for use in value.uses)))
+        ):
             results.append(t.swapped(stacked(t, steps, 1, backward=backward), rank(value)))
         else:
             results.append(stacked(t, steps, axis, backward=backward))
     return finals + results
 
 
-def _swaps_first_axes(node: Node) -> bool:
-    return node.op == "Transpose" and node.attributes.get("perm", ())[:2] == (1, 0)
+def _takes_batch_first(node: Node) -> bool:
+    return node.op == "Scan" or (node.op == "Transpose" and node.attributes.get("perm", ())[:2] == (1, 0))
 
 
 @rule("Loop")
@@ -118,7 +126,8 @@ def loop(t: Translator, node: Node) -> list[str]:
         return results[: len(states)], results[len(states) :]
 
     iterable = f"range({t.sizes(limit)[0]})" if limit else "itertools.count()"
-    finals, lists = emit_loop(t, [going, *_states(t, starts, body.inputs[2:])], [iterable], step)
+    names = state_names(body.inputs[2:], body.outputs[1:])
+    finals, lists = emit_loop(t, [going, *_states(t, starts, names)], [iterable], step)
     return finals[1:] + [stacked(t, steps, 0, backward=False) for steps in lists]
 
 

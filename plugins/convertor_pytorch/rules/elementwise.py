@@ -138,12 +138,26 @@ def _factor(t: Translator, node: Node | None) -> tuple[float | None, Value]:
     return None, Value()
 
 
+def _step_mask(t: Translator, positions: Value, ends: Value) -> str | None:
+    """The comparison of 0, 1, ... with a column of lengths."""
+    count, column = positions.producer, ends.producer
+    if not (count and count.op == "Range" and column and column.op == "Unsqueeze" and _rank(ends) == 2):
+        return None
+    size = t.shapes.get(t.tensor(positions))
+    is_column = t.setting(column, "axes", 1) == [1]
+    return f"step_mask({t.tensor(column.operands[0])}, {size[0]})" if size and is_column else None
+
+
 @rule(*_BINARY)
 def binary(t: Translator, node: Node) -> str:
     require("axis" not in node.attributes, "it broadcasts along an axis, as ONNX did before opset 7")
     if node.op == "Mul" and (stabilizer := _stabilizer(t, node)):
         return t.emit(stabilizer, role="scale")
+    if node.op == "Less" and (mask := _step_mask(t, *node.operands)):
+        return t.emit(mask, role="mask")
     left, right = operands(t, node.operands)
+    if node.op == "Add" and right == "(0.0)":
+        return left
     if node.op == "Add" and (negative := re.fullmatch(r"\(-([\d.]+)\)", right)):
         return f"{left} - {negative[1]}"
     if node.op == "Div" and not dtype_of(node.output).is_float:
@@ -221,7 +235,10 @@ def cast(t: Translator, node: Node) -> Symbol | None:
     x = t.tensor(source)
     compared = source.producer.operands if source.producer and source.producer.op in _BINARY else []
     near = " ".join(symbol for value in compared if isinstance(symbol := t.symbol(value), str))
-    return f"{x}.{_CASTS.get(dtype) or f'to({t.type_text(dtype, near)})'}"
+    result = t.emit(f"{x}.{_CASTS.get(dtype) or f'to({t.type_text(dtype, near)})'}")
+    if known_dims(source) is not None:
+        t.shapes[result] = t.shape(source)
+    return result
 
 
 @rule("Identity")

@@ -43,10 +43,16 @@ def part_names(parts: Sequence[Value], letters: Mapping[Node, str]) -> list[str]
     return [letters.get(gate, "part") if gate else "part" for gate in gates]
 
 
-def state_names(states: Sequence[Value]) -> list[str]:
-    """h for the states that meet a matrix, and c for the others."""
+def state_names(states: Sequence[Value], following: Sequence[Value]) -> list[str]:
+    """h for the states that meet a matrix, and c for the others. A decoder also feeds back the token that it chose."""
     hidden = [_reaches(state, ("MatMul", "Gemm"), ("Mul", "Concat", "Dropout", "Where")) for state in states]
-    return ["h" if each else "c" if any(hidden) else "state" for each in hidden]
+    names = ["h" if each else "c" if any(hidden) else "state" for each in hidden]
+    return ["token" if _is_chosen(value) else name for name, value in zip(names, following, strict=False)]
+
+
+def _is_chosen(value: Value) -> bool:
+    node = value.producer
+    return node is not None and (node.op == "Hardmax" or (node.op == "Identity" and _is_chosen(node.operands[0])))
 
 
 def _reaches(value: Value, wanted: Sequence[str], through: Sequence[str]) -> Node | None:

@@ -48,7 +48,10 @@ def gather_elements(t: Translator, node: Node) -> str:
 @rule("ScatterElements", "Scatter")
 def scatter_elements(t: Translator, node: Node) -> str:
     (x, axis, indices), reduction = _along(t, node), node.attributes.get("reduction", "none")
-    arguments = f"{axis}, {indices}, {t.tensor(node.operands[2])}"
+    source, updates = node.operands[1].producer, t.tensor(node.operands[2])
+    if source and source.op == "Expand" and indices == t.tensor(source.output):
+        indices = f"{t.tensor(source.operands[0])}.expand_as({updates})"
+    arguments = f"{axis}, {indices}, {updates}"
     if reduction in _REDUCTIONS:
         return f'{x}.scatter_reduce({arguments}, "{_REDUCTIONS[reduction]}")'
     require(reduction in ("none", "add"), f"its reduction is {reduction!r}")

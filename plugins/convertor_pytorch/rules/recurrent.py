@@ -95,10 +95,18 @@ def _lengths(t: Translator, value: Value | None) -> str:
 def _start(t: Translator, node: Node) -> str:
     """The first state, or nothing for zeros."""
     values = [optional(node, position) for position in ((5, 6) if node.op == "LSTM" else (5,))]
-    given = [value and not _is_zero(t, value) and t.emit(f"{t.tensor(value)}.contiguous()") for value in values]
+    given = [value and not _is_zero(t, value) and _first_state(t, value) for value in values]
     if not (known := next(filter(None, given), None)):
         return ""
     return f"({', '.join(each or f'torch.zeros_like({known})' for each in given)})"
+
+
+def _first_state(t: Translator, value: Value) -> str:
+    """cuDNN takes only contiguous states."""
+    x = t.tensor(value)
+    if x in t.fills:
+        t.program.variables[x].role = "start"
+    return x if x in t.fills else t.emit(f"{x}.contiguous()", role="start")
 
 
 def _is_zero(t: Translator, value: Value) -> bool:

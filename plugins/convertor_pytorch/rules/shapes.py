@@ -64,6 +64,9 @@ def reshape(t: Translator, node: Node) -> Symbol:
         return source[0]
     if [*target, 1] == own:
         return f"{x}.squeeze({len(target)})"
+    for axis in range(1, len(target)) if len(target) == len(own) + 1 and target[0] in (-1, *own[:1]) else ():
+        if target[1:] == [*own[1:axis], 1, *own[axis:]]:
+            return f"{x}.unsqueeze({axis})"
     kept = next((axis for axis, pair in enumerate(zip(own, target, strict=False)) if pair[0] != pair[1]), None)
     if kept is not None and kept == len(target) - 1 < len(own) - 1:
         return f"{x}.flatten({kept or ''})"
@@ -129,7 +132,23 @@ def concatenate(t: Translator, node: Node) -> Symbol | None:
         return Stored.joined(stored, axis % len(stored[0].shape))
     if any(isinstance(t.symbol(value), Sizes) for value in values) and all(map(_is_short_vector, values)):
         return Sizes(tuple(size for value in values for size in t.sizes(value)))
-    return f"torch.cat([{', '.join(map(t.tensor, values))}], dim={axis})"
+    first, *others = map(t.tensor, values)
+    if first in t.fills and set(others) == {first}:  # The first states of both directions.
+        sizes = list(t.shapes[first])
+        if isinstance(sizes[axis], int):
+            sizes[axis] *= len(values)
+            return _filled(t, node, sizes, t.fills[first])
+    return f"torch.cat([{', '.join(map(t.tensor, _joined_values(t, node)))}], dim={axis})"
+
+
+def _joined_values(t: Translator, node: Node) -> list[Value]:
+    """Some toolkits join two values at a time."""
+    values = node.operands
+    while (inner := values[0].producer) and (inner.op, inner.attributes) == (node.op, node.attributes):
+        if len(values[0].uses) > 1 or t.stored(values[0]):
+            break
+        values = [*inner.operands, *values[1:]]
+    return list(values)
 
 
 def _is_short_vector(value: Value) -> bool:
@@ -182,7 +201,10 @@ def count(t: Translator, node: Node) -> str:
     bounds = [t.scalar(value) or f"{t.tensor(value)}.item()" for value in node.operands]
     bounds = bounds if bounds[2] != "(1)" else bounds[1:2] if bounds[0] == "(0)" else bounds[:2]
     text = ", ".join(bounds)
-    return t.emit(f"torch.arange({text}{t.placement(dtype, text, typed=dtype is not DType.INT64)})", role="positions")
+    result = t.emit(f"torch.arange({text}{t.placement(dtype, text, typed=dtype is not DType.INT64)})", role="positions")
+    if len(bounds) == 1 and isinstance(t.symbol(node.operands[1]), Sizes):
+        t.shapes[result] = t.sizes(node.operands[1])
+    return result
 
 
 @rule("EyeLike")
