@@ -38,5 +38,14 @@ def rank(value: Value) -> int:
     return len(dims(value))
 
 
+def least_rank(value: Value) -> int:
+    """0 if the rank is unknown."""
+    return len(known_dims(value) or ())
+
+
+def made_by(value: Value, op: str) -> Node | None:
+    return value.producer if value.producer and value.producer.op == op else None
+
+
 def optional(node: Node, position: int) -> Value | None:
     return node.inputs[position] if position < len(node.inputs) else None

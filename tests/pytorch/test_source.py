@@ -97,6 +97,19 @@ def test_the_docstring_does_not_repeat_the_sizes_of_an_exporters_example(tmp_pat
     assert "-> y [batch, 2]" in written(source, tmp_path).read_text()
 
 
+def test_attention_calls_softmax(tmp_path):
+    text = written(CNTK / "seq_attention.model", tmp_path).read_text()
+    assert "F.softmax(" in text
+    assert "torch.exp(" not in text
+
+
+@pytest.mark.parametrize(("scale", "bias", "is_frozen"), [([1, 1], [0, 0], True), ([1, 2], [3, 4], False)])
+def test_an_instance_normalization_of_ones_and_zeros_is_not_trained(scale, bias, is_frozen, tmp_path):
+    graph = "(float[n, 2, 3] x) => (float[n, 2, 3] y) { y = InstanceNormalization(x, w, b) }"
+    source = onnx_file(tmp_path, graph, w=np.float32(scale), b=np.float32(bias))
+    assert ("requires_grad_(False)" in written(source, tmp_path).read_text()) == is_frozen
+
+
 def residual_network(widths):
     net, random = Net(), np.random.default_rng(0)
 

@@ -10,8 +10,9 @@ import numpy as np
 from convertor.ir import DType, Node, Value
 from convertor_pytorch.graphs import is_read
 from convertor_pytorch.program import Argument, literal, tuple_text
+from convertor_pytorch.rules.formulas import as_one_function, softplus_text
 from convertor_pytorch.translator import Symbol, Translator, rule
-from convertor_pytorch.values import dtype_of, known_dims, optional, require
+from convertor_pytorch.values import dtype_of, known_dims, least_rank, optional, require
 
 _SAME_NAME = "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Floor IsNaN Log Round Sign Sin Sinh Sqrt Tan"
 _UNARY = {op: f"torch.{op.lower()}({{x}})" for op in _SAME_NAME.split()} | {
@@ -63,17 +64,13 @@ def operands(t: Translator, values: Sequence[Value], others: Sequence[Value] = (
     """The values as Python numbers where that changes no shape. One at least stays a tensor."""
     scalars = [t.scalar(value) for value in values]
     if all(scalars):
-        scalars[max(range(len(values)), key=lambda index: _rank(values[index]))] = None
+        scalars[max(range(len(values)), key=lambda index: least_rank(values[index]))] = None
     tensors = [*others, *(value for value, scalar in zip(values, scalars, strict=True) if not scalar)]
-    widest = max(map(_rank, tensors))
+    widest = max(map(least_rank, tensors))
     return [
-        scalar if scalar and _rank(value) <= widest else t.tensor(value)
+        scalar if scalar and least_rank(value) <= widest else t.tensor(value)
         for value, scalar in zip(values, scalars, strict=True)
     ]
-
-
-def _rank(value: Value) -> int:
-    return len(known_dims(value) or ())
 
 
 @rule(*_UNARY)
@@ -104,57 +101,14 @@ def gelu(t: Translator, node: Node) -> str:
 
 @rule("Softplus")
 def softplus(t: Translator, node: Node) -> str:
-    return _softplus(t, node.operands[0])
-
-
-def _softplus(t: Translator, x: Value, beta: str = "") -> str:
-    # PyTorch's default threshold is exact only to float32.
-    return f"F.softplus({t.tensor(x)}{beta}{', threshold=40' * (dtype_of(x) is DType.FLOAT64)})"
-
-
-def _stabilizer(t: Translator, product: Node) -> str | None:
-    """CNTK's softplus with a steepness: softplus(beta * x) / beta."""
-    inverse, inner = _factor(t, product)
-    if inner.producer is None or inner.producer.op != "Softplus":
-        return None
-    beta, x = _factor(t, inner.producer.operands[0].producer)
-    if beta is None or inverse is None or beta <= 0 or beta * inverse != 1:
-        return None
-    # Numbers of shape [1] may have given the result axes of size 1.
-    added = _rank(product.output) - _rank(x)
-    is_only_scaling = all(use.node.op == "Mul" and _rank(use.node.output) > 1 for use in product.output.uses)
-    keeps_shape = not added or (
-        is_only_scaling and _rank(product.output) == 1 and product.output not in t.graph.outputs
-    )
-    return _softplus(t, x, f", beta={beta:.9g}") if keeps_shape else None
-
-
-def _factor(t: Translator, node: Node | None) -> tuple[float | None, Value]:
-    """The constant factor of a product, and the other one."""
-    if node is not None and node.op == "Mul":
-        for factor, other in (node.operands, node.operands[::-1]):
-            if (number := t.number(factor)) is not None:
-                return float(number), other
-    return None, Value()
-
-
-def _step_mask(t: Translator, positions: Value, ends: Value) -> str | None:
-    """The comparison of 0, 1, ... with a column of lengths."""
-    count, column = positions.producer, ends.producer
-    if not (count and count.op == "Range" and column and column.op == "Unsqueeze" and _rank(ends) == 2):
-        return None
-    size = t.shapes.get(t.tensor(positions))
-    is_column = t.setting(column, "axes", 1) == [1]
-    return f"step_mask({t.tensor(column.operands[0])}, {size[0]})" if size and is_column else None
+    return softplus_text(t, node.operands[0])
 
 
 @rule(*_BINARY)
 def binary(t: Translator, node: Node) -> str:
     require("axis" not in node.attributes, "it broadcasts along an axis, as ONNX did before opset 7")
-    if node.op == "Mul" and (stabilizer := _stabilizer(t, node)):
-        return t.emit(stabilizer, role="scale")
-    if node.op == "Less" and (mask := _step_mask(t, *node.operands)):
-        return t.emit(mask, role="mask")
+    if known := as_one_function(t, node):
+        return known
     left, right = operands(t, node.operands)
     if node.op == "Add" and right == "(0.0)":
         return left
@@ -168,7 +122,7 @@ def binary(t: Translator, node: Node) -> str:
 @rule("Pow", "Mod")
 def power_or_remainder(t: Translator, node: Node) -> str:
     left, right = node.operands
-    second = t.scalar(right) if _rank(right) <= _rank(left) else None
+    second = t.scalar(right) if least_rank(right) <= least_rank(left) else None
     if node.op == "Pow" and dtype_of(left) is not dtype_of(right):
         x = t.tensor(left)
         return f"{x}.pow({second or t.tensor(right)}).to({x}.dtype)"
@@ -214,8 +168,10 @@ def where(t: Translator, node: Node) -> str:
 @rule("PRelu")
 def parametric_relu(t: Translator, node: Node) -> str:
     x, slope = operands(t, node.operands)
-    if t.opset < 7 and _rank(node.operands[1]) == 1 < _rank(node.operands[0]) - 1:  # Then it was one for each channel.
-        slope = f"{t.tensor(node.operands[1])}.view(-1{', 1' * (_rank(node.operands[0]) - 2)})"
+    if (
+        t.opset < 7 and least_rank(node.operands[1]) == 1 < least_rank(node.operands[0]) - 1
+    ):  # Then it was one for each channel.
+        slope = f"{t.tensor(node.operands[1])}.view(-1{', 1' * (least_rank(node.operands[0]) - 2)})"
     return t.emit(f"torch.where({x} < 0, {slope} * {x}, {x})", role="activation")
 
 

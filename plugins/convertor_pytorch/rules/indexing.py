@@ -6,7 +6,7 @@ from convertor.ir import DType, Node, Value
 from convertor_pytorch.program import Argument
 from convertor_pytorch.rules.slicing import subscript
 from convertor_pytorch.translator import Sizes, Symbol, Translator, rule
-from convertor_pytorch.values import dims, dtype_of, known_dims, rank, require
+from convertor_pytorch.values import dims, dtype_of, known_dims, made_by, rank, require
 
 _REDUCTIONS = {"mul": "prod", "max": "amax", "min": "amin"}
 
@@ -48,8 +48,8 @@ def gather_elements(t: Translator, node: Node) -> str:
 @rule("ScatterElements", "Scatter")
 def scatter_elements(t: Translator, node: Node) -> str:
     (x, axis, indices), reduction = _along(t, node), node.attributes.get("reduction", "none")
-    source, updates = node.operands[1].producer, t.tensor(node.operands[2])
-    if source and source.op == "Expand" and indices == t.tensor(source.output):
+    source, updates = made_by(node.operands[1], "Expand"), t.tensor(node.operands[2])
+    if source and indices == t.tensor(source.output):
         indices = f"{t.tensor(source.operands[0])}.expand_as({updates})"
     arguments = f"{axis}, {indices}, {updates}"
     if reduction in _REDUCTIONS:
@@ -60,11 +60,9 @@ def scatter_elements(t: Translator, node: Node) -> str:
 
 def _mask_of(t: Translator, indices: Value) -> str | None:
     """The mask, if the indices are the places where it is true."""
-    swap = indices.producer
-    is_swap = swap and swap.op == "Transpose" and swap.attributes.get("perm") != (0, 1)
-    source = swap.operands[0].producer if swap and is_swap else None
-    is_mask = source and source.op == "NonZero" and dtype_of(source.operands[0]) is DType.BOOL
-    return t.tensor(source.operands[0]) if source and is_mask else None
+    swap = made_by(indices, "Transpose")
+    places = swap and swap.attributes.get("perm") != (0, 1) and made_by(swap.operands[0], "NonZero")
+    return t.tensor(places.operands[0]) if places and dtype_of(places.operands[0]) is DType.BOOL else None
 
 
 @rule("GatherND")
@@ -73,8 +71,7 @@ def gather_nd(t: Translator, node: Node) -> str:
     if not batch_axes:
         return f"{t.tensor(data)}[{_mask_of(t, indices) or f'{t.tensor(indices)}.unbind(-1)'}]"
     require(batch_axes == 1 and dims(indices)[-1] == 1, "it has batch_dims, and indexes several axes")
-    source = indices.producer
-    if source and source.op == "Unsqueeze" and t.setting(source, "axes", 1) == [-1]:
+    if (source := made_by(indices, "Unsqueeze")) and t.setting(source, "axes", 1) == [-1]:
         return f"take_steps({t.tensor(data)}, {t.tensor(source.operands[0])})"
     return f"take_steps({t.tensor(data)}, {t.tensor(indices)}[..., 0])"
 
