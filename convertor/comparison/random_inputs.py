@@ -100,12 +100,14 @@ class InputMaker:
     def __init__(self, pair: ModelPair, preprocessing: ImagePreprocessing) -> None:
         self._pair, self._preprocessing = pair, preprocessing
         groups = [{0: ours, 1: theirs} for ours, theirs in pair.inputs.both]
-        groups += [{0: spec} for spec in pair.inputs.only_first] + [{1: spec} for spec in pair.inputs.only_second]
+        self._lengths = [{spec.lengths_of: spec for spec in each.inputs if spec.lengths_of} for each in pair.runners]
+        owners = {spec.name: sequences for each in self._lengths for sequences, spec in each.items()}
+        for model, unpaired in enumerate((pair.inputs.only_first, pair.inputs.only_second)):
+            # A --ragged export that was converted back to CNTK takes its lengths as ordinary inputs.
+            self._lengths[model] |= {owners[spec.name]: spec for spec in unpaired if spec.name in owners}
+            groups += [{model: spec} for spec in unpaired if spec.name not in owners]
         self._inputs = [_Input(specs, pair) for specs in groups]
         self._keys = {each: [*map(each.size_keys, range(len(each.drawn.shape or ())))] for each in self._inputs}
-        self._lengths = [
-            {spec.lengths_of: spec.name for spec in each.inputs if spec.lengths_of} for each in pair.runners
-        ]
 
     @property
     def has_free_axis_1(self) -> bool:
@@ -137,8 +139,8 @@ class InputMaker:
                 array[~live_steps(own, shape[1])] = 0
             for model, spec in each.specs.items():
                 feeds[model][spec.name] = self._in_layout_of(spec, array, each)
-                if own is not None and spec.name in self._lengths[model]:
-                    feeds[model][self._lengths[model][spec.name]] = own
+                if own is not None and (port := self._lengths[model].get(spec.name)):
+                    feeds[model][port.name] = _as_input(own, port)
         return Trial(*feeds)
 
     def _in_layout_of(self, spec: ArraySpec, array: Array, input: _Input) -> Array:
@@ -184,6 +186,10 @@ class InputMaker:
 
 def _is_float(spec: ArraySpec) -> bool:
     return spec.dtype is not None and spec.dtype.is_float
+
+
+def _as_input(lengths: Array, spec: ArraySpec) -> Array:
+    return lengths.reshape(-1, *[1] * (len(spec.shape or ()) - 1)).astype((spec.dtype or DType.INT64).numpy)
 
 
 def _unequal_lengths(generator: np.random.Generator, batch: int, width: int) -> Array:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -46,6 +47,7 @@ class Builder:
         self.graph = graph
         self.scope = ""
         """What new nodes are named after."""
+        self._reserved: set[str] = set()
         self._constants: dict[tuple[Graph, DType, tuple[int, ...], bytes], Value] = {}
 
     def __getattr__(self, op: str) -> Callable[..., Value]:
@@ -66,10 +68,21 @@ class Builder:
         for key in ("to", "dtype"):
             if isinstance(attributes.get(key), DType):
                 attributes[key] = code_of(attributes[key])
-        name = f"{self.scope}/{op}" if self.scope else op
+        name = self.name_for(op)
         results = [Value(name, dense_type(dtype, None)) for dtype in dtypes]
         self.graph.add(Node(op, values, results, attributes, name=name))
         return results
+
+    def reserve_names(self, names: Iterable[str]) -> None:
+        """Keep these names off new nodes. --verify takes two values with the same name for the same value."""
+        # The writer numbers equal names, so "a/Add" could become "a/Add_2".
+        self._reserved = {re.sub(r"_\d+$", "", name) for name in names if "/" in name}
+
+    def name_for(self, op: str) -> str:
+        name = f"{self.scope}/{op}" if self.scope else op
+        while name in self._reserved:
+            name += f"/{op}"
+        return name
 
     def constant(self, data: Any, dtype: DType | None = None) -> Value:
         """A constant from a number, list or array. Equal small ones are shared."""

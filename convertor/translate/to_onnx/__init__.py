@@ -51,6 +51,7 @@ def to_onnx(model: Model, format: Format, options: Options, report: Report) -> M
 
         training = TrainingLowering(graph, report, hidden, **modes)
     b = training or Lowering(graph, report, **modes)
+    b.reserve_names(value.label for value in source.values())
     operands = lower_leaves(b, source, ragged=options.ragged)
     operands.update(training.weight_operands() if training else {})
     with np.errstate(over="ignore"):  # An attribute beyond the range of its node's type becomes infinite.

@@ -68,7 +68,7 @@ def bind(b: Lowering, value: Value, result: Operand | Value) -> Operand:
     producer = operand.value.producer
     if producer is not None and operand.value.tensor_type.shape is None:  # For the simplifications at the end.
         operand.value.type = TensorType(operand.value.tensor_type.dtype, (None,) * operand.lead + operand.stored)
-    if producer is not None and value.label and operand.value.name == f"{b.scope}/{producer.op}":
+    if producer is not None and value.label and operand.value.name == b.name_for(producer.op):
         operand.value.name = value.label
         if operand.value is producer.output:
             producer.name = value.label
