@@ -126,6 +126,18 @@ def test_squeeze_without_axes_keeps_batch_and_time(g):
     assert any("keeps a batch or time axis" in note for note in g.report.notes)
 
 
+def test_an_index_into_the_whole_batch_is_not_compared_with_one_into_the_sample(g):
+    x = g.input(BATCH, TIME, 4)
+    _, y = last_valid(g, x)
+    assert convertor.convert(g.save(y), g.folder / "m.cntkmodel", verify=True).comparison
+
+
+def test_attention_in_v1_asks_for_a_fixed_length(g):
+    y, _ = causal_attention(g, g.input(BATCH, TIME, 4))
+    with pytest.raises(convertor.ConvertorError, match=r"--dim.*-t cntk-v2"):
+        convertor.save(g.translated(y), g.folder / "m.dnn")
+
+
 def test_a_shift_is_one_delay_node(g):
     y = cut(g, g.Pad(g.input(BATCH, TIME, 4), ints(0, 2, 0, 0, 0, 0), floats(0.5)), 0, -2)
     assert g.assert_file_agrees(y) == ["PastValue"]

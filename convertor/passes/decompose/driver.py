@@ -40,6 +40,8 @@ def decompose_graph(
         try:
             _decompose_node(b, node, is_native(node))
         except ConvertorError as error:
+            if not (error.hint or has_fixed_shape(output)):
+                error.hint = "fix the free sizes with --dim"
             (faults if all(map(has_fixed_shape, node.operands)) else follow_ups)[output] = error
     leave_out_or_refuse(graph, roots, faults, follow_ups, target, report)
     return b.added

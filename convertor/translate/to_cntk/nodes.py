@@ -99,14 +99,11 @@ def _translate(b: Translator, node: Node, outputs: Container[Value]) -> None:
 
 def _named(b: Translator, x: Operand, value: Value, *, is_new: bool) -> Operand:
     """Weights keep their own name through a reshape or transposition; anything else takes the ONNX value's."""
+    if x.sample_strides:  # It holds other numbers than the ONNX value, with which --verify would pair it by name.
+        return x
     if not isinstance(x.source, Value):
         return x if x.name else replace(x, name=value.label)
-    if (
-        is_new
-        and not x.sample_strides
-        and x.source.producer is not None
-        and x.source.name.startswith(f"{b.node.label}/")
-    ):
+    if is_new and x.source.producer is not None and x.source.name.startswith(f"{b.node.label}/"):
         x.source.name = b.kept_name(value.label)
         if x.source is x.source.producer.output:
             x.source.producer.name = b.node.name or value.label
