@@ -123,3 +123,10 @@ def test_a_truncating_cast_is_kept_apart_from_the_cast_back(tmp_path):
 def test_float64_at_an_old_opset_gets_a_note(tmp_path):
     source = write(tmp_path, "(double[n,4] x) => (double[n,4] y)", "y = Tanh(x)")
     assert "--dtype float32" in convertor.convert(source, tmp_path / "m.onnx", opset=12).notes[0]
+
+
+def test_a_new_transpose_before_a_float16_product_does_not_crash_onnx_runtime(tmp_path):
+    """It crashes only if the product's operands differ in rank."""
+    signature, body = "(float16[2,3,4] x) => (float16[2,3,5] y)", "s = Softmax<axis=0>(x) y = MatMul(s, w)"
+    result = converted(write(tmp_path, signature, body, w=weights(4, 5).astype(np.float16)), opset=12)
+    assert [node.op_type for node in nodes_in(result)][-2:] == ["Unsqueeze", "MatMul"]

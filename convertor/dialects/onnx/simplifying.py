@@ -58,7 +58,7 @@ def fold_shapes(root: Graph, *, with_data: bool = False) -> None:
             visited.update(readers)
             if array.dtype.kind in ("ibf" if with_data else "ib") and node.output not in outputs:
                 b.scope = node.label
-                _redirect(node.output, b.constant(array))
+                redirect(node.output, b.constant(array))
         _share_shapes(graph, visited, outputs)
 
 
@@ -68,10 +68,11 @@ def _share_shapes(graph: Graph, candidates: set[Node], outputs: set[Value]) -> N
         if node.op in _SHAPE_ARITHMETIC and not node.domain and node.output not in outputs:
             earlier = first.setdefault((node.op, node.inputs, *node.attributes.items()), node.output)
             if earlier is not node.output:
-                _redirect(node.output, earlier)
+                redirect(node.output, earlier)
 
 
-def _redirect(old: Value, new: Value) -> None:
+def redirect(old: Value, new: Value) -> None:
+    """Make the nodes that read `old` read `new`. Outputs of graphs stay."""
     for reader, position in list(old.uses):
         reader.set_input(position, new)
 

@@ -12,6 +12,7 @@ from convertor.dialects.onnx.builder import OPSET, Builder
 from convertor.dialects.onnx.constants import Constants, shape_of
 from convertor.dialects.onnx.functions import inline_call
 from convertor.dialects.onnx.inference import constant_of
+from convertor.dialects.onnx.simplifying import redirect
 from convertor.ir import Array, DType, Graph, Model, Node, Shape, TensorType, Value, sorted_nodes
 from convertor.passes.opset import schemas
 from convertor.passes.opset.element_types import adapt_types, lowest_opset_for_types
@@ -193,13 +194,13 @@ class Editor(Builder):
                 new.producer.outputs = [old if each is new else each for each in new.producer.outputs]
                 old.type = old.type if shape_of(old) is not None else new.type
                 adopted[new] = old
-                _redirect(new, old)
+                redirect(new, old)
             elif old in self.roots:
                 self.graph.add(Node("Identity", [new], [old], name=node.name))
                 old.type = old.type or new.type
             else:
                 outputs[position] = new
-                _redirect(old, new)
+                redirect(old, new)
         return outputs
 
     def dtype(self, x: Value) -> DType:
@@ -248,8 +249,3 @@ class Editor(Builder):
 
 def optional_input(node: Node, position: int) -> Value | None:
     return node.inputs[position] if position < len(node.inputs) else None
-
-
-def _redirect(old: Value, new: Value) -> None:
-    for reader, position in list(old.uses):
-        reader.set_input(position, new)

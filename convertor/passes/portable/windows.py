@@ -69,7 +69,7 @@ def spread_kernel(b: Editor, node: Node) -> Result:
     dilations = node.attributes.pop("dilations")
     kernel = tuple((width - 1) * step + 1 for width, step in zip(weights.shape[2:], dilations, strict=True))
     spread = np.zeros((*weights.shape[:2], *kernel), weights.dtype.numpy)
-    spread[..., *(slice(None, None, step) for step in dilations)] = weights.numpy()
+    spread[tuple(slice(None, None, step) for step in (1, 1, *dilations))] = weights.numpy()
     node.set_input(1, b.root.add_parameter(f"{node.operands[1].name}_spread", Tensor(spread)))
     node.attributes["kernel_shape"] = kernel
     return None
