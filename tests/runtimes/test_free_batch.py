@@ -19,10 +19,14 @@ CONSTANTS = {
     "start": weights(1, 1, 2),
     "zeros": np.zeros((1, 1, 2), np.float32),
     "bias": np.float32([0, 0, 0, 5]),
+    "heads": np.int64([3, 2, 2]),
+    "joined": np.int64([3, 1, 4]),
     "token": weights(1, 1, 4),
 }
 SCAN = """f, y = Scan<num_scan_inputs=1, body = step (float[1,4] a, float[1,4] b) => (float[1,4] c, float[1,4] d) {
     r = Reshape(b, flat) c = Add(a, r) d = Neg(c) }>(s, x) s = Reshape(token, flat)"""
+ATTENTION = """s = Transpose<perm=[1,0,2]>(x) h = Reshape(s, heads) q = Transpose<perm=[1,0,2]>(h)
+    a = Softmax<axis=1>(q) u = Transpose<perm=[1,0,2]>(a) v = Reshape(u, joined) y = Transpose<perm=[1,0,2]>(v)"""
 # The opset, the interface, the nodes, and the batch axis.
 EXPORTS = [
     (7, "(float[1,1,4,4] x) => (float[1,3] y)", "c = Conv(x, k) r = Reshape(c, flat) y = MatMul(r, m)", 0),
@@ -34,6 +38,7 @@ EXPORTS = [
         1,
     ),
     (9, "(float[t,1,4] x) => (float[t,1,4] y)", SCAN, 1),
+    (13, "(float[1,3,4] x) => (float[1,3,4] y)", ATTENTION, 0),
     (13, "(float[1,3,4] x, float[1,4] z) => (float[1,4,4] y)", "p = Mul(x, z) y = Concat<axis=1>(token, p)", 0),
 ]
 

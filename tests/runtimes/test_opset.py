@@ -130,3 +130,15 @@ def test_a_new_transpose_before_a_float16_product_does_not_crash_onnx_runtime(tm
     signature, body = "(float16[2,3,4] x) => (float16[2,3,5] y)", "s = Softmax<axis=0>(x) y = MatMul(s, w)"
     result = converted(write(tmp_path, signature, body, w=weights(4, 5).astype(np.float16)), opset=12)
     assert [node.op_type for node in nodes_in(result)][-2:] == ["Unsqueeze", "MatMul"]
+
+
+def test_an_if_with_branches_of_different_ranks_needs_opset_11_unless_a_fixed_size_decides_it(tmp_path):
+    body = """s = Shape<start=1>(x) c = Equal(s, one)
+        r = If<then_branch = a () => (float[n] p) { p = Squeeze(x, one) },
+               else_branch = b () => (float[n,?] q) { q = Identity(x) }>(c)
+        y = Flatten(r)"""
+    source = write(tmp_path, "(float[n,t] x) => (float[?,?] y)", body, one=np.int64([1]))
+    with pytest.raises(ConvertorError, match=r"(?s)branches differ in shape.*works is 11"):
+        converted(source, opset=9)
+    for size in (1, 4):
+        assert_same(source, converted(source, opset=7, dims={"t": size}), inputs_for(source, t=size))

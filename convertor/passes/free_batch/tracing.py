@@ -187,5 +187,7 @@ def _after_reshape(node: Node, source: list[int], place: Place, target: list[int
             len(target) == len(source) or math.prod(target[place.axis + 1 :]) > 1 < len(alone)
         )
         return Place(place.axis if kept else alone[0])
+    if len(target) == len(source) and target[: place.axis] == source[: place.axis] and before % FREE_SIZE:
+        return place  # PyTorch's attention joins the batch with its heads, where CNTK would join it with time.
     axis = next((axis for axis, size in enumerate(target) if starts[axis] * size >= before), len(target) - 1)
     return Place(axis, max(before // max(starts[axis], 1), 1))

@@ -1,4 +1,4 @@
-"""Scan, which came with opset 8 and got its present form in opset 9."""
+"""If and Scan. Scan came with opset 8, and got its present form in opset 9."""
 
 from __future__ import annotations
 
@@ -28,6 +28,27 @@ class ScanParts:
             (value, b.axis(axis, value, side == "output"), direction)
             for value, axis, direction in zip(values, axes, backward, strict=True)
         ]
+
+
+@down(11, "If")
+def branches_of_one_shape(b: Editor, node: Node) -> Result:
+    """PyTorch writes `squeeze` as an If whose branches differ in rank, and whose condition a fixed size decides."""
+    branches: list[Graph] = [node.attributes["else_branch"], node.attributes["then_branch"]]
+    if (condition := b.constants.of(node.operands[0])) is not None:
+        dropped, taken = branches if condition else branches[::-1]
+        for each in list(dropped.nodes):
+            dropped.remove(each)
+        for each in taken.nodes:
+            b.graph.add(each)
+        b.graph.parameters += taken.parameters
+        return taken.outputs
+    for pair in zip(*(branch.outputs for branch in branches), strict=True):
+        shapes = [shape for value in pair if (shape := shape_of(value)) is not None]
+        is_alike = len(set(map(len, shapes))) < 2 and all(
+            len({size for size in sizes if isinstance(size, int)}) < 2 for sizes in zip(*shapes, strict=True)
+        )
+        require(is_alike, "its branches differ in shape")
+    return None
 
 
 @down(11, "Scan")
