@@ -38,9 +38,7 @@ def source_file(model, format, folder):
     return convert(CNTK / f"{model}.model", format, folder / "source")
 
 
-def refusal(model, source, target):
-    if model == "seq_lstm" and source == "onnx" and target in ("cntk-v1", "cntk-v2", "dbn"):
-        return "recurrent nodes are not translated"
+def refusal(model, target):
     return MODELS[model] if target == "dbn" else None
 
 
@@ -57,23 +55,20 @@ def assert_gives_recorded_answers(path, model):
             assert_agrees(results[name], expected, name=name)
 
 
-CELLS = [cell for cell in product(MODELS, ENDINGS, ENDINGS) if not refusal(cell[0], "cntk-v2", cell[1])]
+SOURCES = [(model, source) for model, source in product(MODELS, ENDINGS) if not refusal(model, source)]
+CELLS = [(model, source, target) for model, source in SOURCES for target in ENDINGS]
 
 
-@pytest.mark.parametrize(("model", "source", "target"), [cell for cell in CELLS if not refusal(*cell)])
+@pytest.mark.parametrize(("model", "source", "target"), [cell for cell in CELLS if not refusal(cell[0], cell[2])])
 def test_there_and_back(model, source, target, tmp_path):
     there = convert(source_file(model, source, tmp_path), target, tmp_path / "there")
     assert_gives_recorded_answers(there, model)
-    if reason := refusal(model, target, source):
-        with pytest.raises(convertor.ConvertorError, match=reason):
-            convert(there, source, tmp_path / "back")
-    else:
-        assert_gives_recorded_answers(convert(there, source, tmp_path / "back"), model)
+    assert_gives_recorded_answers(convert(there, source, tmp_path / "back"), model)
 
 
-@pytest.mark.parametrize(("model", "source", "target"), [cell for cell in CELLS if refusal(*cell)])
+@pytest.mark.parametrize(("model", "source", "target"), [cell for cell in CELLS if refusal(cell[0], cell[2])])
 def test_what_a_format_cannot_hold_is_refused(model, source, target, tmp_path):
     path = source_file(model, source, tmp_path)
-    with pytest.raises(convertor.ConvertorError, match=refusal(model, source, target)):
+    with pytest.raises(convertor.ConvertorError, match=refusal(model, target)):
         convert(path, target, tmp_path / "there")
     assert not list(tmp_path.glob("there*"))
