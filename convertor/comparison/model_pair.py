@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+import numpy as np
+
 from convertor.comparison.pairing import data_inputs, pair_up
 from convertor.comparison.streams import WholeSequences, is_stream
 from convertor.comparison.tolerances import RANDOM, Tolerance, default_tolerances
@@ -54,8 +56,19 @@ class ModelPair:
         return self.first.run(trial.first, self.first_outputs)
 
     def run_second(self, trial: Trial) -> Results:
-        return self.second.run(trial.second, self.second_outputs)
+        results = self.second.run(trial.second, self.second_outputs)
+        for ours, theirs in self.inputs.both:
+            given, taken = np.shape(trial.first.get(ours.name, ())), np.shape(trial.second.get(theirs.name, ()))
+            # A CNTK model that does not depend on time takes each step of a sequence as a sample.
+            if len(given) > len(taken) > 0 and given[0] < taken[0] == given[0] * given[1]:
+                return {value: _as_sequences(result, *given[:2]) for value, result in results.items()}
+        return results
 
     def close(self) -> None:
         for runner in self.runners:
             runner.close()
+
+
+def _as_sequences(result: Result, batch: int, steps: int) -> Result:
+    shape = np.shape(result.array)
+    return Result(result.array.reshape(batch, steps, *shape[1:])) if shape[:1] == (batch * steps,) else result

@@ -9,7 +9,7 @@ from convertor.core.report import Report
 from convertor.dialects.cntk.training import learning_rate
 from convertor.translate.to_cntk import to_cntk, translated_operators
 from support import TOLERANCE, Net, assert_agrees, recorded_models, recorded_runs, run_onnx
-from to_cntk.graphs import BATCH, floats, ints
+from to_cntk.graphs import BATCH, TIME, floats, ints
 
 
 def linear(g, x, name, inputs, outputs):
@@ -41,6 +41,11 @@ def test_a_resnet(g, batch):
     x = g.GlobalAveragePool(g.Relu(g.Add(branch, normalized_conv(g, x, 4, 6, 1, 2))))
     x = g.Reshape(x, g.Concat(g.batch_size(x), ints(-1), axis=0))
     assert g.assert_same_answers(linear(g, x, "fc", 6, 2)).count("Reshape") == 1
+
+
+def test_a_layer_on_each_step_verifies(g):
+    g.save(g.Tanh(g.MatMul(g.input(BATCH, TIME, 4), g.normal(4, 2))))
+    assert convertor.convert(g.folder / "source.onnx", g.folder / "steps.cntkmodel", verify=True).comparison
 
 
 def test_a_model_for_one_sample_takes_a_batch(g):
