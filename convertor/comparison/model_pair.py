@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from convertor.comparison.pairing import data_inputs, pair_up
-from convertor.comparison.streams import WholeSequences, is_stream
+from convertor.comparison.stateful import WholeSequences, is_stream
 from convertor.comparison.tolerances import RANDOM, Tolerance, default_tolerances
 from convertor.core.report import Report
 from convertor.ir import Value

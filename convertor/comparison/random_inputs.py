@@ -9,7 +9,7 @@ import numpy as np
 
 from convertor.comparison.layouts import converted, matching_axes, vocabulary
 from convertor.comparison.model_pair import ModelPair, Trial
-from convertor.comparison.streams import CHUNKS
+from convertor.comparison.stateful import CHUNKS
 from convertor.comparison.tracing import role_of
 from convertor.core.errors import ConvertorError
 from convertor.data.pictures import ImageLayout, ImagePreprocessing, takes_pictures

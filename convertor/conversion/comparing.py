@@ -12,7 +12,7 @@ from typing import Any
 from convertor.comparison.closest_output import with_closest_outputs
 from convertor.comparison.comparer import Comparer, Settings
 from convertor.comparison.parameters import stored_differences
-from convertor.comparison.streams import results_of
+from convertor.comparison.stateful import results_of
 from convertor.comparison.tolerances import UserTolerance
 from convertor.conversion.evaluation import ModelOrPath, opened, prediction_runner
 from convertor.core.errors import ConvertorError, about, listing

@@ -12,9 +12,9 @@ from convertor.core.errors import ConvertorError, about
 from convertor.core.files import InputFiles, StrPath, releasing_files
 from convertor.core.report import Prediction, Report, RunResult
 from convertor.data.accuracy import AccuracyMeter
+from convertor.data.checking import bind
 from convertor.data.dataset import DataSet
 from convertor.data.expected import Expected
-from convertor.data.feeds import bind
 from convertor.data.options import Data, DataOptions
 from convertor.data.results import Piece, Predictions, Reorderer, joined, write_arrays
 from convertor.dialects.ports import added_ports, lengths_name

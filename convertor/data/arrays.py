@@ -16,12 +16,12 @@ from convertor.core.errors import ConvertorError
 from convertor.data.batch import MOST_NUMBERS, MOST_SAMPLES, Feed
 from convertor.data.batching import numbers_per_step
 from convertor.data.binding import Binding, Interface
+from convertor.data.checking import bind
 from convertor.data.feeding import has_named_time_axis, takes_integers
-from convertor.data.feeds import bind
+from convertor.data.input_use import mixes_samples
 from convertor.data.pictures import takes_pictures
 from convertor.data.samples import Samples
 from convertor.data.spec import ArraySpec
-from convertor.data.usage import mixes_samples
 from convertor.dialects.cntk.evaluation.packing import Packed
 from convertor.dialects.cntk.shapes import size_of
 from convertor.dialects.ports import lengths_name

@@ -9,10 +9,10 @@ from typing import NoReturn
 import numpy as np
 
 from convertor.core.errors import ConvertorError
+from convertor.data.input_use import has_dynamic_axes, is_recurrent, vocabulary
 from convertor.data.pictures import ImageLayout, ImagePreprocessing, layout_of, takes_pictures
 from convertor.data.samples import Stream
 from convertor.data.spec import ArraySpec
-from convertor.data.usage import has_dynamic_axes, is_recurrent, vocabulary
 from convertor.dialects.cntk.shapes import size_of, text
 from convertor.ir import DEFAULT_SEQUENCE_AXIS, Array, DType, Shape
 
