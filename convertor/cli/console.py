@@ -27,6 +27,10 @@ def printable(text: object) -> str:
     return "".join(each if each.isprintable() else each.encode("unicode_escape").decode() for each in str(text))
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+
+
 def shape_text(shape: Sequence[int | str | None] | None) -> str:
     return "" if shape is None else f"[{', '.join('?' if size is None else str(size) for size in shape)}]"
 
@@ -40,7 +44,7 @@ def size_text(count: float) -> str:
 
 
 def format_text(name: str, version: str) -> str:
-    return f"{name}, {'version ' * version[0].isdigit()}{version}" if version else name
+    return f"{name}, {'version ' if version[0].isdigit() else ''}{version}" if version else name
 
 
 def report_data(report: Report) -> dict[str, Any]:
@@ -57,7 +61,9 @@ def _cell_text(key: str, value: Any) -> str:
         return f"{value:.1%}"
     if isinstance(value, tuple | list):
         return (" x " if all(isinstance(each, int) for each in value) else ", ").join(map(str, value))
-    return "" if value is None else f"{value:.3g}" if isinstance(value, float) else str(value)
+    if isinstance(value, float):
+        return f"{value:.3g}"
+    return "" if value is None else str(value)
 
 
 class Console:
@@ -89,7 +95,8 @@ class Console:
             self.line(f"note: {message}")
 
     def json(self, data: Any) -> None:
-        self._write(f"{json.dumps(data, indent=2)}\n")
+        valid = json.loads(json.dumps(data), parse_constant=lambda _: None)  # JSON has no NaN or Infinity.
+        self._write(f"{json.dumps(valid, indent=2)}\n")
 
     def flush(self) -> None:
         if sys.stdout:

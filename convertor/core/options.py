@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any
 
 from convertor.core.errors import ConvertorError, suggestion
+from convertor.core.files import StrPath
 
 if TYPE_CHECKING:
     from convertor.core.hooks import Pass
 
-# The options for reading data go with those of --verify: `_NEEDS` already refuses them where there is no data.
+# No step consumes these. Those for reading data also serve --calibrate; `_NEEDS` refuses them if there is no data.
 VERIFY_OPTIONS = ("verify", "data", "rtol", "atol", "streams", "labels", "label_names", "mean", "crop")
 _SVD_MODES = ("svd", "svd_config", "svd_size")
 # The options on the left make sense only with one of those on the right.
@@ -37,25 +39,25 @@ class Options:
     sparse_as_ids: bool | Sequence[str] = False
     image_input: bool = False
     free_batch: bool = False
-    weights: str | os.PathLike[str] | None = None
+    weights: StrPath | None = None
     passes: Sequence[Pass | str] = ()
     dtype: str | None = None
     keep_io_types: bool = False
     svd: str | float | Sequence[str | float] | None = None
-    svd_config: str | os.PathLike[str] | None = None
+    svd_config: StrPath | None = None
     svd_size: float | str | None = None
     svd_align: int | None = None
-    calibrate: str | os.PathLike[str] | Mapping[str, Any] | None = None
+    calibrate: StrPath | Mapping[str, Any] | None = None
     opset: int | None = None
     portable: bool = False
     external_data: bool = False
     target_options: Any = None
     verify: bool = False
-    data: str | os.PathLike[str] | Mapping[str, Any] | None = None
-    streams: Mapping[str, str] | None = None
-    labels: str | os.PathLike[str] | None = None
-    label_names: str | os.PathLike[str] | Sequence[str] | None = None
-    mean: str | os.PathLike[str] | Any | None = None
+    data: StrPath | Mapping[str, Any] | None = None
+    streams: Mapping[str, str] = field(default_factory=dict)
+    labels: StrPath | None = None
+    label_names: StrPath | Sequence[str] | None = None
+    mean: Any = None
     crop: float | None = None
     rtol: float | None = None
     atol: float | None = None
@@ -67,7 +69,7 @@ class Options:
         if unknown := [name for name in keywords if name not in names]:
             near = suggestion(unknown[0], [*names, "source_format", "target_format", "format"])
             raise TypeError(f"there is no option {unknown[0]!r} here" + (f"; {near}" if near else ""))
-        given = {name: value for name, value in keywords.items() if value is not None and not _is_empty_list(value)}
+        given = {name: value for name, value in keywords.items() if not _is_absent(value)}
         options = cls(**given)
         options._check_combination()
         return options
@@ -82,11 +84,11 @@ class Options:
         if len(modes := [flag_of(name) for name in _SVD_MODES if name in given]) > 1:
             raise ConvertorError(f"{' and '.join(modes)} each choose the ranks", "give only one of them")
         for names, needed in _NEEDS.items():
-            if (idle := [name for name in names if name in given]) and not set(needed) & set(given):
-                raise ConvertorError(f"{flag_of(idle[0])} applies only with {' or '.join(map(flag_of, needed))}")
+            if (dependent := [name for name in names if name in given]) and not set(needed) & set(given):
+                raise ConvertorError(f"{flag_of(dependent[0])} applies only with {' or '.join(map(flag_of, needed))}")
 
     @property
-    def data_files(self) -> list[str | os.PathLike[str]]:
+    def data_files(self) -> list[StrPath]:
         """The files that the options name, other than the model of --weights."""
         given = (self.svd_config, self.calibrate, self.data, self.labels, self.label_names, self.mean)
         return [each for each in given if isinstance(each, str | os.PathLike)]
@@ -94,6 +96,12 @@ class Options:
     @property
     def compresses(self) -> bool:
         return any(getattr(self, name) is not None for name in _SVD_MODES)
+
+
+def check_tolerances(rtol: float | None, atol: float | None) -> None:
+    for flag, given in (("--rtol", rtol), ("--atol", atol)):
+        if given is not None and not 0 <= given < math.inf:
+            raise ConvertorError(f"{flag} cannot be {given}", "give a number from 0 up, such as 1e-4")
 
 
 def flag_of(option: str) -> str:
@@ -105,5 +113,5 @@ def _differs(value: object, default: object) -> bool:
     return value is not None if default is None else bool(value)
 
 
-def _is_empty_list(value: object) -> bool:
-    return isinstance(value, list | tuple) and not value
+def _is_absent(value: object) -> bool:
+    return value is None or (isinstance(value, list | tuple) and not value)

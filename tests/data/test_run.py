@@ -21,6 +21,17 @@ def test_the_error_rate(cli):
     assert json.loads(cli("run", TAGGER, TEST, "--labels", "tags", "--json").out)["accuracy"]["errors"] == 6
 
 
+def test_json_has_null_for_numbers_that_json_lacks(cli, tmp_path):
+    convertor.save(echo(1), tmp_path / "echo.model")
+    np.save(tmp_path / "x.npy", np.array([[np.nan], [np.inf], [2]], np.float32))
+    printed = json.loads(cli("run", tmp_path / "echo.model", tmp_path / "x.npy", "--json").out)
+    assert [each["values"] for each in printed["predictions"]] == [[None], [None], [2]]
+
+
+def test_an_empty_mapping_of_streams_needs_no_data(tmp_path):
+    assert convertor.save(echo(1), tmp_path / "echo.model", streams={}).target_format == "cntk-v1"
+
+
 def test_top_5_ties_and_nan():
     scores = np.array([[6, 5, 4, 3, 2, 1]] * 3 + [[0] * 6] * 2 + [[np.nan] * 6])
     accuracy = convertor.run(echo(6), {"x": scores, "y": np.array([0, 4, 5, 0, 5, 0])}, labels="y").accuracy
