@@ -9,11 +9,10 @@ from argparse import Namespace
 from collections.abc import Sequence
 from importlib import import_module
 
+from convertor.cli.arguments import SUBCOMMANDS
 from convertor.cli.console import Console, OutputClosed
 from convertor.core.errors import ConvertorError, unexpected
 from convertor.core.interruption import interruptible
-
-_SUBCOMMANDS = ("inspect", "formats", "run", "compare")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -43,9 +42,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _run(words: list[str], options: Namespace, console: Console) -> int:
-    command = import_module(f"convertor.cli.{words.pop(0) if words and words[0] in _SUBCOMMANDS else 'convert'}")
+    name = words.pop(0) if words and words[0] in SUBCOMMANDS else "convert"
+    command = import_module(f"convertor.cli.{name}")
     parser = command.parser()
-    if not words and parser.prog == "convertor":
+    if not words and name == "convert":
         parser.print_help(sys.stderr)
         return 2
     parser.parse_intermixed_args(words, options)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from argparse import (
     Action,
-    ArgumentError,
     ArgumentParser,
     ArgumentTypeError,
     Namespace,
@@ -12,6 +11,8 @@ from argparse import (
     _ActionsContainer,
 )
 from typing import Any
+
+SUBCOMMANDS = ("inspect", "formats", "run", "compare")
 
 
 def new_parser(
@@ -51,7 +52,14 @@ def add_comparing(parser: _ActionsContainer) -> None:
 def add_data_options(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("data").add_argument
     add("--labels", metavar="STREAM", help="count errors against this stream; `label` for pictures, an MLF for HTK")
-    add("--stream", action=_AddStream, dest="streams", metavar="INPUT=STREAM", help="feed an input; repeatable")
+    add(
+        "--stream",
+        action=AddPair,
+        type=two_names,
+        dest="streams",
+        metavar="INPUT=STREAM",
+        help="feed an input; repeatable",
+    )
     add("--label-names", metavar="FILE", help="the names of the classes, one on each line: a word list or a state list")
     add("--mean", metavar="FILE|B,G,R", help="subtract this from pictures: the reader's meanFile, or numbers")
     add("--crop", type=float, metavar="RATIO", help="cut this centre square from pictures (default: 1; 0: no crop)")
@@ -61,14 +69,14 @@ def data_options(arguments: Namespace) -> dict[str, Any]:
     return {name: getattr(arguments, name) for name in ("labels", "streams", "label_names", "mean", "crop")}
 
 
-class _AddStream(Action):
-    def __call__(self, parser: ArgumentParser, arguments: Namespace, text: Any, flag: str | None = None) -> None:
-        input, _, stream = (part.strip() for part in text.rpartition("="))
-        if not input or not stream:
-            raise ArgumentError(self, f"{text!r} is not INPUT=STREAM")
-        arguments.streams = dict(arguments.streams or {})
-        if arguments.streams.setdefault(input, stream) != stream:
-            raise ArgumentError(self, f"it is given twice for {input!r}")
+class AddPair(Action):
+    """Collects the pairs of a repeatable KEY=VALUE flag in a dictionary."""
+
+    def __call__(self, parser: ArgumentParser, arguments: Namespace, pair: Any, flag: str | None = None) -> None:
+        (key, value), pairs = pair, getattr(arguments, self.dest) or {}
+        if pairs.setdefault(key, value) != value:
+            parser.error(f"{flag} is given twice for {key!r}")
+        setattr(arguments, self.dest, pairs)
 
 
 def positive(text: str) -> int:
@@ -77,11 +85,11 @@ def positive(text: str) -> int:
     return int(text)
 
 
-def renaming(text: str) -> tuple[str, str]:
-    old, _, new = (part.strip() for part in text.rpartition("="))
-    if not old or not new:
-        raise ArgumentTypeError(f"{text!r} is not OLD=NEW")
-    return old, new
+def two_names(text: str) -> tuple[str, str]:
+    left, _, right = (part.strip() for part in text.rpartition("="))
+    if not left or not right:
+        raise ArgumentTypeError(f"{text!r} is not two names with = between them")
+    return left, right
 
 
 def fixed_size(text: str) -> tuple[str, int]:

@@ -7,7 +7,7 @@ from argparse import ArgumentParser, Namespace
 
 from convertor.cli.accuracy import show_accuracy
 from convertor.cli.arguments import add_comparing, add_data_options, add_reporting, data_options, new_parser
-from convertor.cli.console import Console
+from convertor.cli.console import Console, counted
 from convertor.cli.progress import progress_bar
 from convertor.core.errors import ConvertorError
 from convertor.core.report import Comparison, Report
@@ -39,10 +39,10 @@ def run(arguments: Namespace, console: Console) -> int:
     finally:
         console.warnings(report.warnings)
     if arguments.json:
-        about = {"first": arguments.first, "second": arguments.second}
+        models = {"first": arguments.first, "second": arguments.second}
         accuracy = report.accuracy and dataclasses.asdict(report.accuracy)
         rest = {"accuracy": accuracy, "notes": report.notes, "warnings": report.warnings}
-        console.json(about | dataclasses.asdict(result) | rest)
+        console.json(models | dataclasses.asdict(result) | rest)
     else:
         show_comparison(result, console, "they agree", "they differ")
         show_accuracy(report.accuracy, console, (arguments.first, arguments.second))
@@ -60,7 +60,7 @@ def _is_inconclusive(result: Comparison) -> bool:
 
 def show_comparison(result: Comparison, console: Console, agreeing: str, differing: str) -> None:
     counts = {"run": result.trials, "inner value": result.inner_values, "parameter": result.parameters}
-    extent = ", ".join(f"{count} {what}{'s' * (count != 1)}" for what, count in counts.items() if count)
+    extent = ", ".join(counted(count, what) for what, count in counts.items() if count)
     heading = agreeing if result.agrees else differing
     if _is_inconclusive(result):
         heading = "inconclusive"

@@ -10,6 +10,8 @@ from typing import Any
 import convertor
 from convertor.cli.accuracy import show_accuracy
 from convertor.cli.arguments import (
+    SUBCOMMANDS,
+    AddPair,
     add_comparing,
     add_data_options,
     add_reporting,
@@ -17,7 +19,7 @@ from convertor.cli.arguments import (
     fixed_size,
     new_parser,
     positive,
-    renaming,
+    two_names,
 )
 from convertor.cli.compare import show_comparison
 from convertor.cli.console import Console, format_text, report_data, shape_text
@@ -60,10 +62,10 @@ def parser() -> ArgumentParser:
     add(
         "--outputs", action="append", metavar="A,B", help="export these nodes, by name or uid (default: the prediction)"
     )
-    add("--rename", action="append", type=renaming, metavar="OLD=NEW", help="rename an input or output; repeatable")
+    add("--rename", action=AddPair, type=two_names, metavar="OLD=NEW", help="rename an input or output; repeatable")
     add(
         "--dim",
-        action="append",
+        action=AddPair,
         dest="dims",
         type=fixed_size,
         metavar="NAME=SIZE",
@@ -105,7 +107,7 @@ def parser() -> ArgumentParser:
     add("--svd-config", metavar="FILE", help="read lines of pattern and ratio from a file")
     add("--svd-size", metavar="SHARE", help="keep this share of the parameters' bytes")
     add("--svd-align", type=int, metavar="N", help="round ranks up to a multiple of N (default: 8)")
-    add("--calibrate", metavar="FILE", help="minimise the error of each layer's output on this data file")
+    add("--calibrate", metavar="FILE", help="minimize the error of each layer's output on this data file")
 
     add = parser.add_argument_group("ONNX").add_argument
     add("--opset", type=int, metavar="N", help="the opset to write, from 7 (default: 18, or an ONNX source's own)")
@@ -117,11 +119,6 @@ def parser() -> ArgumentParser:
 def conversion_options(arguments: Namespace) -> dict[str, Any]:
     """The keywords for `convertor.convert`."""
     given: dict[str, Any] = {field.name: getattr(arguments, field.name, None) for field in dataclasses.fields(Options)}
-    for name, flag in (("rename", "--rename"), ("dims", "--dim")):
-        pairs = given[name] or ()
-        given[name] = dict(pairs)
-        if conflicts := [key for key, value in pairs if given[name][key] != value]:
-            parser().error(f"{flag} is given twice for {conflicts[0]!r}")
     try:
         Options.of(given)
     except ConvertorError as error:
@@ -138,7 +135,7 @@ def run(arguments: Namespace, console: Console) -> int:
         return folders.run(arguments, conversion_options(arguments), console)
     if arguments.jobs:
         parser().error("-j applies only to a folder")
-    if arguments.source in ("inspect", "run", "compare", "formats"):
+    if arguments.source in SUBCOMMANDS:
         parser().error(f"put {arguments.source} before any flag; for a file of that name, write ./{arguments.source}")
     report = Report()
     try:
@@ -175,8 +172,8 @@ def _show(arguments: Namespace, report: Report, console: Console) -> None:
     source = format_text(report.source_format, report.source_version)
     target = format_text(report.target_format, report.target_version)
     console.line(f"{arguments.source} ({source}) -> {arguments.target} ({target})")
-    sides = [("input", port) for port in report.inputs] + [("output", port) for port in report.outputs]
-    console.table(((side, port.name, f"{port.dtype} {shape_text(port.shape)}") for side, port in sides), "  ")
+    ports = [("input", port) for port in report.inputs] + [("output", port) for port in report.outputs]
+    console.table(((kind, port.name, f"{port.dtype} {shape_text(port.shape)}") for kind, port in ports), "  ")
     for topic, rows in report.tables.items():
         console.records(topic, rows)
     if report.comparison is not None:

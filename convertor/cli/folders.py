@@ -67,7 +67,7 @@ def _rows(outcomes: list[Outcome], source: Path, *, everything: bool) -> list[tu
 def _result(outcome: Outcome) -> str:
     if outcome.target is None:
         return _brief_reason(outcome)
-    return f"{outcome.target.name}{', verified' * bool(outcome.report.comparison)}"
+    return f"{outcome.target.name}, verified" if outcome.report.comparison else outcome.target.name
 
 
 def _brief_reason(outcome: Outcome) -> str:

@@ -33,14 +33,9 @@ def run(arguments: Namespace, console: Console) -> int:
         ]
         console.json({"formats": described, "data_formats": data_formats, "passes": passes})
         return 0
+    yes_no = {True: "yes", False: "no"}
     rows = [
-        (
-            each.name,
-            "yes" if each.reader else "no",
-            "yes" if each.writer else "no",
-            " ".join(each.suffixes),
-            each.description,
-        )
+        (each.name, yes_no[bool(each.reader)], yes_no[bool(each.writer)], " ".join(each.suffixes), each.description)
         for each in formats
     ]
     console.table([("format", "read", "write", "endings", ""), *rows])
@@ -49,7 +44,7 @@ def run(arguments: Namespace, console: Console) -> int:
         console.table(typed, "  ")
     console.line("data formats")
     console.table(([*each.values()] for each in data_formats), "  ")
-    console.line(f"\npasses: {', '.join(passes)}".strip())
+    console.line(f"passes: {', '.join(passes)}")
     return 0
 
 

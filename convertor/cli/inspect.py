@@ -46,7 +46,7 @@ def _sections(description: dict[str, Any], nodes: bool) -> dict[str, list[tuple[
     parameters = description["parameters"]
     total = f"{description['parameter_count']:,} values, {size_text(description['parameter_bytes'])}"
     shown = parameters if nodes else sorted(parameters, key=lambda each: -each["bytes"])[:5]
-    rest = [(f"and {len(parameters) - len(shown)} smaller ones", "", "")] * (len(shown) < len(parameters))
+    rest = [(f"and {len(parameters) - len(shown)} smaller ones", "", "")] if len(shown) < len(parameters) else []
     return {
         "root groups": [(group, listing(names)) for group, names in description["groups"].items() if names],
         "inputs": [(port["name"], _type(port)) for port in description["inputs"]],
@@ -69,6 +69,5 @@ def _type(item: dict[str, Any]) -> str:
 
 
 def _identity(output: dict[str, Any]) -> str:
-    return (
-        f"{output['name']} ({output['uid']})" if output["name"] and output["uid"] else output["name"] or output["uid"]
-    )
+    name, uid = output["name"], output["uid"]
+    return f"{name} ({uid})" if name and uid else name or uid

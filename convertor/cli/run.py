@@ -48,7 +48,7 @@ def run(arguments: Namespace, console: Console) -> int:
     on_prediction: Callable[[Prediction], None] | None = None
     if not arguments.target and (arguments.label_names or not (arguments.labels or arguments.expect)):
         on_prediction = predictions.append if arguments.json else lambda each: console.line(_prediction_text(each))
-    prints_as_it_goes = on_prediction is not None and not arguments.json and sys.stdout.isatty()
+    prints_as_it_goes = on_prediction is not None and not arguments.json and bool(sys.stdout and sys.stdout.isatty())
     keywords = {name: getattr(arguments, name) for name in ("expect", "rtol", "atol", "source_format")}
     try:
         with progress_bar(quiet=arguments.quiet or prints_as_it_goes) as report.on_progress:
@@ -82,11 +82,9 @@ def _prediction_text(prediction: Prediction) -> str:
 
 def _as_data(arguments: Namespace, result: RunResult) -> dict[str, Any]:
     outputs = [{"name": name, "dtype": str(each.dtype), "shape": each.shape} for name, each in result.outputs.items()]
-    found = {"accuracy": result.accuracy, "comparison": result.comparison}
-    return {"model": arguments.model, "data": arguments.data, "target": arguments.target, "count": result.count} | {
-        "outputs": outputs,
-        **{key: None if each is None else asdict(each) for key, each in found.items()},
-    }
+    accuracy, comparison = (None if each is None else asdict(each) for each in (result.accuracy, result.comparison))
+    files = {"model": arguments.model, "data": arguments.data, "target": arguments.target}
+    return files | {"count": result.count, "outputs": outputs, "accuracy": accuracy, "comparison": comparison}
 
 
 def _show(arguments: Namespace, result: RunResult, console: Console) -> None:

@@ -36,9 +36,10 @@ def with_closest_outputs(
     leaves = {*graph.parameters, *upstream([scores])}
     derived = [end for end in ends if scores in (read := upstream([end])) and not (read - leaves) & {*graph.inputs}]
     choices = {value: repr(value.label) for value in (scores, *derived)}
-    for value, label in list(choices.items()) if softmax else ():
-        choices[add_node(graph, "Softmax", value)] = f"the softmax of {label}"
-        choices[add_node(graph, "LogSoftmax", value)] = f"the log softmax of {label}"
+    if softmax:
+        for value, label in list(choices.items()):
+            choices[add_node(graph, "Softmax", value)] = f"the softmax of {label}"
+            choices[add_node(graph, "LogSoftmax", value)] = f"the log softmax of {label}"
     if len(choices) == 1:
         return None
     name_interface(model)

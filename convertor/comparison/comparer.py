@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,7 +17,7 @@ from convertor.comparison.random_inputs import GIVE_DATA
 from convertor.comparison.rounding import Suspect, unexplained
 from convertor.comparison.tolerances import RANDOM, UserTolerance
 from convertor.comparison.tracing import depends_on
-from convertor.comparison.trials import USUAL, MadeUpTrials, Run
+from convertor.comparison.trials import USUAL, RandomTrials, Run
 from convertor.core.errors import ConvertorError, listing
 from convertor.core.report import Comparison, Report
 from convertor.data.accuracy import AccuracyComparer
@@ -28,6 +27,11 @@ from convertor.data.pictures import ImagePreprocessing
 from convertor.ir import Value
 from convertor.running.isolation import RuntimeFailure
 from convertor.running.runner import Runner
+
+_VERDICT_NOTES = {
+    "random": "only the shape of {} was compared, as it depends on random numbers",
+    "rounding": "{} exceeds the tolerance only where rounding alone moves the first model as far",
+}
 
 
 @dataclass(frozen=True)
@@ -61,7 +65,7 @@ class Comparer:
     def first_run(self) -> Run:
         """The first inputs that `compare` would use. This raises if there are none that suit both models."""
         if self._settings.data is None:
-            return self._made_up_trials().first
+            return self._random_trials().first
         data = DataSet(self._settings.data, self._settings.data_options, self._report)
         trial = Trial(*next(data.batches(*self.pair.runners)).feeds)
         return trial, self.pair.run_first(trial)
@@ -81,7 +85,7 @@ class Comparer:
         pair.second.preload(pair.second_outputs)
         try:
             if self._settings.data is None:
-                self._run_on_made_up_inputs()
+                self._run_on_random_inputs()
             else:
                 self._run_on_data(DataSet(self._settings.data, self._settings.data_options, self._report))
         except _SecondModelFails as error:
@@ -108,13 +112,13 @@ class Comparer:
             parameters=parameters,
         )
 
-    def _made_up_trials(self) -> MadeUpTrials:
+    def _random_trials(self) -> RandomTrials:
         options = self._settings.data_options
-        return MadeUpTrials(self.pair, ImagePreprocessing.of(options.mean, options.crop), self._report)
+        return RandomTrials(self.pair, ImagePreprocessing.of(options.mean, options.crop), self._report)
 
-    def _run_on_made_up_inputs(self) -> None:
+    def _run_on_random_inputs(self) -> None:
         self._report.progress("comparing", 0, len(USUAL))
-        trials = self._made_up_trials()
+        trials = self._random_trials()
         # The first model does all its runs now, while the second is still loading.
         for trial, expected in [trials.for_measuring()] if self._report.lossy else list(trials.usual()):
             self._inner_trials.append(trial)
@@ -122,10 +126,14 @@ class Comparer:
             self._report.progress("comparing", self._runs, len(USUAL) + 1)
             if self._faults:
                 return
-        more: Iterator[Run] = trials.unusual()
-        while not self._faults and (unproved := self._unproved(must_vary=True)) and (run := next(more, None)):
-            self._run(*run, unproved)
-        self._note_doubts(self._unproved(must_vary=True), GIVE_DATA)
+        more = trials.unusual()
+        while (
+            not self._faults
+            and (inconclusive := self._inconclusive_outputs(must_vary=True))
+            and (run := next(more, None))
+        ):
+            self._run(*run, inconclusive)
+        self._note_doubts(self._inconclusive_outputs(must_vary=True), GIVE_DATA)
         if delay := trials.unreached_delay:
             self.doubts.append(f"no sequences could be tried that are longer than the delay of {delay} steps")
             for output in self.outputs:
@@ -147,7 +155,7 @@ class Comparer:
                 break
         if scores:
             self._report.accuracy = scores.result()
-        self._note_doubts(self._unproved(must_vary=inputs_vary), "give other data")
+        self._note_doubts(self._inconclusive_outputs(must_vary=inputs_vary), "give other data")
 
     def _run(self, trial: Trial, expected: Results, outputs: list[OutputRecord]) -> Results:
         """Run the second model, and judge these outputs."""
@@ -187,7 +195,7 @@ class Comparer:
         suspect = Suspect(expected[ours], found, tolerance, output.magnitude if self._tolerance.atol is None else 1)
         return suspect if suspect.is_beyond_tolerance else None
 
-    def _unproved(self, *, must_vary: bool) -> list[OutputRecord]:
+    def _inconclusive_outputs(self, *, must_vary: bool) -> list[OutputRecord]:
         """The outputs that should respond to the inputs, but have only been NaN or constant."""
         return [
             output
@@ -200,18 +208,15 @@ class Comparer:
             )
         ]
 
-    def _note_doubts(self, unproved: list[OutputRecord], advice: str) -> None:
-        for output in unproved:
+    def _note_doubts(self, inconclusive: list[OutputRecord], advice: str) -> None:
+        for output in inconclusive:
             output.mark("inconclusive")
         for was_finite, what in ((False, "only NaN or infinity"), (True, "the same values")):
-            if names := [repr(each.first.name) for each in unproved if each.was_finite == was_finite]:
+            if names := [repr(each.first.name) for each in inconclusive if each.was_finite == was_finite]:
                 self.doubts.append(f"every input gave {what} for {listing(names)}, which proves nothing; {advice}")
 
     def _explain_verdicts(self) -> None:
-        for verdict, message in {
-            "random": "only the shape of {} was compared, as it depends on random numbers",
-            "rounding": "{} exceeds the tolerance only where rounding alone moves the first model as far",
-        }.items():
+        for verdict, message in _VERDICT_NOTES.items():
             if names := [repr(each.first.name) for each in self.outputs if each.verdict == verdict]:
                 self._report.note(message.format(listing(names)))
 

@@ -14,7 +14,7 @@ from convertor.dialects.cntk.shapes import text
 from convertor.ir import Array
 from convertor.running.runner import Result
 
-# Above this, so many float32 numbers are whole that a few of them prove nothing.
+# Above this, many float32 numbers are whole by chance, so whole values need not be indices.
 _LARGEST_INDEX = 1 << 20
 _SAMPLE = 1 << 14
 
@@ -49,7 +49,7 @@ class Difference:
         return tolerance.atol + tolerance.rtol * self.magnitude
 
     def limits(self, tolerance: Tolerance) -> Array | float:
-        """The error that each element may have, flat. Elements far below the largest are held to their own size."""
+        """The error that each element may have, flat. It is less for elements far smaller than the largest."""
         overall = self.overall_limit(tolerance)
         if self.magnitude <= 1 or self.largest_error <= tolerance.atol + tolerance.rtol or not overall:
             return overall
@@ -72,9 +72,9 @@ class Difference:
         at = np.where(self.errors > limits, self.errors, 0).argmax()
         expected, actual = self.expected.flat[at], self.actual.flat[at]
         if np.isinf(self.errors[at]):
-            return f"{actual:.3g} stands in place of {expected:.3g}"
+            return f"it has {actual:.3g} in place of {expected:.3g}"
         if tolerance.exact_integers and self._holds_integers:
-            return f"{actual} stands in place of {expected}, and integers must be equal"
+            return f"it has {actual} in place of {expected}, and integers must be equal"
         return f"the error is {self.errors[at]:.3g}, where {limits[at]:.3g} is allowed"
 
     def top_matches(self) -> Array | None:
@@ -87,6 +87,7 @@ class Difference:
     @cached_property
     def _holds_integers(self) -> bool:
         """CNTK has no integer types, so its indices and counts are floats with whole values."""
+        # The first 16 elements usually settle it, without a pass over the whole arrays.
         parts = (each.reshape(-1)[:count] for count in (16, None) for each in (self.expected, self.actual))
         return self.has_integer_type or (
             self.expected.dtype.kind == "f"

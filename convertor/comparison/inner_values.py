@@ -44,7 +44,9 @@ class InnerValues:
 
         `only_to_locate` says that the models are known to differ, so that rounding need not be ruled out.
         """
-        for trial in trials if self._partners else ():
+        if not self._partners:
+            return
+        for trial in trials:
             if is_large := (elements := self._elements(trial)) > _MOST_ELEMENTS:
                 trial = self._first_samples(trial, _MOST_ELEMENTS / elements)
             stride = 1 + self._elements(trial) // _MOST_ELEMENTS
@@ -105,22 +107,21 @@ def _size(value: Value, rows: int) -> int:
 
 def locate(graph: Graph, faults: Mapping[Value, str], changed: Mapping[Value, str]) -> tuple[str | None, str]:
     """The first node that gives a faulty value or reads a changed parameter, and what is wrong there."""
-    for component in components(graph.nodes) if faults or changed else ():
-        # A fault in a loop reaches all its nodes. A parameter is the likeliest cause, and a delay never one.
+    if not (faults or changed):
+        return None, ""
+    for component in components(graph.nodes):
+        # A fault in a loop reaches all its nodes. A parameter is the likeliest cause, and a delay node never is.
         nodes = sorted(step_order(component), key=is_delay) if len(component) > 1 else component
         for node in nodes:
             if value := next((each for each in _parameters_of(node) if each in changed), None):
-                return _name(node), f"in its parameter {value.label!r}, {changed[value]}"
+                return node.output.label or node.label, f"in its parameter {value.label!r}, {changed[value]}"
         for value in (value for node in nodes for value in node.results):
             if value in faults:
                 return value.label, faults[value]
-    return next(((value.label, reason) for value, reason in {**faults, **changed}.items()), (None, ""))
+    value, reason = next(iter({**faults, **changed}.items()))
+    return value.label, reason
 
 
 def _parameters_of(node: Node) -> list[Value]:
     inner = [value for body in node.subgraphs() for graph in body.all_graphs() for value in graph.parameters]
     return reads(node) + inner
-
-
-def _name(node: Node) -> str:
-    return node.output.label or node.label

@@ -13,22 +13,17 @@ from convertor.dialects.cntk.shapes import text
 from convertor.ir import Array, Dim
 
 
-def _fixed_size(spec: ArraySpec) -> int:
-    return math.prod(size for size in (spec.shape or ())[1 + spec.timed :] if isinstance(size, int))
-
-
 def vocabulary(dense: ArraySpec, ids: ArraySpec) -> int:
     """The length of the one-hot rows in `dense`, if `ids` takes their indices; otherwise 0."""
     if not (dense.dtype and dense.dtype.is_float and ids.dtype and ids.dtype.numpy.kind == "i"):
         return 0
-    per_step = math.prod(size for size in (ids.shape or ())[1 + dense.timed :] if isinstance(size, int))
-    words = _fixed_size(dense) // max(per_step, 1)
+    words = math.prod(dense.sizes_from(1 + dense.timed)) // max(math.prod(ids.sizes_from(1 + dense.timed)), 1)
     return words if words > 1 else 0
 
 
 def matching_axes(a: ArraySpec, b: ArraySpec) -> dict[int, Dim]:
     """For the axes of `a` that `b` has too, their size in `b`. Axes of size 1 may be missing from either."""
-    ours, theirs = a.shape or (), b.shape or ()
+    ours, theirs = a.dims, b.dims
     if vocabulary(a, b) or vocabulary(b, a):
         return dict(enumerate(theirs[: 1 + (a.timed or b.timed)]))
     if len(ours) == len(theirs):
@@ -44,22 +39,20 @@ def converted(array: Array, origin: ArraySpec, goal: ArraySpec) -> Array:
         return array
     lead = array.shape[: 1 + (origin.timed or goal.timed)]
     if words := vocabulary(origin, goal):
-        array = array.reshape(*lead, -1, words).argmax(-1).reshape(*lead, *[-1] * (len(goal.shape) > len(lead)))
+        ids = array.reshape(*lead, -1, words).argmax(-1)
+        array = ids if len(goal.shape) > len(lead) else ids.reshape(lead)
     elif words := vocabulary(goal, origin):
         array = (array[..., None] == np.arange(words)).reshape(*lead, -1)
-    if array.ndim != len(goal.shape) or any(isinstance(n, int) and n != size for n, size in _axes(goal, array)):
+    sizes = zip(goal.shape, array.shape, strict=False)
+    if array.ndim != len(goal.shape) or any(isinstance(n, int) and n != size for n, size in sizes):
         array = _reshaped(array, origin, goal)
     with np.errstate(over="ignore"):
         return array.astype(goal.dtype.numpy, copy=False)
 
 
-def _axes(spec: ArraySpec, array: Array) -> list[tuple[Dim, int]]:
-    return list(zip(spec.shape or (), array.shape, strict=False))
-
-
 def _reshaped(array: Array, origin: ArraySpec, goal: ArraySpec) -> Array:
-    wanted = goal.shape or ()
-    free = [size for declared, size in _axes(origin, array) if not isinstance(declared, int)]
+    wanted = goal.dims
+    free = [size for declared, size in zip(origin.dims, array.shape, strict=False) if not isinstance(declared, int)]
     sizes = iter(free if len(free) == sum(not isinstance(size, int) for size in wanted) else [])
     with suppress(ValueError):
         result = array.reshape([size if isinstance(size, int) else next(sizes, -1) for size in wanted])

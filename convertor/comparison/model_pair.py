@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from convertor.comparison.pairing import data_inputs, pair_up
-from convertor.comparison.stateful import WholeSequences, is_stream
+from convertor.comparison.stateful import WholeSequences, is_stateful
 from convertor.comparison.tolerances import RANDOM, Tolerance, default_tolerances
 from convertor.core.report import Report
 from convertor.ir import Value
@@ -27,12 +27,11 @@ class ModelPair:
     """The first model is the reference. `on_data` says that the inputs will be the user's own."""
 
     def __init__(self, first: Runner, second: Runner, report: Report, *, on_data: bool) -> None:
-        self.first, self.second = (
-            WholeSequences(own, other, report, equal_lengths=on_data)
-            if is_stream(own) and not is_stream(other)
-            else own
-            for own, other in ((first, second), (second, first))
-        )
+        self.first, self.second = first, second
+        if is_stateful(first) and not is_stateful(second):
+            self.first = WholeSequences(first, second, report, equal_lengths=on_data)
+        elif is_stateful(second) and not is_stateful(first):
+            self.second = WholeSequences(second, first, report, equal_lengths=on_data)
         self.chunk_size = max(each.chunk_size if isinstance(each, WholeSequences) else 0 for each in self.runners)
         self.inputs = pair_up(data_inputs(self.first), data_inputs(self.second), "input", report)
         self.outputs = pair_up(self.first.outputs, self.second.outputs, "output", report)
@@ -47,7 +46,7 @@ class ModelPair:
     def tolerance(self, ours: Value, theirs: Value) -> Tolerance:
         """The default tolerance for a value of the first model and its partner in the second.
 
-        Randomness in only one of them excuses nothing.
+        Values are exempt from comparison as random only if both are.
         """
         finer, coarser = sorted((self.tolerances[ours], self.tolerances[theirs]))
         return finer if coarser == RANDOM else coarser

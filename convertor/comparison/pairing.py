@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 from convertor.core.errors import ConvertorError, listing
@@ -30,17 +31,17 @@ def _uid(spec: ArraySpec) -> str:
 def pair_up(first: Sequence[ArraySpec], second: Sequence[ArraySpec], kind: str, report: Report) -> Pairs:
     """By name, then by uid, then by position. `kind` is "input" or "output"."""
     partners: dict[ArraySpec, ArraySpec] = {}
-    keys: dict[str, Callable[[ArraySpec], str] | None] = {"name": lambda spec: spec.name, "uid": _uid, "position": None}
     left, right = list(first), list(second)
-    for method, key in keys.items():
-        if key is None:
+    for method in ("name", "uid", "position"):
+        if method == "position":
             found = dict(zip(left, right, strict=True)) if len(left) == len(right) else {}
         else:
+            key = _uid if method == "uid" else attrgetter("name")
             index = {key(spec): spec for spec in right}
             found = {spec: index.pop(key(spec)) for spec in left if key(spec) in index}
         if found and method != "name":
             described = listing(f"{a.name!r} with {b.name!r}" for a, b in found.items())
-            report.note(f"paired the {kind}{'s' * (len(found) > 1)} {described} by {method}")
+            report.note(f"paired the {kind}{'s' if len(found) > 1 else ''} {described} by {method}")
         partners |= found
         taken = set(found.values())
         left, right = [spec for spec in left if spec not in found], [spec for spec in right if spec not in taken]

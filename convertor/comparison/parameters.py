@@ -89,20 +89,20 @@ def changed_parameters(
     settled = {each for value, reason in reasons.items() if not reason for each in (value, partners[value])}
     unmatched, candidates = ([value for value in each if value not in settled] for each in (ours, theirs))
     sizes = {*map(_size, unmatched)} & {*map(_size, candidates)}
-    contents = {value: _content(value) for value in (*unmatched, *candidates) if _size(value) in sizes}
-    shared = {contents.get(value) for value in unmatched} & {contents.get(value) for value in candidates} - {None}
+    checksums = {value: _checksums(value) for value in (*unmatched, *candidates) if _size(value) in sizes}
+    shared = {checksums.get(value) for value in unmatched} & {checksums.get(value) for value in candidates} - {None}
     unmatched, candidates = (
-        [each for each in group if contents.get(each) not in shared] for group in (unmatched, candidates)
+        [each for each in group if checksums.get(each) not in shared] for group in (unmatched, candidates)
     )
     changed = {value: reasons[value] for value in unmatched if value in reasons}
     lost = [value for value in unmatched if value not in reasons]
-    traced = _trace(lost, candidates, ours, tolerance)
+    traced = _match_by_values(lost, candidates, ours, tolerance)
     unload_pages()
     changed |= {value: reason for value, reason in traced.items() if reason}
     return len(ours) - len(lost) + len(traced), changed
 
 
-def _content(value: Value) -> tuple[int, ...]:
+def _checksums(value: Value) -> tuple[int, ...]:
     """Checksums of the values, which depend neither on their order nor on their element type."""
     elements, sums = _array(value).ravel("K"), [0, 0, 0]
     for at in range(0, elements.size if elements.dtype.kind not in "OSUc" else 0, _BLOCK):
@@ -116,7 +116,7 @@ def _content(value: Value) -> tuple[int, ...]:
     return elements.size, *(each % (1 << width) for each, width in zip(sums, (32, 32, 64), strict=True))
 
 
-def _trace(
+def _match_by_values(
     lost: list[Value], candidates: list[Value], sources: list[Value], tolerance: UserTolerance
 ) -> dict[Value, str]:
     """Match weights that were split, joined or renamed by their values, which in float32 hardly recur by chance.

@@ -60,12 +60,13 @@ class _Input:
         self.timed = any(spec.timed for spec in specs.values())
         # With --image-input, one model takes pictures and the other what the preprocessing makes of them.
         self.picture: ImageLayout | None = None
-        if len(others := [spec for spec in specs.values() if not takes_pictures(spec)]) == 1 < len(specs):
-            self.picture = ImageLayout.of((others[0].shape or ())[1:]) if _is_float(others[0]) else None
+        others = [spec for spec in specs.values() if not takes_pictures(spec)]
+        if len(specs) == 2 and len(others) == 1 and others[0].dtype and others[0].dtype.is_float:
+            self.picture = ImageLayout.of(others[0].dims[1:])
         if self.picture:
             self.drawn = next(filter(takes_pictures, specs.values()))
         if self.drawn.shape is None or self.drawn.dtype in (None, DType.STRING):
-            raise ConvertorError(f"no values can be made up for input {self.drawn}", GIVE_DATA)
+            raise ConvertorError(f"cannot generate random values for input {self.drawn}", GIVE_DATA)
         self.role = Role("ids", 256) if self.picture else self._find_role(pair)
 
     def _find_role(self, pair: ModelPair) -> Role:
@@ -78,7 +79,9 @@ class _Input:
         if role := next((role for role in found if role != PLAIN), None):
             return role
         dtypes = {spec.dtype for spec in self.specs.values() if spec.dtype and not spec.dtype.is_float}
-        return Role("ids", 256) if dtypes == {DType.UINT8} else Role("flags") if dtypes else PLAIN
+        if dtypes == {DType.UINT8}:
+            return Role("ids", 256)
+        return Role("flags") if dtypes else PLAIN
 
     def size_keys(self, axis: int) -> list[object]:
         """What each model calls the size of an axis: a number, or a key that is equal for equal sizes."""
@@ -107,7 +110,7 @@ class InputMaker:
             self._lengths[model] |= {owners[spec.name]: spec for spec in unpaired if spec.name in owners}
             groups += [{model: spec} for spec in unpaired if spec.name not in owners]
         self._inputs = [_Input(specs, pair) for specs in groups]
-        self._keys = {each: [*map(each.size_keys, range(len(each.drawn.shape or ())))] for each in self._inputs}
+        self._keys = {each: [*map(each.size_keys, range(len(each.drawn.dims)))] for each in self._inputs}
 
     @property
     def has_free_axis_1(self) -> bool:
@@ -124,7 +127,7 @@ class InputMaker:
         feeds: list[dict[str, Array]] = [{}, {}]
         for each, shape in shapes.items():
             if math.prod(shape) > _MOST_ELEMENTS:
-                raise ConvertorError(f"input {each.drawn} is too large to make up", GIVE_DATA)
+                raise ConvertorError(f"input {each.drawn} is too large to fill with random values", GIVE_DATA)
             role = each.role
             if role == PLAIN and recipe.numbers != "by role":
                 role = Role("flags") if recipe.numbers == "flags" else Role("lengths", 1)
@@ -181,15 +184,11 @@ class InputMaker:
         size = max(recipe.steps if is_time else recipe.free_size, recipe.least_steps * (is_time or axis == 1))
         if is_time and (chunk := self._pair.chunk_size):
             return chunk * max(CHUNKS, -(-recipe.least_steps // chunk))
-        return size + (not recipe.tied) * earlier_sizes % 5  # Unequal sizes show a transposition.
-
-
-def _is_float(spec: ArraySpec) -> bool:
-    return spec.dtype is not None and spec.dtype.is_float
+        return size if recipe.tied else size + earlier_sizes % 5  # Unequal sizes show a transposition.
 
 
 def _as_input(lengths: Array, spec: ArraySpec) -> Array:
-    return lengths.reshape(-1, *[1] * (len(spec.shape or ()) - 1)).astype((spec.dtype or DType.INT64).numpy)
+    return lengths.reshape(-1, *[1] * (len(spec.dims) - 1)).astype((spec.dtype or DType.INT64).numpy)
 
 
 def _unequal_lengths(generator: np.random.Generator, batch: int, width: int) -> Array:

@@ -1,4 +1,4 @@
-"""Tells a fault from what rounding alone can do.
+"""Decides whether a difference is a fault, or can be explained by rounding errors.
 
 The first model is run again with errors the size of rounding in every node. An element that moves that far by itself,
 because it lies at a tie, at a jump or in an ill-conditioned sum, is no evidence against the second model.
@@ -74,7 +74,7 @@ class _Errors:
         return bool((self._errors <= self._limits + _MARGIN**2 * moved.max(initial=0)).all())
 
     def is_explained_by(self, noisy: Result) -> bool:
-        """Strike out the errors that this run matches, and say whether none is left."""
+        """Clear the errors that this run reproduces, and say whether none is left."""
         moved, errors = self._movement(noisy), self._errors
         if moved is None or self._suspect.difference.mismatch:
             return moved is None

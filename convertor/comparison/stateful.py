@@ -20,30 +20,30 @@ from convertor.running.runner import Feeds, Result, Runner
 CHUNKS = 3
 
 
-def is_stream(runner: Runner) -> bool:
+def is_stateful(runner: Runner) -> bool:
     return bool(added_ports(runner.model).states)
 
 
 def results_of(runner: Runner) -> list[ArraySpec]:
-    """The outputs, without the states of a stream."""
+    """The outputs, without the states of a --stateful export."""
     states = set(added_ports(runner.model).states.values())
     return [spec for spec in runner.outputs if spec.value not in states]
 
 
 class WholeSequences(Runner):
-    """The stream without its states. `other` is the ordinary model, which shows where the time axes are.
+    """Hides the state ports of `stateful`. `other` is the ordinary model, which shows where the time axes are.
 
     With `equal_lengths` it does not take sequences of unequal length if --dim has fixed the size of a chunk.
     """
 
-    def __init__(self, stream: Runner, other: Runner, report: Report, *, equal_lengths: bool) -> None:
-        self._stream, self.model, self.is_opaque = stream, stream.model, stream.is_opaque
-        ports = added_ports(stream.model)
+    def __init__(self, stateful: Runner, other: Runner, report: Report, *, equal_lengths: bool) -> None:
+        self._stateful, self.model, self.is_opaque = stateful, stateful.model, stateful.is_opaque
+        ports = added_ports(stateful.model)
         assert ports.start is not None
         self._start = ports.start.label
-        self._states = {spec: ports.states[spec.value] for spec in stream.inputs if spec.value in ports.states}
-        inputs = [spec for spec in stream.inputs if spec not in self._states and spec.value is not ports.start]
-        self.inputs, self.outputs = inputs, results_of(stream)
+        self._states = {spec: ports.states[spec.value] for spec in stateful.inputs if spec.value in ports.states}
+        inputs = [spec for spec in stateful.inputs if spec not in self._states and spec.value is not ports.start]
+        self.inputs, self.outputs = inputs, results_of(stateful)
 
         pairs = pair_up(data_inputs(self), data_inputs(other), "input", Report())
         self._input_axes = _time_axes(pairs.both) | _time_axes([(spec, spec) for spec in pairs.only_first])
@@ -71,19 +71,19 @@ class WholeSequences(Runner):
         return replace(spec, shape=(spec.shape[0], time, *spec.shape[2:]), timed=True)
 
     def preload(self, wanted: Sequence[Value]) -> None:
-        self._stream.preload(wanted)
+        self._stateful.preload(wanted)
 
     def close(self) -> None:
-        self._stream.close()
+        self._stateful.close()
 
     def run(self, feeds: Feeds, wanted: Sequence[Value], noise: Noise | None = None) -> dict[Value, Result]:
         batch = len(next(iter(feeds.values())))
         # The first chunk must ignore its states, so they are not zeros.
-        states = {spec.name: np.full((batch, *_sample_shape(spec)), 7, str(spec.dtype)) for spec in self._states}
+        states = {spec.name: np.full((batch, *spec.sizes_from(1)), 7, str(spec.dtype)) for spec in self._states}
         feeds = {**feeds, **states, self._start: np.ones(batch, bool)}
         if self._takes_chunks and set(wanted) <= {spec.value for spec in self.outputs}:
             return self._run_chunks(feeds, noise)
-        return self._stream.run(feeds, wanted, noise)
+        return self._stateful.run(feeds, wanted, noise)
 
     def _run_chunks(self, whole: Feeds, noise: Noise | None) -> dict[Value, Result]:
         feeds = dict(whole)
@@ -101,7 +101,7 @@ class WholeSequences(Runner):
             for spec, axis in self._input_axes.items():
                 feeds[spec.name] = Packed(whole[spec.name][places[axis]], steps[axis]).padded(width=self.chunk_size)
             feeds |= {name: steps[axis] for name, axis in self._lengths.items()}
-            results = self._stream.run(feeds, [spec.value for spec in self._stream.outputs], noise)
+            results = self._stateful.run(feeds, [spec.value for spec in self._stateful.outputs], noise)
             feeds |= {spec.name: results[following].array for spec, following in self._states.items()}
             feeds[self._start] = np.zeros_like(whole[self._start])
             for value, axis in self._output_axes.items():
@@ -128,13 +128,9 @@ class WholeSequences(Runner):
 
 
 def _time_axes(pairs: list[tuple[ArraySpec, ArraySpec]]) -> dict[ArraySpec, Dim]:
-    """The name of the time axis, for each of the stream's inputs or outputs that is known to have one."""
+    """The name of the time axis, for each input or output of the --stateful export that is known to have one."""
     return {ours: _axis_1(theirs if theirs.timed else ours) for ours, theirs in pairs if ours.timed or theirs.timed}
 
 
 def _axis_1(spec: ArraySpec) -> Dim:
-    return next(iter((spec.shape or ())[1:]), None)
-
-
-def _sample_shape(spec: ArraySpec) -> list[int]:
-    return [size if isinstance(size, int) else 1 for size in (spec.shape or ())[1:]]
+    return spec.dims[1] if len(spec.dims) > 1 else None

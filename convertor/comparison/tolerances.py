@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from convertor.core.errors import ConvertorError
+from convertor.core.options import check_tolerances
 from convertor.dialects.table import dialect_of
 from convertor.ir import DType, Model, TensorType, Value, components
 from convertor.ir.walk import reads
@@ -15,9 +15,9 @@ from convertor.ir.walk import reads
 class Tolerance(NamedTuple):
     """An error may be `atol` plus `rtol` times a value's largest magnitude. Coarser tolerances compare as greater.
 
-    That magnitude counts for an element only up to `spread` times its own or the typical one, so that one huge element
-    does not excuse the others. `noise` is the relative size of the rounding errors in one node, and 0 if rounding is
-    no excuse. `largest` is the largest finite number of the element type.
+    For each element, that magnitude is capped at `spread` times its own or the typical one, so that one huge element
+    does not hide errors in the others. `noise` is the relative size of the rounding errors in one node; with 0, no
+    error is put down to rounding. `largest` is the largest finite number of the element type.
     """
 
     rtol: float
@@ -48,16 +48,14 @@ class UserTolerance:
     atol: float | None = None
 
     def __post_init__(self) -> None:
-        for name, given in (("rtol", self.rtol), ("atol", self.atol)):
-            if given is not None and not 0 <= given < math.inf:
-                raise ConvertorError(f"--{name} cannot be {given}", "give a number from 0 up, such as 1e-4")
+        check_tolerances(self.rtol, self.atol)
 
     @property
     def is_given(self) -> bool:
         return self.rtol is not None or self.atol is not None
 
     def for_output(self, default: Tolerance) -> Tolerance:
-        """An --rtol below the default is meant strictly, so rounding is no excuse then."""
+        """An --rtol below the default is meant strictly, so no error is then put down to rounding."""
         rtol = default.rtol if self.rtol is None else self.rtol
         atol = default.atol if self.atol is None else self.atol
         return self._with(default, rtol, atol)._replace(noise=default.noise * (rtol >= default.rtol))

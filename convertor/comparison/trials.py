@@ -1,4 +1,4 @@
-"""Chooses the made-up inputs on which two models are compared."""
+"""Chooses the random inputs on which two models are compared."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from convertor.dialects.table import dialect_of
 from convertor.running.isolation import RuntimeFailure
 from convertor.running.runner import Result
 
-# Small inputs leave no layer saturated. Large ones, like pixels, wake dead units and reach the tails of a sigmoid.
+# Small inputs leave no layer saturated. Large ones, like pixels, activate more units and reach the tails of a sigmoid.
 USUAL = (Spread(1, 3), Spread(0.03, 1, zoom=(0.7, 0.5)), Spread(40, 2, "one-signed", zoom=(2.4, 1.1)))
 # Small whole numbers tell < from <=.
 _TIES = Spread(1, 4, "whole")
@@ -35,7 +35,7 @@ Run = tuple[Trial, Results]
 """Inputs, and the first model's outputs for them."""
 
 
-class MadeUpTrials:
+class RandomTrials:
     """`unreached_delay` is the longest delay in the models, if no sequences longer than that could be tried."""
 
     def __init__(self, pair: ModelPair, preprocessing: ImagePreprocessing, report: Report) -> None:
@@ -55,7 +55,7 @@ class MadeUpTrials:
     def usual(self) -> Iterator[Run]:
         yield self.first
         yield from self._runs(USUAL[1:])
-        # Zeros would show that CNTK has no infinite logarithm or quotient, which no translation can mend.
+        # Zeros would show that CNTK has no infinite logarithm or quotient, which a translation cannot change.
         if has_ties(self._pair.first.model) and not self._second_is_stricter:
             yield from self._runs((_TIES,))
 
@@ -63,7 +63,7 @@ class MadeUpTrials:
         return self._runs(_UNUSUAL)
 
     def for_measuring(self) -> Run:
-        """The error of a lossy step is worth quoting only for inputs of a usual size, and many of them."""
+        """The error of a lossy step is measured on a large batch of standard normal inputs."""
         sample = sum(np.size(array) for array in self.first[0].first.values()) // USUAL[0].batch
         batch = min(max(_LOSSY_ELEMENTS // max(sample, 1), 4), _LOSSY_BATCH)
         return self._accepted(self._recipe, USUAL[0]._replace(batch=batch)) or self.first
@@ -82,7 +82,7 @@ class MadeUpTrials:
                 yield run
 
     def _find_recipe(self, least_steps: int) -> tuple[Recipe, Run]:
-        """Go from the most telling inputs to the most harmless, until the model accepts some."""
+        """Try inputs, from those most likely to show a fault to the simplest, until the model accepts some."""
         recipes = (
             Recipe(steps, free_size, tied, numbers, least)
             for numbers in get_args(Numbers)
@@ -94,7 +94,7 @@ class MadeUpTrials:
             if run := self._accepted(recipe, USUAL[0]):
                 return recipe, run
         reason = self._refusals[0].message
-        raise ConvertorError(f"no made-up inputs suit the model: {reason}", GIVE_DATA)
+        raise ConvertorError(f"the model accepts none of the random inputs: {reason}", GIVE_DATA)
 
     def _accepted(self, recipe: Recipe, spread: Spread, draws: int = _DRAWS) -> Run | None:
         pair = self._pair

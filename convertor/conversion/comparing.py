@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
@@ -16,7 +15,7 @@ from convertor.comparison.stateful import results_of
 from convertor.comparison.tolerances import UserTolerance
 from convertor.conversion.evaluation import ModelOrPath, opened, prediction_runner
 from convertor.core.errors import ConvertorError, about, listing
-from convertor.core.files import releasing_files
+from convertor.core.files import StrPath, releasing_files
 from convertor.core.report import Comparison, Report
 from convertor.data.options import Data, DataOptions
 from convertor.data.pictures import takes_pictures
@@ -38,21 +37,21 @@ def compare(
     atol: float | None = None,
     report: Report | None = None,
     streams: Mapping[str, str] | None = None,
-    labels: str | os.PathLike[str] | None = None,
-    label_names: str | os.PathLike[str] | Sequence[str] | None = None,
+    labels: StrPath | None = None,
+    label_names: StrPath | Sequence[str] | None = None,
     mean: Any = None,
     crop: float | None = None,
 ) -> Comparison:
     """Run two models, or the models in two files, on the same inputs. The result is true if they agree.
 
-    It is false if they differ, and also if the inputs prove nothing of an output. `data` is a data file or a mapping
+    It is false if they differ, and also if an output stays constant or NaN. `data` is a data file or a mapping
     of arrays, in place of seeded inputs; the last five keywords say how to read it. An error may be `atol` plus `rtol`
     times the largest magnitude in the first model's value; both default by precision. `report` gets the notes and
     warnings, and with `labels` the `accuracy` of both models.
     """
     data_options = DataOptions(streams=streams, labels=labels, label_names=label_names, mean=mean, crop=crop)
     settings, report = Settings(UserTolerance(rtol, atol), data, data_options), report or Report()
-    report.lossy, report.accuracy = False, None  # After an earlier conversion, `lossy` would excuse any difference.
+    report.lossy, report.accuracy = False, None  # After an earlier conversion, `lossy` would let any difference pass.
     if data is None and (streams or labels is not None or label_names is not None):
         raise ConvertorError("--stream, --labels and --label-names apply only with --data")
     sources = [opened(each, report=report) for each in (first, second)]
@@ -69,11 +68,12 @@ def compare(
             dialect_of(model).require_runtime()
         if data is None and (mean is not None or crop is not None):
             _require_picture_input(runners)
-        for index in () if outputs else (0, 1):
-            other, (model, file) = runners[1 - index], sources[index]
-            own = runners[index] = with_outputs_of(other, runners[index], model, file)
-            if len(other.outputs) == 1 and other.outputs[0].name != own.outputs[0].name:
-                runners[index] = with_closest_outputs(other, model, settings, report, softmax=False) or own
+        if not outputs:
+            for index, (model, file) in enumerate(sources):
+                other = runners[1 - index]
+                own = runners[index] = with_outputs_of(other, runners[index], model, file)
+                if len(other.outputs) == 1 and other.outputs[0].name != own.outputs[0].name:
+                    runners[index] = with_closest_outputs(other, model, settings, report, softmax=False) or own
         report.comparison = _judged(Comparer(runners[0], runners[1], settings, report), report)
     return report.comparison
 
@@ -93,7 +93,7 @@ def _require_picture_input(runners: list[Runner]) -> None:
 
 def where_and_how(result: Comparison) -> str:
     """The end of a sentence that says that two models differ."""
-    return f"{'' if result.node is None else f', first at {result.node!r}'}: {result.reason}"
+    return f": {result.reason}" if result.node is None else f", first at {result.node!r}: {result.reason}"
 
 
 def holds_only_weights(model: Model) -> bool:
@@ -104,8 +104,10 @@ def compare_weights(first: Model, second: Model, tolerance: UserTolerance) -> Co
     for model in (first, second):
         upgrade(model)
     count, changed = stored_differences(first, second, tolerance)
-    result = Comparison(agrees=not changed, parameters=count)
-    return next((replace(result, node=value.label, reason=reason) for value, reason in changed.items()), result)
+    if not changed:
+        return Comparison(agrees=True, parameters=count)
+    value, reason = next(iter(changed.items()))
+    return Comparison(agrees=False, parameters=count, node=value.label, reason=reason)
 
 
 def with_outputs_of(other: Runner, runner: Runner, model: Model, file: Path | None) -> Runner:

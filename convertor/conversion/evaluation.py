@@ -20,9 +20,9 @@ ModelOrPath = Model | str | os.PathLike[str]
 
 def opened(model: ModelOrPath, format: str | None = None, report: Report | None = None) -> tuple[Model, Path | None]:
     """A model that may be changed, and its file if it has one."""
-    return (
-        (model.copy(), None) if isinstance(model, Model) else (load(model, format=format, report=report), Path(model))
-    )
+    if isinstance(model, Model):
+        return model.copy(), None
+    return load(model, format=format, report=report), Path(model)
 
 
 def prediction_runner(model: Model, file: Path | None = None, *, outputs: str | Sequence[str] = ()) -> Runner:
@@ -33,6 +33,6 @@ def prediction_runner(model: Model, file: Path | None = None, *, outputs: str | 
     dialect = dialect_of(model)
     if outputs or not dialect.is_export:
         extract_prediction(model, Report(), outputs)
-    elif model.format == dialect.name:  # The runtime can load the very file.
+    elif model.format == dialect.name:  # The runtime can load the file itself.
         return dialect.runner(model, file)
     return dialect.runner(model)

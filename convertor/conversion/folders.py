@@ -45,12 +45,9 @@ def convert_folder(
         raise ConvertorError(f"{source} is a folder, but {target} is a file", "name a folder to write to")
     if target.exists() and target.samefile(source):
         raise ConvertorError(f"{target} is the folder being read", "name another, so that no model is overwritten")
-    models, outcomes = [], []
-    for path, error in _list_files(source, target, options.get("source_format")):
-        if error is None:
-            models.append(path)
-        else:
-            outcomes.append(_refused(path, error))
+    files = _list_files(source, target, options.get("source_format"))
+    models = [path for path, error in files if error is None]
+    outcomes = [_refused(path, error) for path, error in files if error is not None]
     tasks = dict(zip(models, _output_paths(source, target, models, format), strict=True))
     work = partial(_convert_one, options={"target_format": format.name, **options})
     report.progress("converting", 0, len(tasks))
@@ -74,11 +71,11 @@ def _list_files(source: Path, target: Path, only: str | None) -> list[tuple[Path
         folders[:] = [name for name in folders if name != ".git" and Path(folder, name).resolve() != target.resolve()]
         links = [Path(folder, name) for name in folders if Path(folder, name).is_symlink()]
         found += [(path, NotAModelError("a link to a folder is not followed")) for path in links]
-        found += [(Path(folder, name), _reason_to_leave(Path(folder, name), wanted)) for name in names]
+        found += [(Path(folder, name), _reason_not_to_convert(Path(folder, name), wanted)) for name in names]
     return sorted(found, key=lambda entry: entry[0])
 
 
-def _reason_to_leave(path: Path, wanted: Format | None) -> ConvertorError | None:
+def _reason_not_to_convert(path: Path, wanted: Format | None) -> ConvertorError | None:
     if path.is_symlink() and not os.path.exists(path):
         return ConvertorError(f"it is a link to {path.readlink()}, which does not exist")
     if not os.path.isfile(path):

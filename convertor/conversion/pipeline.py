@@ -9,7 +9,7 @@ from typing import Any
 
 from convertor.conversion.plan import prepare
 from convertor.conversion.reading import read_model
-from convertor.conversion.writing import Output
+from convertor.conversion.writing import OutputFile
 from convertor.core.errors import ConvertorError, about
 from convertor.core.files import InputFiles, StrPath, releasing_files
 from convertor.core.formats import Format
@@ -36,13 +36,13 @@ def convert(
     unless it would have replaced the source.
     """
     report, path = _fresh(report), _file_to_write(target)
-    format, settings = writer_for(path, target_format, Options.of(options), report)
+    format, settings = _writer_for(path, target_format, Options.of(options), report)
     inputs = InputFiles(path, (source, settings.weights), settings.data_files)
     model = read_model(Path(source), source_format, report, inputs.map)
     report.source_name = Path(source).name
     with about(source):
         model, reference = prepare(model, format, settings, report, inputs.map)
-    Output(path, format, settings, report, inputs).write(model, reference)
+    OutputFile(path, format, settings, report, inputs).write(model, reference)
     return report
 
 
@@ -52,11 +52,10 @@ def save(
 ) -> Report:
     """Write a model in the format that the path's ending, or `format`, names. The model itself is not changed."""
     report, path = _fresh(report), _file_to_write(path)
-    writable, settings = writer_for(path, format, Options.of(options), report)
+    writable, settings = _writer_for(path, format, Options.of(options), report)
     inputs = InputFiles(path, (settings.weights,), settings.data_files)
-    Output(path, writable, settings, report, inputs).write(
-        *prepare(model.copy(), writable, settings, report, inputs.map)
-    )
+    prepared, reference = prepare(model.copy(), writable, settings, report, inputs.map)
+    OutputFile(path, writable, settings, report, inputs).write(prepared, reference)
     return report
 
 
@@ -74,7 +73,7 @@ def _file_to_write(target: StrPath) -> Path:
     return Path(target)
 
 
-def writer_for(path: Path, name: str | None, options: Options, report: Report) -> tuple[Format, Options]:
+def _writer_for(path: Path, name: str | None, options: Options, report: Report) -> tuple[Format, Options]:
     """The format to write, and the options with its own settings filled in. This needs no model, so it fails early."""
     try:
         format = installed().writable_format(path, name)

@@ -12,7 +12,7 @@ from convertor.core.errors import ConvertorError, about
 from convertor.core.files import InputFiles, StrPath, releasing_files
 from convertor.core.report import Prediction, Report, RunResult
 from convertor.data.accuracy import AccuracyMeter
-from convertor.data.checking import bind
+from convertor.data.checking import checked_inputs
 from convertor.data.dataset import DataSet
 from convertor.data.expected import Expected
 from convertor.data.options import Data, DataOptions
@@ -32,7 +32,7 @@ def evaluate(model: ModelOrPath, /, *inputs: Any, outputs: str | Sequence[str] =
     `[batch, time, ...]`, and `X_lengths` gives the lengths of those in `X` if they are padded. `outputs` names other
     nodes to return in place of the prediction.
 
-    The path of a data file may stand in place of the inputs. The keywords are then `streams`, `mean` and `crop`.
+    The path of a data file may replace the inputs. The keywords are then `streams`, `mean` and `crop`.
     """
     only = inputs[0] if len(inputs) == 1 else None
     if isinstance(only, Mapping):
@@ -43,7 +43,7 @@ def evaluate(model: ModelOrPath, /, *inputs: Any, outputs: str | Sequence[str] =
         takes_text = any(spec.dtype is DType.STRING for spec in runner.inputs)
         if isinstance(only, os.PathLike) or (isinstance(only, str) and not takes_text):
             return _Run(runner, DataSet(only, DataOptions(**named), Report(), scored=False), keep=True).run().outputs
-        return runner.outputs_for(bind(runner.inputs, inputs, named))
+        return runner.outputs_for(checked_inputs(runner.inputs, inputs, named))
 
 
 @releasing_files()
@@ -69,34 +69,34 @@ def run(
     """Run a model on a data file, or on a mapping of arrays, in batches. The keywords are the flags of `convertor run`.
 
     The outputs are kept only if they are written to the .npz file `target`, or with `keep_outputs`. `on_prediction` is
-    called for each sample or sequence, in order. A difference from `expect` is no error: see the result's `comparison`.
+    called for each sample or sequence, in order. A difference from `expect` does not raise: see `comparison`.
     """
     report = report or Report()
     if expect is None and (rtol is not None or atol is not None):
         raise ConvertorError("--rtol and --atol apply only with --expect")
     if target is not None:
-        read = [
-            each for each in (model, data, labels, label_names, mean, expect) if isinstance(each, str | os.PathLike)
-        ]
+        given = (model, data, labels, label_names, mean, expect)
+        read = [each for each in given if isinstance(each, str | os.PathLike) and os.path.exists(each)]
         with about(f"cannot write {target}"):
-            InputFiles(Path(target), others=filter(os.path.exists, read)).require_replaceable(Path(target))
+            InputFiles(Path(target), others=read).require_replaceable(Path(target))
     options = DataOptions(streams=streams, labels=labels, label_names=label_names, mean=mean, crop=crop)
     dataset = DataSet(data, options, report)
     expected = None if expect is None else Expected(expect, dataset.label_names, rtol, atol)
-    subject, source = "the model" if isinstance(model, Model) else model, opened(model, source_format, report)
+    source, subject = opened(model, source_format, report), "the model" if isinstance(model, Model) else model
     with about(subject):
         runner = prediction_runner(*source, outputs=outputs)
     with runner:
         predictions = Predictions(dataset.label_names, on_prediction) if on_prediction else None
-        result = _Run(runner, dataset, keep=keep_outputs or target is not None, subject=subject).run(
-            expected, predictions
-        )
+        keep = keep_outputs or target is not None
+        result = _Run(runner, dataset, keep=keep, subject=subject).run(expected, predictions)
     if target is not None:
         write_arrays(Path(target), result.outputs)
     return result
 
 
 class _Run:
+    """One pass of a model over the data. `keep` collects the outputs, and `subject` names the model in errors."""
+
     def __init__(self, runner: Runner, data: DataSet, *, keep: bool, subject: object = "the model") -> None:
         self._runner, self._data, self._keep, self._subject = runner, data, keep, subject
         self._values = [spec.value for spec in runner.outputs]
@@ -107,7 +107,7 @@ class _Run:
 
     def run(self, expected: Expected | None = None, predictions: Predictions | None = None) -> RunResult:
         runner, report = self._runner, self._data.report
-        meter = AccuracyMeter(report) if self._data.scored and self._data.labels is not None else None
+        meter = AccuracyMeter(report) if self._data.scored_labels is not None else None
         reorderer, pieces, sequences = Reorderer(), list[Piece](), 0
         unjoined: dict[str, Any] = {}
         for number, batch in enumerate(batches_for(runner, self._data, "running")):
@@ -118,13 +118,14 @@ class _Run:
             unjoined = {
                 name: each.array
                 for name, each in results.items()
-                if not number and (batch.is_whole or name not in rows)
+                if number == 0 and (batch.is_whole or name not in rows)
             }
             sequences = max(sequences, int(batch.sequences.max(initial=-1)) + 1)
             if meter:
                 meter.add(batch, self._without_states(rows))
             if (self._keep or expected or predictions) and (piece := reorderer.add(batch, rows)):
-                pieces += [piece] * self._keep
+                if self._keep:
+                    pieces.append(piece)
                 piece = piece._replace(outputs=self._without_states(piece.outputs))
                 if expected:
                     expected.add(piece)
@@ -137,7 +138,9 @@ class _Run:
             count=sequences,
             outputs=self._arrays(names, unjoined, pieces) if self._keep else {},
             accuracy=meter.result() if meter else None,
-            comparison=expected.result(report, [*self._without_states(dict.fromkeys(names))]) if expected else None,
+            comparison=expected.result(report, [name for name in names if name not in self._states])
+            if expected
+            else None,
         )
 
     def _without_states(self, outputs: dict[str, Any]) -> dict[str, Any]:

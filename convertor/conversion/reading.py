@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from convertor.conversion.diagnosis import line_end_damage, placeholder, unknown_format
 from convertor.core.errors import ConvertorError, about
-from convertor.core.files import map_file
+from convertor.core.files import StrPath, map_file
 from convertor.core.formats import Source
 from convertor.core.registry import imported, installed
 from convertor.core.report import Report
@@ -18,7 +17,7 @@ if TYPE_CHECKING:
     from convertor.ir import Model
 
 
-def load(path: str | os.PathLike[str], *, format: str | None = None, report: Report | None = None) -> Model:
+def load(path: StrPath, *, format: str | None = None, report: Report | None = None) -> Model:
     """Read a model. Its format comes from the file's content, unless `format` names one.
 
     Large weights are not copied out of the file, so do not change the file while the model is in use.

@@ -60,10 +60,10 @@ def describe(model: Model, *, nodes: bool) -> dict[str, Any]:
     }
     if nodes:
         typed = model.copy()
-        twins = dict(zip(graph.values(), typed.graph.values(), strict=True))
+        typed_values = dict(zip(graph.values(), typed.graph.values(), strict=True))
         upgrade(typed)
         dialect_of(typed).infer_types(typed)
-        description["nodes"] = [_node(node, twins) for node in sorted_nodes(graph.nodes)]
+        description["nodes"] = [_node(node, typed_values) for node in sorted_nodes(graph.nodes)]
     return description
 
 
@@ -75,7 +75,7 @@ def _parameter(value: Value) -> dict[str, Any]:
     return {"name": value.label, "dtype": str(type.dtype), "shape": shape, "bytes": size}
 
 
-def _node(node: Node, twins: dict[Value, Value]) -> dict[str, Any]:
+def _node(node: Node, typed_values: dict[Value, Value]) -> dict[str, Any]:
     return {
         "name": node.label,
         "op": node.op,
@@ -85,7 +85,7 @@ def _node(node: Node, twins: dict[Value, Value]) -> dict[str, Any]:
                 "name": value.name,
                 "uid": value.uid,
                 "aliases": list(dict.fromkeys(key for alias in value.aliases for key in alias if key)),
-                "type": str(twins[value].type or "unknown"),
+                "type": str(typed_values[value].type or "unknown"),
             }
             for value in node.results
         ],

@@ -12,7 +12,7 @@ from convertor.passes.upgrade import upgrade
 def validate(model: Model) -> None:
     """Raise a `ConvertorError` for dangling edges, wrong arities, shapes or attributes, or the lack of an output.
 
-    An unknown operator, or one that CNTK dropped, is no fault by itself: it stays in the graph.
+    An unknown operator, or one that CNTK dropped, is not an error by itself: it stays in the graph.
     """
     check_structure(model)
     if not model.graph.outputs:
@@ -23,7 +23,7 @@ def validate(model: Model) -> None:
 
 
 def check_structure(model: Model) -> None:
-    dialect_of(model)
+    dialect_of(model)  # Raises for an unknown dialect.
     if empty := [repr(value.label) for value in model.graph.parameters if value.tensor is None]:
         raise ConvertorError(f"there is no data for the parameters {listing(empty)}", "give them with --weights FILE")
     if problems := structural_problems(model.graph):

@@ -13,9 +13,8 @@ from convertor.conversion.comparing import compare_weights, holds_only_weights, 
 from convertor.conversion.evaluation import prediction_runner
 from convertor.conversion.reading import load, read_model
 from convertor.core.errors import ConvertorError, about, listing
-from convertor.core.files import map_file
 from convertor.core.formats import Format
-from convertor.core.options import Options
+from convertor.core.options import Options, check_tolerances
 from convertor.core.report import Comparison, Report
 from convertor.data.options import DataOptions
 from convertor.dialects.table import DIALECTS
@@ -27,7 +26,7 @@ from convertor.running.runner import Runner
 
 def check_verifiable(format: Format, options: Options) -> None:
     """Raise the errors that can be found before the source is read."""
-    UserTolerance(options.rtol, options.atol)
+    check_tolerances(options.rtol, options.atol)
     if format.reader is None and format.runner is None:
         raise ConvertorError(f"--verify must read the result back, and the format {format.name} can only be written")
     if format.dialect and format.runner is None:
@@ -35,7 +34,7 @@ def check_verifiable(format: Format, options: Options) -> None:
 
 
 class Verification:
-    """It is set up before the file is written, so that nothing is written if the source or the data cannot be run.
+    """One run of --verify. It is made before the file is written, so that a source that cannot be run leaves no file.
 
     `reference` is the source with only the interface options applied, and `prepared` is what the writer gets.
     """
@@ -46,7 +45,7 @@ class Verification:
         self._settings = Settings(UserTolerance(options.rtol, options.atol), options.data, DataOptions.of(options))
         self._runner: Runner | None = None
         self._result: Comparison | None = None
-        self._obstacle: ConvertorError | None = None
+        self._cannot_verify: ConvertorError | None = None
         if (format.dialect or format.runner) and not holds_only_weights(reference):
             self._source_runner()
 
@@ -64,9 +63,9 @@ class Verification:
         file.flush()
         try:  # Not mapped, since Windows could not rename it then.
             staged = read_model(
-                Path(file.name), self._format.name, Report(), lambda path: memoryview(bytes(map_file(path)))
+                Path(file.name), self._format.name, Report(), lambda path: memoryview(path.read_bytes())
             )
-        except ConvertorError:  # Its companion files may not be complete yet.
+        except (ConvertorError, OSError):  # Its companion files may not be complete yet.
             return
         if any(value.tensor is None for value in staged.graph.parameters):
             raise ConvertorError(f"--verify cannot check the format {self._format.name}, which holds no weights")
@@ -76,7 +75,7 @@ class Verification:
             raise ConvertorError(f"--data does not apply to the format {self._format.name}, which holds no graph")
 
     def compare(self, path: Path) -> Comparison:
-        """Compare the file with the source, once. A difference is no error yet."""
+        """Compare the file with the source, and remember the result. This does not raise if they differ."""
         if self._result is None:
             self._result = self._report.comparison = self._compare(path)
         return self._result
@@ -85,8 +84,8 @@ class Verification:
         """Raise unless the file is verified. `lead` opens the message, and says what became of the file."""
         with about(f"{lead} could not be verified"):
             result = self.compare(path)
-            if self._obstacle:
-                raise self._obstacle
+            if self._cannot_verify:
+                raise self._cannot_verify
         if not result.agrees:
             raise ConvertorError(f"{lead} differs from its source{where_and_how(result)}")
 
@@ -101,14 +100,14 @@ class Verification:
         else:
             runner = self._runner_for(written, path)
         comparer = Comparer(self._source_runner(), runner, self._settings, self._report)
-        result, self._obstacle = comparer.compare(), comparer.runtime_failure
+        result, self._cannot_verify = comparer.compare(), comparer.runtime_failure
         if not result.agrees:
             return result
         if lost := [repr(spec.name) for spec in comparer.pair.outputs.only_first]:
             return replace(result, agrees=False, reason=f"it lacks the output {listing(lost)}")
         # A model may well have a constant output, but one that gives nothing but NaN has not been checked at all.
         if all(each.verdict == "inconclusive" and not each.was_finite for each in comparer.outputs) and comparer.doubts:
-            self._obstacle = ConvertorError(comparer.doubts[0])
+            self._cannot_verify = ConvertorError(comparer.doubts[0])
             return replace(result, agrees=False, reason=comparer.doubts[0])
         for doubt in comparer.doubts:
             self._report.warn(f"--verify is inconclusive: {doubt}")

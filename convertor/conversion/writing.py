@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(repr=False, eq=False)
-class Output:
+class OutputFile:
     path: Path
     format: Format
     options: Options
@@ -46,7 +46,7 @@ class Output:
 
     @releasing_files()
     def _write_staged(self, stage: Stage, model: Model, reference: Model | None) -> Verification | None:
-        """Return the verification, if its verdict is still to be given."""
+        """Return the verification if it must still be run on the file in its final place."""
         verification = None
         if reference is not None:
             from convertor.conversion.verification import Verification

@@ -73,8 +73,8 @@ class DataFormat:
 
     `sniff(head)` says whether the first 64 KiB of a file are of this format. `reader` is a function, or
     "module:function". It yields the file in chunks, each a mapping from the streams' names to their `Samples`, or to
-    arrays that are laid out like the model's inputs. In place of `Samples` may stand a function that returns them,
-    which is called only if the stream is needed. With `folders`, the reader is given folders too.
+    arrays that are laid out like the model's inputs. A stream may also be a function that returns its `Samples`;
+    it is called only if the stream is needed. With `folders`, the reader is given folders too.
     """
 
     name: str

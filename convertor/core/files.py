@@ -33,13 +33,14 @@ def map_file(path: Path) -> memoryview:
 
 def unload_pages() -> None:
     """Take the mapped files' pages out of this process's memory. They stay in the system's cache, ready to be read."""
-    for mapping in list(_mappings) if hasattr(mmap, "MADV_DONTNEED") else ():
-        mapping.madvise(mmap.MADV_DONTNEED)
+    if hasattr(mmap, "MADV_DONTNEED"):
+        for mapping in list(_mappings):
+            mapping.madvise(mmap.MADV_DONTNEED)
 
 
 @contextmanager
 def releasing_files() -> Iterator[None]:
-    """Decorate a function with this to close the files that it mapped. Windows cannot replace or delete those.
+    """A decorator that closes the files which the function mapped: Windows cannot replace or delete a mapped file.
 
     A graph has reference cycles, so its weights keep their file mapped until the garbage collector runs.
     """
@@ -76,7 +77,7 @@ class InputFiles:
         return self._target in self._models
 
     def map(self, path: Path) -> memoryview:
-        """Like `map_file`. A file that is no model counts as a companion of the model that was mapped last."""
+        """Like `map_file`. A file that is not a model counts as a companion of the model that was mapped last."""
         data, identity = map_file(path), _identity(path)
         if identity in self._models:
             self._reading_target = identity == self._target

@@ -49,10 +49,10 @@ class Registry:
             self._broken(name, error)
         else:
             self._plugins.append(name)
-            self._warn_of_idle_hooks(name, plugin)
+            self._warn_of_ignored_hooks(name, plugin)
 
-    def _warn_of_idle_hooks(self, name: str, plugin: object) -> None:
-        """pluggy passes over a hook that is misspelt, or that lacks its decorator."""
+    def _warn_of_ignored_hooks(self, name: str, plugin: object) -> None:
+        """pluggy silently ignores a hook that is misspelt, or that lacks its decorator."""
         known = [hook for hook, caller in vars(self._manager.hook).items() if caller.has_spec()]
         marked = {
             caller.name: implementation
@@ -63,7 +63,7 @@ class Registry:
         for hook, implementation in marked.items():
             if hook not in known and not implementation.optionalhook:
                 near = suggestion(hook, known, most=1) or f"the hooks are {', '.join(known)}"
-                self.warnings.append(f"plugin {name!r} implements {hook!r}, which is no hook; {near}")
+                self.warnings.append(f"plugin {name!r} implements {hook!r}, which is not a hook; {near}")
         for hook in known:
             if hook not in marked and hasattr(plugin, hook):
                 self.warnings.append(f"plugin {name!r} defines {hook!r} without @convertor.hookimpl; it is ignored")
@@ -112,13 +112,13 @@ class Registry:
         """The format called `name`, which may end in `:KEY=VALUE,...`; or else the one for the path's ending."""
         if name and name not in self.formats:
             name = name.partition(":")[0].strip() or name
-        format = self.format_named(name) if name else self.format_of_ending(path)
+        format = self.format_named(name) if name else self._format_of_ending(path)
         if format.writer is None:
             hint = "`convertor formats` lists those that can be written"
             raise ConvertorError(f"the format {format.name} can only be read", hint)
         return format
 
-    def format_of_ending(self, path: Path) -> Format:
+    def _format_of_ending(self, path: Path) -> Format:
         writable = [format for format in self.formats.values() if format.writer]
         for format in writable:
             if path.name.lower().endswith(tuple(suffix.lower() for suffix in format.suffixes)):

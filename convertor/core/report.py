@@ -20,10 +20,10 @@ class Port:
 class OutputComparison:
     """The largest error of an output in any run, by itself and relative to the output's largest magnitude.
 
-    `verdict` is "agrees", "differs", "rounding" (beyond the tolerance only where rounding alone moves the reference
-    as far), "random" (only its shape was compared), "lossy" (measured, not judged) or "inconclusive" (the inputs left
-    it constant or NaN). After a lossy step, `top1_share` is the share of the samples or steps
-    whose highest score is still the same one.
+    `verdict` is "agrees", "differs", "rounding" (beyond the tolerance, but no further than rounding errors move the
+    reference), "random" (only its shape was compared), "lossy" (measured, not judged) or "inconclusive" (the inputs
+    left it constant or NaN). After a lossy step, `top1_share` is the share of the samples or steps whose top class
+    has not changed.
     """
 
     name: str

@@ -14,7 +14,7 @@ from convertor.core.hooks import Pass
 from convertor.core.options import Options
 from convertor.core.registry import imported, installed
 
-_FLAGS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
+_BOOLEANS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 
 
 def pass_from_text(text: str) -> Pass:
@@ -85,11 +85,13 @@ def _instance(cls: Any, kind: str, name: str, settings: Mapping[str, Any]) -> An
         if key not in fields:
             hint = f"its options are {', '.join(f'{field}=...' for field in fields)}" if fields else "it takes none"
             raise ConvertorError(f"{kind} {name!r} has no option {key!r}", hint)
-        hint = get_type_hints(cls)[key]
+        annotation = get_type_hints(cls)[key]
         try:
-            values[key] = _parse(value, hint) if isinstance(value, str) else value
+            values[key] = _parse(value, annotation) if isinstance(value, str) else value
         except (KeyError, ValueError) as error:
-            raise ConvertorError(f"{kind} {name!r}: {key} cannot be {value!r}", f"it is {_type_text(hint)}") from error
+            raise ConvertorError(
+                f"{kind} {name!r}: {key} cannot be {value!r}", f"it is {_type_text(annotation)}"
+            ) from error
     if missing := [key for key, field in fields.items() if key not in values and _is_required(field)]:
         raise ConvertorError(f"{kind} {name!r} needs the option {missing[0]!r}", f"write {name}:{missing[0]}=VALUE")
     try:
@@ -111,4 +113,4 @@ def _parse(text: str, hint: Any) -> Any:
         return {str(choice): choice for choice in get_args(hint)}[text]
     if choices := [each for each in get_args(hint) if each is not type(None)]:
         return _parse(text, choices[0])
-    return _FLAGS[text.lower()] if hint is bool else hint(text)
+    return _BOOLEANS[text.lower()] if hint is bool else hint(text)

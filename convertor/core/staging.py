@@ -89,9 +89,10 @@ class Stage:
             shutil.rmtree(folder, ignore_errors=True)
 
     def _in_safe_order(self, main: Move, companions: list[Move]) -> list[Move]:
-        """Renames after any number of which no model lies beside another model's companions.
+        """Order the renames so that, wherever they stop, no model is left with another model's companion files.
 
-        The old main file goes first and the new one comes last. In between, a note has its name.
+        The old main file goes first and the new one comes last. In between, a text file that explains how to
+        recover has its name.
         """
         folder = self._folder_beside(main[1])
         moves = [self._set_aside(main[1])]

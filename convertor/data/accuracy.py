@@ -56,9 +56,11 @@ class AccuracyMeter:
         sizes = {name: _size(each) for name, each in outputs.items() if each.rows.dtype.kind not in "OSU"}
         if not sizes:
             raise ConvertorError("--labels: no output has numbers for each sample", "choose one with --outputs")
+        if len(sizes) == 1:
+            return next(iter(sizes))
         assert batch.labels is not None
         fitting = {}
-        for name, size in sizes.items() if len(sizes) > 1 else ():
+        for name, size in sizes.items():
             try:
                 stream, _ = self._label_rows(batch.labels, outputs[name])
             except ConvertorError:
@@ -71,8 +73,7 @@ class AccuracyMeter:
             raise ConvertorError(
                 f"--labels: it is not clear which output to score: {found}", "choose it with --outputs"
             )
-        if len(sizes) > 1:
-            self._report.note(f"the labels are compared with the output {best[0]!r}; --outputs chooses another")
+        self._report.note(f"the labels are compared with the output {best[0]!r}; --outputs chooses another")
         return best[0]
 
     def _label_rows(self, labels: Span, output: Packed) -> tuple[Stream, Array]:
@@ -92,7 +93,7 @@ class AccuracyMeter:
         return stream, ranges(starts, lengths)
 
     def _classes(self, stream: Stream, rows: Array, scores: Array) -> Array:
-        size, taker = scores.shape[1], f"the output {self.output!r}"
+        size, consumer = scores.shape[1], f"the output {self.output!r}"
         if stream.kind == "pictures" or stream.values.dtype.kind not in "biuf":
             raise ConvertorError(f"--labels: the stream {stream.name!r} does not hold numbers")
         if self._are_numbered is None:
@@ -102,9 +103,9 @@ class AccuracyMeter:
             classes = dense_rows(stream, rows)[:, 0]
             if (wrong := (classes < 0) | (classes >= size) | (classes != np.floor(classes))).any():
                 place, label = stream.at_row(rows[wrong.argmax()]), classes[wrong.argmax()]
-                raise ConvertorError(f"{place} has the class {label:g}, but {taker} has the classes 0 to {size - 1}")
+                raise ConvertorError(f"{place} has the class {label:g}, but {consumer} has the classes 0 to {size - 1}")
             return classes.astype(np.intp)
-        check_size(stream, size, taker)
+        check_size(stream, size, consumer)
         labels = dense_rows(stream, rows, size).astype(np.float64, copy=False)
         self._squares += float(np.square(scores - labels).sum())
         odd = (size == 1) | (labels.min(axis=1) < 0) | ~np.isclose(labels.sum(axis=1), 1, atol=1e-3)

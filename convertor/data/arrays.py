@@ -16,7 +16,7 @@ from convertor.core.errors import ConvertorError
 from convertor.data.batch import MOST_NUMBERS, MOST_SAMPLES, Feed
 from convertor.data.batching import numbers_per_step
 from convertor.data.binding import Binding, Interface
-from convertor.data.checking import bind
+from convertor.data.checking import checked_inputs
 from convertor.data.feeding import has_named_time_axis, takes_integers
 from convertor.data.input_use import mixes_samples
 from convertor.data.pictures import takes_pictures
@@ -50,6 +50,8 @@ def fits(spec: ArraySpec, shape: Shape) -> bool:
 
 
 class Arrays:
+    """Slices named arrays along the batch axis, and turns each slice into the inputs of the models."""
+
     def __init__(self, models: Sequence[Interface], bindings: Sequence[Binding], *, pictures: bool) -> None:
         """With `pictures`, uint8 RGB arrays are preprocessed for the inputs that do not take them as they are."""
         self._models, self._bindings = models, bindings
@@ -57,18 +59,19 @@ class Arrays:
         self._pictures = pictures or any(takes_pictures(spec) for spec, _ in self._bound)
 
     def parts(self, arrays: Mapping[str, Any], labels: str | None) -> Iterator[tuple[dict[str, Any], int, int]]:
-        """The arrays that are used, cut along the batch axis if that is safe; and how many samples of all are done."""
-        names = [stream for _, stream in self._bound] + [labels] * (labels is not None)
+        """Slices of the arrays in use, each with the number of samples so far and the total number."""
+        names = [stream for _, stream in self._bound] + [labels]
         used = {key: arrays[key] for name in names if name for key in (name, lengths_name(name)) if key in arrays}
         shapes = [shape_of(array) for array in used.values()]
         count = max((shape[0] for shape in shapes if shape), default=1)
-        step = self._step(shapes, count) if all(shape[:1] == (count,) for shape in shapes) else count
+        step = self._slice_size(shapes, count) if all(shape[:1] == (count,) for shape in shapes) else count
         if step >= count:
             yield {name: _loaded(array) for name, array in used.items()}, count, count
-        for start in range(0, count, step) if step < count else ():
+            return
+        for start in range(0, count, step):
             yield {name: array[start : start + step] for name, array in used.items()}, min(start + step, count), count
 
-    def _step(self, shapes: list[tuple[int, ...]], count: int) -> int:
+    def _slice_size(self, shapes: list[tuple[int, ...]], count: int) -> int:
         """A foreign model's first axis may be time, so only an axis that is known to be the batch is cut."""
         specs = [*(spec for spec, _ in self._bound), *(spec for model in self._models for spec in model.outputs)]
         firsts = {(spec.shape or (None,))[0] for spec in specs}
@@ -93,21 +96,21 @@ class Arrays:
                 shape, lengths = shape_of(part[stream]), self._lengths(part, stream)
                 if self._pictures and are_pictures(part[stream]) and not takes_pictures(spec):
                     raise ConvertorError(f"input {spec} cannot take the pictures in {stream!r}")
-                if len(shape) == len(spec.shape or ()) > 1 and (lengths is not None or has_named_time_axis(spec)):
+                if len(shape) == len(spec.dims) > 1 and (lengths is not None or has_named_time_axis(spec)):
                     lengths = np.full(shape[0], shape[1]) if lengths is None else lengths
-                    time_axes.setdefault((spec.shape or ())[1], lengths)
+                    time_axes.setdefault(spec.dims[1], lengths)
                     named |= {each.name: lengths for each in model.inputs if each.lengths_of == spec.name}
                     # Without lengths no sequence may be padded, and a slice must not be padded beyond its longest.
                     is_full = lengths == shape[1]
                     if not ((is_whole or is_full.any()) if is_ragged else is_full.all()):
                         raise ConvertorError(f"the lengths of {stream!r} must be from 1 to {shape[1]}, its width")
-            shares.append(Feed(bind(model.inputs, (), named), time_axes, model.outputs))
+            shares.append(Feed(checked_inputs(model.inputs, (), named), time_axes, model.outputs))
         return shares
 
     def _lengths(self, part: Mapping[str, Any], stream: str) -> Array | None:
         """The lengths of a stream, which may be given with another stream on the same time axis."""
-        axes = {(spec.shape or ())[1] for spec, name in self._bound if name == stream and has_named_time_axis(spec)}
-        peers = [name for spec, name in self._bound if has_named_time_axis(spec) and (spec.shape or ())[1] in axes]
+        axes = {spec.dims[1] for spec, name in self._bound if name == stream and has_named_time_axis(spec)}
+        peers = [name for spec, name in self._bound if has_named_time_axis(spec) and spec.dims[1] in axes]
         for peer in (stream, *peers):
             owners = {spec.name for spec, name in self._bound if name == peer}
             if given := [name for spec, name in self._bound if spec.lengths_of in owners]:
@@ -133,7 +136,7 @@ class Arrays:
         if array.dtype.kind not in "biuf" or not array.size:
             return None
         fitting = [spec for spec in specs if fits(spec, array.shape)]
-        ranks = {len(spec.shape or ()) for spec in specs}
+        ranks = {len(spec.dims) for spec in specs}
         sparse = any(isinstance(spec.value.type, TensorType) and spec.value.type.sparse for spec in specs)
         are_ids = array.dtype.kind in "iu" and array.ndim + 1 in ranks and (sparse or any(map(takes_integers, fitting)))
         are_one_hot = array.dtype.kind in "bf" and array.ndim - 1 in ranks and any(map(takes_integers, specs))
@@ -159,7 +162,7 @@ def are_pictures(array: Any) -> bool:
 
 
 def _rounded(spec: ArraySpec, array: Any) -> Any:
-    """Floats in the input's type. Values that would overflow are left for `bind` to refuse."""
+    """Floats in the input's type. Values that would overflow are left for `checked_inputs` to refuse."""
     if not (spec.dtype and spec.dtype.is_float and shape_of(array)) or np.asarray(array).dtype.kind != "f":
         return array
     with np.errstate(over="ignore"):

@@ -33,7 +33,7 @@ class Span(NamedTuple):
 
 
 class Feed(NamedTuple):
-    """One model's share of a batch. `time_axes` has the sequence lengths for each time axis of its inputs."""
+    """One model's inputs for a batch. `time_axes` has the sequence lengths for each time axis of its inputs."""
 
     arrays: dict[str, Any]
     time_axes: dict[Dim, Array]

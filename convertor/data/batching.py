@@ -20,8 +20,8 @@ from convertor.ir import Array, Dim
 _WINDOW = 4 * MOST_NUMBERS
 
 
-def fixed_batch_size(models: Sequence[Interface]) -> int:
-    """The batch size that the models insist on, or 0."""
+def _fixed_batch_size(models: Sequence[Interface]) -> int:
+    """The size of the inputs' batch axis if it is fixed, or else 0."""
     firsts = [(spec.shape or (None,))[0] for model in models for spec in model.inputs if not spec.optional]
     sizes = {size for size in firsts if isinstance(size, int) and size > 0}
     if len(sizes) > 1:
@@ -31,7 +31,7 @@ def fixed_batch_size(models: Sequence[Interface]) -> int:
 
 def numbers_per_step(model: Interface) -> int:
     """About how many numbers the outputs have for each sample or step."""
-    return sum(math.prod(n for n in (spec.shape or ())[1:] if isinstance(n, int)) for spec in model.outputs)
+    return sum(math.prod(spec.sizes_from(1)) for spec in model.outputs)
 
 
 class Batcher:
@@ -41,18 +41,18 @@ class Batcher:
         self._models, self._feeders, self._labels = models, feeders, labels
         self._all = [feeder for own in feeders for feeder in own]
         inputs = list(dict.fromkeys(feeder.stream for feeder in self._all))
-        streams = inputs + [labels] * (labels is not None and labels not in inputs)
-        if len(counts := {len(each.lengths): each.name for each in streams if each}) > 1:
+        streams = inputs if labels is None or labels in inputs else [*inputs, labels]
+        if len(counts := {len(each.lengths): each.name for each in streams}) > 1:
             found = " and ".join(f"{count} in {name!r}" for count, name in counts.items())
             raise ConvertorError(f"the streams have different numbers of samples or sequences: {found}")
         self.sequence_count = len(inputs[0].lengths)
-        self._spans = {each: Span(each, each.starts, each.lengths) for each in streams if each}
+        self._spans = {each: Span(each, each.starts, each.lengths) for each in streams}
         self._sequences, self._steps = np.arange(self.sequence_count), np.zeros(self.sequence_count, np.int64)
         self._names = inputs[0].samples.names
         if not any(feeder.timed for feeder in self._all):
             self._split_into_steps(inputs)
         for feeder in self._all:
-            steps = (feeder.spec.shape or ())[1] if feeder.timed else 1
+            steps = _time_axis(feeder) if feeder.timed else 1
             if isinstance(steps, int):
                 _require_lengths(self._spans[feeder.stream], steps, f"input {feeder.spec} takes")
         self.entry_count = len(self._sequences)
@@ -68,7 +68,7 @@ class Batcher:
             self._spans[stream] = Span(stream, starts, np.ones(len(starts), np.int64))
 
     def batches(self, first_entry: int, first_sequence: int) -> Iterator[Batch]:
-        fixed = fixed_batch_size(self._models)
+        fixed = _fixed_batch_size(self._models)
         for chosen in self._groups(fixed):
             filled = np.resize(chosen, max(fixed, len(chosen)))
             yield Batch(
@@ -118,7 +118,7 @@ class Batcher:
 
 
 def _time_axis(feeder: Feeder) -> Dim:
-    return (feeder.spec.shape or ())[1] if feeder.timed else None
+    return feeder.spec.dims[1] if feeder.timed else None
 
 
 def _require_lengths(span: Span, wanted: Array | int, reason: str) -> None:

@@ -70,16 +70,16 @@ class Binder:
                 choices += [lengths_name(stream) for owner, stream in binding.items() if owner.name == spec.lengths_of]
             if stream := next((each for each in choices if each in self._streams), None):
                 binding[spec] = stream
-        needy = [spec for spec in model.inputs if not (spec in binding or spec.optional or spec.lengths_of)]
+        unbound = [spec for spec in model.inputs if not (spec in binding or spec.optional or spec.lengths_of)]
         taken = {*binding.values(), self._labels, *(lengths_name(stream) for stream in self._streams)}
         free = [stream for stream in self._streams if stream not in taken]
         if first and (shared := [stream for stream in first.values() if stream in free]):
             free = shared
-        by_size = self._by_size(needy, free)
-        if len(by_size) < len(needy) == len(free) and (first or len(needy) == 1):
+        by_size = self._by_size(unbound, free)
+        if len(by_size) < len(unbound) == len(free) and (first or len(unbound) == 1):
             # With no choice left, a stream that does not fit gets an error that names the line.
-            by_size = dict(zip(needy, free, strict=True))
-        if unclear := [repr(spec.name) for spec in needy if spec not in by_size]:
+            by_size = dict(zip(unbound, free, strict=True))
+        if unclear := [repr(spec.name) for spec in unbound if spec not in by_size]:
             streams = listing(map(self._describe, self._streams), 30) or "none"
             raise ConvertorError(
                 f"it is not clear which stream feeds {listing(unclear)}: {_takes(model)}; the streams are {streams}",
@@ -91,9 +91,9 @@ class Binder:
         binding |= by_size
         return {spec: binding[spec] for spec in model.inputs if spec in binding}
 
-    def _by_size(self, needy: list[ArraySpec], free: list[str]) -> Binding:
+    def _by_size(self, unbound: list[ArraySpec], free: list[str]) -> Binding:
         found = {}
-        for spec in needy:
+        for spec in unbound:
             fits = {stream: self._fit(spec, stream) for stream in free}
             best = [stream for stream, fit in fits.items() if fit and fit == max(fits.values())]
             if len(best) == 1:

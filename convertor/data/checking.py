@@ -14,7 +14,7 @@ from convertor.dialects.cntk.shapes import text
 from convertor.ir import Array, DType
 
 
-def bind(specs: Sequence[ArraySpec], positional: Sequence[Any], named: Mapping[str, Any]) -> dict[str, Any]:
+def checked_inputs(specs: Sequence[ArraySpec], positional: Sequence[Any], named: Mapping[str, Any]) -> dict[str, Any]:
     """The arrays by input name, each of the element type and shape that its input takes."""
     known = {spec.name: spec for spec in specs}
     takes = f"the model takes {listing(map(str, specs), 12) or 'no input'}"

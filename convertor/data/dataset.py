@@ -40,6 +40,7 @@ class DataSet:
         self.data, self.options, self.report, self.scored = data, options, report, scored
         self.name = "the data" if isinstance(data, Mapping) else os.fspath(data)
         self.labels = None if options.labels is None else os.fspath(options.labels)
+        self.scored_labels = self.labels if scored else None
         self.label_names = options.read_label_names()
         self.preprocessing = ImagePreprocessing.of(options.mean, options.crop)
 
@@ -53,7 +54,7 @@ class DataSet:
             else:
                 source = DataSource(
                     path=Path(self.data),
-                    labels=self.labels if self.scored else None,
+                    labels=self.scored_labels,
                     label_names=self.label_names,
                     progress=progress,
                     warn=lambda message: self.report.warn(f"{self.name}: {message}"),
@@ -68,7 +69,7 @@ class _Reading:
 
     def __init__(self, data: DataSet, models: Sequence[Interface], progress: Callable[[int, int], None]) -> None:
         self._data, self._models, self._progress = data, models, progress
-        self._labels = data.labels if data.scored else None
+        self._labels = data.scored_labels
         self._asks_for_pictures = data.options.mean is not None or data.options.crop is not None
         self._entries = self._sequences = 0
 

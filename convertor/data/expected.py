@@ -12,6 +12,7 @@ import numpy as np
 
 from convertor.core.data_formats import DataSource
 from convertor.core.errors import ConvertorError, listing
+from convertor.core.options import check_tolerances
 from convertor.core.report import Comparison, OutputComparison, Report
 from convertor.data.arrays import shape_of
 from convertor.data.files import head_of, read_chunks, reading
@@ -23,14 +24,14 @@ from convertor.dialects.cntk.shapes import text
 from convertor.dialects.ports import lengths_name
 from convertor.ir import Array
 
-_RTOL, _RTOL_OF_HALVES = 1e-4, 1e-2
+_RTOL, _FLOAT16_RTOL = 1e-4, 1e-2
 
 
 class _LargestError:
     """The largest error of one output so far, and a `reason` that says where it is."""
 
     def __init__(self, dtype: np.dtype[Any]) -> None:
-        self.rtol = _RTOL_OF_HALVES if dtype.itemsize == 2 else _RTOL
+        self.rtol = _FLOAT16_RTOL if dtype.itemsize == 2 else _RTOL
         self.error = self.magnitude = 0.0
         self.reason = ""
 
@@ -74,7 +75,7 @@ class _ExpectedArray:
         self._rows_read = self._steps_read = 0
 
     def take(self, name: str, piece: Piece) -> tuple[Array, Callable[[int], str]]:
-        """What is expected for the rows of this output, and a function that says where one of them stands."""
+        """What is expected for the rows of this output, and a function that says where a row is in the file."""
         output, shape = piece.outputs[name], self._shape
         size, count = math.prod(output.rows.shape[1:]), len(output.rows)
         is_padded = len(shape) > 1 and math.prod(shape[1:]) != size == math.prod(shape[2:])
@@ -110,9 +111,7 @@ class Expected:
     """An output agrees if no error exceeds `atol` plus `rtol` times the largest expected magnitude."""
 
     def __init__(self, data: Data, label_names: Sequence[str], rtol: float | None, atol: float | None) -> None:
-        for flag, value in (("--rtol", rtol), ("--atol", atol)):
-            if value is not None and not 0 <= value < math.inf:
-                raise ConvertorError(f"{flag} cannot be {value}", "give a number from 0 up")
+        check_tolerances(rtol, atol)
         self.name = "the expected outputs" if isinstance(data, Mapping) else os.fspath(data)
         self._rtol, self._atol = rtol, atol
         self._paired: dict[str, _ExpectedArray | WrittenText] = {}

@@ -18,7 +18,7 @@ from convertor.ir import DEFAULT_SEQUENCE_AXIS, Array, DType, Shape
 
 
 def has_named_time_axis(spec: ArraySpec) -> bool:
-    shape = spec.shape or ()
+    shape = spec.dims
     is_named = len(shape) > 1 and str(shape[1]).endswith(DEFAULT_SEQUENCE_AXIS)
     return spec.timed or (is_named and not has_dynamic_axes(spec.value))
 
@@ -29,7 +29,7 @@ def takes_integers(spec: ArraySpec) -> bool:
 
 def _has_time_axis(spec: ArraySpec, stream: Stream) -> bool:
     """An ONNX file does not say which axis is time, so the size of the stream's rows may have to decide."""
-    shape = spec.shape or ()
+    shape = spec.dims
     if has_named_time_axis(spec):
         return True
     if len(shape) < 2 or has_dynamic_axes(spec.value) or stream.kind == "pictures":
@@ -47,7 +47,7 @@ def _has_time_axis(spec: ArraySpec, stream: Stream) -> bool:
 
 
 class Feeder:
-    """One input and the stream of one chunk that it takes. `sample` is the input's shape without batch and time."""
+    """Feeds one input from one chunk's stream. `sample` is the input's shape without batch and time."""
 
     def __init__(self, spec: ArraySpec, stream: Stream, preprocessing: ImagePreprocessing) -> None:
         self.spec, self.stream, self._preprocessing = spec, stream, preprocessing
@@ -91,7 +91,7 @@ class Feeder:
 
     def check(self) -> None:
         """Refuse rows that the input cannot take, before any of them is used."""
-        spec, stream, taker = self.spec, self.stream, f"input {self.spec.name!r}"
+        spec, stream, consumer = self.spec, self.stream, f"input {self.spec.name!r}"
         if stream.kind == "pictures":
             if not takes_pictures(spec):
                 self._preprocessing.mean_for(layout_of(spec.name, self.sample))
@@ -101,12 +101,12 @@ class Feeder:
         if spec.dtype in (None, DType.STRING) or spec.shape == () or not self.size:
             raise ConvertorError(f"input {spec} cannot take the rows of stream {stream}", "give it an array in an .npz")
         if self.takes_ids:
-            check_size(stream, self.words * self.size if self.words else stream.width, taker)
+            check_size(stream, self.words * self.size if self.words else stream.width, consumer)
             self._ids = self._find_ids()
             return
         if stream.kind == "frames" and not self.fit:
             self._refuse(0, f"has frames of size {stream.width}, and no odd number of them makes {self.size}, the size")
-        check_size(stream, stream.width if self._context else self.size, taker)
+        check_size(stream, stream.width if self._context else self.size, consumer)
         self._check_range()
 
     def _refuse(self, row: int, problem: str) -> NoReturn:
@@ -164,23 +164,24 @@ class Feeder:
     def _pictures(self, pictures: list[Array]) -> Array:
         if not takes_pictures(self.spec):
             return self._preprocessing.apply(pictures, replace(self.spec, shape=(None, *self.sample), timed=False))
-        if any(
-            isinstance(want, int) and want != have for want, have in zip(self.sample, pictures[0].shape, strict=True)
-        ):
+        sizes = zip(self.sample, pictures[0].shape, strict=True)
+        if any(isinstance(want, int) and want != have for want, have in sizes):
             raise ConvertorError(f"input {self.spec} cannot take a picture of {text(pictures[0].shape)}")
         return np.stack(pictures)
 
 
-def check_size(stream: Stream, size: int, taker: str) -> None:
+def check_size(stream: Stream, size: int, consumer: str) -> None:
     if stream.is_sparse:
         if (outside := (stream.indices >= size) | (stream.indices < 0)).any():
             place, index = stream.at_value(outside.argmax()), stream.indices[outside.argmax()]
-            raise ConvertorError(f"{place} has the index {index}, but {taker} has the size {size}; indices start at 0")
+            raise ConvertorError(
+                f"{place} has the index {index}, but {consumer} has the size {size}; indices start at 0"
+            )
         return
     counts = np.array([stream.width]) if stream.counts is None else stream.counts
     if (counts != size).any():
         row = int((counts != size).argmax())
-        raise ConvertorError(f"{stream.at_row(row)} has {counts[row]} values, but {taker} has the size {size}")
+        raise ConvertorError(f"{stream.at_row(row)} has {counts[row]} values, but {consumer} has the size {size}")
 
 
 def dense_rows(stream: Stream, rows: Array, size: int = 0, dtype: DType = DType.FLOAT64) -> Array:

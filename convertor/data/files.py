@@ -11,13 +11,14 @@ from typing import Any
 
 from convertor.core.data_formats import DataFormat, DataSource
 from convertor.core.errors import ConvertorError, about
+from convertor.core.files import StrPath
 from convertor.core.registry import imported, installed
 
 _HEAD = 1 << 16
 
 
 @contextmanager
-def reading(path: str | os.PathLike[str]) -> Iterator[None]:
+def reading(path: StrPath) -> Iterator[None]:
     try:
         with about(os.fspath(path)):
             yield
@@ -47,7 +48,7 @@ def format_of(path: Path) -> DataFormat:
     elif format := registry.data_format_of_content(head):
         return format
     hint = f"the data formats are {', '.join(registry.data_formats)}; `convertor formats` describes them"
-    raise ConvertorError("its content is in no known data format, from line 1 on", hint)
+    raise ConvertorError("it is in no known data format, judging by its start (line 1)", hint)
 
 
 def read_chunks(source: DataSource) -> Iterator[Mapping[str, Any]]:

@@ -10,33 +10,28 @@ from typing import Any
 
 from convertor.core.data_formats import DataSource
 from convertor.core.errors import ConvertorError
+from convertor.core.files import StrPath
 from convertor.core.options import Options
 from convertor.data.files import reading
 
-Data = str | os.PathLike[str] | Mapping[str, Any]
+Data = StrPath | Mapping[str, Any]
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class DataOptions:
     """`streams` maps inputs to streams. `old_names` maps a renamed input to its name in the source."""
 
     streams: Mapping[str, str] | None = None
-    labels: str | os.PathLike[str] | None = None
-    label_names: str | os.PathLike[str] | Sequence[str] | None = None
+    labels: StrPath | None = None
+    label_names: StrPath | Sequence[str] | None = None
     mean: Any = None
     crop: float | None = None
     old_names: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
     def of(cls, options: Options) -> DataOptions:
-        return cls(
-            streams=options.streams,
-            labels=options.labels,
-            label_names=options.label_names,
-            mean=options.mean,
-            crop=options.crop,
-            old_names={new: old for old, new in options.rename.items()},
-        )
+        old_names = {new: old for old, new in options.rename.items()}
+        return cls(options.streams, options.labels, options.label_names, options.mean, options.crop, old_names)
 
     def read_label_names(self) -> list[str]:
         if not isinstance(self.label_names, str | os.PathLike):

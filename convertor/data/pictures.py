@@ -60,7 +60,7 @@ class ImageLayout(NamedTuple):
 
 def takes_pictures(spec: ArraySpec) -> bool:
     """Whether this is an input like the one that --image-input makes."""
-    return spec.dtype is DType.UINT8 and len(spec.shape or ()) == 4 and (spec.shape or ())[3] == 3
+    return spec.dtype is DType.UINT8 and len(spec.dims) == 4 and spec.dims[3] == 3
 
 
 def layout_of(name: str, sample: Shape) -> ImageLayout:
@@ -104,7 +104,7 @@ class ImagePreprocessing:
 
     def apply(self, pictures: Sequence[Array] | Array, spec: ArraySpec) -> Array:
         """The float32 array that the input takes for these uint8 RGB pictures."""
-        sample = (spec.shape or ())[1 + spec.timed :]
+        sample = spec.dims[1 + spec.timed :]
         layout = layout_of(spec.name, sample)
         result = np.stack([self._scaled(picture, layout) for picture in pictures]).astype(np.float32)
         if (mean := self.mean_for(layout)) is not None:

@@ -106,9 +106,7 @@ class Predictions:
         vectors = [name for name, shape in shapes.items() if max(shape, default=1) == math.prod(shape)]
         if not vectors:
             found = ", ".join(f"{name!r} has samples of {text(shape)}" for name, shape in shapes.items())
-            raise ConvertorError(
-                f"there are no classes to print{': ' * bool(found)}{found}", "name an .npz file to write"
-            )
+            raise ConvertorError(f"there are no classes to print: {found or 'no output'}", "name an .npz file to write")
         return next((name for name in vectors if math.prod(shapes[name]) == len(self._label_names)), vectors[0])
 
 

@@ -23,6 +23,15 @@ class ArraySpec:
     optional: bool = False
     lengths_of: str | None = None
 
+    @property
+    def dims(self) -> Shape:
+        """The shape, or () if the rank is unknown."""
+        return self.shape or ()
+
+    def sizes_from(self, axis: int) -> list[int]:
+        """The sizes from this axis on, with 1 for each free size."""
+        return [size if isinstance(size, int) else 1 for size in self.dims[axis:]]
+
     def __str__(self) -> str:
         form = f"{self.dtype or self.value.type} {'' if self.shape is None else text(self.shape)}".strip()
-        return f"{self.name!r} ({form}{', optional' * self.optional})"
+        return f"{self.name!r} ({form}{', optional' if self.optional else ''})"

@@ -63,7 +63,7 @@ class WrittenText:
         return self._names[number] if number < len(self._names) else str(number)
 
     def rows(self, count: int, size: int) -> tuple[Array, Callable[[int], str]]:
-        """The next rows, and a function that says where one of them stands."""
+        """The next rows, and a function that says where a row is in the file."""
         lines, rows = _next(self._lines, count), np.empty((count, size))
         for row, (number, line) in enumerate(lines):
             words = self._words(line)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -15,11 +15,6 @@ from convertor.dialects.ports import added_ports
 from convertor.running.runner import Runner
 
 
-class _Interface(NamedTuple):
-    inputs: Sequence[ArraySpec]
-    outputs: Sequence[ArraySpec]
-
-
 def batches_for(runner: Runner, data: DataSet, task: str, outputs: Sequence[ArraySpec] = ()) -> Iterator[Batch]:
     """Batches with all that the runner needs. A --stateful export starts new sequences, unless the data has a state.
 
@@ -28,11 +23,10 @@ def batches_for(runner: Runner, data: DataSet, task: str, outputs: Sequence[Arra
     _, states, start = added_ports(runner.model)
     added = {spec.name: spec for spec in runner.inputs if spec.value in states or spec.value is start}
     inputs = [replace(spec, optional=True) if spec.name in added else spec for spec in runner.inputs]
-    for batch in data.batches(_Interface(inputs, [*runner.outputs, *outputs]), task=task):
+    for batch in data.batches(SimpleNamespace(inputs=inputs, outputs=[*runner.outputs, *outputs]), task=task):
         (feeds,) = batch.feeds
         if added and not added.keys() & feeds.keys():
             count = len(next(iter(feeds.values())))
             for name, spec in added.items():
-                shape = (count, *(size if isinstance(size, int) else 1 for size in (spec.shape or ())[1:]))
-                feeds[name] = np.full(shape, spec.value is start, str(spec.dtype))
+                feeds[name] = np.full((count, *spec.sizes_from(1)), spec.value is start, str(spec.dtype))
         yield batch

@@ -87,4 +87,4 @@ class CntkRunner(Runner):
 
 def _lost_column_axis(spec: ArraySpec) -> bool:
     type = spec.value.tensor_type
-    return len(spec.shape or ()) < type.batch + spec.timed + len(type.dims)
+    return len(spec.dims) < type.batch + spec.timed + len(type.dims)

@@ -14,12 +14,11 @@ import subprocess
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from pkgutil import resolve_name
 from typing import Any
 
 from convertor.core.errors import ConvertorError
 from convertor.ir import Model
-from convertor.running.worker import portable
+from convertor.running.worker import Host, answer
 
 _START = "import sys; sys.path[:] = sys.argv[1:]; from convertor.running.worker import main; main()"
 _LONGEST_MESSAGE = 400
@@ -46,9 +45,12 @@ class IsolatedModel:
         self._failure: RuntimeFailure | None = None
         self._is_loaded = False
         self._is_large = sum(value.tensor.nbytes for value in model.graph.parameters if value.tensor) > _LARGE_BYTES
-        name = _importable_name(loader)
-        self._host = _idle_child() if name and _has_interpreter() else _ThisProcess()
-        self._host.send("load", _search_path(), name or loader, arguments)
+        if (name := _importable_name(loader)) and _has_interpreter():
+            self._host = _idle_child()
+            self._host.send("load", name, arguments, _search_path())
+        else:
+            self._host = _ThisProcess()
+            self._host.send("load", loader, arguments)
 
     def __call__(self, *arguments: Any) -> Any:
         if self._failure:
@@ -142,19 +144,11 @@ class _Child:
                 pass
 
 
-class _ThisProcess:
-    """Stands in for a child where none can help: in a frozen application, or for a loader that cannot be imported."""
+class _ThisProcess(Host):
+    """Used instead of a child in a frozen application, and for a loader that a child could not import."""
 
-    def send(self, method: str, *arguments: Any) -> None:
-        self._reply: tuple[Any, Exception | None] = None, None
-        try:
-            if method == "load":
-                _, loader, given = arguments
-                self._function = (resolve_name(loader) if isinstance(loader, str) else loader)(*given)
-            else:
-                self._reply = self._function(*arguments), None
-        except Exception as error:
-            self._reply = None, portable(error)
+    def send(self, *request: Any) -> None:
+        self._reply = answer(self, *request)
 
     def receive(self) -> tuple[Any, Exception | None]:
         return self._reply
@@ -199,4 +193,5 @@ def _cause_of_death(status: int) -> str:
     if status >= 0:
         return f"exit status {status:#x}" if status > 255 else f"exit status {status}"
     cause = signal.strsignal(-status) or f"signal {-status}"
-    return cause.lower() + ", perhaps for lack of memory" * (-status == getattr(signal, "SIGKILL", 0))
+    killed = -status == getattr(signal, "SIGKILL", 0)
+    return f"{cause.lower()}, perhaps for lack of memory" if killed else cause.lower()

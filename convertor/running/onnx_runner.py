@@ -27,12 +27,12 @@ _SMALLEST_WEIGHT = 5
 
 def require_runtime() -> None:
     if find_spec("onnxruntime") is None:
-        hint = "install the `verify` extra: pip install 'model-convertor[verify]'"
+        hint = 'install the `verify` extra: pip install "model-convertor[verify]"'
         raise ConvertorError("running an ONNX model needs ONNX Runtime, which is not installed", hint)
 
 
 class OnnxRunner(Runner):
-    """If `file` holds the model, ONNX Runtime loads that very file to compute the outputs."""
+    """If `file` holds the model, ONNX Runtime loads that file to compute the outputs."""
 
     def __init__(self, model: Model, file: Path | None = None) -> None:
         # ONNX Runtime cannot open a path that is not valid Unicode.
@@ -135,8 +135,8 @@ def _serialized(model: Model, fetched: Sequence[Value]) -> tuple[bytes, dict[str
     while pending:
         message = pending.pop()
         if not isinstance(message, TensorProto):
-            fields = [(field, content) for field, content in message.ListFields() if field.message_type]
-            pending += [item for _, each in fields for item in ([each] if hasattr(each, "ListFields") else each)]
+            fields = [content for field, content in message.ListFields() if field.message_type]
+            pending += [item for each in fields for item in ([each] if hasattr(each, "ListFields") else each)]
         elif message.data_location == TensorProto.EXTERNAL and message.external_data[0].value in left_out:
             message.raw_data = bytes(left_out[message.external_data[0].value].buffer())
             message.ClearField("external_data")

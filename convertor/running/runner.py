@@ -39,7 +39,7 @@ class Runner:
         """Start to load, in the background, what `run` will need for these values."""
 
     def run(self, feeds: Feeds, wanted: Sequence[Value], noise: Noise | None = None) -> dict[Value, Result]:
-        """Compute any values of the main graph, from inputs that `bind` has checked."""
+        """Compute any values of the main graph, from inputs that `checked_inputs` has returned."""
         raise NotImplementedError
 
     def outputs_for(self, feeds: Feeds) -> dict[str, Any]:

@@ -7,7 +7,6 @@ import os
 import pickle
 import signal
 import sys
-from collections.abc import Callable
 from pkgutil import resolve_name
 from queue import SimpleQueue
 from threading import Thread
@@ -19,15 +18,13 @@ from convertor.core.errors import ConvertorError
 class Host:
     """Holds one loaded model. A request is the name of a method, and its arguments."""
 
-    def __init__(self) -> None:
-        self._function: Callable[..., Any] | None = None
+    _function: Any = None
 
-    def load(self, search_path: list[str], loader: str, arguments: tuple[Any, ...]) -> None:
-        sys.path[:] = search_path
-        self._function = resolve_name(loader)(*arguments)
+    def load(self, loader: Any, arguments: tuple[Any, ...], search_path: list[str] | None = None) -> None:
+        sys.path[:] = search_path or sys.path
+        self._function = (resolve_name(loader) if isinstance(loader, str) else loader)(*arguments)
 
     def call(self, *arguments: Any) -> Any:
-        assert self._function is not None
         return self._function(*arguments)
 
     def unload(self) -> None:
@@ -45,7 +42,7 @@ def main() -> None:
     Thread(target=_receive, args=(incoming, requests), daemon=True).start()
     host = Host()
     while True:
-        pickle.dump(_answer(host, *requests.get()), outgoing, protocol=5)
+        pickle.dump(answer(host, *requests.get()), outgoing, protocol=5)
         outgoing.flush()
 
 
@@ -58,17 +55,13 @@ def _receive(incoming: BinaryIO, requests: SimpleQueue[Any]) -> None:
         os._exit(1)
 
 
-def _answer(host: Host, method: str, *arguments: Any) -> tuple[Any, BaseException | None]:
+def answer(host: Host, method: str, *arguments: Any) -> tuple[Any, Exception | None]:
+    """The result, or else the error, as a class that the parent can unpickle without importing the runtime."""
     try:
         return getattr(host, method)(*arguments), None
+    except MemoryError:
+        return None, MemoryError()
+    except ConvertorError as error:
+        return None, ConvertorError(error.message, error.hint)
     except Exception as error:
-        return None, portable(error)
-
-
-def portable(error: Exception) -> Exception:
-    """The error in a form that the parent can unpickle without importing the runtime."""
-    if isinstance(error, MemoryError):
-        return MemoryError()
-    if isinstance(error, ConvertorError):
-        return ConvertorError(error.message, error.hint)
-    return RuntimeError(str(error) or type(error).__name__)
+        return None, RuntimeError(str(error) or type(error).__name__)

@@ -56,7 +56,7 @@ def parse(text: bytes) -> Numbers:
 
 
 def _decimal_numbers(text: bytes, codes: Array, starts: Array, ends: Array) -> tuple[Array, Array, Array, Array]:
-    """For numbers like -12.5: the digits as a signed whole number, how many follow the point, and two flags."""
+    """For numbers like -12.5: the digits (-125), the decimals (1), whether there is a point, and the validity."""
     lengths = np.minimum(ends - starts, _LONGEST + 1).astype(np.uint8)
     longest, any_point = int(lengths.max(initial=0)), b"." in text
     digits: Array = np.zeros(len(starts), np.float32 if longest <= _EXACT_IN_FLOAT32 else np.float64)
@@ -77,7 +77,7 @@ def _decimal_numbers(text: bytes, codes: Array, starts: Array, ends: Array) -> t
         counted += (first == ord("-")) | (first == ord("+"))
         digits *= 1 - 2 * (first == ord("-")).view(np.int8)
     valid &= counted + points == lengths
-    for long in np.flatnonzero(lengths > _LONGEST) if longest > _LONGEST else ():
+    for long in np.flatnonzero(lengths > _LONGEST):
         if not (number := text[starts[long] : ends[long]]).strip(b"0123456789+-."):
             with suppress(ValueError):
                 digits[long], decimals[long], points[long] = float(number), 0, b"." in number

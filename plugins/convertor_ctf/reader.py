@@ -87,10 +87,8 @@ class _Chunk:
         """Returns where the dropped text starts."""
         count = np.searchsorted(self._lines, self._last_start)
         self._pipes, self._lines, self._ends = self._pipes[:count], self._lines[:count], self._ends[:count]
-        self._sequences, self.first_lines = (
-            self._sequences[:count],
-            self.first_lines[self.first_lines < self._last_start],
-        )
+        self._sequences = self._sequences[:count]
+        self.first_lines = self.first_lines[self.first_lines < self._last_start]
         return int(self._line_starts[self._last_start])
 
     def samples(self, name: bytes, sparse: dict[bytes, bool]) -> Samples:
@@ -140,10 +138,10 @@ def _changes(ids: Array) -> Array:
 
 
 def _first_fault(text: bytes, numbers: Numbers, is_sparse: bool) -> int | None:
-    """The place in the text of the first thing that is no number, or no pair of an index and a number."""
+    """The place in the text of the first thing that is not a number, or in a sparse stream not index:value."""
     faults = [] if numbers.valid.all() else [int(numbers.starts[numbers.valid.argmin()])]
     if not is_sparse:
-        return min(faults + [text.find(b":")] * (b":" in text), default=None)
+        return min([*faults, text.find(b":")] if b":" in text else faults, default=None)
     codes, indices = np.frombuffer(text, np.uint8), numbers.values[::2]
     colons = np.flatnonzero(codes == ord(":"))
     lonely = (codes[colons - 1] <= ord(" ")) | (codes[colons + 1] <= ord(" ")) | (codes[colons + 1] == ord(":"))

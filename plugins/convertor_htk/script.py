@@ -43,9 +43,8 @@ def _utterance(source: DataSource, number: int, line: str) -> _Utterance:
     try:
         frames = read_frames(source.locate(listed or name), (int(span[1]), int(span[2])) if span else None)
     except (OSError, ValueError) as error:
-        raise ConvertorError(
-            f"line {number}: cannot read {listed or name}: {getattr(error, 'strerror', error)}"
-        ) from error
+        reason = getattr(error, "strerror", error)
+        raise ConvertorError(f"line {number}: cannot read {listed or name}: {reason}") from error
     except ConvertorError as error:
         raise ConvertorError(f"line {number}: {error.message}") from error
     return _Utterance(number, key_of(name), frames)

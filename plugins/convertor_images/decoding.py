@@ -16,7 +16,7 @@ try:
 except ImportError as missing:
     raise ConvertorError(
         f"reading pictures needs Pillow ({missing})",
-        "install the `images` extra: pip install 'model-convertor[images]'",
+        'install the `images` extra: pip install "model-convertor[images]"',
     ) from missing
 
 MOST_PIXELS = 1 << 26

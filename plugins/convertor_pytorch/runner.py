@@ -15,7 +15,7 @@ try:
     import_module("safetensors")
 except ImportError as error:
     raise ConvertorError(
-        f"--verify needs {error.name} to run a PyTorch module", "pip install 'model-convertor[pytorch]'"
+        f"--verify needs {error.name} to run a PyTorch module", 'pip install "model-convertor[pytorch]"'
     ) from error
 
 

@@ -56,7 +56,7 @@ class Step:
     consumes: tuple[str, ...] = ()
     """The fields of `Options` that the step acts on."""
     routine: bool = False
-    """Nobody asked for this step, so a format that can rewrite an unchanged model literally does without it."""
+    """True if no option asked for the step. For a `literal` format, a plan of only such steps is skipped."""
 
 
 Steps = Iterator[Step]

@@ -39,11 +39,11 @@ def precision(request: Request) -> Steps:
     # After a translation the step works around the kernels that ONNX Runtime lacks, which do not limit training.
     if options.dtype or (request.translates and not format.trainable) or format.dtypes:
         description = f"convert to {options.dtype}" if options.dtype else "adapt the element types to the target"
-        routine = not options.dtype and _holds_its_weights(request)
+        routine = not options.dtype and _weight_types_fit(request)
         yield Step(description, run, ("dtype", "keep_io_types"), routine=routine)
 
 
-def _holds_its_weights(request: Request) -> bool:
+def _weight_types_fit(request: Request) -> bool:
     model, format = request.model, request.format
     stored = {value.tensor.dtype for value in model.graph.parameters if value.tensor and value.tensor.dtype.is_float}
     return model.format == format.name or stored <= set(format.dtypes or stored)
