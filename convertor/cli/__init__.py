@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import gc
+import os
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
@@ -19,6 +20,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if arguments is None:
         gc.disable()  # A graph is many long-lived objects, which the collector would scan again and again.
         atexit.register(gc.freeze)  # Otherwise the interpreter frees them one by one as it exits.
+        # NumPy's idle BLAS threads would spin for 2^26 cycles, on cores that ONNX Runtime needs during --verify.
+        os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
     console, options = Console(), Namespace(quiet=False, verbose=False)
     with interruptible():
         try:
