@@ -22,8 +22,8 @@ from convertor.core.errors import ConvertorError, listing
 from convertor.core.report import Comparison, Report
 from convertor.data.accuracy import AccuracyComparer
 from convertor.data.dataset import DataSet
+from convertor.data.images import ImagePreprocessing
 from convertor.data.options import Data, DataOptions
-from convertor.data.pictures import ImagePreprocessing
 from convertor.ir import Value
 from convertor.running.isolation import RuntimeFailure
 from convertor.running.runner import Runner

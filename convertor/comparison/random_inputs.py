@@ -12,7 +12,7 @@ from convertor.comparison.model_pair import ModelPair, Trial
 from convertor.comparison.stateful import CHUNKS
 from convertor.comparison.tracing import role_of
 from convertor.core.errors import ConvertorError
-from convertor.data.pictures import ImageLayout, ImagePreprocessing, takes_pictures
+from convertor.data.images import ImageLayout, ImagePreprocessing, takes_pictures
 from convertor.data.spec import ArraySpec
 from convertor.dialects.cntk.evaluation.packing import live_steps
 from convertor.dialects.cntk.shapes import BATCH

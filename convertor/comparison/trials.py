@@ -14,7 +14,7 @@ from convertor.comparison.random_inputs import GIVE_DATA, InputMaker, Numbers, R
 from convertor.comparison.tracing import has_ties, longest_delay
 from convertor.core.errors import ConvertorError
 from convertor.core.report import Report
-from convertor.data.pictures import ImagePreprocessing
+from convertor.data.images import ImagePreprocessing
 from convertor.dialects.table import dialect_of
 from convertor.running.isolation import RuntimeFailure
 from convertor.running.runner import Result

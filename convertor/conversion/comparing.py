@@ -17,8 +17,8 @@ from convertor.conversion.evaluation import ModelOrPath, opened, prediction_runn
 from convertor.core.errors import ConvertorError, about, listing
 from convertor.core.files import StrPath, releasing_files
 from convertor.core.report import Comparison, Report
+from convertor.data.images import takes_pictures
 from convertor.data.options import Data, DataOptions
-from convertor.data.pictures import takes_pictures
 from convertor.dialects.table import dialect_of
 from convertor.ir import Model
 from convertor.passes.upgrade import upgrade

@@ -18,8 +18,8 @@ from convertor.data.batching import numbers_per_step
 from convertor.data.binding import Binding, Interface
 from convertor.data.checking import checked_inputs
 from convertor.data.feeding import has_named_time_axis, takes_integers
+from convertor.data.images import takes_pictures
 from convertor.data.input_use import mixes_samples
-from convertor.data.pictures import takes_pictures
 from convertor.data.samples import Samples
 from convertor.data.spec import ArraySpec
 from convertor.dialects.cntk.evaluation.packing import Packed

@@ -11,7 +11,7 @@ from convertor.core.errors import ConvertorError
 from convertor.data.batch import MOST_NUMBERS, MOST_SAMPLES, Batch, Feed, Span
 from convertor.data.binding import Interface
 from convertor.data.feeding import Feeder
-from convertor.data.pictures import takes_pictures
+from convertor.data.images import takes_pictures
 from convertor.data.samples import Stream, ranges
 from convertor.dialects.cntk.evaluation.packing import Packed
 from convertor.ir import Array, Dim

@@ -22,9 +22,9 @@ from convertor.data.batching import Batcher
 from convertor.data.binding import Binder, Binding, Interface
 from convertor.data.feeding import Feeder, has_named_time_axis
 from convertor.data.files import read_chunks, reading
+from convertor.data.images import ImagePreprocessing, takes_pictures
 from convertor.data.input_use import mixes_samples
 from convertor.data.options import Data, DataOptions
-from convertor.data.pictures import ImagePreprocessing, takes_pictures
 from convertor.data.samples import Samples, Stream
 from convertor.data.spec import ArraySpec
 from convertor.dialects.cntk.shapes import text

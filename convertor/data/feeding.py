@@ -9,8 +9,8 @@ from typing import NoReturn
 import numpy as np
 
 from convertor.core.errors import ConvertorError
+from convertor.data.images import ImageLayout, ImagePreprocessing, layout_of, takes_pictures
 from convertor.data.input_use import has_dynamic_axes, is_recurrent, vocabulary
-from convertor.data.pictures import ImageLayout, ImagePreprocessing, layout_of, takes_pictures
 from convertor.data.samples import Stream
 from convertor.data.spec import ArraySpec
 from convertor.dialects.cntk.shapes import size_of, text

@@ -10,7 +10,7 @@ import numpy as np
 
 from convertor.core.errors import ConvertorError, listing
 from convertor.core.report import Report
-from convertor.data.pictures import GREY_UNIT, GREY_WEIGHTS, WEIGHT_UNIT, ImageLayout, ImagePreprocessing
+from convertor.data.images import GREY_UNIT, GREY_WEIGHTS, WEIGHT_UNIT, ImageLayout, ImagePreprocessing
 from convertor.dialects.onnx.builder import Builder, dtype_of
 from convertor.ir import DType, Graph, Model, TensorType, Value
 

@@ -16,7 +16,7 @@ def image_input(request: Request) -> Steps:
     options, sizes = request.options, picture_sizes(request)
 
     def add(work: Work) -> None:
-        from convertor.data.pictures import ImagePreprocessing
+        from convertor.data.images import ImagePreprocessing
         from convertor.passes.image_input import add_image_input
 
         add_image_input(work.model, ImagePreprocessing.of(options.mean, options.crop), work.report)
