@@ -91,7 +91,7 @@ def time_compare(scratch, arguments):
     exports = {"they agree": ([], 0), "they differ": (["--svd-size", "0.25"], 1)}
     for name, (flags, _) in exports.items():
         process([*CONVERTOR, model, scratch / f"{name}.onnx", "--ragged", *flags])
-    for title, flags in {"made-up inputs": [], **({Path(data[0]).name: ["--data", *data]} if data else {})}.items():
+    for title, flags in {"random inputs": [], **({Path(data[0]).name: ["--data", *data]} if data else {})}.items():
         runs = {name: [] for name in exports}
         for _ in range(arguments.runs):
             for name, (_, status) in exports.items():

@@ -51,7 +51,7 @@ def add_comparing(parser: _ActionsContainer) -> None:
 
 def add_data_options(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("data").add_argument
-    add("--labels", metavar="STREAM", help="count errors against this stream; `label` for pictures, an MLF for HTK")
+    add("--labels", metavar="STREAM", help="count errors against this stream; `label` for images, an MLF for HTK")
     add(
         "--stream",
         action=AddPair,
@@ -61,8 +61,8 @@ def add_data_options(parser: ArgumentParser) -> None:
         help="feed an input; repeatable",
     )
     add("--label-names", metavar="FILE", help="the names of the classes, one on each line: a word list or a state list")
-    add("--mean", metavar="FILE|B,G,R", help="subtract this from pictures: the reader's meanFile, or numbers")
-    add("--crop", type=float, metavar="RATIO", help="cut this centre square from pictures (default: 1; 0: no crop)")
+    add("--mean", metavar="FILE|B,G,R", help="subtract this from images: the reader's meanFile, or numbers")
+    add("--crop", type=float, metavar="RATIO", help="cut this centre square from images (default: 1; 0: no crop)")
 
 
 def data_options(arguments: Namespace) -> dict[str, Any]:

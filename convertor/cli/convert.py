@@ -74,7 +74,7 @@ def parser() -> ArgumentParser:
     add("--softmax", action="store_true", help="turn the outputs' scores into probabilities")
     add("--ragged", action="store_true", help="take padded sequences of unequal length, with their lengths")
     add("--stateful", action="store_true", help="take a stream chunk by chunk, with the state as inputs and outputs")
-    add("--image-input", action="store_true", help="take uint8 RGB pictures of any size; see --mean and --crop")
+    add("--image-input", action="store_true", help="take uint8 RGB images of any size; see --mean and --crop")
     add(
         "--sparse-as-ids",
         nargs="?",

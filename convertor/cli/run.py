@@ -26,7 +26,7 @@ def parser() -> ArgumentParser:
     )
     add = parser.add_argument
     add("model", metavar="MODEL")
-    add("data", metavar="DATA", help="CTF, an HTK script, an image map file, pictures, .npz or .npy")
+    add("data", metavar="DATA", help="CTF, an HTK script, an image map file, images, .npz or .npy")
     add("target", metavar="OUT.npz", nargs="?", help="the file to write the outputs to")
     add("--outputs", action="append", metavar="A,B", help="compute these nodes (default: the prediction)")
     add_source_format(parser)

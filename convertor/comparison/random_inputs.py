@@ -12,7 +12,7 @@ from convertor.comparison.model_pair import ModelPair, Trial
 from convertor.comparison.stateful import CHUNKS
 from convertor.comparison.tracing import role_of
 from convertor.core.errors import ConvertorError
-from convertor.data.images import ImageLayout, ImagePreprocessing, takes_pictures
+from convertor.data.images import ImageLayout, ImagePreprocessing, takes_images
 from convertor.data.spec import ArraySpec
 from convertor.dialects.cntk.evaluation.packing import live_steps
 from convertor.dialects.cntk.shapes import BATCH
@@ -29,7 +29,7 @@ class Spread(NamedTuple):
     """How plain numbers are drawn: normal with this `deviation`, or a variation of that.
 
     With "one-signed", the first sample is all positive, the second all negative, and so on.
-    A picture's height and width are `zoom` times those that the model was made for.
+    An image's height and width are `zoom` times those that the model was made for.
     """
 
     deviation: float
@@ -58,16 +58,16 @@ class _Input:
         self.specs = specs
         self.drawn = next(iter(specs.values()))
         self.timed = any(spec.timed for spec in specs.values())
-        # With --image-input, one model takes pictures and the other what the preprocessing makes of them.
-        self.picture: ImageLayout | None = None
-        others = [spec for spec in specs.values() if not takes_pictures(spec)]
+        # With --image-input, one model takes images and the other what the preprocessing makes of them.
+        self.image: ImageLayout | None = None
+        others = [spec for spec in specs.values() if not takes_images(spec)]
         if len(specs) == 2 and len(others) == 1 and others[0].dtype and others[0].dtype.is_float:
-            self.picture = ImageLayout.of(others[0].dims[1:])
-        if self.picture:
-            self.drawn = next(filter(takes_pictures, specs.values()))
+            self.image = ImageLayout.of(others[0].dims[1:])
+        if self.image:
+            self.drawn = next(filter(takes_images, specs.values()))
         if self.drawn.shape is None or self.drawn.dtype in (None, DType.STRING):
             raise ConvertorError(f"cannot generate random values for input {self.drawn}", GIVE_DATA)
-        self.role = Role("ids", 256) if self.picture else self._find_role(pair)
+        self.role = Role("ids", 256) if self.image else self._find_role(pair)
 
     def _find_role(self, pair: ModelPair) -> Role:
         for spec in self.specs.values():
@@ -87,7 +87,7 @@ class _Input:
         """What each model calls the size of an axis: a number, or a key that is equal for equal sizes."""
         keys: list[object] = []
         for model, spec in self.specs.items():
-            if self.picture and axis and spec is not self.drawn:
+            if self.image and axis and spec is not self.drawn:
                 continue
             size: Dim = matching_axes(self.drawn, spec).get(axis)
             if isinstance(size, int) and size >= 0:
@@ -133,7 +133,7 @@ class InputMaker:
                 role = Role("flags") if recipe.numbers == "flags" else Role("lengths", 1)
             array = _draw(generator, role, shape, spread, each in axes)
             for spec in reversed(each.specs.values()):  # Keep to numbers that both models' types can hold.
-                if spec.dtype and (spec is each.drawn or (spec.dtype.is_float and not each.picture)):
+                if spec.dtype and (spec is each.drawn or (spec.dtype.is_float and not each.image)):
                     array = array.astype(spec.dtype.numpy)
             own = np.full(shape[0], shape[1]) if len(shape) > 1 else None
             if all(self._lengths) and each in axes:
@@ -149,7 +149,7 @@ class InputMaker:
     def _in_layout_of(self, spec: ArraySpec, array: Array, input: _Input) -> Array:
         if spec is input.drawn:
             return array
-        if input.picture and spec.dtype:
+        if input.image and spec.dtype:
             return self._preprocessing.apply(array, spec).astype(spec.dtype.numpy, copy=False)
         return converted(array, input.drawn, spec)
 
@@ -172,8 +172,8 @@ class InputMaker:
                     size = known[0]
                 elif axis == 0:
                     size = batch
-                elif each.picture:
-                    size = round(each.picture[axis - 1] * spread.zoom[axis - 1])
+                elif each.image:
+                    size = round(each.image[axis - 1] * spread.zoom[axis - 1])
                 else:
                     size = self._free_size(recipe, axis, keys[0] in times, sum(not isinstance(k, int) for k in sizes))
                 sizes |= {key: size for key in keys if not isinstance(key, int)}

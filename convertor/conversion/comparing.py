@@ -17,7 +17,7 @@ from convertor.conversion.evaluation import ModelOrPath, opened, prediction_runn
 from convertor.core.errors import ConvertorError, about, listing
 from convertor.core.files import StrPath, releasing_files
 from convertor.core.report import Comparison, Report
-from convertor.data.images import takes_pictures
+from convertor.data.images import takes_images
 from convertor.data.options import Data, DataOptions
 from convertor.dialects.table import dialect_of
 from convertor.ir import Model
@@ -67,7 +67,7 @@ def compare(
                 runners.append(stack.enter_context(prediction_runner(model.copy(), file, outputs=outputs)))
             dialect_of(model).require_runtime()
         if data is None and (mean is not None or crop is not None):
-            _require_picture_input(runners)
+            _require_image_input(runners)
         if not outputs:
             for index, (model, file) in enumerate(sources):
                 other = runners[1 - index]
@@ -86,8 +86,8 @@ def _judged(comparer: Comparer, report: Report) -> Comparison:
     return replace(result, agrees=False, reason=comparer.doubts[0]) if result and comparer.doubts else result
 
 
-def _require_picture_input(runners: list[Runner]) -> None:
-    if not any(takes_pictures(spec) for runner in runners for spec in runner.inputs):
+def _require_image_input(runners: list[Runner]) -> None:
+    if not any(takes_images(spec) for runner in runners for spec in runner.inputs):
         raise ConvertorError("--mean and --crop apply only with --data, or to a model made with --image-input")
 
 

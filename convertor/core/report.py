@@ -83,7 +83,7 @@ class AccuracyComparison:
 class Prediction:
     """For a sample, or for each step of a sequence: the class with the highest score, or the output's only number.
 
-    `name` is the sequence's id, the utterance's name or the picture's path; or else its number, from 0.
+    `name` is the sequence's id, the utterance's name or the image's path; or else its number, from 0.
     """
 
     name: str

@@ -94,7 +94,7 @@ class AccuracyMeter:
 
     def _classes(self, stream: Stream, rows: Array, scores: Array) -> Array:
         size, consumer = scores.shape[1], f"the output {self.output!r}"
-        if stream.kind == "pictures" or stream.values.dtype.kind not in "biuf":
+        if stream.kind == "images" or stream.values.dtype.kind not in "biuf":
             raise ConvertorError(f"--labels: the stream {stream.name!r} does not hold numbers")
         if self._are_numbered is None:
             self._are_numbered = stream.width == 1 < size and not stream.is_sparse

@@ -18,7 +18,7 @@ from convertor.data.batching import numbers_per_step
 from convertor.data.binding import Binding, Interface
 from convertor.data.checking import checked_inputs
 from convertor.data.feeding import has_named_time_axis, takes_integers
-from convertor.data.images import takes_pictures
+from convertor.data.images import takes_images
 from convertor.data.input_use import mixes_samples
 from convertor.data.samples import Samples
 from convertor.data.spec import ArraySpec
@@ -52,11 +52,11 @@ def fits(spec: ArraySpec, shape: Shape) -> bool:
 class Arrays:
     """Slices named arrays along the batch axis, and turns each slice into the inputs of the models."""
 
-    def __init__(self, models: Sequence[Interface], bindings: Sequence[Binding], *, pictures: bool) -> None:
-        """With `pictures`, uint8 RGB arrays are preprocessed for the inputs that do not take them as they are."""
+    def __init__(self, models: Sequence[Interface], bindings: Sequence[Binding], *, images: bool) -> None:
+        """With `images`, uint8 RGB arrays are preprocessed for the inputs that do not take them as they are."""
         self._models, self._bindings = models, bindings
         self._bound = [(spec, stream) for binding in bindings for spec, stream in binding.items()]
-        self._pictures = pictures or any(takes_pictures(spec) for spec, _ in self._bound)
+        self._images = images or any(takes_images(spec) for spec, _ in self._bound)
 
     def parts(self, arrays: Mapping[str, Any], labels: str | None) -> Iterator[tuple[dict[str, Any], int, int]]:
         """Slices of the arrays in use, each with the number of samples so far and the total number."""
@@ -94,8 +94,8 @@ class Arrays:
             is_ragged = any(spec.lengths_of for spec in model.inputs)
             for spec, stream in binding.items():
                 shape, lengths = shape_of(part[stream]), self._lengths(part, stream)
-                if self._pictures and are_pictures(part[stream]) and not takes_pictures(spec):
-                    raise ConvertorError(f"input {spec} cannot take the pictures in {stream!r}")
+                if self._images and are_images(part[stream]) and not takes_images(spec):
+                    raise ConvertorError(f"input {spec} cannot take the images in {stream!r}")
                 if len(shape) == len(spec.dims) > 1 and (lengths is not None or has_named_time_axis(spec)):
                     lengths = np.full(shape[0], shape[1]) if lengths is None else lengths
                     time_axes.setdefault(spec.dims[1], lengths)
@@ -131,8 +131,8 @@ class Arrays:
 
     def _samples(self, part: Mapping[str, Any], stream: str, specs: list[ArraySpec]) -> Samples | None:
         array, lengths = np.asarray(part[stream]), self._lengths(part, stream)
-        if self._pictures and are_pictures(array):
-            return Samples(list(array), kind="pictures")
+        if self._images and are_images(array):
+            return Samples(list(array), kind="images")
         if array.dtype.kind not in "biuf" or not array.size:
             return None
         fitting = [spec for spec in specs if fits(spec, array.shape)]
@@ -157,7 +157,7 @@ def _loaded(array: Any) -> Any:
     return np.asarray(array) if hasattr(array, "__array__") else array
 
 
-def are_pictures(array: Any) -> bool:
+def are_images(array: Any) -> bool:
     return getattr(array, "dtype", None) == np.uint8 and shape_of(array)[3:] == (3,)
 
 

@@ -11,7 +11,7 @@ from convertor.core.errors import ConvertorError
 from convertor.data.batch import MOST_NUMBERS, MOST_SAMPLES, Batch, Feed, Span
 from convertor.data.binding import Interface
 from convertor.data.feeding import Feeder
-from convertor.data.images import takes_pictures
+from convertor.data.images import takes_images
 from convertor.data.samples import Stream, ranges
 from convertor.dialects.cntk.evaluation.packing import Packed
 from convertor.ir import Array, Dim
@@ -91,7 +91,7 @@ class Batcher:
             for feeder in feeders:
                 stream, starts, lengths = self._spans[feeder.stream]
                 costs = costs + lengths * feeder.size
-                if stream.kind == "pictures" and takes_pictures(feeder.spec):
+                if stream.kind == "images" and takes_images(feeder.spec):
                     keys += list(np.array([stream.values[row].shape[:2] for row in starts]).T)
                 elif feeder.timed and _time_axis(feeder) not in ragged:
                     keys.append(lengths)

@@ -16,13 +16,13 @@ import numpy as np
 from convertor.core.data_formats import DataSource
 from convertor.core.errors import ConvertorError, listing, suggestion
 from convertor.core.report import Report
-from convertor.data.arrays import Arrays, are_pictures, fits, shape_of
+from convertor.data.arrays import Arrays, are_images, fits, shape_of
 from convertor.data.batch import Batch, Span
 from convertor.data.batching import Batcher
 from convertor.data.binding import Binder, Binding, Interface
 from convertor.data.feeding import Feeder, has_named_time_axis
 from convertor.data.files import read_chunks, reading
-from convertor.data.images import ImagePreprocessing, takes_pictures
+from convertor.data.images import ImagePreprocessing, takes_images
 from convertor.data.input_use import mixes_samples
 from convertor.data.options import Data, DataOptions
 from convertor.data.samples import Samples, Stream
@@ -70,7 +70,7 @@ class _Reading:
     def __init__(self, data: DataSet, models: Sequence[Interface], progress: Callable[[int, int], None]) -> None:
         self._data, self._models, self._progress = data, models, progress
         self._labels = data.scored_labels
-        self._asks_for_pictures = data.options.mean is not None or data.options.crop is not None
+        self._asks_for_images = data.options.mean is not None or data.options.crop is not None
         self._entries = self._sequences = 0
 
     def batches(self, chunks: Iterator[Mapping[str, Any]]) -> Iterator[Batch]:
@@ -99,18 +99,18 @@ class _Reading:
         )
         if not all(bindings):
             raise ConvertorError("the model has no input to take it")
-        self._check_picture_options(any(stream(name).kind == "pictures" for name in bindings[0].values()))
+        self._check_image_options(any(stream(name).kind == "images" for name in bindings[0].values()))
         if any(mixes_samples(spec.value) for spec in bindings[0]):
             self._data.report.warn("the model mixes the samples of a batch, so its results depend on the batch size")
         return bindings
 
-    def _check_picture_options(self, has_pictures: bool) -> None:
+    def _check_image_options(self, has_images: bool) -> None:
         """Calibration data is exempt, since the options may be meant for --data or --image-input."""
-        if not (self._asks_for_pictures and self._data.scored):
+        if not (self._asks_for_images and self._data.scored):
             return
-        if not has_pictures:
-            raise ConvertorError("--mean and --crop apply only to pictures, and it holds none")
-        if all(any(map(takes_pictures, model.inputs)) for model in self._models):
+        if not has_images:
+            raise ConvertorError("--mean and --crop apply only to images, and it holds none")
+        if all(any(map(takes_images, model.inputs)) for model in self._models):
             self._data.report.warn("--mean and --crop have no effect: the model does its own preprocessing")
 
     def _bind_arrays(self, arrays: Mapping[str, Any]) -> list[Binding]:
@@ -118,7 +118,7 @@ class _Reading:
         bindings = self._bind(
             list(arrays), lambda spec, name: 2 * fits(spec, shapes[name]), lambda name: f"{name!r} {text(shapes[name])}"
         )
-        self._check_picture_options(any(are_pictures(arrays[name]) for name in bindings[0].values()))
+        self._check_image_options(any(are_images(arrays[name]) for name in bindings[0].values()))
         self._check_unused_arrays(list(arrays), bindings)
         return bindings
 
@@ -147,7 +147,7 @@ class _Reading:
             self._data.report.warn(f"{self._data.name}: no input takes {listing(map(repr, unused))}")
 
     def _from_arrays(self, chunk: Mapping[str, Any]) -> Iterator[Batch]:
-        arrays = Arrays(self._models, self._bindings, pictures=self._asks_for_pictures)
+        arrays = Arrays(self._models, self._bindings, images=self._asks_for_images)
         start = 0
         for part, done, total in arrays.parts(chunk, self._labels):
             count, start, is_whole = done - start, done, not self._entries and done == total

@@ -9,7 +9,7 @@ from typing import NoReturn
 import numpy as np
 
 from convertor.core.errors import ConvertorError
-from convertor.data.images import ImageLayout, ImagePreprocessing, layout_of, takes_pictures
+from convertor.data.images import ImageLayout, ImagePreprocessing, layout_of, takes_images
 from convertor.data.input_use import has_dynamic_axes, is_recurrent, vocabulary
 from convertor.data.samples import Stream
 from convertor.data.spec import ArraySpec
@@ -32,7 +32,7 @@ def _has_time_axis(spec: ArraySpec, stream: Stream) -> bool:
     shape = spec.dims
     if has_named_time_axis(spec):
         return True
-    if len(shape) < 2 or has_dynamic_axes(spec.value) or stream.kind == "pictures":
+    if len(shape) < 2 or has_dynamic_axes(spec.value) or stream.kind == "images":
         return False
     if stream.samples.lengths is None and stream.counts is None and stream.values.ndim == len(shape):
         return False
@@ -62,7 +62,7 @@ class Feeder:
     def _with_free_sizes_filled(self, shape: Shape) -> Shape:
         stream, sample = self.stream, shape[1:]
         free = [axis for axis, size in enumerate(sample) if not isinstance(size, int)]
-        if not free or stream.is_sparse or stream.kind == "pictures":
+        if not free or stream.is_sparse or stream.kind == "images":
             return sample
         if stream.counts is None and (self.spec.shape is None or stream.values.ndim == len(shape)):
             own = stream.values.shape[1:]
@@ -74,8 +74,8 @@ class Feeder:
     def fit(self) -> int:
         """2 if the stream's rows are of the input's size, 1 if they could be, and otherwise 0."""
         stream = self.stream
-        if stream.kind == "pictures":
-            return 2 * (takes_pictures(self.spec) or ImageLayout.of(self.sample) is not None)
+        if stream.kind == "images":
+            return 2 * (takes_images(self.spec) or ImageLayout.of(self.sample) is not None)
         size = self.size * (self.words or math.inf) if self.takes_ids else self.size
         if stream.is_sparse:
             return stream.is_mostly_below(size)
@@ -92,12 +92,12 @@ class Feeder:
     def check(self) -> None:
         """Refuse rows that the input cannot take, before any of them is used."""
         spec, stream, consumer = self.spec, self.stream, f"input {self.spec.name!r}"
-        if stream.kind == "pictures":
-            if not takes_pictures(spec):
+        if stream.kind == "images":
+            if not takes_images(spec):
                 self._preprocessing.mean_for(layout_of(spec.name, self.sample))
             return
-        if takes_pictures(spec) and stream.values.ndim != 4:
-            raise ConvertorError(f"input {spec} takes pictures, but stream {stream.name!r} holds rows of numbers")
+        if takes_images(spec) and stream.values.ndim != 4:
+            raise ConvertorError(f"input {spec} takes images, but stream {stream.name!r} holds rows of numbers")
         if spec.dtype in (None, DType.STRING) or spec.shape == () or not self.size:
             raise ConvertorError(f"input {spec} cannot take the rows of stream {stream}", "give it an array in an .npz")
         if self.takes_ids:
@@ -149,8 +149,8 @@ class Feeder:
         """These rows of the stream, as `[len(rows), *sample]`. `check` must have passed."""
         spec, stream = self.spec, self.stream
         assert spec.dtype is not None
-        if stream.kind == "pictures":
-            return self._pictures([stream.values[row] for row in rows]).astype(spec.dtype.numpy, copy=False)
+        if stream.kind == "images":
+            return self._images([stream.values[row] for row in rows]).astype(spec.dtype.numpy, copy=False)
         if self.takes_ids:
             result = self._ids[rows]
         elif context := self._context:
@@ -161,13 +161,13 @@ class Feeder:
             result = dense_rows(stream, rows, self.size, spec.dtype)
         return result.astype(spec.dtype.numpy, copy=False).reshape(len(rows), *(int(n or 0) for n in self.sample))
 
-    def _pictures(self, pictures: list[Array]) -> Array:
-        if not takes_pictures(self.spec):
-            return self._preprocessing.apply(pictures, replace(self.spec, shape=(None, *self.sample), timed=False))
-        sizes = zip(self.sample, pictures[0].shape, strict=True)
+    def _images(self, images: list[Array]) -> Array:
+        if not takes_images(self.spec):
+            return self._preprocessing.apply(images, replace(self.spec, shape=(None, *self.sample), timed=False))
+        sizes = zip(self.sample, images[0].shape, strict=True)
         if any(isinstance(want, int) and want != have for want, have in sizes):
-            raise ConvertorError(f"input {self.spec} cannot take a picture of {text(pictures[0].shape)}")
-        return np.stack(pictures)
+            raise ConvertorError(f"input {self.spec} cannot take an image of {text(images[0].shape)}")
+        return np.stack(images)
 
 
 def check_size(stream: Stream, size: int, consumer: str) -> None:

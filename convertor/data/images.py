@@ -1,4 +1,4 @@
-"""What CNTK's image reader did to a picture, in NumPy. `passes/image_input.py` does the same in ONNX nodes."""
+"""What CNTK's image reader did to an image, in NumPy. `passes/image_input.py` does the same in ONNX nodes."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ class ImageLayout(NamedTuple):
 
     @classmethod
     def of(cls, sample: Shape) -> ImageLayout | None:
-        """The picture that a sample of this shape holds. A flat sample is taken for a square one, channels first."""
+        """The image that a sample of this shape holds. A flat sample is taken for a square one, channels first."""
         sizes = [size for size in sample if isinstance(size, int) and size > 0]
         if len(sizes) < len(sample):
             return None
@@ -58,7 +58,7 @@ class ImageLayout(NamedTuple):
         return f"{self.width} x {self.height} pixels, {colours}"
 
 
-def takes_pictures(spec: ArraySpec) -> bool:
+def takes_images(spec: ArraySpec) -> bool:
     """Whether this is an input like the one that --image-input makes."""
     return spec.dtype is DType.UINT8 and len(spec.dims) == 4 and spec.dims[3] == 3
 
@@ -67,7 +67,7 @@ def layout_of(name: str, sample: Shape) -> ImageLayout:
     if layout := ImageLayout.of(sample):
         return layout
     raise ConvertorError(
-        f"input {name!r} takes samples of {text(sample)}, which is not a picture of a fixed size with 1 or 3 channels",
+        f"input {name!r} takes samples of {text(sample)}, which is not an image of a fixed size with 1 or 3 channels",
         None if all(isinstance(size, int) for size in sample) else "fix the free sizes of an export with --dim",
     )
 
@@ -98,29 +98,29 @@ class ImagePreprocessing:
         if self.mean is not None and self.mean.shape not in ((1,), layout[2:3], layout[:3]):
             have = f"{self.mean.size} numbers" if self.mean.ndim == 1 else f"the shape {text(self.mean.shape)}"
             raise ConvertorError(
-                f"--mean has {have}, but the model takes pictures of {text(layout[:3])} (height, width, channels)"
+                f"--mean has {have}, but the model takes images of {text(layout[:3])} (height, width, channels)"
             )
         return self.mean
 
-    def apply(self, pictures: Sequence[Array] | Array, spec: ArraySpec) -> Array:
-        """The float32 array that the input takes for these uint8 RGB pictures."""
+    def apply(self, images: Sequence[Array] | Array, spec: ArraySpec) -> Array:
+        """The float32 array that the input takes for these uint8 RGB images."""
         sample = spec.dims[1 + spec.timed :]
         layout = layout_of(spec.name, sample)
-        result = np.stack([self._scaled(picture, layout) for picture in pictures]).astype(np.float32)
+        result = np.stack([self._scaled(image, layout) for image in images]).astype(np.float32)
         if (mean := self.mean_for(layout)) is not None:
             result -= mean
         result = result if layout.channels_last else result.transpose(0, 3, 1, 2)
         return result.reshape(len(result), *[1] * spec.timed, *(int(size or 0) for size in sample))
 
-    def _scaled(self, picture: Array, layout: ImageLayout) -> Array:
+    def _scaled(self, image: Array, layout: ImageLayout) -> Array:
         if self.crop:
-            (height, width), (a, b, c) = picture.shape[:2], self.side_formula
+            (height, width), (a, b, c) = image.shape[:2], self.side_formula
             side = max((a * min(height, width) + b) // c, 1)
-            picture = picture[(height - side) // 2 :, (width - side) // 2 :][:side, :side]
-        rows, row_weights = _taps(picture.shape[0], layout.height)
-        columns, column_weights = _taps(picture.shape[1], layout.width)
+            image = image[(height - side) // 2 :, (width - side) // 2 :][:side, :side]
+        rows, row_weights = _taps(image.shape[0], layout.height)
+        columns, column_weights = _taps(image.shape[1], layout.width)
         # The four pixels around each new one: [2, 2, height, width, channels].
-        near = picture[rows[:, None, :, None], columns[None, :, None, :], ::-1].astype(np.int32)
+        near = image[rows[:, None, :, None], columns[None, :, None, :], ::-1].astype(np.int32)
         if layout.channels == 1:
             near = (near @ np.array(GREY_WEIGHTS, np.int32)[:, None] + GREY_UNIT // 2) // GREY_UNIT
         across = near[:, 0] * column_weights[0, :, None] + near[:, 1] * column_weights[1, :, None]

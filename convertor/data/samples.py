@@ -21,7 +21,7 @@ class Samples:
     `indices` too, the rows are sparse and each value has its index. `lengths` gives the rows of each sequence; without
     it, each row stands alone.
 
-    With the `kind` "frames", an input may take an odd number of neighbouring rows at once. With "pictures", `values` is
+    With the `kind` "frames", an input may take an odd number of neighbouring rows at once. With "images", `values` is
     a list of uint8 RGB arrays `[height, width, 3]`, which are cropped and scaled to suit the model.
 
     `lines` has the line of each row in a text file, for errors. `names` has a name for each sequence, for printing.
@@ -32,7 +32,7 @@ class Samples:
     lengths: Array | None = None
     counts: Array | None = None
     indices: Array | None = None
-    kind: Literal["numbers", "frames", "pictures"] = "numbers"
+    kind: Literal["numbers", "frames", "images"] = "numbers"
     lines: Array | None = None
     names: Sequence[str] | None = None
 
@@ -43,7 +43,7 @@ class Stream:
     def __init__(self, name: str, samples: Samples) -> None:
         self.name, self.samples, self.kind = name, samples, samples.kind
         self.is_sparse = samples.indices is not None
-        self.values: Any = samples.values if self.kind == "pictures" else np.asarray(samples.values)
+        self.values: Any = samples.values if self.kind == "images" else np.asarray(samples.values)
         self.counts = None if samples.counts is None else np.asarray(samples.counts)
         rows = len(self.values if self.counts is None else self.counts)
         self.lengths = np.ones(rows, np.int64) if samples.lengths is None else np.asarray(samples.lengths, np.int64)
@@ -64,7 +64,7 @@ class Stream:
         """The size of most rows. For sparse rows it is the least size that holds their indices."""
         if self.is_sparse:
             return int(self.indices.max(initial=-1)) + 1
-        if self.kind == "pictures":
+        if self.kind == "images":
             return 0
         if self.counts is None:
             return math.prod(self.values.shape[1:])
@@ -77,7 +77,7 @@ class Stream:
 
     def __str__(self) -> str:
         form = f"sparse, indices up to {self.width - 1}" if self.is_sparse else f"size {self.width}"
-        return f"{self.name!r} ({'pictures' if self.kind == 'pictures' else form})"
+        return f"{self.name!r} ({'images' if self.kind == 'images' else form})"
 
     def at_row(self, row: int | np.integer[Any]) -> str:
         """The start of a message about a row."""

@@ -1,7 +1,7 @@
 """--image-input: puts the preprocessing of CNTK's image reader in front of an ONNX graph.
 
 Resize would differ from OpenCV, which rounds in fixed point, by enough to move a model's scores by a percent. So the
-picture is scaled with Gather and integer arithmetic. Those operators are the same in every opset from 7 on.
+image is scaled with Gather and integer arithmetic. Those operators are the same in every opset from 7 on.
 """
 
 from __future__ import annotations
@@ -19,9 +19,7 @@ _OLDEST_OPSET = 7
 
 def note_image_inputs(graph: Graph, report: Report) -> None:
     if found := _image_inputs(graph, ranks=(4,)):
-        expects = "; ".join(
-            f"input {value.label!r} looks like a picture of {layout}" for value, layout in found.items()
-        )
+        expects = "; ".join(f"input {value.label!r} looks like an image of {layout}" for value, layout in found.items())
         report.note(
             f"{expects}. CNTK's image reader gave values from 0 to 255, cropped, scaled and less any mean; "
             "--image-input puts that into the graph"
@@ -48,7 +46,7 @@ def add_image_input(model: Model, preprocessing: ImagePreprocessing, report: Rep
         members[:] = [pixels if value is old else value for value in members]
     crop = f"crops the centre square (--crop {preprocessing.crop:g}), " if preprocessing.crop else ""
     report.note(
-        f"input {pixels.name!r} takes uint8 RGB pictures; the graph {crop}scales to {layout}, "
+        f"input {pixels.name!r} takes uint8 RGB images; the graph {crop}scales to {layout}, "
         f"and subtracts {'no' if mean is None else 'the'} mean"
     )
 
@@ -70,8 +68,8 @@ def _the_image_input(model: Model) -> tuple[Value, ImageLayout]:
     if len(found) != 1:
         inputs = listing(f"{value.label!r} ({value.type})" for value in model.graph.inputs)
         raise ConvertorError(
-            f"--image-input needs exactly one input that is a picture, and the model has {len(found)}: {inputs}",
-            "a picture has 1 or 3 channels, no time axis, and a fixed size, which --dim can give it",
+            f"--image-input needs exactly one input that is an image, and the model has {len(found)}: {inputs}",
+            "an image has 1 or 3 channels, no time axis, and a fixed size, which --dim can give it",
         )
     return next(iter(found.items()))
 

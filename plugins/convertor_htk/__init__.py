@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import convertor
 
-# `name=path[first,last]`, or a path alone that has a folder or an ending. Pictures belong to an image list.
+# `name=path[first,last]`, or a path alone that has a folder or an ending. Images belong to an image list.
 _SCRIPT = re.compile(
     rb"(?i)(\xef\xbb\xbf)?\s*(#!MLF!#|[^\0\r\n|]+\[ *\d+ *, *\d+ *\]"
     rb"|(?=[^\r\n]*([/\\]|\.[a-z]\w*\s*$))(?![^\r\n]*\.(bmp|gif|jpe?g|png|p[bgp]m|tiff?|webp)\b)[^\0-\x1f|,;\"{<]+)"

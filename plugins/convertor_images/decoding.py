@@ -1,4 +1,4 @@
-"""Decodes a picture to RGB bytes, as OpenCV did for CNTK's image reader."""
+"""Decodes an image to RGB bytes, as OpenCV did for CNTK's image reader."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ try:
     from PIL import Image, ImageOps, UnidentifiedImageError
 except ImportError as missing:
     raise ConvertorError(
-        f"reading pictures needs Pillow ({missing})",
+        f"reading images needs Pillow ({missing})",
         'install the `images` extra: pip install "model-convertor[images]"',
     ) from missing
 
@@ -26,19 +26,19 @@ _FORMATS = ("BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP")
 
 def decode(file: Path | IO[bytes], name: str) -> Array:
     """`[height, width, 3]`. Transparency is dropped, and 16 bits lose their lower half."""
-    too_large = ConvertorError(f"the picture {name} has more than the limit of {MOST_PIXELS:,} pixels")
+    too_large = ConvertorError(f"the image {name} has more than the limit of {MOST_PIXELS:,} pixels")
     try:
-        with warnings.catch_warnings(action="ignore"), Image.open(file, formats=_FORMATS) as picture:
-            if picture.width * picture.height > MOST_PIXELS:
+        with warnings.catch_warnings(action="ignore"), Image.open(file, formats=_FORMATS) as image:
+            if image.width * image.height > MOST_PIXELS:
                 raise too_large
-            if picture.mode.startswith("I"):
-                return np.repeat(np.clip(np.asarray(picture) >> 8, 0, 255).astype(np.uint8)[..., None], 3, axis=2)
-            if picture.format in ("JPEG", "MPO") and isinstance(file, Path):  # OpenCV 3.1 turns only these upright.
-                ImageOps.exif_transpose(picture, in_place=True)
-            return np.asarray(picture.convert("RGB"))
+            if image.mode.startswith("I"):
+                return np.repeat(np.clip(np.asarray(image) >> 8, 0, 255).astype(np.uint8)[..., None], 3, axis=2)
+            if image.format in ("JPEG", "MPO") and isinstance(file, Path):  # OpenCV 3.1 turns only these upright.
+                ImageOps.exif_transpose(image, in_place=True)
+            return np.asarray(image.convert("RGB"))
     except Image.DecompressionBombError as error:
         raise too_large from error
     except UnidentifiedImageError as error:
-        raise ConvertorError(f"{name} is not a picture in one of the formats {', '.join(_FORMATS)}") from error
+        raise ConvertorError(f"{name} is not an image in one of the formats {', '.join(_FORMATS)}") from error
     except (OSError, ValueError, SyntaxError, EOFError) as error:
-        raise ConvertorError(f"cannot read the picture {name}: {getattr(error, 'strerror', None) or error}") from error
+        raise ConvertorError(f"cannot read the image {name}: {getattr(error, 'strerror', None) or error}") from error

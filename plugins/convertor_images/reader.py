@@ -18,13 +18,13 @@ from convertor.ir import Array
 from convertor_images import ENDINGS
 from convertor_images.decoding import MOST_PIXELS, decode
 
-_CHUNK_BYTES, _CHUNK_PICTURES = 1 << 25, 1024
+_CHUNK_BYTES, _CHUNK_IMAGES = 1 << 25, 1024
 _ENDING = re.compile(rf"(?i)\.({ENDINGS})$")
-# The class follows a tab or, after a picture's ending, spaces or a comma.
+# The class follows a tab or, after an image's ending, spaces or a comma.
 _CLASS = re.compile(rf"(?i)\t[^\t]*$|(?<=\.)(?:{ENDINGS})(\"?[ ,;]+[^\s/\\]+)$")
 
 
-class _Picture(NamedTuple):
+class _Image(NamedTuple):
     pixels: Array
     name: str
     label: str
@@ -35,20 +35,20 @@ def read_map(source: DataSource) -> Iterator[dict[str, Any]]:
     with ExitStack() as files:
         archives = cache(lambda path: files.enter_context(zipfile.ZipFile(path)))
 
-        def picture(number: int, line: str) -> _Picture:
+        def image(number: int, line: str) -> _Image:
             listed, label = _columns(line)
             container, _, member = listed.replace("\\", "/").partition("@/")
             try:
                 if not member:
-                    return _Picture(decode(source.locate(listed), listed), listed, label, number)
+                    return _Image(decode(source.locate(listed), listed), listed, label, number)
                 with archives(source.locate(container)).open(member) as stored:
-                    return _Picture(decode(BytesIO(stored.read(8 * MOST_PIXELS)), listed), listed, label, number)
+                    return _Image(decode(BytesIO(stored.read(8 * MOST_PIXELS)), listed), listed, label, number)
             except ConvertorError as error:
                 raise ConvertorError(f"line {number}: {error.message}") from error
             except (OSError, KeyError, ValueError, RuntimeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-                raise ConvertorError(f"line {number}: cannot read the picture {listed}: {error}") from error
+                raise ConvertorError(f"line {number}: cannot read the image {listed}: {error}") from error
 
-        yield from _chunks(source, (picture(number, line) for number, line in source.lines()))
+        yield from _chunks(source, (image(number, line) for number, line in source.lines()))
 
 
 def _columns(line: str) -> tuple[str, str]:
@@ -58,50 +58,50 @@ def _columns(line: str) -> tuple[str, str]:
     return line[:cut].strip().rpartition("\t")[2].strip(' "'), line[cut:].strip(' \t,;"')
 
 
-def read_pictures(source: DataSource) -> Iterator[dict[str, Any]]:
-    """In a folder, a picture's class is the name of the folder that it lies in."""
+def read_images(source: DataSource) -> Iterator[dict[str, Any]]:
+    """In a folder, an image's class is the name of the folder that it lies in."""
     root = source.path if source.path.is_dir() else source.path.parent
     paths = [source.path]
     if source.path.is_dir():
         names = (path.relative_to(root) for path in root.rglob("*") if _ENDING.search(path.name) and path.is_file())
         paths = [root / name for name in sorted(names) if not any(part.startswith(".") for part in name.parts)]
         if not paths:
-            raise ConvertorError("this folder holds no pictures")
+            raise ConvertorError("this folder holds no images")
 
-    def pictures() -> Iterator[_Picture]:
+    def images() -> Iterator[_Image]:
         for done, path in enumerate(paths):
             source.progress(done, len(paths))
             name = path.relative_to(root).as_posix()
-            yield _Picture(decode(path, name), name, path.absolute().parent.name)
+            yield _Image(decode(path, name), name, path.absolute().parent.name)
 
-    return _chunks(source, pictures())
+    return _chunks(source, images())
 
 
-def _chunks(source: DataSource, pictures: Iterable[_Picture]) -> Iterator[dict[str, Any]]:
-    held: list[_Picture] = []
+def _chunks(source: DataSource, images: Iterable[_Image]) -> Iterator[dict[str, Any]]:
+    held: list[_Image] = []
     size = 0
-    for picture in pictures:
-        held.append(picture)
-        if (size := size + picture.pixels.nbytes) >= _CHUNK_BYTES or len(held) == _CHUNK_PICTURES:
+    for image in images:
+        held.append(image)
+        if (size := size + image.pixels.nbytes) >= _CHUNK_BYTES or len(held) == _CHUNK_IMAGES:
             yield _streams(source, held)
             held, size = [], 0
     if held:
         yield _streams(source, held)
 
 
-def _streams(source: DataSource, pictures: list[_Picture]) -> dict[str, Any]:
-    pixels, names, _, numbers = zip(*pictures, strict=True)
+def _streams(source: DataSource, images: list[_Image]) -> dict[str, Any]:
+    pixels, names, _, numbers = zip(*images, strict=True)
     lines = np.array(numbers) if numbers[0] else None
-    streams: dict[str, Any] = {"image": Samples(pixels, kind="pictures", lines=lines, names=names)}
+    streams: dict[str, Any] = {"image": Samples(pixels, kind="images", lines=lines, names=names)}
     if source.labels is not None:
-        streams["label"] = partial(_classes, source, pictures, lines)
+        streams["label"] = partial(_classes, source, images, lines)
     return streams
 
 
-def _classes(source: DataSource, pictures: list[_Picture], lines: Array | None) -> Samples:
+def _classes(source: DataSource, images: list[_Image], lines: Array | None) -> Samples:
     numbers = {name: number for number, name in enumerate(source.label_names)}
     classes = []
-    for each in pictures:
+    for each in images:
         is_number = re.fullmatch(r"([0-9]{1,9})(\.0*)?", each.label)
         if not is_number and each.label not in numbers:
             place = f"line {each.line}" if each.line else each.name

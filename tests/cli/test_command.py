@@ -16,7 +16,7 @@ def test_a_conversion_says_what_it_made(cli):
         "in.model (cntk-v1, version 31) -> OUT.ONNX (onnx, opset 18)\n"
         "  input   image  float32 [1, 1, 12, 12]\n"
         "  output  p      float32 [1, 10]\n"
-        "note: input 'image' looks like a picture of 12 x 12 pixels, grey. CNTK's image reader gave values from 0 to "
+        "note: input 'image' looks like an image of 12 x 12 pixels, grey. CNTK's image reader gave values from 0 to "
         "255, cropped, scaled and less any mean; --image-input puts that into the graph\n",
         "",
     )

@@ -91,7 +91,7 @@ def test_streams_bind_by_flag_name_or_size(tmp_path):
         ({"streams": {"p": "a"}}, "the model has no input 'p'"),
         ({"streams": {"a": "P"}}, "there is no stream 'P'(?s:.*)did you mean 'p'"),
         ({"labels": "z"}, "--labels: there is no stream 'z'; the streams are 'p', 'q'"),
-        ({"streams": {"a": "p"}, "crop": 0.5}, "apply only to pictures"),
+        ({"streams": {"a": "p"}, "crop": 0.5}, "apply only to images"),
     ],
 )
 def test_an_unclear_binding_is_refused(tmp_path, options, message):
@@ -100,7 +100,7 @@ def test_an_unclear_binding_is_refused(tmp_path, options, message):
 
 
 @pytest.mark.parametrize("order", "CF")
-def test_float64_and_flat_rows_feed_a_float32_picture(tmp_path, order):
+def test_float64_and_flat_rows_feed_a_float32_image(tmp_path, order):
     x = np.random.default_rng(0).random((40, 24))
     np.save(tmp_path / "x.npy", np.asarray(x, ">f8", order=order))
     np.save(tmp_path / "y.npy", x.argmax(axis=1))

@@ -1,4 +1,4 @@
-"""Pictures as data, and --image-input. Both must give the very bytes that CNTK's image reader gave."""
+"""Images as data, and --image-input. Both must give the very bytes that CNTK's image reader gave."""
 
 import shutil
 import zipfile
@@ -41,10 +41,10 @@ def test_image_input_on_an_onnx_source_with_other_flags(tmp_path, options):
     np.testing.assert_array_equal(from_graph(tmp_path / "m.onnx"), UNCROPPED - np.reshape([1, 2, 3], (3, 1, 1)))
 
 
-def test_an_array_of_bytes_counts_as_pictures():
+def test_an_array_of_bytes_counts_as_images():
     results = outputs(echo(3, 12, 5), {"x": PIXELS[2][None]}, crop=0)
     np.testing.assert_array_equal(results["y"], UNCROPPED[2:3])
-    with pytest.raises(ConvertorError, match="apply only to pictures"):
+    with pytest.raises(ConvertorError, match="apply only to images"):
         convertor.run(echo(3, 12, 5), {"x": UNCROPPED}, mean=100)
 
 
@@ -54,7 +54,7 @@ def test_a_mean_for_an_export_that_preprocesses_gets_a_warning(tmp_path):
     assert report.warnings == ["--mean and --crop have no effect: the model does its own preprocessing"]
 
 
-def test_dim_fixes_the_size_of_the_pictures(tmp_path):
+def test_dim_fixes_the_size_of_the_images(tmp_path):
     report = convertor.save(echo(3, 8, 8), tmp_path / "m.onnx", image_input=True, dims={"height": 20, "width": 30})
     assert report.inputs == [convertor.Port("x", "uint8", ("batch", 20, 30, 3))]
 
@@ -71,7 +71,7 @@ def test_verify_checks_the_preprocessing(tmp_path, monkeypatch, data):
 @pytest.mark.parametrize(
     ("source", "target", "options", "message"),
     [
-        (TAGGER, "m.onnx", {}, "exactly one input that is a picture"),
+        (TAGGER, "m.onnx", {}, "exactly one input that is an image"),
         (CNTK / "digits_cnn.model", "m.dnn", {}, "only when ONNX or PyTorch is written"),
         (CNTK / "digits_cnn.model", "m.onnx", {"mean": DATA / "mean.xml"}, r"\[8, 8, 3\], but .* \[12, 12, 1\]"),
         (CNTK / "digits_cnn.model", "m.onnx", {"mean": MAP}, "map.txt: it is not a mean image"),
@@ -84,12 +84,12 @@ def test_image_input_refusals(tmp_path, source, target, options, message):
 
 
 def test_a_map_file_as_people_have_it(tmp_path):
-    (tmp_path / "my pictures").mkdir()
-    shutil.copy(PATHS[0], tmp_path / "my pictures" / "a 1.bmp")
+    (tmp_path / "my images").mkdir()
+    shutil.copy(PATHS[0], tmp_path / "my images" / "a 1.bmp")
     Image.fromarray(PIXELS[1]).convert("RGBA").save(tmp_path / "b.png")
     with zipfile.ZipFile(tmp_path / "all.zip", "w") as archive:
         archive.write(PATHS[2], "in/c.bmp")
-    text = f'\ufeff...\\my pictures\\a 1.bmp  0\r\n\r\nkey\tb.png\t1 \r\nall.zip@/in/c.bmp\t2\r\n"{PATHS[3]}",3.0'
+    text = f'\ufeff...\\my images\\a 1.bmp  0\r\n\r\nkey\tb.png\t1 \r\nall.zip@/in/c.bmp\t2\r\n"{PATHS[3]}",3.0'
     result = convertor.run(echo(3, 12, 5), written(tmp_path, text), crop=0, labels="label", keep_outputs=True)
     np.testing.assert_array_equal(result.outputs["y"], UNCROPPED[:4])
     assert result.accuracy.samples == 4
@@ -111,9 +111,9 @@ def test_a_folder_has_its_classes_in_subfolders(tmp_path):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("absent.png\t0", "cannot read the picture absent.png"),
-        ("data\t0", "data is not a picture"),
-        ("cut.bmp\t0", "cannot read the picture cut.bmp"),
+        ("absent.png\t0", "cannot read the image absent.png"),
+        ("data\t0", "data is not an image"),
+        ("cut.bmp\t0", "cannot read the image cut.bmp"),
         (f"{PATHS[2]}\t0", "more than the limit of 1,000 pixels"),
         (f"{PATHS[0]}\tcat", "the class 'cat' is neither a number"),
         (f"{PATHS[0]}\t192", "has the class 192, but the output 'y' has the classes 0 to 191"),

@@ -84,10 +84,10 @@ def example(cli):
 
 def test_the_image_example(example):
     rgb = np.random.default_rng(0).integers(0, 256, (10, 9, 3), np.uint8)
-    Image.fromarray(rgb).save("picture.png")
+    Image.fromarray(rgb).save("image.png")
     sizes = "<Channel>3</Channel><Row>8</Row><Col>6</Col>"
     Path("mean.xml").write_text(f"<opencv_storage>{sizes}<MeanImg><data>{'9 ' * 144}</data></MeanImg></opencv_storage>")
-    expected = convertor.evaluate(CNTK / "resnet.model", "picture.png", mean=9, crop=0.875)["scores"]
+    expected = convertor.evaluate(CNTK / "resnet.model", "image.png", mean=9, crop=0.875)["scores"]
     assert_agrees(example("Images", "resnet.model")["scores"], expected[0])
 
 

@@ -6,14 +6,14 @@ from convertor.conversion.steps import Request, Step, Steps, Work
 from convertor.passes.interface import fix_sizes, symbolic_sizes
 
 
-def picture_sizes(request: Request) -> dict[str, int]:
+def image_sizes(request: Request) -> dict[str, int]:
     """The entries of --dim that are meant for the new input, and not for the model's own."""
     names = {"height", "width"}.difference(symbolic_sizes(request.model.graph)) if request.options.image_input else ()
     return {name: size for name, size in request.options.dims.items() if name in names}
 
 
 def image_input(request: Request) -> Steps:
-    options, sizes = request.options, picture_sizes(request)
+    options, sizes = request.options, image_sizes(request)
 
     def add(work: Work) -> None:
         from convertor.data.images import ImagePreprocessing

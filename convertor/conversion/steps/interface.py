@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from convertor.conversion.steps import Request, Step, Steps, Work
-from convertor.conversion.steps.images import picture_sizes
+from convertor.conversion.steps.images import image_sizes
 from convertor.core.errors import ConvertorError
 from convertor.dialects.ports import lengths_name
 from convertor.passes.interface import fix_sizes, port_named, rename_interface, symbolic_sizes
@@ -40,7 +40,7 @@ def rename(request: Request) -> Steps:
 
 
 def sizes(request: Request) -> Steps:
-    dims = {name: size for name, size in request.options.dims.items() if name not in picture_sizes(request)}
+    dims = {name: size for name, size in request.options.dims.items() if name not in image_sizes(request)}
 
     def run(work: Work) -> None:
         known = symbolic_sizes(work.model.graph) if request.translates else dims

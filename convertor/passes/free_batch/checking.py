@@ -80,7 +80,7 @@ def _run_samples(
         samples: list[dict[str, Array]] = [{} for _ in range(count)]
         for spec in (spec for spec in runner.inputs if not spec.optional):
             if spec.shape is None or spec.dtype is None or spec.dtype.numpy.kind not in "biuf":
-                raise ConvertorError(f"--free-batch cannot make up values for input {spec}, to check its result")
+                raise ConvertorError(f"--free-batch cannot draw random values for input {spec}, to check its result")
             shape = [size if isinstance(size, int) and size >= 0 else free_size * factor for size in spec.shape]
             for sample in samples:
                 draw = (
