@@ -56,7 +56,7 @@ def pool_all(b: Translator, x: Operand) -> Operand:
 
 
 @translates("AveragePool")
-@translates("MaxPool", limits="no indices, but for MaxUnpool")
+@translates("MaxPool", limits="its indices may feed only MaxUnpool")
 def pool(
     b: Translator,
     x: Operand,
