@@ -53,7 +53,10 @@ class Noise:
         if op in _SATURATING:
             return self._added(rows, np.minimum(_LARGEST_RELATIVE * np.abs(rows), _ABSOLUTE))
         scale = _magnitudes(rows)
-        if op in _SUMMING:  # A sum that happens to be small has the error of its neighbours.
+        if op in _SUMMING:
+            if (scale != np.abs(rows)).any() and _has_inexact_weights(operator):  # The sum is whole only by chance.
+                scale = np.abs(rows)
+            # A sum that happens to be small has the error of its neighbours.
             axes = tuple(range(1, rows.ndim)) or 0
             scale = scale + (scale > 0) * scale.mean(axes, np.float64, keepdims=True).astype(scale.dtype)
         return self._added(rows, scale)
@@ -67,3 +70,9 @@ class Noise:
 def _magnitudes(array: Array) -> Array:
     """The magnitudes, but 0 for whole numbers: those are exact, and may be indices or flags."""
     return np.abs(array) * (array != np.rint(array))
+
+
+def _has_inexact_weights(operator: Operator) -> bool:
+    """Whether products with the stored weights are rounded. Those with whole numbers, halves and the like are not."""
+    weights = [value.tensor.numpy() * 256 for value in operator.node.operands if value.tensor is not None]
+    return any((each != np.rint(each)).any() for each in weights)

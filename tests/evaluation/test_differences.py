@@ -131,6 +131,19 @@ def test_a_tie_that_falls_the_other_way_is_no_fault(op):
     assert not convertor.compare(first, second, rtol=0)
 
 
+def test_a_product_that_is_whole_by_chance_may_fall_either_way():
+    def model(third):
+        """In float32, 3 * (1 / 3) is rounded to exactly 1. The second column keeps the output from being constant."""
+        net = Net()
+        x = net.input("x", 1)
+        tripled = net.add("Times", net.parameter("three", [[3]]), x)
+        return net.model(net.add("Greater", net.add("Times", net.parameter("W", [[third, 1]]), tripled), x, name="y"))
+
+    data = {"x": np.array([[1], [2], [-1], [-2]], np.float32)}
+    assert convertor.compare(model(1 / 3), model(1 / 3 + 1e-7), data=data).outputs[0].verdict == "rounding"
+    assert not convertor.compare(model(1 / 3), model(1 / 3 + 1e-3), data=data)
+
+
 def test_a_jump_excuses_no_fault_beside_it():
     def floor_of(op):
         net = Net()
