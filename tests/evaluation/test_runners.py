@@ -1,6 +1,7 @@
 """Runtimes live in a child process, and a format may bring its own."""
 
 import os
+import select
 import shutil
 import signal
 import subprocess
@@ -57,6 +58,13 @@ def register_formats(register):
     for name, drops in dict(declared=True, careless=False).items():
         register(convertor.Format(name, writer=write_scores, reader=read_scores, dialect="cntk", drops_softmax=drops))
 """
+SCRIPT_START = """
+import signal
+import convertor
+
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell makes its background jobs ignore SIGINT.
+print("once")
+"""
 MODEL = CNTK / "mlp.model"
 
 
@@ -112,7 +120,7 @@ def test_running_needs_no_temporary_files(tmp_path, monkeypatch):
 
 def script(tmp_path, call):
     """A script without a `__main__` guard."""
-    (tmp_path / "script.py").write_text(f"import convertor\nprint('once')\nconvertor.convert({str(MODEL)!r}, {call})")
+    (tmp_path / "script.py").write_text(f"{SCRIPT_START}convertor.convert({str(MODEL)!r}, {call})")
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     return subprocess.Popen([sys.executable, "-X", "dev", "script.py"], cwd=tmp_path, env=environment, **pipes)
@@ -130,5 +138,6 @@ def test_the_child_dies_with_its_parent(tmp_path, name):
     with script(tmp_path, "'out', target_format='hang', verify=True") as process, (tmp_path / "alive").open() as pipe:
         assert pipe.readline() == "started\n"
         process.send_signal(getattr(signal, name))
+        assert select.select([pipe], [], [], 120)[0], "the child is still alive"
         assert pipe.read() == ""  # The pipe ends when the child does.
         process.communicate()
