@@ -2,7 +2,7 @@
 
 Usage: python benchmarks/runtime_speed.py FOLDER OTHER_FOLDER [BATCH]
 
-Each ONNX file in FOLDER runs in turn with its namesake, on one thread. The figure is the ratio of least CPU times.
+Each ONNX file in FOLDER runs in turn with its namesake, on one thread. The figure is the ratio of least times.
 """
 
 import statistics
@@ -28,12 +28,12 @@ def least_times(paths: list[Path], batch: int) -> list[float]:
     for port in sessions[0].get_inputs():
         shape = [size if isinstance(size, int) else batch if size == "batch" else FREE_SIZE for size in port.shape]
         feeds[port.name] = generator.random(shape, np.float32)
-    least, end, rounds = [float("inf")] * len(paths), time.process_time() + SECONDS, 0
-    while (rounds := rounds + 1) <= 5 or time.process_time() < end:
+    least, end, rounds = [float("inf")] * len(paths), time.perf_counter() + SECONDS, 0
+    while (rounds := rounds + 1) <= 5 or time.perf_counter() < end:
         for number, session in enumerate(sessions):
-            start = time.process_time()
+            start = time.perf_counter()
             session.run(None, feeds)
-            least[number] = min(least[number], time.process_time() - start)
+            least[number] = min(least[number], time.perf_counter() - start)
     return least
 
 
