@@ -23,6 +23,9 @@ _SUMMING = {"Times", "TransposeTimes", "Convolution", "BatchNormalization", "Sum
 _ABSOLUTE = 0.25
 # In float32 a saturating function may be off by 1e-4 of its result. More than that is a lost value, not rounding.
 _LARGEST_RELATIVE = 50
+# A weight that is a whole multiple of 1/256 counts as exact.
+_EXACT_DENOMINATOR = 256
+_BLOCK = 1 << 12
 
 
 @dataclass
@@ -74,5 +77,9 @@ def _magnitudes(array: Array) -> Array:
 
 def _has_inexact_weights(operator: Operator) -> bool:
     """Whether products with the stored weights are rounded. Those with whole numbers, halves and the like are not."""
-    weights = [value.tensor.numpy() * 256 for value in operator.node.operands if value.tensor is not None]
-    return any((each != np.rint(each)).any() for each in weights)
+    weights = (value.tensor.numpy() for value in operator.node.operands if value.tensor is not None)
+    # The first block usually settles it, without a copy of a large matrix.
+    blocks = (
+        each.flat[at : at + _BLOCK] * _EXACT_DENOMINATOR for each in weights for at in range(0, each.size, _BLOCK)
+    )
+    return any((block != np.rint(block)).any() for block in blocks)
