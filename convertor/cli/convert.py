@@ -174,6 +174,8 @@ def _show(arguments: Namespace, report: Report, console: Console) -> None:
     console.line(f"{arguments.source} ({source}) -> {arguments.target} ({target})")
     ports = [("input", port) for port in report.inputs] + [("output", port) for port in report.outputs]
     console.table(((kind, port.name, f"{port.dtype} {shape_text(port.shape)}") for kind, port in ports), "  ")
+    if report.requires:
+        console.line(f"requires {report.requires}")
     for topic, rows in report.tables.items():
         console.records(topic, rows)
     if report.comparison is not None:

@@ -62,7 +62,7 @@ def save(
 def _fresh(report: Report | None) -> Report:
     """What an earlier conversion left in a report must not decide how this one is judged."""
     report = report or Report()
-    report.source_name = ""
+    report.source_name = report.requires = ""
     report.lossy, report.comparison, report.accuracy = False, None, None
     return report
 

@@ -105,6 +105,7 @@ class RunResult:
 class Report:
     """Filled in as a conversion runs.
 
+    `requires` is set by a writer to the oldest program that loads the file, such as "CNTK 2.5 or later".
     `plan` describes the steps between reading and writing.
     `tables` holds rows of plain values by topic, for example a row for each matrix that a pass changed.
     `lossy` is set by a step that changes the results because the user asked for it, such as SVD or narrowing.
@@ -116,6 +117,7 @@ class Report:
     source_version: str = ""
     target_format: str = ""
     target_version: str = ""
+    requires: str = ""
     inputs: list[Port] = field(default_factory=list)
     outputs: list[Port] = field(default_factory=list)
     plan: list[str] = field(default_factory=list)
