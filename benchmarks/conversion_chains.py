@@ -10,7 +10,7 @@ from pathlib import Path
 
 import convertor
 
-sys.path.append(str(Path(__file__).parents[1] / "tests" / "cntk_v2"))
+sys.path.append(str(Path(__file__).parents[1] / "tests" / "plugins" / "cntk_v2"))
 from encoding import PAST_VALUE, PLUS, floats, function, model, out, parameter, variable
 
 TANH = 2

@@ -3,12 +3,12 @@
 from contextlib import suppress
 
 import convertor
-from cntk_v1 import old_models, rare_records
-from dbn import files as dbn
-from onnx_format.models import everything
+from plugins.cntk_v1 import old_models, rare_records
+from plugins.dbn import files as dbn
+from plugins.onnx.models import everything
 from support import CNTK
-from to_cntk.graphs import BATCH, Onnx
-from to_cntk.test_operators import CASES
+from translate.to_cntk.graphs import BATCH, Onnx
+from translate.to_cntk.test_operators import CASES
 
 
 def write_originals(folder, every=1):

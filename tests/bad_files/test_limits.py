@@ -7,13 +7,13 @@ import pytest
 from onnx import helper, numpy_helper
 
 import convertor
-from cntk_v1 import old_models
-from cntk_v1.rare_records import sparse_file
-from cntk_v1.spelling import pack
 from convertor import ConvertorError
 from convertor.ir import Node
+from plugins.cntk_v1 import old_models
+from plugins.cntk_v1.rare_records import sparse_file
+from plugins.cntk_v1.spelling import pack
 from support import CNTK, Net, run_onnx
-from to_cntk.graphs import BATCH, Onnx, floats, ints
+from translate.to_cntk.graphs import BATCH, Onnx, floats, ints
 
 HUGE = 2**27
 

@@ -8,8 +8,8 @@ import convertor
 from convertor import ConvertorError
 from convertor.data import arrays, batching
 from data.helpers import ANSWERS, TAGGER, TEST, echo, outputs, running_sum, written
+from passes.svd.matrices import noise, onnx_file
 from support import CNTK, Net, assert_agrees, recorded_runs
-from svd.matrices import noise, onnx_file
 
 LENGTHS = ANSWERS["tagger/lengths"]
 LIVE = np.arange(LENGTHS.max()) < LENGTHS[:, None]

@@ -1,0 +1,86 @@
+import numpy as np
+import onnx
+import pytest
+
+import convertor
+from convertor import ConvertorError
+from passes.onnx_graphs import converted, inputs_for, weights, write
+from support import CNTK, run_onnx
+
+CONSTANTS = {
+    "k": weights(2, 1, 3, 3),
+    "m": weights(8, 3),
+    "flat": np.int64([1, -1]),
+    "rows": np.int64([-1, 1, 4, 4]),
+    "steps": np.int64([-1, 1, 8]),
+    "hidden": np.int64([0, 1, 2]),
+    "W": weights(1, 8, 4),
+    "R": weights(1, 8, 2),
+    "start": weights(1, 1, 2),
+    "zeros": np.zeros((1, 1, 2), np.float32),
+    "bias": np.float32([0, 0, 0, 5]),
+    "heads": np.int64([3, 2, 2]),
+    "joined": np.int64([3, 1, 4]),
+    "token": weights(1, 1, 4),
+}
+SCAN = """f, y = Scan<num_scan_inputs=1, body = step (float[1,4] a, float[1,4] b) => (float[1,4] c, float[1,4] d) {
+    r = Reshape(b, flat) c = Add(a, r) d = Neg(c) }>(s, x) s = Reshape(token, flat)"""
+ATTENTION = """s = Transpose<perm=[1,0,2]>(x) h = Reshape(s, heads) q = Transpose<perm=[1,0,2]>(h)
+    a = Softmax<axis=1>(q) u = Transpose<perm=[1,0,2]>(a) v = Reshape(u, joined) y = Transpose<perm=[1,0,2]>(v)"""
+# The opset, the interface, the nodes, and the batch axis.
+EXPORTS = [
+    (7, "(float[1,1,4,4] x) => (float[1,3] y)", "c = Conv(x, k) r = Reshape(c, flat) y = MatMul(r, m)", 0),
+    (9, "(float[t,1,1,4,4] x) => (float[t,1,8] y)", "r = Reshape(x, rows) c = Conv(r, k) y = Reshape(c, steps)", 1),
+    (
+        7,
+        "(float[t,1,4] x) => (float[t,1,2] y)",
+        "h = LSTM<hidden_size=2>(x, W, R, , , start, zeros) y = Reshape(h, hidden)",
+        1,
+    ),
+    (9, "(float[t,1,4] x) => (float[t,1,4] y)", SCAN, 1),
+    (13, "(float[1,3,4] x) => (float[1,3,4] y)", ATTENTION, 0),
+    (13, "(float[1,3,4] x, float[1,4] z) => (float[1,4,4] y)", "p = Mul(x, z) y = Concat<axis=1>(token, p)", 0),
+]
+
+
+@pytest.mark.parametrize(("opset", "signature", "body", "axis"), EXPORTS)
+def test_each_sample_of_a_batch_gets_the_answer_that_it_got_alone(opset, signature, body, axis, tmp_path):
+    source = write(tmp_path, signature, body, opset, **CONSTANTS)
+    result = converted(source, free_batch=True)
+    graph, feeds = onnx.load(result).graph, inputs_for(result, batch=4)
+    assert [port.type.tensor_type.shape.dim[axis].dim_param for port in (graph.input[0], *graph.output)] == [
+        "batch"
+    ] * 2
+    alone = [run_onnx(source, {name: x.take([row], axis) for name, x in feeds.items()})["y"] for row in range(4)]
+    np.testing.assert_allclose(run_onnx(result, feeds)["y"], np.concatenate(alone, axis), 1e-5, 1e-6)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = Softmax<axis=0>(x)",
+        "a = ReduceMean<axes=[0]>(x) y = Add(x, a)",
+        "a = ReduceMean<axes=[0]>(x) s = Add(a, x) z = Add(s, bias) y = Hardmax(z)",
+    ],
+)
+def test_samples_that_mix_are_refused(body, tmp_path):
+    with pytest.raises(ConvertorError, match="samples mix, so output 'y'"):
+        converted(write(tmp_path, "(float[1,4] x) => (float[1,4] y)", body, 13, **CONSTANTS), free_batch=True)
+    assert not (tmp_path / "result.onnx").exists()
+
+
+def test_a_file_of_opset_1_can_be_freed_and_raised_and_fixed_at_another_size(tmp_path):
+    source = write(tmp_path, "(float[1,2,4] x) => (float[1,8] y)", "y = Reshape<shape=[1,8]>(x)", 1)
+    result = converted(source, free_batch=True, opset=18, dims={"batch": 5})
+    x = weights(5, 2, 4)
+    np.testing.assert_array_equal(run_onnx(result, {"x": x})["y"], x.reshape(5, 8))
+
+
+def test_a_batch_that_is_free_already_gets_a_note(tmp_path):
+    source = write(tmp_path, "(float[n,1,4,4] x) => (float[n,2,2,2] y)", "y = Conv(x, k)", **CONSTANTS)
+    assert "changes nothing" in convertor.convert(source, tmp_path / "m.onnx", free_batch=True).notes[0]
+
+
+def test_the_flag_is_for_onnx_files(tmp_path):
+    with pytest.raises(ConvertorError, match="--free-batch does not apply"):
+        convertor.convert(CNTK / "seq_loops.model", tmp_path / "m.onnx", free_batch=True)

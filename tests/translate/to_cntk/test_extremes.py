@@ -1,0 +1,51 @@
+"""Where CNTK's operators differ from IEEE arithmetic, the translation still gives ONNX Runtime's answer."""
+
+import numpy as np
+import pytest
+
+import convertor
+from support import run_onnx
+from translate.to_cntk.graphs import BATCH, floats, ints
+
+INF = np.inf
+EDGES = [-INF, -3e38, -2, -1e-30, 0, 1e-38, 1e-30, 0.5, 3, 3e38, INF]
+ROWS = [[-INF, -INF, 1, 2], [0.5, -INF, -INF, -INF], [-INF] * 4, [-3e38, 3, -INF, 90]]
+MASK = floats([[0, 0, -INF, -INF], [-INF, -INF, 0, 0]])
+UNARY = "Relu Log Sqrt Reciprocal Softplus Elu LeakyRelu Selu Sigmoid Tanh Erf HardSigmoid Exp Abs Ceil Round IsInf"
+CASES = {
+    **{op: (EDGES, lambda g, x, op=op: g.node(op, x)[0]) for op in UNARY.split()},
+    "max with 0": (EDGES, lambda g, x: g.Max(x, floats(0))),
+    "clip": (EDGES, lambda g, x: g.Clip(x, floats(0), floats(6))),
+    "division": (EDGES, lambda g, x: g.Div(floats([[1], [0], [-1e-38]]), g.Unsqueeze(x, ints(1)))),
+    "powers": (EDGES, lambda g, x: g.Pow(g.Unsqueeze(x, ints(1)), floats([[-1], [0], [0.25], [3]]))),
+    "relu of a mask": ([-1, 2], lambda g, x: g.Relu(g.Where(g.Greater(x, floats(0)), x, floats(-INF)))),
+    "relu after a product": ([1, 2], lambda g, x: g.Relu(g.MatMul(g.Add(x, floats([0, -INF])), floats([[1], [2]])))),
+    "relu of an overflow": ([1, 100], lambda g, x: g.Relu(g.Neg(g.Exp(g.MatMul(x, floats([[1], [1]])))))),
+    "masked softmax": ([[1, 2, 3, 4]] * 2, lambda g, x: g.Softmax(g.Add(x, MASK))),
+    "masked log softmax": ([[1, 2, 3, 4]] * 2, lambda g, x: g.LogSoftmax(g.Add(x, MASK))),
+    "softmax": (ROWS[:2] + ROWS[3:], lambda g, x: g.Softmax(x)),
+    "log sum exp": (ROWS[:2] + ROWS[3:], lambda g, x: g.ReduceLogSumExp(x, ints(2))),
+    "maximum": (ROWS, lambda g, x: g.ReduceMax(x, ints(2))),
+    "log sum": ([[0, 0], [1, -2], [1, 2]], lambda g, x: g.ReduceLogSum(x, ints(2))),
+    "running sum": (ROWS, lambda g, x: g.CumSum(x, np.array(2), reverse=1)),
+    "nearest": (ROWS, lambda g, x: g.Resize(x, "", floats([1, 2, 1.5]))),
+    "triangle": (ROWS, lambda g, x: g.Trilu(x)),
+}
+
+
+@pytest.mark.parametrize("format", ["cntk-v1", "cntk-v2"])
+@pytest.mark.parametrize("case", CASES)
+def test_answers(g, case, format):
+    numbers, build = CASES[case]
+    data = floats([numbers])
+    y = build(g, g.input(BATCH, *data.shape[1:], data=data))
+    convertor.save(g.translated(y), g.folder / "model", format=format)
+    actual = convertor.run(g.folder / "model", g.feed, keep_outputs=True).outputs[y]
+    expected = run_onnx(g.folder / "source.onnx", g.feed)[y]
+    np.testing.assert_allclose(actual.reshape(expected.shape), expected, rtol=2e-5, atol=1e-7)
+
+
+def test_no_guards_where_the_edges_cannot_occur(g):
+    x = g.Relu(g.MatMul(g.input(BATCH, 3), g.normal(3, 3)))
+    y = g.Log(g.Add(g.Div(x, g.Sqrt(g.Add(g.Mul(x, x), floats(1e-5)))), floats(1)))
+    assert "If" not in g.assert_same_answers(y)
