@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, KeysView, Mapping
 from dataclasses import KW_ONLY, dataclass, field
+from itertools import count, takewhile
 from typing import Any, NamedTuple
 
 from convertor.ir.tensor import SparseTensor, Tensor
-from convertor.ir.types import TensorType, Type
+from convertor.ir.types import DType, Shape, TensorType, Type
 
 GROUPS = ("features", "labels", "criteria", "evaluation", "outputs")
 _PLAIN = (int, float, str)
 _new_tuple = tuple.__new__  # Several times faster than calling a NamedTuple class.
+_serial_numbers = count(1)
 
 
 class Alias(NamedTuple):
@@ -61,6 +63,11 @@ class Value:
         return self._uses.keys()
 
     @property
+    def readers(self) -> list[Node]:
+        """The nodes that read this value, each once."""
+        return list({use.node: None for use in self._uses})
+
+    @property
     def label(self) -> str:
         """What to call the value in a message."""
         return self.name or self.uid
@@ -71,6 +78,44 @@ class Value:
         if not isinstance(self.type, TensorType):
             raise ValueError(f"{self.label!r} has no tensor type")
         return self.type
+
+    @property
+    def known_type(self) -> TensorType | None:
+        """The tensor type that the value has, or else that of its data. None for any other value."""
+        if self.type is None:
+            return None if self.tensor is None else self.tensor.type
+        return self.type if isinstance(self.type, TensorType) else None
+
+    @property
+    def dtype(self) -> DType | None:
+        """The element type; None if it is unknown, or the value is no tensor."""
+        return None if (type := self.known_type) is None else type.dtype
+
+    @property
+    def shape(self) -> Shape | None:
+        """The shape, without dynamic axes; None if the rank is unknown, or the value is no tensor."""
+        return None if (type := self.known_type) is None else type.shape
+
+    @property
+    def rank(self) -> int | None:
+        return None if (shape := self.shape) is None else len(shape)
+
+    @property
+    def fixed_shape(self) -> tuple[int, ...] | None:
+        """The shape, if every size in it is a number."""
+        shape = self.shape
+        sizes = tuple(size for size in shape or () if isinstance(size, int))
+        return sizes if sizes == shape else None
+
+    @property
+    def dense(self) -> Tensor | None:
+        """A parameter's data, unless it is sparse."""
+        return self.tensor if isinstance(self.tensor, Tensor) else None
+
+    def redirect(self, new: Value) -> None:
+        """Make the nodes that read this value read `new`. Roots stay; `Graph.replace` changes those too."""
+        for reader in self.readers:
+            reader.inputs = [new if value is self else value for value in reader.inputs]
 
     def __repr__(self) -> str:
         return f"Value({self.label!r}, {self.type})"
@@ -157,6 +202,10 @@ class Node:
         """What to call the node in a message."""
         return self.name or next((value.label for value in self.results), "") or self.op
 
+    def input(self, position: int) -> Value | None:
+        """The input at that position; None if it is left out, or the node has fewer."""
+        return self._inputs[position] if position < len(self._inputs) else None
+
     def set_input(self, position: int, value: Value | None) -> None:
         self.inputs = (*self._inputs[:position], value, *self._inputs[position + 1 :])
 
@@ -187,7 +236,7 @@ class Graph:
     doc: str = ""
     metadata: dict[str, str] = field(default_factory=dict)
     private: dict[str, Any] = field(default_factory=dict)
-    _nodes: dict[Node, None] = field(default_factory=dict, init=False)
+    _nodes: dict[Node, int] = field(default_factory=dict, init=False)
 
     @property
     def nodes(self) -> KeysView[Node]:
@@ -195,8 +244,17 @@ class Graph:
         return self._nodes.keys()
 
     def add(self, node: Node) -> Node:
-        self._nodes[node] = None
+        if node not in self._nodes:
+            self._nodes[node] = next(_serial_numbers)
         return node
+
+    def mark(self) -> int:
+        """A point in time for `nodes_since`."""
+        return next(reversed(self._nodes.values()), 0)
+
+    def nodes_since(self, mark: int) -> list[Node]:
+        """The nodes that were added after `mark()` gave this number."""
+        return list(takewhile(lambda node: self._nodes[node] > mark, reversed(self._nodes)))[::-1]
 
     def add_parameter(self, name: str, tensor: Tensor | SparseTensor) -> Value:
         self.parameters.append(Value(name, tensor.type, tensor=tensor))
@@ -212,10 +270,18 @@ class Graph:
     def replace(self, replacements: Mapping[Value, Value]) -> None:
         """Make the readers, outputs and groups that refer to each key refer to its value."""
         for old, new in replacements.items():
-            for node, position in list(old.uses):
-                node.set_input(position, new)
+            old.redirect(new)
         for roots in (self.outputs, *self.groups.values()):
             roots[:] = [replacements.get(value, value) for value in roots]
+
+    def roots(self) -> set[Value]:
+        """The outputs and the members of the groups, those of subgraphs included. They count as read."""
+        return {
+            value
+            for graph in self.all_graphs()
+            for values in (graph.outputs, *graph.groups.values())
+            for value in values
+        }
 
     def values(self) -> list[Value]:
         """Every value that this graph itself defines."""

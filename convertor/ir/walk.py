@@ -34,6 +34,22 @@ def upstream(roots: Iterable[Value], edges: Reads = reads) -> set[Value]:
     return found
 
 
+def downstream(sources: Iterable[Value], follows: Callable[[Node, int], object] = lambda node, at: True) -> list[Value]:
+    """The sources and the values computed from them, nearest first, through the inputs that `follows` accepts.
+
+    `follows` gets a node and the position of its input. The walk enters a subgraph that reads a value, but does not
+    lead from there to the results of the node that holds it.
+    """
+    found = list(dict.fromkeys(sources))
+    seen = set(found)
+    for value in found:
+        for node, position in value.uses:
+            if not seen.issuperset(node.results) and follows(node, position):
+                found += [result for result in node.results if result not in seen]
+                seen.update(node.results)
+    return found
+
+
 def components(nodes: Iterable[Node], edges: Reads = reads) -> list[list[Node]]:
     """The strongly connected components of `nodes`, each after those that it reads (Tarjan's algorithm).
 

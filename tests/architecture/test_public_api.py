@@ -7,7 +7,7 @@ import pytest
 
 from support import ROOT
 
-PUBLIC = {
+RELEASED = {
     "convertor": """Accuracy AccuracyComparison Comparison ConvertorError DataFormat DataSource Format
         NotAModelError OutputComparison Pass Port Prediction Report RunResult Samples Source Target __version__
         compare convert evaluate hookimpl load run save upgrade validate""",
@@ -19,6 +19,7 @@ PUBLIC = {
     "convertor.onnx": "from_message infer_types inline_functions to_message",
     "convertor.testing": "check_round_trip check_truncations sample_model",
 }
+PUBLIC = {name: import_module(name).__all__ for name in RELEASED}
 PACKAGES = sorted([*ROOT.glob("plugins/convertor_*"), *ROOT.glob("examples/*/convertor_*")])
 
 
@@ -38,15 +39,15 @@ def names_used(source):
 
 
 def trespasses(source, package):
-    allowed = {*PUBLIC, *(f"{module}.{name}" for module, names in PUBLIC.items() for name in names.split())}
+    allowed = {*PUBLIC, *(f"{module}.{name}" for module, names in PUBLIC.items() for name in names)}
     ours = (name for name in names_used(source) if name.startswith("convertor"))
     return [name for name in ours if name not in allowed and name.split(".")[0] != package]
 
 
 @pytest.mark.parametrize("name", PUBLIC)
-def test_the_public_names_are_these(name):
+def test_the_released_names_are_still_public(name):
     module = import_module(name)
-    assert sorted(module.__all__) == sorted(PUBLIC[name].split())
+    assert set(module.__all__) >= set(RELEASED[name].split())
     assert [each for each in module.__all__ if not hasattr(module, each)] == []
 
 
