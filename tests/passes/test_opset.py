@@ -4,7 +4,7 @@ import pytest
 
 import convertor
 from convertor import ConvertorError
-from convertor.passes.opset import table
+from convertor.dialects.onnx.opsets import table
 from passes.onnx_graphs import assert_same, converted, inputs_for, nodes_in, weights, write
 from support import CNTK, assert_agrees, assert_gives_recorded_answers, recorded_runs, run_onnx
 
@@ -68,7 +68,7 @@ def test_what_an_older_operator_cannot_say_is_refused(signature, body, reason, t
 
 @pytest.mark.parametrize(("source", "target"), [(18, 12), (12, 18)])
 def test_a_change_that_the_table_does_not_know_is_refused(source, target, tmp_path, monkeypatch):
-    monkeypatch.setattr("convertor.passes.opset.editor.EXTENDED", table.EXTENDED - {("Abs", 13)})
+    monkeypatch.setattr("convertor.dialects.onnx.opsets.editor.EXTENDED", table.EXTENDED - {("Abs", 13)})
     with pytest.raises(ConvertorError, match=r"Abs \('y'\): its meaning changed"):
         converted(write(tmp_path, SAME, "y = Abs(x)", source), opset=target)
 

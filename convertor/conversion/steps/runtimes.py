@@ -43,8 +43,8 @@ def _opset_step(request: Request) -> Step:
     wanted = request.options.opset or 0
 
     def run(work: Work) -> None:
+        from convertor.dialects.onnx.opsets import LOWEST_OPSET, change_opset
         from convertor.dialects.onnx.runtime_gaps import warn_of_dropped_operators
-        from convertor.passes.opset import LOWEST_OPSET, change_opset
         from convertor.running.installed_runtime import warn_if_opset_is_too_new
 
         change_opset(work.model, wanted, work.report)

@@ -8,13 +8,13 @@ from convertor.core.errors import ConvertorError
 from convertor.core.report import Report
 from convertor.dialects.onnx.constants import shape_of
 from convertor.dialects.onnx.fields import PRIVATE
+from convertor.dialects.onnx.opsets import LOWEST_OPSET, change_opset, finish, prepare
+from convertor.dialects.onnx.opsets.editor import Editor
 from convertor.dialects.onnx.simplifying import weights_as_constants
 from convertor.ir import Model, Shape, TensorType, UniqueNames, Value
 from convertor.passes.free_batch.checking import check_samples
 from convertor.passes.free_batch.repairs import Repairs
 from convertor.passes.free_batch.tracing import Tracer
-from convertor.passes.opset import LOWEST_OPSET, change_opset, finish, prepare
-from convertor.passes.opset.editor import Editor
 
 
 def free_batch(model: Model, report: Report) -> None:

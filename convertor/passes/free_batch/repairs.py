@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from convertor.dialects.onnx.inference import constant_of
+from convertor.dialects.onnx.opsets.editor import Editor
+from convertor.dialects.onnx.opsets.table import Result
 from convertor.ir import Node, Value
 from convertor.passes.free_batch.tracing import FREE_SIZE, Tracer
-from convertor.passes.opset.editor import Editor
-from convertor.passes.opset.table import Result
 
 
 class Repairs:

@@ -7,8 +7,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from convertor.dialects.onnx.constants import Constants, shape_of
+from convertor.dialects.onnx.opsets.inference import infer_node
 from convertor.ir import Graph, Model, Node, TensorType, Value, sorted_nodes
-from convertor.passes.opset.inference import infer_node
 
 # Primes, so that no product of a model's own sizes is mistaken for them.
 _BATCH, FREE_SIZE = 101, 211

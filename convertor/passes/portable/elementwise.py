@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from convertor.dialects.onnx.constants import shape_of
+from convertor.dialects.onnx.opsets.editor import Editor
+from convertor.dialects.onnx.opsets.rules.layers import softmax_of_later_axes
+from convertor.dialects.onnx.opsets.table import Result
 from convertor.dialects.onnx.types import dtype_of
 from convertor.ir import DType, Node
-from convertor.passes.opset.editor import Editor
-from convertor.passes.opset.rules.layers import softmax_of_later_axes
-from convertor.passes.opset.table import Result
 
 # What a reduction in two stages applies first and second, where that is not the operator itself both times.
 _STAGES = {"ReduceLogSum": ("ReduceSum", "ReduceLogSum"), "ReduceSumSquare": ("ReduceSumSquare", "ReduceSum")}

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from convertor.dialects.onnx.constants import shape_of
+from convertor.dialects.onnx.opsets.editor import Editor
+from convertor.dialects.onnx.opsets.rules.gathering import pad_by_gathering, slice_indices
+from convertor.dialects.onnx.opsets.rules.ranges import along, count_to
+from convertor.dialects.onnx.opsets.table import Result, require
 from convertor.ir import DType, Node
-from convertor.passes.opset.editor import Editor
-from convertor.passes.opset.rules.gathering import pad_by_gathering, slice_indices
-from convertor.passes.opset.rules.ranges import along, count_to
-from convertor.passes.opset.table import Result, require
 from convertor.passes.portable.features import counts_as_one_row
 
 

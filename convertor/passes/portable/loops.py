@@ -5,11 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from convertor.dialects.onnx.inference import constant_of
+from convertor.dialects.onnx.opsets.editor import Editor
+from convertor.dialects.onnx.opsets.rules.loops import ScanParts, scan_as_loop
+from convertor.dialects.onnx.opsets.table import Result, require
 from convertor.ir import Array, Graph, Node, Value, sorted_nodes
 from convertor.ir.graph import map_subgraphs
-from convertor.passes.opset.editor import Editor
-from convertor.passes.opset.rules.loops import ScanParts, scan_as_loop
-from convertor.passes.opset.table import Result, require
 
 _MOST_NODES = 1_000_000
 

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from convertor.dialects.onnx.inference import constant_of
+from convertor.dialects.onnx.opsets.editor import Editor, optional_input
+from convertor.dialects.onnx.opsets.rules.ranges import count_to, own_copy
+from convertor.dialects.onnx.opsets.table import Result, require
 from convertor.ir import Array, DType, Graph, Node, Tensor, TensorType, Value
-from convertor.passes.opset.editor import Editor, optional_input
-from convertor.passes.opset.rules.ranges import count_to, own_copy
-from convertor.passes.opset.table import Result, require
 
 _DEFAULT_ACTIVATIONS = {"LSTM": ("Sigmoid", "Tanh", "Tanh"), "GRU": ("Sigmoid", "Tanh"), "RNN": ("Tanh",)}
 _WEIGHTS = {"W": 1, "R": 2, "B": 3, "P": 7}

@@ -12,11 +12,11 @@ from typing import cast
 from convertor.core.errors import ConvertorError, listing
 from convertor.core.report import Report
 from convertor.dialects.onnx.constants import MOST_ELEMENTS
+from convertor.dialects.onnx.opsets import LOWEST_OPSET, finish, prepare
+from convertor.dialects.onnx.opsets.editor import Editor
+from convertor.dialects.onnx.opsets.table import require
 from convertor.dialects.onnx.simplifying import fold_shapes, weights_as_constants
 from convertor.ir import Graph, Model, Node, Tensor, sorted_nodes
-from convertor.passes.opset import LOWEST_OPSET, finish, prepare
-from convertor.passes.opset.editor import Editor
-from convertor.passes.opset.table import require
 from convertor.passes.portable.features import features_of
 
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from convertor.dialects.onnx.inference import constant_of
+from convertor.dialects.onnx.opsets.editor import Editor
+from convertor.dialects.onnx.opsets.table import Result, require
 from convertor.ir import Node, Tensor, Value
-from convertor.passes.opset.editor import Editor
-from convertor.passes.opset.table import Result, require
 from convertor.passes.portable.features import pads_of
 
 _END = 2**31 - 1

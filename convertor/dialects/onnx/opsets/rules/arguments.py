@@ -6,10 +6,10 @@ import numpy as np
 
 from convertor.dialects.onnx.constants import shape_of
 from convertor.dialects.onnx.inference import constant_of
+from convertor.dialects.onnx.opsets.editor import Editor, optional_input
+from convertor.dialects.onnx.opsets.table import REDUCTIONS, Result, down, require, up
 from convertor.dialects.onnx.types import dtype_of
 from convertor.ir import DType, Node, Tensor
-from convertor.passes.opset.editor import Editor, optional_input
-from convertor.passes.opset.table import REDUCTIONS, Result, down, require, up
 
 _LATE_REDUCTIONS = REDUCTIONS.removesuffix("ReduceSum")
 _ELEMENTWISE_PART = {"ReduceL1": "Abs", "ReduceL2": "Abs", "ReduceLogSum": "Log"}

@@ -8,10 +8,10 @@ from functools import reduce
 import numpy as np
 
 from convertor.dialects.onnx.constants import shape_of
+from convertor.dialects.onnx.opsets.editor import Editor, optional_input
+from convertor.dialects.onnx.opsets.rules.ranges import flat_positions
+from convertor.dialects.onnx.opsets.table import Result, down, require, up
 from convertor.ir import DType, Node, Value
-from convertor.passes.opset.editor import Editor, optional_input
-from convertor.passes.opset.rules.ranges import flat_positions
-from convertor.passes.opset.table import Result, down, require, up
 
 
 def _is_number(b: Editor, x: Value) -> Value:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from onnx import TensorProto
 
+from convertor.dialects.onnx.opsets.editor import Editor
+from convertor.dialects.onnx.opsets.table import Result, require, up
 from convertor.ir import Node, Value
-from convertor.passes.opset.editor import Editor
-from convertor.passes.opset.table import Result, require, up
 
 
 @up(7, "Add And Div Equal Greater Less Mul Or Pow Sub Xor")

@@ -12,12 +12,12 @@ from convertor.dialects.onnx.builder import OPSET, Builder
 from convertor.dialects.onnx.constants import Constants, shape_of
 from convertor.dialects.onnx.functions import inline_call
 from convertor.dialects.onnx.inference import constant_of
+from convertor.dialects.onnx.opsets import schemas
+from convertor.dialects.onnx.opsets.element_types import adapt_types, lowest_opset_for_types
+from convertor.dialects.onnx.opsets.inference import definition, infer_node
+from convertor.dialects.onnx.opsets.table import EXPERIMENTAL, EXTENDED, RULES, Direction, Result, Rule, require
 from convertor.dialects.onnx.simplifying import redirect
 from convertor.ir import Array, DType, Graph, Model, Node, Shape, TensorType, Value, sorted_nodes
-from convertor.passes.opset import schemas
-from convertor.passes.opset.element_types import adapt_types, lowest_opset_for_types
-from convertor.passes.opset.inference import definition, infer_node
-from convertor.passes.opset.table import EXPERIMENTAL, EXTENDED, RULES, Direction, Result, Rule, require
 
 _ANY_OPSET = 1000
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from convertor.dialects.onnx.constants import shape_of
+from convertor.dialects.onnx.opsets.editor import Editor
+from convertor.dialects.onnx.opsets.rules.ranges import count_to, loop_body, own_copy
+from convertor.dialects.onnx.opsets.table import Result, down, require, up
 from convertor.ir import DType, Graph, Node, TensorType, Value
-from convertor.passes.opset.editor import Editor
-from convertor.passes.opset.rules.ranges import count_to, loop_body, own_copy
-from convertor.passes.opset.table import Result, down, require, up
 
 
 class ScanParts:

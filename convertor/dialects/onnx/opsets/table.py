@@ -9,7 +9,7 @@ from convertor.core.errors import ConvertorError
 from convertor.ir import Node, Value
 
 if TYPE_CHECKING:
-    from convertor.passes.opset.editor import Editor
+    from convertor.dialects.onnx.opsets.editor import Editor
 
 Result: TypeAlias = Value | Sequence[Value | None] | None
 Rule: TypeAlias = Callable[["Editor", Node], Result]

@@ -8,10 +8,10 @@ import numpy as np
 
 from convertor.core.errors import ConvertorError
 from convertor.dialects.onnx.constants import shape_of
+from convertor.dialects.onnx.opsets.editor import Editor, optional_input
+from convertor.dialects.onnx.opsets.rules.ranges import along
+from convertor.dialects.onnx.opsets.table import Result, down, require, up
 from convertor.ir import Array, DType, Node, Value
-from convertor.passes.opset.editor import Editor, optional_input
-from convertor.passes.opset.rules.ranges import along
-from convertor.passes.opset.table import Result, down, require, up
 
 _COORDINATES = "coordinate_transformation_mode"
 _CENTRED = ("half_pixel", "pytorch_half_pixel")

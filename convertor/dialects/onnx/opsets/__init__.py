@@ -14,12 +14,12 @@ from convertor.dialects.onnx.fields import PRIVATE
 from convertor.dialects.onnx.functions import inline_functions
 from convertor.dialects.onnx.inference import infer_types
 from convertor.dialects.onnx.matmul_ranks import equalize_matmul_ranks
+from convertor.dialects.onnx.opsets import rules  # noqa: F401 - Fills the table.
+from convertor.dialects.onnx.opsets.editor import Editor, Obstacle
+from convertor.dialects.onnx.opsets.inference import infer_node
+from convertor.dialects.onnx.opsets.schemas import signature
 from convertor.dialects.onnx.simplifying import drop_unused, weights_as_constants
 from convertor.ir import Graph, Model, Node, TensorType, sorted_nodes
-from convertor.passes.opset import rules  # noqa: F401 - Fills the table.
-from convertor.passes.opset.editor import Editor, Obstacle
-from convertor.passes.opset.inference import infer_node
-from convertor.passes.opset.schemas import signature
 
 LOWEST_OPSET = 7
 _FIRST_WITH_SUBGRAPH_WEIGHTS = 9

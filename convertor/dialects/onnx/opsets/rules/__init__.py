@@ -1,6 +1,6 @@
 """The rules that carry a node across a change of its operator, a module for each family."""
 
-from convertor.passes.opset.rules import (  # noqa: F401
+from convertor.dialects.onnx.opsets.rules import (  # noqa: F401
     arguments,
     arithmetic,
     experimental,

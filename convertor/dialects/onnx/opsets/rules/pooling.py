@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from convertor.dialects.onnx.opsets.editor import Editor
+from convertor.dialects.onnx.opsets.table import Result, down, require, up
 from convertor.ir import Node
-from convertor.passes.opset.editor import Editor
-from convertor.passes.opset.table import Result, down, require, up
 
 
 @down(22, "AveragePool MaxPool")

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from convertor.dialects.onnx.opsets.editor import Editor, optional_input
+from convertor.dialects.onnx.opsets.rules.ranges import along
+from convertor.dialects.onnx.opsets.table import EXPERIMENTAL, Result, require, up
 from convertor.ir import Node
-from convertor.passes.opset.editor import Editor, optional_input
-from convertor.passes.opset.rules.ranges import along
-from convertor.passes.opset.table import EXPERIMENTAL, Result, require, up
 
 _END = 2**31 - 1
 

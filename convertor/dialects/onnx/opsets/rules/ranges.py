@@ -7,10 +7,10 @@ from functools import reduce
 import numpy as np
 
 from convertor.dialects.onnx.constants import shape_of
+from convertor.dialects.onnx.opsets.editor import Editor, optional_input
+from convertor.dialects.onnx.opsets.table import Result, down, require
 from convertor.dialects.onnx.types import dtype_of
 from convertor.ir import DType, Graph, Node, Tensor, TensorType, Value
-from convertor.passes.opset.editor import Editor, optional_input
-from convertor.passes.opset.table import Result, down, require
 
 _LONGEST_STORED_RANGE = 1 << 17
 

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from convertor.dialects.onnx.constants import shape_of
+from convertor.dialects.onnx.opsets.editor import Editor, optional_input
+from convertor.dialects.onnx.opsets.rules.ranges import count_to, offsets, own_copy, strides
+from convertor.dialects.onnx.opsets.table import Result, down, require, up
 from convertor.ir import DType, Graph, Node, TensorType, Value
-from convertor.passes.opset.editor import Editor, optional_input
-from convertor.passes.opset.rules.ranges import count_to, offsets, own_copy, strides
-from convertor.passes.opset.table import Result, down, require, up
 
 _END = 2**63 - 1
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from convertor.dialects.onnx.inference import constant_of
+from convertor.dialects.onnx.opsets.editor import Editor, optional_input
+from convertor.dialects.onnx.opsets.rules.legacy import is_per_channel
+from convertor.dialects.onnx.opsets.table import Result, down, require, up
 from convertor.dialects.onnx.types import dtype_of
 from convertor.ir import DType, Node, Tensor
-from convertor.passes.opset.editor import Editor, optional_input
-from convertor.passes.opset.rules.legacy import is_per_channel
-from convertor.passes.opset.table import Result, down, require, up
 
 _SOFTMAXES = "Hardmax LogSoftmax Softmax"
 

@@ -9,12 +9,12 @@ import numpy as np
 from onnx.defs import onnx_opset_version
 
 from convertor.core.errors import ConvertorError
+from convertor.dialects.onnx.opsets.schemas import signature, tensor_text, type_text, variables
+from convertor.dialects.onnx.opsets.table import Result
 from convertor.ir import DType, Node, TensorType, Value
-from convertor.passes.opset.schemas import signature, tensor_text, type_text, variables
-from convertor.passes.opset.table import Result
 
 if TYPE_CHECKING:
-    from convertor.passes.opset.editor import Editor
+    from convertor.dialects.onnx.opsets.editor import Editor
 
 # The schemas allow these types earlier, but ONNX Runtime has their kernels only from this opset on.
 _KERNEL_SINCE = {
