@@ -1,7 +1,7 @@
 """The `cntk` dialect, for plugins that read it, write it or add an operator to it."""
 
-from convertor.dialects.cntk.binding import USER_DOMAIN, operator_of
-from convertor.dialects.cntk.builder import Builder
+from convertor.dialects.cntk.binding import USER_DOMAIN, operator_of, traits_of
+from convertor.dialects.cntk.builder import Builder, Term
 from convertor.dialects.cntk.inference import add_node, infer_types
 from convertor.dialects.cntk.interface import exported_shape
 from convertor.dialects.cntk.operator import Operator
@@ -16,6 +16,7 @@ __all__ = [
     "Lowering",
     "Operand",
     "Operator",
+    "Term",
     "add_node",
     "decompose",
     "exported_shape",
@@ -23,4 +24,5 @@ __all__ = [
     "learning_rate",
     "operator_of",
     "training_setting",
+    "traits_of",
 ]

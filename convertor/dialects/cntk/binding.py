@@ -36,6 +36,11 @@ def declaration_of(node: Node) -> type[Operator] | None:
     return registered.declaration if registered else None
 
 
+def traits_of(node: Node) -> type[Operator]:
+    """The class whose attributes give the node's traits. An unknown operator has those of `Operator`: none."""
+    return declaration_of(node) or Operator
+
+
 def operator_of(node: Node) -> Operator:
     declaration = declaration_of(node)
     if declaration is None:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,47 @@ from convertor.dialects.cntk.training import LEARNING_RATE
 from convertor.ir import Array, DType, Graph, Node, Tensor, Value
 
 Sizes = tuple[int, ...]
-Operand = Value | float
+
+
+@dataclass(frozen=True, slots=True)
+class Term:
+    """A value that takes `+ - * /`, with values, numbers and other terms. Each adds a node through `builder`."""
+
+    builder: Builder
+    value: Value
+
+    def __add__(self, other: Operand) -> Term:
+        return self._apply(self.builder.plus, self, other)
+
+    def __radd__(self, other: Operand) -> Term:
+        return self._apply(self.builder.plus, other, self)
+
+    def __sub__(self, other: Operand) -> Term:
+        return self._apply(self.builder.minus, self, other)
+
+    def __rsub__(self, other: Operand) -> Term:
+        return self._apply(self.builder.minus, other, self)
+
+    def __mul__(self, other: Operand) -> Term:
+        return self._apply(self.builder.times, self, other)
+
+    def __rmul__(self, other: Operand) -> Term:
+        return self._apply(self.builder.times, other, self)
+
+    def __truediv__(self, other: Operand) -> Term:
+        return self._apply(self.builder.divide, self, other)
+
+    def __rtruediv__(self, other: Operand) -> Term:
+        return self._apply(self.builder.divide, other, self)
+
+    def __neg__(self) -> Term:
+        return self.builder.apply("Negate", self)
+
+    def _apply(self, method: Callable[[Operand, Operand], Value], a: Operand, b: Operand) -> Term:
+        return Term(self.builder, method(a, b))
+
+
+Operand = Value | Term | float
 
 
 class Builder:
@@ -45,11 +86,22 @@ class Builder:
 
     def add(self, op: str, *inputs: Operand, name: str = "", **attributes: Any) -> Value:
         """Add a node with one output, and return that output."""
-        operands = [each if isinstance(each, Value) else self.number(each) for each in inputs]
+        operands = [self.value_of(each) for each in inputs]
         node = self.graph.add(Node(op, operands, attributes=attributes, name=name or self.new_name(op)))
         self.added[node.output] = self.label
         self.infer(node)
         return node.output
+
+    def value_of(self, x: Operand) -> Value:
+        return x if isinstance(x, Value) else x.value if isinstance(x, Term) else self.number(x)
+
+    def term(self, x: Operand) -> Term:
+        """`x` for use in a formula: `(1 - b.term(z)) * h`."""
+        return Term(self, self.value_of(x))
+
+    def apply(self, op: str, *inputs: Operand, **attributes: Any) -> Term:
+        """As `add`, for use in a formula: `b.apply("Sigmoid", x) * x`."""
+        return Term(self, self.add(op, *inputs, **attributes))
 
     def constant(self, array: Array) -> Value:
         """A parameter that training does not change."""

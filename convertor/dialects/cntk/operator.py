@@ -26,6 +26,14 @@ class Operator:
     """The positions of inputs whose floats are really indices, coordinates or lengths."""
     own_dtype_inputs: ClassVar[tuple[int, ...]] = ()
     """The positions of other inputs that keep their element type. The remaining inputs are cast to a common type."""
+    elementwise: ClassVar[bool] = False
+    """Whether each element of the result depends only on the elements at its own position, after broadcasting."""
+    moves_elements: ClassVar[bool] = False
+    """Whether each element of the result is a copy of an input's element, or a fill value."""
+    keeps_order: ClassVar[bool] = False
+    """Whether each sample of the result is the first input's, element for element, in the same shape or another."""
+    exact: ClassVar[bool] = False
+    """Whether the result has no rounding error of its own. `keeps_order` and `moves_elements` imply it."""
     temporal: ClassVar[bool] = False
     """Whether the result at one time step depends on other steps, or on the length of the sequence."""
     deterministic: ClassVar[bool] = True
@@ -37,6 +45,8 @@ class Operator:
     def __init_subclass__(cls) -> None:
         if "op" not in vars(cls):
             cls.op = cls.__name__
+        cls.moves_elements |= cls.keeps_order
+        cls.exact |= cls.moves_elements
 
     def infer(self, *inputs: Any, **_: Any) -> TensorType | tuple[TensorType, ...]:
         """The type of each output, from the `TensorType` of each input."""

@@ -14,6 +14,7 @@ from convertor.ir import Node, Value
 LEARNING_RATE = "cntk.learning_rate"
 PRECOMPUTED = "cntk.precomputed"
 """On a parameter that was a Mean or InvStdDev node: that operator's name."""
+_KERAS_SWITCH = "_keras_learning_phase"
 
 
 def training_setting(owner: Node | Value, key: str, default: float) -> float:
@@ -37,3 +38,8 @@ def learning_rate(parameter: Value) -> float:
     else:
         is_trained = parameter.tensor is None or math.prod(parameter.tensor.shape) > 1
     return training_setting(parameter, LEARNING_RATE, float(is_trained))
+
+
+def is_training_switch(value: Value) -> bool:
+    """Whether the value is the number with which a model from Keras chooses between training and prediction."""
+    return value.name == _KERAS_SWITCH and value.tensor is not None and math.prod(value.tensor.shape) == 1

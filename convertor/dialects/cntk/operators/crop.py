@@ -20,6 +20,7 @@ from convertor.ir import Array, Node, Shape, TensorType, Value, sorted_nodes, up
 class Crop(Operator):
     """Inputs (x, reference, optionally two ancestors). `offsets` is (y, x); None derives them from the graph."""
 
+    moves_elements = True
     layout_inputs = (1, 2, 3)
 
     offsets: tuple[int, int] | None = None

@@ -19,6 +19,8 @@ LOG_OF_NOTHING = float(np.float32(-85.1))  # A float32 constant in CNTK, whateve
 class Elementwise(Operator):
     """Each element of the result depends only on the elements at its own position."""
 
+    elementwise = True
+
 
 class Unary(Elementwise):
     function: ClassVar[Callable[..., Array]]
@@ -45,12 +47,16 @@ class Binary(Elementwise):
 class Comparison(Binary):
     """Gives 1 or 0 in the element type of its inputs."""
 
+    exact = True
+
     def evaluate(self, a: Array, b: Array) -> Array:
         return super().evaluate(a, b).astype(a.dtype)
 
 
 class Identity(Unary):
     """Changes nothing outside training."""
+
+    keeps_order = True
 
     def infer(self, x: TensorType) -> TensorType:
         return x
@@ -71,16 +77,19 @@ def sigmoid(x: Array) -> Array:
 
 @built_in
 class Abs(Unary):
+    exact = True
     function = np.abs
 
 
 @built_in
 class Negate(Unary):
+    exact = True
     function = np.negative
 
 
 @built_in
 class Floor(Unary):
+    exact = True
     function = np.floor
 
 
@@ -216,6 +225,8 @@ class StableSigmoid(Sigmoid):
 class RectifiedLinear(Unary):
     """For minus infinity in float32, CNTK gives NaN and the ONNX export gives 0."""
 
+    exact = True
+
     def evaluate(self, x: Array) -> Array:
         if x.dtype != np.float32:
             return np.fmax(x, 0)
@@ -257,6 +268,8 @@ class Reciprocal(Unary):
 class StraightThrough(Unary):
     """1 for positive numbers, otherwise -1."""
 
+    exact = True
+
     def evaluate(self, x: Array) -> Array:
         return np.where(x > 0, 1, -1).astype(x.dtype)
 
@@ -276,6 +289,7 @@ class Pow(Binary):
 class If(Elementwise):
     """Any condition but 0 is true."""
 
+    moves_elements = True
     own_dtype_inputs = (0,)
 
     def infer(self, condition: TensorType, a: TensorType, b: TensorType) -> TensorType:
@@ -289,6 +303,8 @@ class If(Elementwise):
 @built_in
 class Clip(Elementwise):
     """`low if x < low else high if x > high else x`. The bounds are tensors."""
+
+    exact = True
 
     def infer(self, low: TensorType, high: TensorType, x: TensorType) -> TensorType:
         return broadcast_type(x, low, high)
@@ -334,6 +350,7 @@ class Cast(Operator):
 class ConstantOp(Operator):
     """`value` in the shape and on the dynamic axes of its input."""
 
+    exact = True
     value: float
     layout_inputs = (0,)
 

@@ -13,6 +13,7 @@ from convertor.ir import Array, TensorType
 class Gather(Operator):
     """`table[indices]`. Fractions are cut off."""
 
+    moves_elements = True
     index_inputs = (0,)
 
     def infer(self, indices: TensorType, table: TensorType) -> TensorType:
@@ -28,6 +29,7 @@ class Gather(Operator):
 class OneHot(Operator):
     """Inserts an axis of `classes` at `axis` of the result. An index out of range gives zeros."""
 
+    exact = True
     classes: int
     axis: int = -1
     index_inputs = (0,)
@@ -46,6 +48,7 @@ class OneHot(Operator):
 class EyeLikeOp(Operator):
     """Ones on the diagonal of a value with two axes, of which the batch may be one."""
 
+    exact = True
     layout_inputs = (0,)
 
     def infer(self, like: TensorType) -> TensorType:
@@ -59,6 +62,8 @@ class EyeLikeOp(Operator):
 @built_in
 class Diagonal(Operator):
     """The diagonal of a square matrix without dynamic axes, with a last axis of size 1."""
+
+    moves_elements = True
 
     def infer(self, x: TensorType) -> TensorType:
         require(not x.batch and len(x.dims) == 2 and may_equal(*x.dims), f"{text(x.dims)} is not one square matrix")

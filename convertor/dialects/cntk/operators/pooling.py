@@ -65,6 +65,7 @@ class Pooling(Operator):
 class MaxUnpooling(Operator):
     """Puts each pooled value at the first maximum of its window in x. If windows collide, the last one wins."""
 
+    exact = True
     window: tuple[int, ...]
     strides: tuple[int, ...] = (1,)
     auto_pad: tuple[bool, ...] = (False,)
@@ -107,6 +108,7 @@ class ROIPooling(Operator):
     boxes give other results than in CNTK.
     """
 
+    exact = True
     index_inputs = (1,)
 
     output_shape: tuple[int, int]

@@ -30,6 +30,7 @@ class Reshape(Operator):
     `start` and `stop` count the gaps between axes: 0 is before the first axis and -1 after the last.
     """
 
+    keeps_order = True
     shape: tuple[int, ...]
     start: int = 0
     stop: int = -1
@@ -63,6 +64,7 @@ class Reshape(Operator):
 class Squeeze(Operator):
     """Drops `axes`; by default every axis of size 1."""
 
+    keeps_order = True
     axes: tuple[int, ...] | None = None
 
     def dropped(self, shape: Shape) -> set[int]:
@@ -89,6 +91,7 @@ def _rank_for(rank: int, *axes: int) -> int:
 class TransposeDimensions(Operator):
     """Swaps two `axes`, or applies a `permutation` as `numpy.transpose` does."""
 
+    moves_elements = True
     axes: tuple[int, int] | None = None
     permutation: tuple[int, ...] | None = None
 
@@ -119,6 +122,7 @@ class TransposeDimensions(Operator):
 class Slice(Operator):
     """`x[begin:end][::stride]` on each of `axes`, where an end of 0 is the axis's end."""
 
+    moves_elements = True
     axes: tuple[int, ...]
     begins: tuple[int, ...]
     ends: tuple[int, ...]
@@ -173,6 +177,7 @@ class Slice(Operator):
 class RowStack(Operator):
     """Concatenates along `axis`, which may lie beyond the inputs' rank. The other axes broadcast."""
 
+    moves_elements = True
     axis: int = -1
 
     def piece_shapes(self, shapes: list[Shape]) -> tuple[int, list[Shape]]:
@@ -203,6 +208,7 @@ class RowStack(Operator):
 class RowRepeat(Operator):
     """Repeats the sample along its first axis."""
 
+    moves_elements = True
     count: int
 
     def infer(self, x: TensorType) -> TensorType:
@@ -219,6 +225,7 @@ class RowRepeat(Operator):
 class Padding(Operator):
     """Adds `head` elements before and `foot` after each axis, as `numpy.pad` does."""
 
+    moves_elements = True
     head: tuple[int, ...]
     foot: tuple[int, ...]
     mode: Literal["constant", "reflect", "symmetric"] = "constant"
@@ -247,6 +254,8 @@ class Padding(Operator):
 class UnpackBatchAxis(Operator):
     """The batch becomes the first axis of one sample."""
 
+    moves_elements = True
+
     def infer(self, x: TensorType) -> TensorType:
         require(x.batch and not x.sequence, "its input must have a batch axis, and no sequence axis")
         return TensorType(x.dtype, (BATCH, *x.dims))
@@ -258,6 +267,8 @@ class UnpackBatchAxis(Operator):
 @built_in
 class ToBatchAxisNode(Operator):
     """The first axis of a value without dynamic axes becomes the batch."""
+
+    moves_elements = True
 
     def infer(self, x: TensorType) -> TensorType:
         require(x.dims and not x.batch, "its input must have a static axis, and no dynamic ones")

@@ -78,6 +78,8 @@ class LogSoftmax(SoftmaxFamily):
 class Hardmax(SoftmaxFamily):
     """1 at the first maximum of the whole sample."""
 
+    exact = True
+
     def along_last_axis(self, x: Array) -> Array:
         result = np.arange(x.shape[-1]) == _index_of_maximum(x)[..., None]
         return result.astype(x.dtype)
@@ -185,6 +187,7 @@ class TopK(Operator):
     CNTK leaves a NaN at an arbitrary place. Here it comes first, so that it is never lost.
     """
 
+    exact = True
     count: int
 
     def infer(self, x: TensorType) -> tuple[TensorType, TensorType]:

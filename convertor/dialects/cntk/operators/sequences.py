@@ -24,6 +24,7 @@ class Delay(Temporal):
     `shape` is the sample shape if the file gives it, which helps to type a loop.
     """
 
+    moves_elements = True
     steps: int = 1
     initial_value: float = 0.0
     shape: tuple[int, ...] | None = None
@@ -53,6 +54,7 @@ class FutureValue(Delay):
 class Where(Temporal):
     """The time indices, with t repeated `condition[t]` times, on the new `axis`. If that is None, only the first."""
 
+    exact = True
     axis: str | None
     index_inputs = (0,)
 
@@ -65,6 +67,7 @@ class Where(Temporal):
 class PackedIndex(Temporal):
     """Time indices into the sequences of the first input."""
 
+    moves_elements = True
     layout_inputs = (0,)
     index_inputs = (1,)
 
@@ -74,6 +77,7 @@ class PackedIndex(Temporal):
 
 @built_in
 class GatherPacked(Temporal):
+    moves_elements = True
     index_inputs = (0,)
 
     def infer(self, indices: TensorType, x: TensorType) -> TensorType:
@@ -87,6 +91,7 @@ class SequenceSlice(Temporal):
     No file has this operator: CNTK saves a slice as a Where and a gather, which the ONNX export recognises.
     """
 
+    moves_elements = True
     op = "convertor::SequenceSlice"
     begin: int
     end: int | None
@@ -112,6 +117,7 @@ class ScatterPacked(Temporal):
 class ReconcileDynamicAxis(Operator):
     """`x` on the dynamic axes of `layout`. A value with no time axis, or with one step, is repeated over time."""
 
+    moves_elements = True
     layout_inputs = (1,)
 
     def infer(self, x: TensorType, layout: TensorType) -> TensorType:
@@ -123,6 +129,7 @@ class ReconcileDynamicAxis(Operator):
 class UnpackSequence(Temporal):
     """Time becomes the first axis of the sample, filled up with `padding`. A second output marks the real steps."""
 
+    moves_elements = True
     padding: float = 0.0
 
     def infer(self, x: TensorType) -> tuple[TensorType, TensorType]:
@@ -134,6 +141,7 @@ class UnpackSequence(Temporal):
 class ToSequence(Temporal):
     """The first axis of the sample becomes the sequence `axis`, cut to the given lengths."""
 
+    moves_elements = True
     axis: str
     index_inputs = (1,)
 
@@ -147,6 +155,7 @@ class ToSequence(Temporal):
 
 @built_in
 class ToSequenceLike(Temporal):
+    moves_elements = True
     layout_inputs = (1,)
 
     def infer(self, x: TensorType, layout: TensorType) -> TensorType:
