@@ -12,7 +12,7 @@ RELEASED = {
         NotAModelError OutputComparison Pass Port Prediction Report RunResult Samples Source Target __version__
         compare convert evaluate hookimpl load run save upgrade validate""",
     "convertor.cntk": """USER_DOMAIN Builder Lowering Operand Operator add_node decompose exported_shape infer_types
-        learning_rate operator_of training_setting""",
+        learning_rate operator_of training_setting Term traits_of""",
     "convertor.ir": """DEFAULT_SEQUENCE_AXIS GROUPS Alias Array AttributeRef DType Dim Function Graph MapType Model Node
         OpaqueType OptionalType SequenceType Shape SparseTensor Tensor TensorType Type UniqueNames Value components
         Piece named_parameters pieces_metadata prune sorted_nodes upstream""",
