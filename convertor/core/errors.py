@@ -59,3 +59,8 @@ def suggestion(typed: str, known: Iterable[str], most: int = 3) -> str | None:
         spellings.setdefault(name.casefold(), []).append(name)
     near = [name for match in get_close_matches(typed.casefold(), spellings, most) for name in spellings[match]]
     return f"did you mean {' or '.join(map(repr, near))}?" if near else None
+
+
+def require(condition: object, message: str, hint: str | None = None) -> None:
+    if not condition:
+        raise ConvertorError(message, hint)
