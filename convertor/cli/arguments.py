@@ -35,6 +35,12 @@ def add_source_format(parser: ArgumentParser) -> None:
     )
 
 
+def add_force(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--force", action="store_true", help="also replace files that convertor did not write, or that changed since"
+    )
+
+
 def add_reporting(parser: ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
     loudness = parser.add_mutually_exclusive_group()

@@ -14,6 +14,7 @@ from convertor.cli.arguments import (
     AddPair,
     add_comparing,
     add_data_options,
+    add_force,
     add_reporting,
     add_source_format,
     fixed_size,
@@ -51,6 +52,7 @@ def parser() -> ArgumentParser:
         help="the output's format (default: by ending), and its options",
     )
     parser.add_argument("-j", "--jobs", type=positive, metavar="N", help="for a folder: convert N models at a time")
+    add_force(parser)
     add_reporting(parser)
 
     checking = parser.add_argument_group("checking")

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import os
 import re
+from pathlib import Path
 
 from convertor.core.errors import ConvertorError, NotAModelError
+from convertor.core.registry import installed
 from convertor.core.staging import INTERRUPTED
 
 _HEAD_BYTES = 1 << 16
@@ -13,6 +15,17 @@ _PLACEHOLDER_BYTES = 1 << 12
 _SCANNED_BYTES = 1 << 26
 _UNPACK = "unpack it, and convert the model inside"
 _EXPORT = "export the model to ONNX with the framework that wrote it"
+
+# What Git LFS holds in a project besides its models. An archive is here, since a folder conversion opens none.
+_OTHER_ENDINGS = re.findall(
+    r"\w+",
+    """dll exe so dylib lib a o obj pdb pyd pyc jar class msi whl nupkg apk aar wasm
+    zip gz tgz bz2 xz zst 7z rar tar cab iso
+    png jpg jpeg jfif gif bmp tif tiff webp ico svg psd pgm ppm wav mp3 flac ogg sph pcm mp4 avi mov mkv webm wmv
+    pdf doc docx ppt pptx xls xlsx ttf otf woff woff2 fbx unitypackage
+    txt csv tsv json xml html md log ipynb py cs cpp js ctf cbf mlf scp htk mfc fbank chunk ark lats
+    npy npz mat h5 hdf5 pkl pickle pt pth parquet db sqlite mdb ckp""",
+)
 
 _BINARY = [
     (rb"PK\x03\x04.{26,300}?data\.pkl|\x80[\x02-\x05].{0,9}\x8a\x0a\x6c\xfc\x9c\x46", "a PyTorch file", _EXPORT),
@@ -46,7 +59,7 @@ _TEXT = [
 
 
 class PlaceholderError(NotAModelError):
-    """The file only stands in for the real one. The conversion of a folder counts it as failed, not as skipped."""
+    """The file only stands in for a model. The conversion of a folder counts it as failed, not as skipped."""
 
 
 def placeholder(data: memoryview) -> PlaceholderError | None:
@@ -57,6 +70,17 @@ def placeholder(data: memoryview) -> PlaceholderError | None:
     if head.startswith(INTERRUPTED.encode()):
         return PlaceholderError(INTERRUPTED.rstrip("."), os.fsdecode(head[len(INTERRUPTED) :]).strip())
     return None
+
+
+def stands_for_model(path: Path, data: memoryview) -> bool:
+    """Whether the file is a placeholder, and may stand for a model. Only its name can say that it does not."""
+    if placeholder(data) is None:
+        return False
+    endings = [each[1:].lower() for each in path.suffixes if not each[1:].isdigit()]
+    if any(format.reader and format.has_ending_of(path) for format in installed().formats.values()):
+        return True
+    # Models have all kinds of names, such as `cntkSpeech.dnn.3`, `model.bin` or `final`.
+    return not endings or endings[-1] not in _OTHER_ENDINGS
 
 
 def unknown_format(data: memoryview) -> ConvertorError:

@@ -12,12 +12,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
-from convertor.conversion.diagnosis import PlaceholderError, placeholder, unknown_format
-from convertor.conversion.pipeline import convert
+from convertor.conversion.diagnosis import PlaceholderError, placeholder, stands_for_model, unknown_format
+from convertor.conversion.pipeline import convert_file
 from convertor.conversion.workers import in_workers
 from convertor.core.errors import ConvertorError, NotAModelError, unexpected
 from convertor.core.files import map_file
 from convertor.core.formats import Format
+from convertor.core.options import Options
 from convertor.core.registry import installed
 from convertor.core.report import Report
 from convertor.ir import UniqueNames
@@ -85,7 +86,11 @@ def _reason_not_to_convert(path: Path, wanted: Format | None) -> ConvertorError 
     except ConvertorError as error:
         return error
     if missing := placeholder(data):
-        return missing
+        return (
+            missing
+            if stands_for_model(path, data)
+            else NotAModelError("a Git LFS pointer, whose name is not that of a model")
+        )
     format = installed().format_of_content(data)
     if wanted is not None and wanted.sniff is not None and format not in (wanted, None):
         return NotAModelError(f"it is not in the format {wanted.name}")
@@ -124,7 +129,9 @@ def _convert_one(task: tuple[Path, Path], options: Mapping[str, Any]) -> Outcome
     report = Report()
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        convert(source, target, report=report, **options)
+        keywords = dict(options)
+        formats = keywords.pop("source_format", None), keywords.pop("target_format")
+        convert_file(source, target, *formats, Options.of(keywords), report, named=False)
         outcome = Outcome(source, "converted", target)
     except Exception as error:
         outcome = _refused(source, error if isinstance(error, ConvertorError) else unexpected(error))

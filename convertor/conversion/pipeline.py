@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import os
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from convertor.conversion.plan import prepare
-from convertor.conversion.reading import read_model
+from convertor.conversion.reading import format_of_file, read_model
 from convertor.conversion.writing import OutputFile
 from convertor.core.errors import ConvertorError, about
 from convertor.core.files import InputFiles, StrPath, releasing_files
@@ -20,7 +21,6 @@ from convertor.core.settings import format_settings
 from convertor.ir import Model
 
 
-@releasing_files()
 def convert(
     source: StrPath,
     target: StrPath,
@@ -35,15 +35,43 @@ def convert(
     If `verify=True` finds a difference, `report.comparison` has the figures and the error is raised. The file stays,
     unless it would have replaced the source.
     """
-    report, path = _fresh(report), _file_to_write(target)
-    format, settings = _writer_for(path, target_format, Options.of(options), report)
-    inputs = InputFiles(path, (source, settings.weights), settings.data_files)
-    model = read_model(Path(source), source_format, report, inputs.map)
-    report.source_name = Path(source).name
+    settings, path = Options.of(options), _file_to_write(target)
+    return convert_file(Path(source), path, source_format, target_format, settings, report, named=True)
+
+
+@releasing_files()
+def convert_file(
+    source: Path,
+    target: Path,
+    source_format: str | None,
+    target_format: str | None,
+    options: Options,
+    report: Report | None,
+    *,
+    named: bool,
+) -> Report:
+    """`named` says that the user chose the target's name, and not a folder conversion."""
+    report, inputs = _fresh(report), InputFiles(target, (source, options.weights), options.data_files)
+    mapper = cache(inputs.map)  # The source may be a pipe.
+    own = installed().format_named(source_format) if source_format else installed().format_of_content(mapper(source))
+    if not target_format and own and own.writer and _keeps_format(own, source, target):
+        target_format = own.name
+    format, options = _writer_for(target, target_format, own.name if own else "", options, report)
+    model = read_model(source, source_format, report, mapper)
+    report.source_name = source.name
     with about(source):
-        model, reference = prepare(model, format, settings, report, inputs.map)
-    OutputFile(path, format, settings, report, inputs).write(model, reference)
+        model, reference = prepare(model, format, options, report, inputs.map)
+    OutputFile(target, format, options, report, inputs, source, named).write(model, reference)
     return report
+
+
+def _keeps_format(own: Format, source: Path, target: Path) -> bool:
+    """Whether the target's name asks for no other format than the source's `own`."""
+    claimants = [format for format in installed().formats.values() if format.has_ending_of(target)]
+    if os.path.realpath(source) == os.path.realpath(target):
+        # CNTK saves its own format under any name, even `model.onnx`, whose owner does want it converted.
+        return len(claimants) != 1 or claimants[0].dialect == own.dialect
+    return not claimants and source.suffix != "" and source.suffix.lower() == target.suffix.lower()
 
 
 @releasing_files()
@@ -52,7 +80,7 @@ def save(
 ) -> Report:
     """Write a model in the format that the path's ending, or `format`, names. The model itself is not changed."""
     report, path = _fresh(report), _file_to_write(path)
-    writable, settings = _writer_for(path, format, Options.of(options), report)
+    writable, settings = _writer_for(path, format, model.format, Options.of(options), report)
     inputs = InputFiles(path, (settings.weights,), settings.data_files)
     prepared, reference = prepare(model.copy(), writable, settings, report, inputs.map)
     OutputFile(path, writable, settings, report, inputs).write(prepared, reference)
@@ -73,10 +101,14 @@ def _file_to_write(target: StrPath) -> Path:
     return Path(target)
 
 
-def _writer_for(path: Path, name: str | None, options: Options, report: Report) -> tuple[Format, Options]:
-    """The format to write, and the options with its own settings filled in. This needs no model, so it fails early."""
+def _writer_for(path: Path, name: str | None, own: str, options: Options, report: Report) -> tuple[Format, Options]:
+    """The format to write, and the options with its own settings filled in. This needs no model, so it fails early.
+
+    An ending that formats share keeps the source's `own` format, or for an edited drawing that of its weights.
+    """
+    donor = format_of_file(options.weights)
     try:
-        format = installed().writable_format(path, name)
+        format = installed().writable_format(path, name, [own, donor.name] if donor else [own])
     finally:  # A broken plugin may be why the format is missing.
         for warning in installed().warnings:
             report.warn(warning)

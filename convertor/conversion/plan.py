@@ -51,7 +51,7 @@ def plan(model: Model, format: Format, options: Options) -> list[Step]:
     """The steps that prepare the model for the format's writer. No steps means a literal rewrite."""
     request = Request(model, format, options)
     steps = [step for planner in _ORDER for step in planner(request)]
-    consumed = {*VERIFY_OPTIONS, *writer_options(format), *(name for step in steps for name in step.consumes)}
+    consumed = {"force", *VERIFY_OPTIONS, *writer_options(format), *(name for step in steps for name in step.consumes)}
     if left_over := next((name for name in options.given if name not in consumed), None):
         reason = next((f": {why}" for names, why in _REASONS.items() if left_over in names), "")
         raise ConvertorError(f"{flag_of(left_over)} does not apply here{reason.format(format=format.name)}")

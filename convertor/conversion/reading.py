@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING
 from convertor.conversion.diagnosis import line_end_damage, placeholder, unknown_format
 from convertor.core.errors import ConvertorError, about
 from convertor.core.files import StrPath, map_file
-from convertor.core.formats import Source
+from convertor.core.formats import Format, Source
 from convertor.core.registry import imported, installed
 from convertor.core.report import Report
 
@@ -23,6 +24,11 @@ def load(path: StrPath, *, format: str | None = None, report: Report | None = No
     Large weights are not copied out of the file, so do not change the file while the model is in use.
     """
     return read_model(Path(path), format, report or Report(), map_file)
+
+
+def format_of_file(path: StrPath | None) -> Format | None:
+    """The format of an existing file's content. A pipe is left alone, since it can be read only once."""
+    return installed().format_of_content(map_file(Path(path))) if path and os.path.isfile(path) else None
 
 
 def read_model(path: Path, format_name: str | None, report: Report, mapper: Callable[[Path], memoryview]) -> Model:

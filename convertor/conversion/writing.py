@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
+from convertor.conversion.diagnosis import stands_for_model
+from convertor.conversion.reading import format_of_file, load
 from convertor.conversion.summary import describe_interface
-from convertor.core.errors import about
+from convertor.core.errors import ConvertorError, about
 from convertor.core.files import InputFiles, map_file, releasing_files
 from convertor.core.formats import Format, Target
 from convertor.core.options import Options
-from convertor.core.registry import imported, installed
+from convertor.core.overwriting import OverwriteGuard
+from convertor.core.registry import imported
 from convertor.core.report import Report
 from convertor.core.staging import Stage, staged_files
 from convertor.ir import Model
@@ -27,6 +31,8 @@ class OutputFile:
     options: Options
     report: Report
     inputs: InputFiles
+    source: Path | None = None
+    named: bool = True
 
     def write(self, model: Model, reference: Model | None) -> None:
         """With a `reference`, the file is verified. If it replaces an input, that happens before the replacement."""
@@ -35,14 +41,26 @@ class OutputFile:
         self.report.target_format = self.format.name
         if not self.format.weights_only:
             self.report.inputs, self.report.outputs = describe_interface(model)
-        old = installed().format_of_content(map_file(self.path)) if self.inputs.in_place else None
-        with staged_files(self.path) as stage:
+        with staged_files(self.path, guard=self._guard()) as stage:
             pending = self._write_staged(stage, model, reference)
-        if old and old.name != self.format.name:
-            advice = f"; -t {old.name} keeps the format" if old.writer else ""
-            self.report.warn(f"{self.path} was a {old.name} file, and is now a {self.format.name} file{advice}")
         if pending:
             pending.run(self.path, f"{self.path} was written, but")
+
+    def _guard(self) -> OverwriteGuard:
+        """A model that the user named is replaced, as `cp` would. So are the files of one converted in place."""
+        main, in_place = Path(os.path.realpath(self.path)), self.inputs.in_place
+
+        def expendable(old: Path) -> bool:
+            return self.inputs.is_rewritten(old) or (old == main and self.named and _holds_model(old))
+
+        return OverwriteGuard(
+            force=self.options.force,
+            named=self.named,
+            source=self.source,
+            expendable=expendable,
+            # What is rewritten in place may hold the user's edits, and stays the user's.
+            needs_record=lambda new: not in_place and not _is_model_format(format_of_file(new)),
+        )
 
     @releasing_files()
     def _write_staged(self, stage: Stage, model: Model, reference: Model | None) -> Verification | None:
@@ -76,6 +94,23 @@ class OutputFile:
             file=stage(self.path),
             report=self.report,
             companion=companion,
-            external_data=getattr(self.options.target_options, "external_data", self.options.external_data),
             options=self.options.target_options,
         )
+
+
+def _is_model_format(format: Format | None) -> bool:
+    return bool(format and format.reader and not format.weights_only and not format.graph_only)
+
+
+@releasing_files()
+def _holds_model(path: Path) -> bool:
+    format = format_of_file(path)
+    if format is None:
+        return stands_for_model(path, map_file(path))
+    if not _is_model_format(format) or format.has_ending_of(path):
+        return _is_model_format(format)
+    try:  # Other files start as models do: a trainer's state, or a tensor of test data.
+        load(path)
+    except ConvertorError:
+        return False
+    return True

@@ -71,6 +71,7 @@ class InputFiles:
         self._models = {_identity(path) for path in models if path is not None}
         self._protected = set(map(_identity, others))
         self._reading_target = False
+        self._rewritten: set[Hashable] = set()
 
     @property
     def in_place(self) -> bool:
@@ -82,9 +83,14 @@ class InputFiles:
         if identity in self._models:
             self._reading_target = identity == self._target
         if self._reading_target:
+            self._rewritten.add(identity)
             return memoryview(bytes(data))  # Windows cannot replace a file while it is mapped.
         self._protected.add(identity)
         return data
+
+    def is_rewritten(self, path: Path) -> bool:
+        """Whether the file was read as a part of the model that is converted onto itself."""
+        return _identity(path) in self._rewritten
 
     def require_replaceable(self, path: Path) -> None:
         if _identity(path) in self._protected:

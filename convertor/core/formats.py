@@ -31,15 +31,13 @@ class Target:
     """A file to write. `file` is a temporary one, which becomes `path` once the writer has returned.
 
     `companion(name)` opens a further file in the same folder; all of them are complete before any is renamed.
-    `external_data` says that the user wants the weights in such a file. `options` is an instance of the format's
-    `options` class.
+    `options` is an instance of the format's `options` class.
     """
 
     path: Path
     file: BinaryIO
     report: Report
     companion: Callable[[str], BinaryIO]
-    external_data: bool = False
     options: Any = None
 
 
@@ -47,13 +45,15 @@ class Target:
 class Format:
     """A file format.
 
-    `sniff(data)` says whether a file's content is of this format; `suffixes` choose it for an output. `reader`,
-    `writer`, `runner` and `options` may be given as "module:name", so that they are imported only when needed.
+    `sniff(data)` says whether a file's content is of this format; `suffixes` choose it for an output. Where
+    formats share an ending, the source's own is kept. `reader`, `writer`, `runner` and `options` may be given as
+    "module:name", so that they are imported only when needed.
 
     The writer gets a valid model that it may change. It is in `dialect` (None: whichever the source has), and its
     floating-point types are among `dtypes` (None: any). With `whole_graph` it keeps the nodes that the outputs do not
     need. With `literal`, a model that no option changes comes as it was read, old operators included.
-    `weights_only` says that the file holds no graph, so options that change a graph are refused.
+    `weights_only` says that the file holds no graph, so options that change a graph are refused, and `graph_only` that
+    it holds no weights. Such a file is no whole model, so an output replaces it only if convertor wrote it.
 
     `options` is a dataclass whose fields users set with `-t NAME:KEY=VALUE`. `runner(path)` loads a file that was just
     written, for --verify, and returns a function from the inputs by name to the outputs in order. `drops_softmax` says
@@ -75,6 +75,7 @@ class Format:
     whole_graph: bool = False
     literal: bool = False
     weights_only: bool = False
+    graph_only: bool = False
     options: type | str | None = None
     runner: Callable[[Path], Callable[[dict[str, Array]], Sequence[Array]]] | str | None = None
     drops_softmax: bool = False
@@ -83,3 +84,6 @@ class Format:
     def __post_init__(self) -> None:
         if self.dialect not in ("cntk", "onnx", None):
             raise ValueError(f"the format {self.name!r} has the dialect {self.dialect!r}, not 'cntk', 'onnx' or None")
+
+    def has_ending_of(self, path: Path) -> bool:
+        return path.name.lower().endswith(tuple(suffix.lower() for suffix in self.suffixes))

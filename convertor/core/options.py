@@ -52,6 +52,7 @@ class Options:
     portable: bool = False
     external_data: bool = False
     target_options: Any = None
+    force: bool = False
     verify: bool = False
     data: StrPath | Mapping[str, Any] | None = None
     streams: Mapping[str, str] = field(default_factory=dict)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, cached_property
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -108,22 +108,25 @@ class Registry:
                 self._broken(format.name, error)
         return None
 
-    def writable_format(self, path: Path, name: str | None) -> Format:
-        """The format called `name`, which may end in `:KEY=VALUE,...`; or else the one for the path's ending."""
+    def writable_format(self, path: Path, name: str | None, preferred: Sequence[str] = ()) -> Format:
+        """The format called `name`, which may end in `:KEY=VALUE,...`; or else the one for the path's ending.
+
+        If several formats have that ending, the first of those in `preferred` is taken.
+        """
         if name and name not in self.formats:
             name = name.partition(":")[0].strip() or name
-        format = self.format_named(name) if name else self._format_of_ending(path)
+        format = self.format_named(name) if name else self._format_of_ending(path, preferred)
         if format.writer is None:
             hint = "`convertor formats` lists those that can be written"
             raise ConvertorError(f"the format {format.name} can only be read", hint)
         return format
 
-    def _format_of_ending(self, path: Path) -> Format:
-        writable = [format for format in self.formats.values() if format.writer]
-        for format in writable:
-            if path.name.lower().endswith(tuple(suffix.lower() for suffix in format.suffixes)):
-                return format
-        endings = ", ".join(suffix for format in writable for suffix in format.suffixes)
+    def _format_of_ending(self, path: Path, preferred: Sequence[str]) -> Format:
+        writable = {name: format for name, format in self.formats.items() if format.writer}
+        for name in [*preferred, *writable]:
+            if name in writable and writable[name].has_ending_of(path):
+                return writable[name]
+        endings = ", ".join(dict.fromkeys(suffix for format in writable.values() for suffix in format.suffixes))
         raise ConvertorError(f"{path}: its ending names no format to write", f"use one of {endings}, or -t FORMAT")
 
     def _collect(self, hook: str, found: dict[str, Any], entry: Callable[..., tuple[str, Any]]) -> dict[str, Any]:

@@ -42,8 +42,7 @@ def format_settings(format: Format, typed: str | None, options: Options) -> Any:
 
 def writer_options(format: Format) -> tuple[str, ...]:
     """The fields of `Options` that the format's writer consumes."""
-    # A format for ONNX graphs that declares no options finds --external-data in `Target.external_data`.
-    takes_data = "external_data" in _fields_of(imported(format.options)) if format.options else format.dialect == "onnx"
+    takes_data = "external_data" in _fields_of(imported(format.options))
     return ("target_options", "external_data") if takes_data else ("target_options",)
 
 

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from convertor.core.errors import ConvertorError
+from convertor.core.overwriting import OverwriteGuard
 
 INTERRUPTED = "convertor was killed while it replaced this model and the files that go with it."
 """The first line of the note that takes a model's place while its companion files are replaced."""
@@ -24,11 +25,16 @@ Move = tuple[Path, Path]
 
 
 @contextmanager
-def staged_files(path: Path) -> Iterator[Stage]:
-    """Yield a `Stage` for `path` and its companion files. They are put in place unless the block raises."""
+def staged_files(path: Path, *, force: bool = False, guard: OverwriteGuard | None = None) -> Iterator[Stage]:
+    """Yield a `Stage` for `path` and its companion files. They are put in place unless the block or the guard raises.
+
+    The default guard replaces only what convertor wrote, unless `force` is set.
+    """
     stage = Stage()
     try:
         yield stage
+        stage.close()
+        (guard or OverwriteGuard(force=force)).admit(path, stage.written)
         stage.commit()
     except OSError as error:
         hint = None if path.parent.is_dir() else f"create the folder {path.parent} first"
@@ -59,13 +65,17 @@ class Stage:
         _copy_permissions(real if real.exists() else main, file)
         return file
 
+    @property
+    def written(self) -> dict[Path, Path]:
+        """Where the content for each destination lies."""
+        return {real: Path(file.name) for real, file in self._files.items()}
+
     def close(self) -> None:
         for file in self._files.values():
             file.close()
 
     def commit(self) -> None:
-        self.close()
-        moves = [(self._on_same_disk(Path(file.name), real), real) for real, file in self._files.items()]
+        moves = [(self._on_same_disk(written, real), real) for real, written in self.written.items()]
         if len(moves) > 1:
             moves = self._in_safe_order(moves[0], moves[1:])
         done: list[Move] = []

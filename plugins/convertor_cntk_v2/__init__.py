@@ -27,7 +27,7 @@ def register_formats(register: Callable[[convertor.Format], None]) -> None:
         convertor.Format(
             "cntk-v2",
             description="CNTK v2 model or checkpoint (Python, C# and C++ API)",
-            suffixes=(".cntkmodel",),
+            suffixes=(".cntkmodel", ".model", ".dnn", ".cmf"),
             sniff=looks_like_v2,
             reader="convertor_cntk_v2.reader:read",
             writer="convertor_cntk_v2.writer:write",

@@ -30,6 +30,7 @@ def register_formats(register: Callable[[convertor.Format], None]) -> None:
             sniff=looks_like_dot,
             reader="convertor_dot.reader:read",
             writer="convertor_dot.writer:write_dot",
+            graph_only=True,
             whole_graph=True,
         )
     )

@@ -26,12 +26,12 @@ def write(model: Model, target: Target) -> None:
     message, left_out = to_message(model, target.report)
     structure = message.SerializeToString()
     pieces = _place_weights(structure, left_out, _embed)
-    if left_out and (target.external_data or _size(pieces) > PROTOBUF_LIMIT):
+    if left_out and (target.options.external_data or _size(pieces) > PROTOBUF_LIMIT):
         data_file = _DataFile(f"{target.path.name}.data")
         pieces = _place_weights(structure, left_out, data_file.add)
         _stream(data_file.pieces, target.companion(data_file.name), target.report)
         target.report.note(f"the weights are in {data_file.name}; keep it beside {target.path.name}")
-    elif target.external_data:
+    elif target.options.external_data:
         target.report.note("no tensor is large enough for external data, so the model is one file")
     _stream(pieces, target.file, target.report)
     target.report.target_version = f"opset {model.opsets['']}" if "" in model.opsets else f"IR {message.ir_version}"

@@ -53,12 +53,12 @@ def test_a_failure_stops_nothing_else(models, cli):
     assert "trainer state" in result["skipped"]["réseau.MODEL.ckp"]["reason"]
 
 
-def test_git_lfs_pointers_fail(models, cli):
-    for number in range(2):
-        (models / f"{number}.model").write_text("version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 9\n")
+def test_git_lfs_pointers_fail_where_they_may_be_models(models, cli):
+    for name in ("a.model", "speech.dnn.3", "final", "model.bin", "Cntk.Core-2.7.DLL", "libmkl.so.2", "a.model.png"):
+        (models / name).write_text("version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 9\n")
     status, out, err = cli("in", "out", "-t", "onnx")
-    assert (status, out.splitlines()[-1]) == (1, "6 converted, 2 skipped, 2 failed")
-    assert err.count("git lfs pull") == 2
+    assert (status, out.splitlines()[-1]) == (1, "6 converted, 5 skipped, 4 failed")
+    assert err.count("git lfs pull") == 4
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs symbolic links")

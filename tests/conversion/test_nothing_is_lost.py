@@ -113,7 +113,7 @@ def test_ctrl_c_between_the_renames_still_gives_a_matching_pair(old_files, tmp_p
 
     monkeypatch.setattr(Path, "replace", interrupt_once)
     with pytest.raises(KeyboardInterrupt):
-        convertor.convert(MODEL, tmp_path / "old.onnx", external_data=True)
+        convertor.convert(MODEL, tmp_path / "old.onnx", external_data=True, force=True)
     assert_gives_recorded_answers(tmp_path / "old.onnx", MODEL)
 
 

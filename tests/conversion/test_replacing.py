@@ -90,12 +90,6 @@ def test_a_companion_that_is_a_link_stays_a_link(pair, tmp_path):
     assert_gives_recorded_answers(pair, MODEL, tolerance=1e-2)
 
 
-def test_replacing_a_v2_file_by_a_v1_file_is_a_warning(cli):
-    shutil.copy(CNTK / "mlp.model", "net.model")
-    assert cli("net.model", "net.model").err.startswith("warning: net.model was a cntk-v2 file, and is now a cntk-v1")
-    assert cli("net.model", "net.model").err == ""
-
-
 def test_after_any_rename_the_files_belong_together_or_do_not_load(pair, tmp_path, monkeypatch):
     """Between two renames, the folder holds what a kill at that moment would leave."""
     replace, old, moments = Path.replace, contents(tmp_path), []

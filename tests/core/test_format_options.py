@@ -28,7 +28,7 @@ def write(model, target):
     target.file.write(f"{target.options.digits} {target.options.case}".encode())
 
 def write_old(model, target):
-    target.file.write(f"{target.options} {target.external_data}".encode())
+    target.file.write(f"{target.options}".encode())
 
 @convertor.hookimpl
 def register_formats(register):
@@ -89,11 +89,10 @@ def test_formats_lists_the_options(short, cli):
     assert described["options"][0] == {"name": "digits", "type": "int", "default": "6"}
 
 
-def test_external_data_is_an_option_of_onnx_and_still_reaches_a_format_without_options(short, cli, tmp_path):
+def test_external_data_is_an_option_of_the_format(short, cli, tmp_path):
     assert cli(CNTK / "digits_cnn.model", "out.onnx", "-t", "onnx:external-data=yes").status == 0
     assert (tmp_path / "out.onnx.data").exists()
-    assert cli(MODEL, "out.old", "--external-data").status == 0
-    assert (tmp_path / "out.old").read_text() == "None True"
+    assert "--external-data does not apply" in cli(MODEL, "out.old", "--external-data").err
 
 
 @pytest.mark.parametrize(
