@@ -12,9 +12,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
-from convertor.conversion.diagnosis import PlaceholderError, placeholder, stands_for_model, unknown_format
 from convertor.conversion.pipeline import convert_file
 from convertor.conversion.workers import in_workers
+from convertor.core.diagnosis import PlaceholderError, placeholder, stands_for_model, unknown_format
 from convertor.core.errors import ConvertorError, NotAModelError, unexpected
 from convertor.core.files import map_file
 from convertor.core.formats import Format

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from convertor.conversion.diagnosis import line_end_damage, placeholder, unknown_format
+from convertor.core.diagnosis import line_end_damage, placeholder, unknown_format
 from convertor.core.errors import ConvertorError, about
 from convertor.core.files import StrPath, map_file
 from convertor.core.formats import Format, Source

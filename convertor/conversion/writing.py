@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
-from convertor.conversion.diagnosis import stands_for_model
 from convertor.conversion.reading import format_of_file, load
 from convertor.conversion.summary import describe_interface
+from convertor.core.diagnosis import stands_for_model
 from convertor.core.errors import ConvertorError, about
 from convertor.core.files import InputFiles, map_file, releasing_files
 from convertor.core.formats import Format, Target
