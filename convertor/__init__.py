@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from convertor.conversion.reading import load
 from convertor.core.data_formats import DataFormat, DataSource
-from convertor.core.errors import ConvertorError, NotAModelError
+from convertor.core.errors import ConvertorError, NotAModelError, require
 from convertor.core.formats import Format, Source, Target
 from convertor.core.hooks import Pass, hookimpl
 from convertor.core.report import (
@@ -55,6 +55,7 @@ __all__ = [
     "evaluate",
     "hookimpl",
     "load",
+    "require",
     "run",
     "save",
     "upgrade",
