@@ -28,6 +28,6 @@ def decompose(
     Nodes that cannot be composed, and the values in `faults` (such as those that `infer_types` reports), are an error
     if an output needs them. Otherwise they are left out, with a note. `target` ends the message "cannot be written to".
     """
-    from convertor.passes.decompose.driver import decompose_graph
+    from convertor.passes.decompose.decomposition import decompose_graph
 
     return decompose_graph(graph, dict(faults), report, target, is_native, unchanged)

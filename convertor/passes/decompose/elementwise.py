@@ -9,7 +9,7 @@ import numpy as np
 
 from convertor.dialects.cntk.builder import Builder, shape_of
 from convertor.ir import DType, Value
-from convertor.passes.decompose.table import add_decomposed, decomposes
+from convertor.passes.decompose.composer import add_decomposed, decomposes
 
 _MOST_FACTORS = 64
 

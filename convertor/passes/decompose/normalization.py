@@ -6,7 +6,7 @@ from typing import Any
 
 from convertor.dialects.cntk.builder import Builder, Sizes, shape_of, size_of
 from convertor.ir import Tensor, Value
-from convertor.passes.decompose.table import decomposes
+from convertor.passes.decompose.composer import decomposes
 
 
 def _shaped_for(b: Builder, statistic: Value, x: Value) -> Value:

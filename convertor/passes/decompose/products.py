@@ -7,7 +7,7 @@ from typing import Any
 
 from convertor.dialects.cntk.builder import Builder, shape_of, size_of
 from convertor.ir import Value
-from convertor.passes.decompose.table import add_decomposed, decomposes
+from convertor.passes.decompose.composer import add_decomposed, decomposes
 
 _SUM_OVER_TIME = -2
 

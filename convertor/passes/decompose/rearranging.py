@@ -12,7 +12,7 @@ import numpy as np
 from convertor.core.errors import ConvertorError
 from convertor.dialects.cntk.builder import Builder, has_fixed_shape, require_at_most, shape_of, size_of, with_size
 from convertor.ir import Array, Value
-from convertor.passes.decompose.table import Composer, add_decomposed, decomposes
+from convertor.passes.decompose.composer import Composer, add_decomposed, decomposes
 
 MOST_PIECES = 2**14
 

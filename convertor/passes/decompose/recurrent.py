@@ -11,7 +11,7 @@ from convertor.core.errors import ConvertorError
 from convertor.dialects.cntk.builder import Builder, require_at_most, shape_of, size_of
 from convertor.dialects.cntk.operators.recurrent import GATE_COUNTS
 from convertor.ir import Value
-from convertor.passes.decompose.table import Composer, decomposes
+from convertor.passes.decompose.composer import Composer, decomposes
 
 _MOST_LAYERS = 1024
 

@@ -7,9 +7,9 @@ from typing import Any
 
 from convertor.dialects.cntk.builder import Builder, has_fixed_shape, require_at_most, shape_of, size_of
 from convertor.ir import Value
+from convertor.passes.decompose.composer import Composer, add_decomposed, decomposes
 from convertor.passes.decompose.rearranging import drop_axes, positions
 from convertor.passes.decompose.sequences import reduce_over_time
-from convertor.passes.decompose.table import Composer, add_decomposed, decomposes
 
 _MOST_RANKS = 1024
 

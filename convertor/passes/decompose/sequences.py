@@ -9,7 +9,7 @@ from typing import Any
 from convertor.dialects.cntk.binding import operator_of
 from convertor.dialects.cntk.builder import Builder, has_fixed_shape, shape_of, size_of
 from convertor.ir import Node, Value
-from convertor.passes.decompose.table import decomposes
+from convertor.passes.decompose.composer import decomposes
 
 _NEUTRAL = {"Sum": 0.0, "Prod": 1.0, "Max": -math.inf, "Min": math.inf, "LogSum": -math.inf}
 _COMBINERS = {"Sum": "Plus", "Prod": "ElementTimes", "LogSum": "LogPlus"}

@@ -11,8 +11,8 @@ import numpy as np
 
 from convertor.dialects.cntk.builder import Builder, require_at_most, shape_of, size_of, with_size
 from convertor.ir import Array, Value
+from convertor.passes.decompose.composer import Composer, add_decomposed, decomposes
 from convertor.passes.decompose.rearranging import MOST_PIECES
-from convertor.passes.decompose.table import Composer, add_decomposed, decomposes
 
 Slide = Any
 """The size, window, stride and padding on one axis; see `dialects/cntk/operators/windows.py`."""

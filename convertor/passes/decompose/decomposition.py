@@ -9,9 +9,9 @@ from convertor.core.report import Report
 from convertor.dialects.cntk.builder import Builder, has_fixed_shape, producer_of
 from convertor.ir import DType, Graph, Node, Value, sorted_nodes
 from convertor.passes.decompose import elementwise, normalization, products, recurrent, reductions, windows  # noqa: F401
+from convertor.passes.decompose.composer import BASIC, RULES, Composer, apply_rule
 from convertor.passes.decompose.refusals import Faults, leave_out_or_refuse
 from convertor.passes.decompose.sequences import find_reductions_over_time, reconcile_axes
-from convertor.passes.decompose.table import BASIC, RULES, Composer, apply_rule
 
 
 def decompose_graph(
