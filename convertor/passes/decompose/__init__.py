@@ -20,7 +20,7 @@ def decompose(
     is_native: Callable[[Node], bool] = lambda node: False,
     unchanged: Collection[Node] = (),
 ) -> dict[Value, str]:
-    """Rewrite a typed `cntk` graph, in place, with the basic nodes that CNTK 2.7 loads from both of its formats.
+    """Rewrite a typed `cntk` graph, in place, with the basic nodes that CNTK loads from both of its formats.
 
     Nodes for which `is_native` holds keep their operator. Those in `unchanged` are not even checked. Outputs of
     replaced nodes remain the same objects. Returns each new value, with the label of the node that it helps to compute.

@@ -1,17 +1,17 @@
-"""Applies the rules to a graph."""
+"""Applies the rules to a graph. A node that fails is an error if an output needs it, and is otherwise left out."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 
 from convertor.core.errors import ConvertorError
 from convertor.core.report import Report
-from convertor.dialects.cntk.builder import Builder, has_fixed_shape, producer_of
-from convertor.ir import DType, Graph, Node, Value, sorted_nodes
+from convertor.ir import Graph, Node, Problem, Value, downstream, prune, refusal, rewrite, sorted_nodes, upstream
 from convertor.passes.decompose import elementwise, normalization, products, recurrent, reductions, windows  # noqa: F401
-from convertor.passes.decompose.composer import BASIC, RULES, Composer, apply_rule
-from convertor.passes.decompose.refusals import Faults, leave_out_or_refuse
-from convertor.passes.decompose.sequences import find_reductions_over_time, reconcile_axes
+from convertor.passes.decompose.composer import BASIC, Composer, rules
+from convertor.passes.decompose.sequences import find_reductions_over_time
+
+Faults = dict[Value, ConvertorError]
 
 
 def decompose_graph(
@@ -26,47 +26,74 @@ def decompose_graph(
     unread = [node for node in graph.nodes if not any(each.uses or each in outputs for each in node.results)]
     roots = [value for node in unread for value in node.results]
     roots += [value for value in graph.parameters if not value.uses]
-    b = Composer(graph, report, is_native)
     nodes = [node for node in sorted_nodes(graph.nodes) if node not in unchanged and node.output not in faults]
     find_reductions_over_time(nodes, is_native)
+    b = Composer(graph, report, is_native)
+    # A free or unknown size may only result from a fault further up. Then that fault alone is named.
     follow_ups: Faults = {}
-    # Readers come first, so that a rule still sees the nodes before its own as they were.
-    for node in reversed(nodes):
-        output = node.output
-        if output.type is None:
-            follow_ups[output] = ConvertorError("the type of its input is unknown")
-            continue
-        b.label, b.dtype = node.label, output.tensor_type.dtype or DType.FLOAT32
-        try:
-            _decompose_node(b, node, is_native(node))
-        except ConvertorError as error:
-            if not (error.hint or has_fixed_shape(output)):
-                error.hint = "fix the free sizes with --dim"
-            (faults if all(map(has_fixed_shape, node.operands)) else follow_ups)[output] = error
-    leave_out_or_refuse(graph, roots, faults, follow_ups, target, report)
+    for node, error in _compose(b, nodes):
+        if not error.hint and node.output.type is not None and node.output.fixed_shape is None:
+            error.hint = "fix the free sizes with --dim"
+        is_certain = node.output.type is not None and all(x.fixed_shape is not None for x in node.operands)
+        (faults if is_certain else follow_ups)[node.output] = error
+    affected = _spoiled_by(faults)
+    faults |= {value: error for value, error in follow_ups.items() if value not in affected}
+    _leave_out_or_refuse(graph, roots, faults, target, report)
     return b.added
 
 
-def _decompose_node(b: Builder, node: Node, is_native: bool) -> None:
-    if not is_native and (node.domain or not (node.op in RULES or node.op in BASIC)):
-        raise ConvertorError("CNTK 2.7 loads no such node from that format, and no other nodes compute the same")
-    reconcile_axes(b, node)
-    if not is_native and node.op in RULES:
-        results, outputs = apply_rule(b, node), node.results
-        b.graph.remove(node)
-        for result, output in zip(results, outputs, strict=True):
-            _take_over_output(b, result, output, node)
+def _compose(b: Composer, nodes: list[Node]) -> list[Problem]:
+    problems, composed, kept = [], [], []
+    for node in nodes:
+        try:
+            (composed if _needs_a_rule(b, node) else kept).append(node)
+        except ConvertorError as error:
+            problems.append(Problem(node, error))
+    # Readers come first, so that a rule still sees the nodes before its own as they were.
+    problems += rewrite(b.graph, rules, b, nodes=reversed(composed))
+    for node in kept:
+        b.reconcile_axes(node)
+    return problems
 
 
-def _take_over_output(b: Builder, result: Value, output: Value, old: Node) -> None:
-    """Make the node that computes `result` produce `output` in its place."""
-    if result not in b.added or result.producer is None:
-        result = b.add("Pass", result)
-    for reader, position in list(result.uses):
-        reader.set_input(position, output)
-    node = producer_of(result)
-    node.outputs, node.doc, node.metadata = [output], old.doc, old.metadata
-    # Training settings go to the new node with the same operator, which may be followed by a Reshape.
-    for each in (node, node.operands[0].producer if node.operands[0] in b.added else None):
-        if each is not None and each.op == old.op:
-            each.metadata, each.private = dict(old.metadata), old.private
+def _needs_a_rule(b: Composer, node: Node) -> bool:
+    if node.output.type is None:
+        raise ConvertorError("the type of its input is unknown")
+    if b.is_native(node) or (node.op in BASIC and not node.domain):
+        return False
+    if node.domain or node.op not in rules:
+        raise ConvertorError("CNTK loads no such node from that format, and no other nodes compute the same")
+    return True
+
+
+def _leave_out_or_refuse(graph: Graph, roots: list[Value], faults: Faults, target: str, report: Report) -> None:
+    """Keep the outputs and inputs, and those group members and `roots` that depend on no fault."""
+    roots = [*roots, *(value for group in graph.groups.values() for value in group), *graph.inputs]
+    if problems := _problems_behind(graph.outputs or roots, faults):
+        raise refusal(problems, f"cannot be written to {target}")
+    spoiled = _spoiled_by(faults)
+    if lost := _problems_behind(spoiled.intersection(roots), faults):
+        for line in refusal(lost, "").message.splitlines()[1:]:
+            report.note(f"left out, with whatever reads it, since no output needs it: {line.strip()}")
+    outputs = graph.outputs
+    graph.outputs = [*outputs, *(value for value in roots if value not in spoiled)]
+    prune(graph)
+    graph.outputs = outputs
+
+
+def _with_siblings(value: Value) -> list[Value]:
+    """A fault is recorded for a node's first output, but affects all of them."""
+    return value.producer.results if value.producer else [value]
+
+
+def _spoiled_by(faults: Faults) -> set[Value]:
+    return set(downstream(each for value in faults for each in _with_siblings(value)))
+
+
+def _problems_behind(values: Iterable[Value], faults: Faults) -> list[Problem]:
+    needed = upstream(values) if faults else set()
+    return [
+        Problem(value.producer or Node("input", name=value.label), error)
+        for value, error in faults.items()
+        if not needed.isdisjoint(_with_siblings(value))
+    ]

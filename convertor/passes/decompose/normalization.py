@@ -4,27 +4,27 @@ from __future__ import annotations
 
 from typing import Any
 
-from convertor.dialects.cntk.builder import Builder, Sizes, shape_of, size_of
-from convertor.ir import Tensor, Value
-from convertor.passes.decompose.composer import decomposes
+from convertor.dialects.cntk.builder import Sizes, shape_of, size_of
+from convertor.ir import Value
+from convertor.passes.decompose.composer import Composer, rules
 
 
-def _shaped_for(b: Builder, statistic: Value, x: Value) -> Value:
+def _shaped_for(b: Composer, statistic: Value, x: Value) -> Value:
     return b.reshape(statistic, shape_of(x)) if size_of(statistic) == size_of(x) else statistic
 
 
-@decomposes("PerDimMeanVarNormalization")
-def _normalize(b: Builder, op: Any, x: Value, mean: Value, inverse_deviation: Value) -> Value:
+@rules.on("PerDimMeanVarNormalization")
+def _normalize(b: Composer, op: Any, x: Value, mean: Value, inverse_deviation: Value) -> Value:
     return b.times(b.minus(x, _shaped_for(b, mean, x)), _shaped_for(b, inverse_deviation, x))
 
 
-@decomposes("PerDimMeanVarDeNormalization")
-def _denormalize(b: Builder, op: Any, x: Value, mean: Value, inverse_deviation: Value) -> Value:
+@rules.on("PerDimMeanVarDeNormalization")
+def _denormalize(b: Composer, op: Any, x: Value, mean: Value, inverse_deviation: Value) -> Value:
     return b.plus(b.divide(x, _shaped_for(b, inverse_deviation, x)), _shaped_for(b, mean, x))
 
 
-@decomposes("BatchNormalization")
-def _batch_normalization(b: Builder, op: Any, x: Value, *others: Value) -> Value:
+@rules.on("BatchNormalization")
+def _batch_normalization(b: Composer, op: Any, x: Value, *others: Value) -> Value:
     statistics, channels = others[:4], size_of(others[0])
     if not (x.tensor_type.batch and op.epsilon > 0 and all(each.tensor is not None for each in others)):
         scale, bias, mean, variance = (b.reshape(each, (channels, 1)) for each in statistics)
@@ -37,10 +37,10 @@ def _batch_normalization(b: Builder, op: Any, x: Value, *others: Value) -> Value
     return b.add("BatchNormalization", x, *vectors, count, spatial=spatial, epsilon=op.epsilon)
 
 
-def _stored_as(b: Builder, parameter: Value, shape: Sizes) -> Value:
+def _stored_as(b: Composer, parameter: Value, shape: Sizes) -> Value:
     """A copy of the parameter in that shape. CNTK does not accept a Reshape node as a statistic."""
-    tensor = parameter.tensor
-    if not isinstance(tensor, Tensor) or tensor.shape == shape:
+    tensor = parameter.dense
+    if tensor is None or tensor.shape == shape:
         return parameter
     twin = b.graph.add_parameter(parameter.name, tensor.reshape(shape))
     twin.uid, twin.metadata, twin.private = parameter.uid, dict(parameter.metadata), parameter.private

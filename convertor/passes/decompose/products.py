@@ -5,15 +5,15 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from convertor.dialects.cntk.builder import Builder, shape_of, size_of
+from convertor.dialects.cntk.builder import shape_of, size_of
 from convertor.ir import Value
-from convertor.passes.decompose.composer import add_decomposed, decomposes
+from convertor.passes.decompose.composer import Composer, rules
 
 _SUM_OVER_TIME = -2
 
 
-@decomposes("Times", "TransposeTimes", "QuantizedTimes")
-def _times(b: Builder, op: Any, weights: Value, x: Value) -> Value:
+@rules.on("Times", "TransposeTimes", "QuantizedTimes")
+def _times(b: Composer, op: Any, weights: Value, x: Value) -> Value:
     mapped, reduced, out = op.contraction(shape_of(weights), shape_of(x))
     if op.op == "QuantizedTimes":
         b.report.warn("QuantizedTimes was written as Times, which does not round to 16 bits")
@@ -27,28 +27,28 @@ def _times(b: Builder, op: Any, weights: Value, x: Value) -> Value:
         weights, x = b.reshape(weights, reduced + out), b.reshape(x, mapped + reduced)
         product = b.add("Times", weights, x, output_rank=len(out))
     if op.input_rank_to_map == _SUM_OVER_TIME:
-        return add_decomposed(b, "ReduceElements", product, reduction="Sum", over="time")
+        return b.add_decomposed("ReduceElements", product, reduction="Sum", over="time")
     return product
 
 
-@decomposes("LookupTable")
-def _lookup_table(b: Builder, op: Any, table: Value, x: Value) -> Value:
+@rules.on("LookupTable")
+def _lookup_table(b: Composer, op: Any, table: Value, x: Value) -> Value:
     words = shape_of(table)[0]
     count = size_of(x) // words
     return b.add("Times", table, b.reshape(x, (count, words) if count > 1 else (words,)))
 
 
-@decomposes("KhatriRaoProduct")
-def _khatri_rao(b: Builder, op: Any, fast: Value, slow: Value) -> Value:
+@rules.on("KhatriRaoProduct")
+def _khatri_rao(b: Composer, op: Any, fast: Value, slow: Value) -> Value:
     return b.times(b.flat(fast), b.reshape(slow, (size_of(slow), 1)))
 
 
-@decomposes("DiagTimes")
-def _diagonal_times(b: Builder, op: Any, diagonal: Value, x: Value) -> Value:
+@rules.on("DiagTimes")
+def _diagonal_times(b: Composer, op: Any, diagonal: Value, x: Value) -> Value:
     return b.times(b.reshape(diagonal, shape_of(x)), x)
 
 
-@decomposes("CosDistance")
-def _cosine_distance(b: Builder, op: Any, first: Value, second: Value) -> Value:
+@rules.on("CosDistance")
+def _cosine_distance(b: Composer, op: Any, first: Value, second: Value) -> Value:
     shape = (math.prod(shape_of(first)),)
     return b.add("CosDistance", b.reshape(first, shape), b.reshape(second, shape))

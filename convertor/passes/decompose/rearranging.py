@@ -10,32 +10,32 @@ from typing import Any
 import numpy as np
 
 from convertor.core.errors import ConvertorError
-from convertor.dialects.cntk.builder import Builder, has_fixed_shape, require_at_most, shape_of, size_of, with_size
+from convertor.dialects.cntk.builder import require_at_most, shape_of, size_of, with_size
 from convertor.ir import Array, Value
-from convertor.passes.decompose.composer import Composer, add_decomposed, decomposes
+from convertor.passes.decompose.composer import Composer, rules
 
 MOST_PIECES = 2**14
 
 
-@decomposes("Reshape")
-def _reshape(b: Builder, op: Any, x: Value) -> Value:
+@rules.on("Reshape")
+def _reshape(b: Composer, op: Any, x: Value) -> Value:
     return x
 
 
-@decomposes("Squeeze")
-def _squeeze(b: Builder, op: Any, x: Value) -> Value:
-    return x if has_fixed_shape(x) else drop_axes(b, x, op.dropped(x.tensor_type.dims))
+@rules.on("Squeeze")
+def _squeeze(b: Composer, op: Any, x: Value) -> Value:
+    return x if x.fixed_shape is not None else drop_axes(b, x, op.dropped(x.tensor_type.dims))
 
 
-def drop_axes(b: Builder, x: Value, axes: Iterable[int]) -> Value:
+def drop_axes(b: Composer, x: Value, axes: Iterable[int]) -> Value:
     """Remove axes of size 1, whatever the sizes of the others."""
     for axis in sorted(axes, reverse=True):
         x = b.add("Reshape", x, shape=(), start=axis, stop=axis + 1)
     return x
 
 
-@decomposes("TransposeDimensions")
-def _transpose(b: Builder, op: Any, x: Value) -> Value:
+@rules.on("TransposeDimensions")
+def _transpose(b: Composer, op: Any, x: Value) -> Value:
     shape = shape_of(x)
     order = op.order(len(shape))
     x = b.reshape(x, (1,) * (len(order) - len(shape)) + shape)
@@ -49,7 +49,7 @@ def _transpose(b: Builder, op: Any, x: Value) -> Value:
     return x
 
 
-def take(b: Builder, x: Value, axis: int, indices: Array) -> Value:
+def take(b: Composer, x: Value, axis: int, indices: Array) -> Value:
     """`numpy.take`, as one Slice for each run of consecutive indices."""
     breaks = np.flatnonzero(indices[1:] != indices[:-1] + 1) + 1
     require_at_most(len(breaks) + 1, MOST_PIECES)
@@ -57,7 +57,7 @@ def take(b: Builder, x: Value, axis: int, indices: Array) -> Value:
     return b.stack([b.slice(x, axis, begin, end) for begin, end in runs], axis)
 
 
-def _strided(b: Builder, x: Value, axis: int, stride: int) -> Value:
+def _strided(b: Composer, x: Value, axis: int, stride: int) -> Value:
     shape = shape_of(x)
     stride = min(stride, shape[axis])
     count = -(-shape[axis] // stride)
@@ -66,8 +66,8 @@ def _strided(b: Builder, x: Value, axis: int, stride: int) -> Value:
     return b.reshape(b.slice(rows, 1, 0, 1), with_size(shape, axis, count))
 
 
-@decomposes("Slice")
-def _slice(b: Builder, op: Any, x: Value) -> Value:
+@rules.on("Slice")
+def _slice(b: Composer, op: Any, x: Value) -> Value:
     for axis, (begin, end, stride) in op.ranges(len(shape_of(x))).items():
         size = shape_of(x)[axis]
         begin, end = begin + size * (begin < 0), end + size * (end <= 0)
@@ -81,19 +81,19 @@ def _slice(b: Builder, op: Any, x: Value) -> Value:
     return x
 
 
-@decomposes("RowStack")
-def _row_stack(b: Builder, op: Any, *inputs: Value) -> Value:
+@rules.on("RowStack")
+def _row_stack(b: Composer, op: Any, *inputs: Value) -> Value:
     axis, shapes = op.piece_shapes([shape_of(x) for x in inputs])
     return b.add("RowStack", *inputs, axis=axis - len(shapes[0])) if len(inputs) > 1 else inputs[0]
 
 
-@decomposes("RowRepeat")
-def _row_repeat(b: Builder, op: Any, x: Value) -> Value:
+@rules.on("RowRepeat")
+def _row_repeat(b: Composer, op: Any, x: Value) -> Value:
     return b.times(b.reshape(x, (1, size_of(x))), b.filled((op.count, 1), 1))
 
 
-@decomposes("Padding")
-def _padding(b: Builder, op: Any, x: Value) -> Value:
+@rules.on("Padding")
+def _padding(b: Composer, op: Any, x: Value) -> Value:
     for axis, (size, head, foot) in enumerate(zip(shape_of(x), op.head, op.foot, strict=True)):
         if op.mode == "constant":
             x = b.pad(x, axis, head, foot, op.value)
@@ -103,8 +103,8 @@ def _padding(b: Builder, op: Any, x: Value) -> Value:
     return x
 
 
-@decomposes("Crop")
-def _crop(b: Builder, op: Any, x: Value, reference: Value, *ancestors: Value) -> Value:
+@rules.on("Crop")
+def _crop(b: Composer, op: Any, x: Value, reference: Value, *ancestors: Value) -> Value:
     """Slices. CNTK's v1 loader drops stated offsets, and derived offsets depend on nodes that may be rewritten."""
     corner = op.corner(shape_of(x), shape_of(reference))
     for axis, offset in zip((-2, -1), corner, strict=True):
@@ -115,22 +115,22 @@ def _crop(b: Builder, op: Any, x: Value, reference: Value, *ancestors: Value) ->
     return b.add("ReconcileDynamicAxis", x, reference) if is_alike else x
 
 
-def positions(b: Builder, count: int, trailing_axes: int = 0) -> Value:
+def positions(b: Composer, count: int, trailing_axes: int = 0) -> Value:
     require_at_most(count)
     if count > 2 ** (np.finfo(b.dtype.numpy).nmant + 1):
         raise ConvertorError(f"{b.dtype} cannot count to {count}")
     return b.constant(np.arange(count).reshape(-1, *(1,) * trailing_axes))
 
 
-@decomposes("OneHot")
-def _one_hot(b: Builder, op: Any, indices: Value) -> Value:
+@rules.on("OneHot")
+def _one_hot(b: Composer, op: Any, indices: Value) -> Value:
     shape = shape_of(indices)
     axis = op.axis % (len(shape) + 1)
     column = b.reshape(b.add("Floor", indices), (*shape[:axis], 1, *shape[axis:]))
     return b.add("Equal", column, positions(b, op.classes, len(shape) - axis))
 
 
-@decomposes("Gather")
+@rules.on("Gather")
 def _gather(b: Composer, op: Any, indices: Value, table: Value) -> Value:
     rows = shape_of(table)[0]
     matrix = b.reshape(table, (rows, size_of(table) // rows))
@@ -143,18 +143,18 @@ def _gather(b: Composer, op: Any, indices: Value, table: Value) -> Value:
         return take(b, table, 0, known.astype(int))
     if table.tensor is not None and not np.isfinite(table.tensor.numpy()).all():
         raise ConvertorError("it would become a product, which spreads the infinity or NaN in its table")
-    hot = add_decomposed(b, "OneHot", b.add("Abs", indices), classes=rows)
+    hot = b.add_decomposed("OneHot", b.add("Abs", indices), classes=rows)
     return b.add("Times", matrix, hot)
 
 
-@decomposes("EyeLikeOp")
-def _eye_like(b: Builder, op: Any, like: Value) -> Value:
+@rules.on("EyeLikeOp")
+def _eye_like(b: Composer, op: Any, like: Value) -> Value:
     if like.tensor_type.batch:
         raise ConvertorError("its diagonal runs along the batch, and no v1 node knows a sample's place in it")
     rows, columns = shape_of(like)
     return b.add("Equal", positions(b, rows, 1), positions(b, columns))
 
 
-@decomposes("Diagonal")
-def _diagonal(b: Builder, op: Any, x: Value) -> Value:
+@rules.on("Diagonal")
+def _diagonal(b: Composer, op: Any, x: Value) -> Value:
     return _strided(b, b.flat(x), 0, shape_of(x)[0] + 1)

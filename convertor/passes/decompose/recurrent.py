@@ -8,10 +8,10 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 from convertor.core.errors import ConvertorError
-from convertor.dialects.cntk.builder import Builder, require_at_most, shape_of, size_of
+from convertor.dialects.cntk.builder import Term, require_at_most, shape_of, size_of
 from convertor.dialects.cntk.operators.recurrent import GATE_COUNTS
 from convertor.ir import Value
-from convertor.passes.decompose.composer import Composer, decomposes
+from convertor.passes.decompose.composer import Composer, rules
 
 _MOST_LAYERS = 1024
 
@@ -25,7 +25,7 @@ class _Cell(NamedTuple):
     state_bias: Value
 
 
-@decomposes("OptimizedRNNStack")
+@rules.on("OptimizedRNNStack")
 def _rnn_stack(b: Composer, op: Any, weights: Value, x: Value) -> Value:
     if not op.over_time:
         raise ConvertorError("it runs along a static axis, and CNTK's loader would run it over time")
@@ -40,7 +40,7 @@ def _rnn_stack(b: Composer, op: Any, weights: Value, x: Value) -> Value:
     return x
 
 
-def _cells(b: Builder, op: Any, weights: Value, width: int) -> Iterator[_Cell]:
+def _cells(b: Composer, op: Any, weights: Value, width: int) -> Iterator[_Cell]:
     """Slices of the flat weights, which so remain one parameter: all the matrices first, and then all the biases."""
     rows, count = GATE_COUNTS[op.cell] * op.hidden_size, op.layers * op.directions
     widths = [width] * op.directions + [op.hidden_size * op.directions] * (count - op.directions)
@@ -53,32 +53,33 @@ def _cells(b: Builder, op: Any, weights: Value, width: int) -> Iterator[_Cell]:
         yield _Cell(*parts[first : first + 2], *parts[2 * count + first :][:2])
 
 
-def _loop(b: Builder, op: Any, cell: _Cell, x: Value, delay: str) -> Value:
-    def gates(x: Value) -> list[Value]:
-        return [b.slice(x, 0, first, first + op.hidden_size) for first in range(0, shape_of(x)[0], op.hidden_size)]
+def _loop(b: Composer, op: Any, cell: _Cell, x: Value, delay: str) -> Value:
+    def gates(x: Term) -> list[Term]:
+        firsts = range(0, shape_of(x.value)[0], op.hidden_size)
+        return [b.term(b.slice(x.value, 0, first, first + op.hidden_size)) for first in firsts]
 
     def previous() -> Value:
         value = b.add(delay, given, shape=(op.hidden_size,))
         value.type = replace(value.tensor_type, shape=(op.hidden_size,))
         return value
 
-    def sigmoid(x: Value) -> Value:
-        return b.add("StableSigmoid", x)
+    def sigmoid(x: Term) -> Term:
+        return b.apply("StableSigmoid", x)
 
-    given = b.plus(b.add("TransposeTimes", cell.input, x), cell.input_bias)
+    given = b.apply("TransposeTimes", cell.input, x) + cell.input_bias
     last_hidden = previous()
-    recurrent = b.plus(b.add("TransposeTimes", cell.state, last_hidden), cell.state_bias)
+    recurrent = b.apply("TransposeTimes", cell.state, last_hidden) + cell.state_bias
     if op.cell == "lstm":
-        admit, forget, candidate, emit = gates(b.plus(given, recurrent))
+        admit, forget, candidate, emit = gates(given + recurrent)
         last_memory = previous()
-        memory = b.plus(b.times(sigmoid(forget), last_memory), b.times(sigmoid(admit), b.add("Tanh", candidate)))
-        b.close_loop(last_memory, memory)
-        hidden = b.times(sigmoid(emit), b.add("Tanh", memory))
+        memory = sigmoid(forget) * last_memory + sigmoid(admit) * b.apply("Tanh", candidate)
+        b.close_loop(last_memory, memory.value)
+        hidden = sigmoid(emit) * b.apply("Tanh", memory)
     elif op.cell == "gru":
         (reset, update, candidate), (own_reset, own_update, own_candidate) = gates(given), gates(recurrent)
-        candidate = b.add("Tanh", b.plus(candidate, b.times(sigmoid(b.plus(reset, own_reset)), own_candidate)))
-        hidden = b.plus(candidate, b.times(sigmoid(b.plus(update, own_update)), b.minus(last_hidden, candidate)))
+        candidate = b.apply("Tanh", candidate + sigmoid(reset + own_reset) * own_candidate)
+        hidden = candidate + sigmoid(update + own_update) * (last_hidden - candidate)
     else:
-        hidden = b.add("Tanh" if op.cell == "rnnTanh" else "RectifiedLinear", b.plus(given, recurrent))
-    b.close_loop(last_hidden, hidden)
-    return hidden
+        hidden = b.apply("Tanh" if op.cell == "rnnTanh" else "RectifiedLinear", given + recurrent)
+    b.close_loop(last_hidden, hidden.value)
+    return hidden.value

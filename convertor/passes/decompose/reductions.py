@@ -5,16 +5,16 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from convertor.dialects.cntk.builder import Builder, has_fixed_shape, require_at_most, shape_of, size_of
+from convertor.dialects.cntk.builder import require_at_most, shape_of, size_of
 from convertor.ir import Value
-from convertor.passes.decompose.composer import Composer, add_decomposed, decomposes
+from convertor.passes.decompose.composer import Composer, rules
 from convertor.passes.decompose.rearranging import drop_axes, positions
 from convertor.passes.decompose.sequences import reduce_over_time
 
 _MOST_RANKS = 1024
 
 
-@decomposes("ReduceElements")
+@rules.on("ReduceElements")
 def _reduce(b: Composer, op: Any, x: Value) -> Value:
     if op.over == "time":
         return reduce_over_time(b, op.reduction, x)
@@ -23,7 +23,7 @@ def _reduce(b: Composer, op: Any, x: Value) -> Value:
     if op.over == "all":
         return _reduce_everything(b, op.reduction, x)
     axes = op.sample_axes(len(x.tensor_type.dims))
-    drops_axes = not (has_fixed_shape(x) or op.keep_dims)
+    drops_axes = x.fixed_shape is None and not op.keep_dims
     if drops_axes and (reduced := b.add_if_native("ReduceElements", x, reduction=op.reduction, axes=op.axes)):
         return drop_axes(b, reduced, axes)
     shape = shape_of(x)
@@ -33,7 +33,7 @@ def _reduce(b: Composer, op: Any, x: Value) -> Value:
         return b.reduce(op.reduction, x, axes[0])
     kept = [axis for axis in range(len(shape)) if axis not in axes]
     if op.finds_index or list(axes) == list(range(len(kept), len(shape))):
-        x = add_decomposed(b, "TransposeDimensions", x, permutation=(*kept, *axes))
+        x = b.add_decomposed("TransposeDimensions", x, permutation=(*kept, *axes))
         rows = (*(shape[axis] for axis in kept), math.prod(shape[axis] for axis in axes))
         return b.reduce(op.reduction, b.reshape(x, rows))
     for axis in axes:
@@ -41,7 +41,7 @@ def _reduce(b: Composer, op: Any, x: Value) -> Value:
     return x
 
 
-def _reduce_everything(b: Builder, reduction: str, x: Value) -> Value:
+def _reduce_everything(b: Composer, reduction: str, x: Value) -> Value:
     type = x.tensor_type
     if reduction == "Sum" and type.batch:
         return b.add("SumElements", x)
@@ -52,13 +52,13 @@ def _reduce_everything(b: Builder, reduction: str, x: Value) -> Value:
     return b.add("ReduceElements", x, reduction=reduction, over="batch") if type.batch else x
 
 
-@decomposes("SumColumnElements")
-def _sum_of_sample(b: Builder, op: Any, x: Value) -> Value:
+@rules.on("SumColumnElements")
+def _sum_of_sample(b: Composer, op: Any, x: Value) -> Value:
     return b.reduce("Sum", b.flat(x))
 
 
-@decomposes("TopK")
-def _top_k(b: Builder, op: Any, x: Value) -> tuple[Value, Value]:
+@rules.on("TopK")
+def _top_k(b: Composer, op: Any, x: Value) -> tuple[Value, Value]:
     """Takes the maximum `count` times, each time masking the elements that were already taken."""
     require_at_most(op.count, _MOST_RANKS)
     places = positions(b, shape_of(x)[-1])
@@ -71,17 +71,17 @@ def _top_k(b: Builder, op: Any, x: Value) -> tuple[Value, Value]:
     return b.stack(values, -1), b.stack(indices, -1)
 
 
-@decomposes("MatrixL1Reg")
-def _l1_norm(b: Builder, op: Any, x: Value) -> Value:
+@rules.on("MatrixL1Reg")
+def _l1_norm(b: Composer, op: Any, x: Value) -> Value:
     return b.add("SumElements", b.add("Abs", x))
 
 
-@decomposes("MatrixL2Reg")
-def _l2_norm(b: Builder, op: Any, x: Value) -> Value:
+@rules.on("MatrixL2Reg")
+def _l2_norm(b: Composer, op: Any, x: Value) -> Value:
     return b.add("Sqrt", b.add("SumElements", b.times(x, x)))
 
 
-@decomposes("CrossEntropy")
-def _cross_entropy(b: Builder, op: Any, labels: Value, prediction: Value) -> Value:
+@rules.on("CrossEntropy")
+def _cross_entropy(b: Composer, op: Any, labels: Value, prediction: Value) -> Value:
     logarithms = b.add("Log", b.reshape(prediction, (size_of(labels),)))
     return b.add("Negate", b.add("SumElements", b.times(b.flat(labels), logarithms)))

@@ -1,4 +1,4 @@
-"""Delays, reductions over time, and matching dynamic axes. A reduction becomes the last step of a loop."""
+"""Delays and reductions over time. A reduction becomes the last step of a loop."""
 
 from __future__ import annotations
 
@@ -7,19 +7,17 @@ from collections.abc import Callable
 from typing import Any
 
 from convertor.dialects.cntk.binding import operator_of
-from convertor.dialects.cntk.builder import Builder, has_fixed_shape, shape_of, size_of
+from convertor.dialects.cntk.builder import shape_of, size_of
 from convertor.ir import Node, Value
-from convertor.passes.decompose.composer import decomposes
+from convertor.passes.decompose.composer import Composer, rules
 
 _NEUTRAL = {"Sum": 0.0, "Prod": 1.0, "Max": -math.inf, "Min": math.inf, "LogSum": -math.inf}
 _COMBINERS = {"Sum": "Plus", "Prod": "ElementTimes", "LogSum": "LogPlus"}
 _BEATS = {"Max": "Greater", "Min": "Less"}
-_WITHOUT_BROADCASTING = ("ClassificationError", "CosDistance", "CrossEntropyWithSoftmax", "Logistic", "SquareError")
-"""These do not repeat an operand without dynamic axes for each sample."""
 
 
-@decomposes("PastValue", "FutureValue")
-def _delay(b: Builder, op: Any, x: Value, *state: Value) -> Value:
+@rules.on("PastValue", "FutureValue")
+def _delay(b: Composer, op: Any, x: Value, *state: Value) -> Value:
     """CNTK needs the shape to type a loop in a v1 file. It does not broadcast an initial state with dynamic axes."""
     if state and state[0].tensor_type.batch and size_of(state[0]) < size_of(x):
         state = (b.plus(state[0], b.filled(shape_of(x), 0)),)
@@ -27,7 +25,7 @@ def _delay(b: Builder, op: Any, x: Value, *state: Value) -> Value:
     return b.add(op.op, x, *state, steps=op.steps, shape=shape_of(x), **initial)
 
 
-def reduce_over_time(b: Builder, reduction: str, x: Value) -> Value:
+def reduce_over_time(b: Composer, reduction: str, x: Value) -> Value:
     zeros = b.add("ReconcileDynamicAxis", 0, x)
     if reduction == "Mean":
         return b.divide(reduce_over_time(b, "Sum", x), reduce_over_time(b, "Sum", b.plus(zeros, 1)))
@@ -44,7 +42,7 @@ def reduce_over_time(b: Builder, reduction: str, x: Value) -> Value:
 def find_reductions_over_time(nodes: list[Node], is_native: Callable[[Node], bool]) -> None:
     """Recognize CNTK v2's form of them: an UnpackSequence that pads with the neutral element, then a reduction."""
     for node in nodes:
-        if node.op != "ReduceElements" or node.domain or not has_fixed_shape(node.output):
+        if node.op != "ReduceElements" or node.domain or node.output.fixed_shape is None:
             continue
         unpacked = node.operands[0]
         source = unpacked.producer
@@ -57,17 +55,3 @@ def find_reductions_over_time(nodes: list[Node], is_native: Callable[[Node], boo
         if is_neutral and op.over == "sample" and op.sample_axes(len(unpacked.tensor_type.dims)) == (0,):
             # The rule gives the result the shape of the old output.
             node.inputs, node.attributes = source.inputs, {"reduction": op.reduction, "over": "time"}
-
-
-def reconcile_axes(b: Builder, node: Node) -> None:
-    """Add ReconcileDynamicAxis where the operands of a node have different dynamic axes, which CNTK refuses."""
-    op = operator_of(node)
-    if node.op in _WITHOUT_BROADCASTING and (layout := next((x for x in node.operands if x.tensor_type.batch), None)):
-        for position, x in enumerate(node.operands[:2]):
-            if not x.tensor_type.batch:
-                node.set_input(position, b.add("ReconcileDynamicAxis", x, layout))
-    axes = {x.tensor_type.sequence: x for x in reversed(node.operands) if x.tensor_type.batch}
-    if len(axes) > 1 and not (op.temporal or op.layout_inputs):
-        axis = node.output.tensor_type.sequence or next(filter(None, axes))
-        strays = {x for x in node.operands if x.tensor_type.batch and x.tensor_type.sequence != axis}
-        node.inputs = [b.add("ReconcileDynamicAxis", x, axes[axis]) if x in strays else x for x in node.operands]

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from convertor.dialects.cntk.builder import Builder, require_at_most, shape_of, size_of, with_size
-from convertor.ir import Array, Value
-from convertor.passes.decompose.composer import Composer, add_decomposed, decomposes
+from convertor.core.errors import ConvertorError
+from convertor.dialects.cntk.builder import require_at_most, shape_of, size_of, with_size
+from convertor.ir import Array, Node, Value
+from convertor.passes.decompose.composer import Composer, rules
 from convertor.passes.decompose.rearranging import MOST_PIECES
 
 Slide = Any
@@ -27,12 +28,12 @@ def _automatic_padding(slide: Slide) -> bool | None:
     return None
 
 
-def _padded(b: Builder, x: Value, axis: int, slide: Slide, number: float) -> Value:
+def _padded(b: Composer, x: Value, axis: int, slide: Slide, number: float) -> Value:
     front, back = slide.overhang
     return b.pad(x, axis, front, back, number)
 
 
-def _dilated(b: Builder, kernel: Value, axis: int, slide: Slide) -> Value:
+def _dilated(b: Composer, kernel: Value, axis: int, slide: Slide) -> Value:
     shape = shape_of(kernel)
     if slide.extent == slide.window:
         return kernel
@@ -51,7 +52,21 @@ def _convolution_settings(kernel: Value, slides: Sequence[Slide], flags: list[bo
     }
 
 
-@decomposes("Convolution")
+def _has_groups_and_free_sizes(node: Node) -> bool:
+    return node.attributes.get("groups", 1) != 1 and node.operands[1].fixed_shape is None
+
+
+@rules.on("Convolution", when=_has_groups_and_free_sizes)
+def _groups_of_free_size(b: Composer, op: Any, kernel: Value, x: Value) -> Value:
+    geometry = op.geometry(shape_of(kernel), x.shape)
+    is_plain = all(slide.dilation == 1 and not (slide.lower or slide.upper) for slide in geometry.slides)
+    if not (is_plain and geometry.maps[0] == geometry.kernel_shape[0]):
+        raise ConvertorError("with these settings, its groups need fixed sizes", "fix the sizes with --dim")
+    flags = [slide.auto_pad for slide in geometry.slides]
+    return _each_group(b, b.reshape(kernel, geometry.kernel_shape), x, geometry, flags)
+
+
+@rules.on("Convolution")
 def _convolution(b: Composer, op: Any, kernel: Value, x: Value) -> Value:
     geometry = op.geometry(shape_of(kernel), shape_of(x))
     kernel = b.reshape(kernel, geometry.kernel_shape)
@@ -63,10 +78,10 @@ def _convolution(b: Composer, op: Any, kernel: Value, x: Value) -> Value:
     apart = (*geometry.maps, *geometry.positions)
     if op.transpose:
         x = b.reshape(x, tuple(apart[axis] for axis in interleaving))
-        x = add_decomposed(b, "TransposeDimensions", x, permutation=tuple(np.argsort(interleaving).tolist()))
+        x = b.add_decomposed("TransposeDimensions", x, permutation=tuple(np.argsort(interleaving).tolist()))
         return _transposed_convolution(b, kernel, x, geometry)
     features = b.reshape(_correlate(b, kernel, x, geometry), apart)
-    return add_decomposed(b, "TransposeDimensions", features, permutation=interleaving)
+    return b.add_decomposed("TransposeDimensions", features, permutation=interleaving)
 
 
 def _correlate(b: Composer, kernel: Value, x: Value, geometry: Any) -> Value:
@@ -76,22 +91,28 @@ def _correlate(b: Composer, kernel: Value, x: Value, geometry: Any) -> Value:
         flag = _automatic_padding(slide)
         x = _padded(b, x, axis, slide, 0) if flag is None else x
         flags.append(bool(flag))
+    settings = _convolution_settings(kernel, geometry.slides, flags)
     if geometry.groups > 1:
-        settings = _convolution_settings(kernel, geometry.slides, flags)
         if grouped := b.add_if_native("Convolution", kernel, x, groups=geometry.groups, **settings):
             return grouped
+        return _each_group(b, kernel, x, geometry, flags)
+    return b.add("Convolution", kernel, x, **settings)
+
+
+def _each_group(b: Composer, kernel: Value, x: Value, geometry: Any, flags: list[bool]) -> Value:
+    """A convolution for each group, which is how CNTK itself built them before 2.6."""
     require_at_most(geometry.groups, MOST_PIECES)
     maps, channels = shape_of(kernel)[0] // geometry.groups, shape_of(kernel)[1]
-    results = []
+    axes, results = (-len(x.tensor_type.dims),), []
     for group in range(geometry.groups):
         own_kernel = b.slice(kernel, 0, group * maps, (group + 1) * maps)
-        own_input = b.slice(x, 0, group * channels, (group + 1) * channels)
+        own_input = b.add("Slice", x, axes=axes, begins=(group * channels,), ends=((group + 1) * channels,))
         settings = _convolution_settings(own_kernel, geometry.slides, flags)
         results.append(b.add("Convolution", own_kernel, own_input, **settings))
     return b.stack(results, 0)
 
 
-def _transposed_convolution(b: Builder, kernel: Value, x: Value, geometry: Any) -> Value:
+def _transposed_convolution(b: Composer, kernel: Value, x: Value, geometry: Any) -> Value:
     slides = geometry.slides
     x = b.reshape(x, (shape_of(kernel)[0], *(slide.positions for slide in slides)))
     flags = [_automatic_padding(slide) for slide in slides]
@@ -108,8 +129,8 @@ def _window(slides: Sequence[Slide]) -> dict[str, Any]:
     return {"window": tuple(slide.window for slide in slides), "strides": tuple(slide.stride for slide in slides)}
 
 
-@decomposes("Pooling")
-def _pooling(b: Builder, op: Any, x: Value) -> Value:
+@rules.on("Pooling")
+def _pooling(b: Composer, op: Any, x: Value) -> Value:
     slides = op.slides(shape_of(x))
     flags = tuple(map(_automatic_padding, slides))
     if None not in flags:
@@ -135,8 +156,8 @@ def _real_share(slide: Slide) -> Array:
     return shares[:1] if np.all(real == real[0]) else shares
 
 
-@decomposes("MaxUnpooling")
-def _unpooling(b: Builder, op: Any, pooled: Value, x: Value) -> Value:
+@rules.on("MaxUnpooling")
+def _unpooling(b: Composer, op: Any, pooled: Value, x: Value) -> Value:
     slides = op.slides(shape_of(x))
     flags = tuple(map(_automatic_padding, slides))
     explicit = [(axis, slide) for axis, slide in enumerate(slides) if flags[axis] is None]
@@ -148,8 +169,8 @@ def _unpooling(b: Builder, op: Any, pooled: Value, x: Value) -> Value:
     return result
 
 
-@decomposes("ROIPooling")
-def _roi_pooling(b: Builder, op: Any, x: Value, boxes: Value) -> Value:
+@rules.on("ROIPooling")
+def _roi_pooling(b: Composer, op: Any, x: Value, boxes: Value) -> Value:
     boxes = b.reshape(boxes, (size_of(boxes) // 4, 4))
     if not op.relative:
         return b.add("ROIPooling", x, boxes, output_shape=op.output_shape, scale=op.scale)
