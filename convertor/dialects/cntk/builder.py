@@ -13,7 +13,7 @@ from convertor.core.errors import ConvertorError
 from convertor.core.report import Report
 from convertor.dialects.cntk.inference import infer_node
 from convertor.dialects.cntk.training import LEARNING_RATE
-from convertor.ir import Array, DType, Graph, Node, Tensor, Value
+from convertor.ir import Array, DType, Graph, GraphBuilder, Node, Tensor, Value
 
 Sizes = tuple[int, ...]
 
@@ -59,15 +59,17 @@ class Term:
 Operand = Value | Term | float
 
 
-class Builder:
+class Builder(GraphBuilder):
     """Adds nodes to `graph`, and infers the type of each. A Python number given as an input becomes a constant.
 
     `b.choose("Less", x, 0, b.times(x, 0.01), x)` is a leaky ReLU. Axes are NumPy axes of the sample. The methods that
     take an axis need fixed sizes.
     """
 
+    identity = "Pass"
+
     def __init__(self, graph: Graph, dtype: DType = DType.FLOAT32, report: Report | None = None) -> None:
-        self.graph = graph
+        super().__init__(graph)
         self.dtype = dtype
         """The element type of new constants."""
         self.report = report or Report()
