@@ -68,7 +68,7 @@ def add_data_options(parser: ArgumentParser) -> None:
     )
     add("--label-names", metavar="FILE", help="the names of the classes, one on each line: a word list or a state list")
     add("--mean", metavar="FILE|B,G,R", help="subtract this from images: the reader's meanFile, or numbers")
-    add("--crop", type=float, metavar="RATIO", help="cut this centre square from images (default: 1; 0: no crop)")
+    add("--crop", type=float, metavar="RATIO", help="cut this centre square from images (default: no crop)")
 
 
 def data_options(arguments: Namespace) -> dict[str, Any]:

@@ -77,13 +77,13 @@ class ImagePreprocessing:
     """`mean` is `[height, width, channels]`, or a number for each channel, in BGR order. A `crop` of 0 keeps all."""
 
     mean: Array | None = None
-    crop: float = 1.0
+    crop: float = 0
 
     @classmethod
     def of(cls, mean: Any, crop: float | None) -> ImagePreprocessing:
         if crop is not None and not 0 <= crop <= 1:
-            raise ConvertorError(f"--crop cannot be {crop}", "give a ratio up to 1, such as 0.875, or 0 not to crop")
-        return cls(None if mean is None else _read_mean(mean), 1.0 if crop is None else crop)
+            raise ConvertorError(f"--crop cannot be {crop}", "give a ratio up to 1, such as 0.875")
+        return cls(None if mean is None else _read_mean(mean), crop or 0)
 
     @property
     def side_formula(self) -> tuple[int, int, int]:
