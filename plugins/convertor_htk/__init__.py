@@ -9,7 +9,8 @@ import convertor
 # `name=path[first,last]`, or a path alone that has a folder or an ending. Images belong to an image list.
 _SCRIPT = re.compile(
     rb"(?i)(\xef\xbb\xbf)?\s*(#!MLF!#|[^\0\r\n|]+\[ *\d+ *, *\d+ *\]"
-    rb"|(?=[^\r\n]*([/\\]|\.[a-z]\w*\s*$))(?![^\r\n]*\.(bmp|gif|jpe?g|png|p[bgp]m|tiff?|webp)\b)[^\0-\x1f|,;\"{<]+)"
+    rb"|(?=[^\r\n]*([/\\]|\.[a-z]\w*\s*$))"
+    rb"(?![^\r\n]*\.(bmp|dib|gif|jfif?|jif|jpe|jpe?g|pjp(eg)?|png|p[bgnp]m|tiff?|webp)\b)[^\0-\x1f|,;\"{<]+)"
     rb"[ \t]*([\r\n]|\Z)",
     re.MULTILINE,
 )

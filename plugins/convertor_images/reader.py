@@ -9,17 +9,20 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from functools import cache, partial
 from io import BytesIO
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from convertor import ConvertorError, DataSource, Samples
 from convertor.ir import Array
-from convertor_images import ENDINGS
+from convertor_images import ENDINGS, is_image
 from convertor_images.decoding import MOST_PIXELS, decode
 
 _CHUNK_BYTES, _CHUNK_IMAGES = 1 << 25, 1024
 _ENDING = re.compile(rf"(?i)\.({ENDINGS})$")
+_SYSTEM_FILE = re.compile(r"(?i)\._.*|\.DS_Store|__MACOSX|Thumbs\.db|desktop\.ini")
+_MOST_NAMED = 5
 # The class follows a tab or, after an image's ending, spaces or a comma.
 _CLASS = re.compile(rf"(?i)\t[^\t]*$|(?<=\.)(?:{ENDINGS})(\"?[ ,;]+[^\s/\\]+)$")
 
@@ -61,12 +64,7 @@ def _columns(line: str) -> tuple[str, str]:
 def read_images(source: DataSource) -> Iterator[dict[str, Any]]:
     """In a folder, an image's class is the name of the folder that it lies in."""
     root = source.path if source.path.is_dir() else source.path.parent
-    paths = [source.path]
-    if source.path.is_dir():
-        names = (path.relative_to(root) for path in root.rglob("*") if _ENDING.search(path.name) and path.is_file())
-        paths = [root / name for name in sorted(names) if not any(part.startswith(".") for part in name.parts)]
-        if not paths:
-            raise ConvertorError("this folder holds no images")
+    paths = _images_below(source) if source.path.is_dir() else [source.path]
 
     def images() -> Iterator[_Image]:
         for done, path in enumerate(paths):
@@ -75,6 +73,37 @@ def read_images(source: DataSource) -> Iterator[dict[str, Any]]:
             yield _Image(decode(path, name), name, path.absolute().parent.name)
 
     return _chunks(source, images())
+
+
+def _images_below(source: DataSource) -> list[Path]:
+    """The user is told of everything else in the folder, since a score over fewer images would look just as right."""
+    images, others = list[Path](), list[str]()
+    pending = [(source.path, {source.path.resolve()})]
+    while pending:
+        folder, around = pending.pop()
+        for path in folder.iterdir():
+            if _SYSTEM_FILE.fullmatch(path.name):
+                continue
+            name, is_hidden = path.relative_to(source.path).as_posix(), path.name.startswith(".")
+            if not (is_hidden or path.exists()):
+                raise ConvertorError(f"{name} is a link to {path.readlink()}, which does not exist")
+            if path.is_dir() and not is_hidden and (real := path.resolve()) not in around:
+                pending.append((path, around | {real}))
+            elif path.is_file() and not is_hidden and (_ENDING.search(name) or _starts_as_image(path)):
+                images.append(path)
+            else:
+                others.append(name)
+    if not images:
+        raise ConvertorError("this folder holds no images")
+    if others:
+        rest = f" and {len(others) - _MOST_NAMED} more" if len(others) > _MOST_NAMED else ""
+        source.warn(f"left out, as hidden or not an image: {', '.join(sorted(others)[:_MOST_NAMED])}{rest}")
+    return sorted(images)
+
+
+def _starts_as_image(path: Path) -> bool:
+    with path.open("rb") as file:
+        return is_image(file.read(64))
 
 
 def _chunks(source: DataSource, images: Iterable[_Image]) -> Iterator[dict[str, Any]]:

@@ -1,6 +1,8 @@
 """Images as data, and --image-input. Both must give the very bytes that CNTK's image reader gave."""
 
+import os
 import shutil
+import struct
 import zipfile
 
 import numpy as np
@@ -39,6 +41,16 @@ def test_image_input_on_an_onnx_source_with_other_flags(tmp_path, options):
     convertor.save(echo(3, 12, 5), tmp_path / "in.onnx")
     convertor.convert(tmp_path / "in.onnx", tmp_path / "m.onnx", image_input=True, crop=0, mean="1,2,3", **options)
     np.testing.assert_array_equal(from_graph(tmp_path / "m.onnx"), UNCROPPED - np.reshape([1, 2, 3], (3, 1, 1)))
+
+
+def test_nothing_is_cropped_unless_asked(tmp_path):
+    model, path = echo(3, 12, 5), tmp_path / "m.onnx"
+    np.testing.assert_array_equal(outputs(model, MAP)["y"], UNCROPPED)
+    np.testing.assert_array_equal(convertor.evaluate(model, MAP)["y"], UNCROPPED)
+    assert convertor.save(model, path, image_input=True, verify=True).comparison
+    np.testing.assert_array_equal(from_graph(path), UNCROPPED)
+    assert convertor.compare(model, path, data=MAP)
+    assert not convertor.compare(model, path, data=MAP, crop=1)
 
 
 def test_an_array_of_bytes_counts_as_images():
@@ -124,3 +136,95 @@ def test_a_bad_line_is_named(tmp_path, monkeypatch, line, message):
     written(tmp_path, PATHS[1].read_bytes()[:200], "cut.bmp")
     with pytest.raises(ConvertorError, match=f"data: line 2: .*{message}"):
         convertor.run(echo(3, 8, 8), written(tmp_path, f"{PATHS[0]}\t0\n{line}\n"), labels="label")
+
+
+def read_folder(folder):
+    names, report = [], convertor.Report()
+    convertor.run(echo(16), folder, on_prediction=lambda each: names.append(each.name), report=report)
+    return names, report.warnings
+
+
+def test_a_folder_leaves_nothing_out_in_silence(tmp_path):
+    images = ["a.jfif", "b.DIB", "c.jpe", "d", "e.dat"]
+    for name in (*images, ".hidden.png", "._a.jfif", "Thumbs.db"):
+        shutil.copy(PATHS[0], tmp_path / name)
+    written(tmp_path, "words", "notes.txt")
+    assert read_folder(tmp_path) == (
+        images,
+        [f"{tmp_path}: left out, as hidden or not an image: .hidden.png, notes.txt"],
+    )
+    written(tmp_path, b"\0\0\0\x18ftypheic", "phone.heic")
+    with pytest.raises(ConvertorError, match=r"phone\.heic is not an image in one of the formats"):
+        read_folder(tmp_path)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs symbolic links")
+def test_links_are_followed_but_not_in_a_circle(tmp_path):
+    for name in ("set", "elsewhere"):
+        (tmp_path / name).mkdir()
+    shutil.copy(PATHS[0], tmp_path / "elsewhere/a.bmp")
+    (tmp_path / "set/7").symlink_to("../elsewhere")
+    (tmp_path / "elsewhere/back").symlink_to("../set")
+    assert read_folder(tmp_path / "set")[0] == ["7/a.bmp"]
+    (tmp_path / "set/8").symlink_to("../unmounted")
+    with pytest.raises(ConvertorError, match=r"8 is a link to \.\./unmounted, which does not exist"):
+        read_folder(tmp_path / "set")
+
+
+def plain(mode, colour, ending, **options):
+    return lambda path: Image.new(mode, (4, 4), colour).save(path, ending, **options)
+
+
+def bmp_of_16_bits(path):
+    header = struct.pack("<IHHIIiiHH24x", 86, 0, 0, 54, 40, 4, 4, 1, 16)
+    path.write_bytes(b"BM" + header + b"\xff\x7f" * 16)
+
+
+@pytest.mark.parametrize(
+    ("save", "rgb"),
+    [
+        (plain("RGBA", (200, 100, 50, 51), "PNG"), [200, 100, 50]),
+        (plain("RGBA", (200, 100, 50, 51), "TIFF"), [40, 20, 10]),
+        (plain("LA", (90, 0), "PNG"), [90] * 3),
+        (plain("P", (200, 100, 50), "PNG", transparency=0), [200, 100, 50]),
+        (plain("1", 1, "TIFF"), [255] * 3),
+        (plain("I;16", 0x1234, "TIFF"), [0x12] * 3),
+        (plain("I;16", 0x1234, "TIFF", tiffinfo={262: 0}), [255 - 0x12] * 3),
+        (plain("CMYK", (0, 255, 100, 55), "JPEG", quality=100), [200, 1, 122]),
+        (plain("CMYK", (0, 255, 100, 55), "TIFF"), [200, 0, 122]),
+        (lambda path: path.write_bytes(b"P5 4 4 65535 " + b"\x12\x34" * 16), [0x12] * 3),
+        (lambda path: path.write_bytes(b"P2 4 4 15 " + b"15 " * 16), [255] * 3),
+        (bmp_of_16_bits, [248] * 3),
+    ],
+)
+def test_every_kind_of_pixel_becomes_the_bytes_that_opencv_makes_of_it(tmp_path, save, rgb):
+    save(tmp_path / "image")
+    assert convertor.evaluate(echo(3, 4, 4), tmp_path / "image")["y"][0, ::-1, 0, 0].tolist() == rgb
+
+
+@pytest.mark.parametrize(
+    ("save", "message"),
+    [
+        (plain("F", 0.5, "TIFF"), "floating-point or signed"),
+        (plain("I", 200, "TIFF"), "floating-point or signed"),
+        (plain("RGB", 0, "TIFF", tiffinfo={274: 6}), "turned or mirrored"),
+        (plain("LAB", 0, "TIFF"), "Lab colours"),
+        (lambda path: path.write_bytes(b"P5 4 4 15 " + bytes(16)), "maximum value 15"),
+    ],
+)
+def test_an_image_that_would_be_misread_is_refused(tmp_path, save, message):
+    save(tmp_path / "image")
+    with pytest.raises(ConvertorError, match=message):
+        convertor.run(echo(3, 4, 4), tmp_path / "image")
+
+
+@pytest.mark.parametrize(("listed", "is_turned"), [("a.jpg", True), ("all.zip@/a.jpg", False), ("a.png", False)])
+def test_only_a_jpeg_file_follows_its_exif_orientation(tmp_path, listed, is_turned):
+    pixels, exif = np.repeat([[255, 0]] * 16, 8, axis=1).astype(np.uint8), Image.Exif()
+    exif[274] = 3
+    for name in ("a.jpg", "a.png"):
+        Image.fromarray(pixels).save(tmp_path / name, exif=exif)
+    with zipfile.ZipFile(tmp_path / "all.zip", "w") as archive:
+        archive.write(tmp_path / "a.jpg", "a.jpg")
+    result = outputs(echo(16, 16), written(tmp_path, f"{listed}\t0"))["y"][0]
+    np.testing.assert_allclose(result, pixels[:, ::-1] if is_turned else pixels, atol=2)
