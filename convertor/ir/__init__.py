@@ -9,6 +9,7 @@ from convertor.ir.pieces import Piece, pieces_metadata
 from convertor.ir.problems import Problem, SubgraphError, refusal
 from convertor.ir.rewriting import GraphBuilder, replace_node, rewrite
 from convertor.ir.rules import Rule, Rules
+from convertor.ir.safetensors import read_safetensors, write_safetensors
 from convertor.ir.tensor import SparseTensor, Tensor
 from convertor.ir.translation import Translation, translate
 from convertor.ir.types import (
@@ -65,6 +66,7 @@ __all__ = [
     "named_parameters",
     "pieces_metadata",
     "prune",
+    "read_safetensors",
     "reads",
     "refusal",
     "replace_node",
@@ -72,4 +74,5 @@ __all__ = [
     "sorted_nodes",
     "translate",
     "upstream",
+    "write_safetensors",
 ]

@@ -17,8 +17,8 @@ def register_formats(register: Callable[[convertor.Format], None]) -> None:
             description="Named weights without a graph, for --weights",
             suffixes=(".safetensors",),
             sniff=lambda data: _START.match(data) is not None,
-            reader="convertor_safetensors.reader:read",
-            writer="convertor_safetensors.writer:write",
+            reader="convertor_safetensors.parameters:read",
+            writer="convertor_safetensors.parameters:write",
             whole_graph=True,
             weights_only=True,
         )

@@ -9,7 +9,7 @@ import safetensors.numpy
 
 import convertor
 from convertor.ir import DType, Graph, Model, Node, SparseTensor, Tensor, Value, named_parameters
-from convertor_safetensors.layout import DTYPES
+from convertor.ir.safetensors import _DTYPES as DTYPES
 from support import CNTK
 
 GRID = np.arange(24).reshape(2, 3, 4)
