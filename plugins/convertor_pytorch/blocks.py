@@ -63,7 +63,9 @@ class Block:
         text = "\n".join(each.line for each in walk(self.statements))
         names = {name: f"{name[0]}{index}" for index, name in enumerate(dict.fromkeys(PLACEHOLDER.findall(text)))}
         members = [program.members[name] for name in self.members]
-        forms = [(each.constructor, len(each.arguments), *each.tensors, "/", *each.frozen) for each in members]
+        forms = [
+            (each.constructor, len(each.arguments), *each.tensors, "/", *each.frozen, *each.zeroed) for each in members
+        ]
         lines = ((NUMBER.sub("#", renamed(each.line, names)), len(each.body or ())) for each in walk(self.statements))
         return (*lines, *forms)
 

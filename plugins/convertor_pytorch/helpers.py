@@ -1,10 +1,57 @@
 """The functions and classes that a written module may need. It gets only those that it calls."""
 
 HELPERS = {
-    "momentum": '''
-def momentum(time_constant, batch_size=64):
-    """CNTK's time constant counts samples, so set batch_size to what you train with."""
-    return -math.expm1(-batch_size / time_constant)
+    "constants": '''
+def constants(*names):
+    """The stored tensors that training never changes, so a new model needs them too."""
+    with safe_open(WEIGHTS, "pt") as file:
+        return {name: file.get_tensor(name) for name in names}
+''',
+    "BatchNorm": '''
+class BatchNorm(nn.BatchNorm2d):
+    """CNTK's, for any rank. Its statistics average over `samples`, or all if None."""
+
+    def __init__(self, channels, samples, eps=1e-5):
+        super().__init__(channels, eps)
+        self.samples = samples
+        self.register_buffer("running_count", torch.zeros(()))
+
+    def forward(self, x):
+        if self.training:
+            seen = self.running_count.item()
+            self.running_count += len(x)
+            self.momentum = len(x) / (len(x) + seen)
+            if seen and self.samples:
+                self.momentum = -math.expm1(-len(x) / self.samples)
+        tensors = self.running_mean, self.running_var, self.weight, self.bias
+        return F.batch_norm(x, *tensors, self.training, self.momentum, self.eps)
+''',
+    "BlendedBatchNorm": '''
+class BlendedBatchNorm(BatchNorm):
+    """In training, the stored statistics count as `prior` more samples of the batch."""
+
+    def __init__(self, channels, samples, prior, eps=1e-5):
+        super().__init__(channels, samples, eps)
+        self.prior = prior
+
+    def forward(self, x):
+        if not self.training or not self.running_count:
+            return super().forward(x)
+        super().forward(x.detach())  # Updates the stored statistics.
+        share, last = len(x) / (len(x) + self.prior), x.movedim(1, -1)
+        variance, mean = torch.var_mean(last.flatten(0, -2), 0, correction=0)
+        stored = (self.running_var + self.eps).rsqrt()
+        scale = self.weight * stored.lerp((variance + self.eps).rsqrt(), share)
+        centred = last - self.running_mean.clone().lerp(mean, share)
+        return (centred * scale + self.bias).movedim(-1, 1)
+''',
+    "FrozenBatchNorm": '''
+class FrozenBatchNorm(nn.BatchNorm2d):
+    """For any rank. It uses its stored statistics in training too, and keeps them."""
+
+    def forward(self, x):
+        tensors = self.running_mean, self.running_var, self.weight, self.bias
+        return F.batch_norm(x, *tensors, eps=self.eps)
 ''',
     "run_padded": '''
 def run_padded(rnn, x, lengths, state=None):

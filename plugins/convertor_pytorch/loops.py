@@ -127,6 +127,8 @@ def name_after_gates(program: Program, block: Block) -> list[Member]:
         if variable and not variable.role and " + " in statement.text:
             variable.role = letters.get(statement.targets[0], "")
     members = [replace(program.members[name], kind=_kind(program, name, loop)) for name in block.own]
+    for member in members:
+        member.start = "torch.zeros" if member.kind == "peephole" else member.start
     own_names = [(member.path, member.kind) for member in members]
     are_telling = len(set(own_names)) == len(members) and len({member.path for member in members}) > 1
     for name, member in zip(block.own, members, strict=True):

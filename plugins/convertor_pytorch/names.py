@@ -148,6 +148,8 @@ def name_tensors_by_use(program: Program, body: list[Statement]) -> None:
             if not member.is_layer and (kind := next(uses, None)):
                 is_number = member.tensors[""].size == 1
                 member.kind = kind if kind != "stabilizer" or is_number else "weight"
+                is_one = member.kind == "scale" or (member.kind == "stabilizer" and "softplus(" in statement.text)
+                member.start = "torch.ones" if is_one else "" if member.kind == "weight" else "torch.zeros"
                 member.path = member.path[:-1] if member.path[-1:] in _LAYER_DEFAULTS else member.path
 
 

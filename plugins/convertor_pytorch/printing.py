@@ -29,12 +29,13 @@ def save(model, path):
 def module_text(classes: Sequence[str], docstring: Sequence[str], *, with_save: bool) -> str:
     """`docstring` goes into the last class's `forward`, after all other text has been looked through."""
     code = "\n".join(classes)
+    code += " BatchNorm(" * _mentions(code, "BlendedBatchNorm(")
     helpers = [text for name, text in HELPERS.items() if _mentions(code, f"{name}(")]
     code += "".join(helpers)
     imports = [f"import {name}" for name in ("itertools", "math") if _mentions(code, f"{name}.")]
     imports += ["from pathlib import Path", "", *["import torch"] * _mentions(code, "torch.")]
     imports += ["import torch.nn.functional as F"] * _mentions(code, "F.")
-    imports += ["from safetensors import safe_open"] * with_save
+    imports += ["from safetensors import safe_open"] * (with_save or _mentions(code, "safe_open("))
     imports += [f"from safetensors.torch import load_file{', save_file' * with_save}", "from torch import nn"]
     head = "\n".join([*imports, "", 'WEIGHTS = Path(__file__).with_suffix(".safetensors")'])
     before, _, after = classes[-1].partition(_DOCSTRING)
@@ -61,6 +62,9 @@ def class_text(definition: Class, variables: Mapping[str, str], *, documented: b
         lines += _wrapped(f"def __init__({', '.join(['self', *definition.parameters])}):", 1)
         constructor = ["super().__init__()", *(f"self.{name} = {name}" for name in definition.kept)]
         constructor += [line for name, member in definition.members.values() for line in _member_lines(name, member)]
+        constants = [f'"{key}"' for name, member in definition.members.values() for key in member.constants(name)]
+        if documented and constants:
+            constructor.append(f"self.load_state_dict(constants({', '.join(constants)}), strict=False)")
         lines += [*(part for line in constructor for part in _wrapped(line, 2)), ""]
     lines += _wrapped(renamed(f"def forward({', '.join(['self', *definition.inputs])}):", names), 1)
     lines += [_INDENT * 2 + _DOCSTRING] * documented
@@ -78,11 +82,15 @@ def _member_lines(name: str, member: Member) -> list[str]:
     if member.constructor == BUFFER:
         return [f'self.register_buffer("{name}", {_call("torch.zeros", member)})']
     if member.constructor == PARAMETER:
-        return [f"self.{name} = nn.Parameter({_call('torch.zeros', member)})"]
+        is_matrix = len(member.tensors[""].shape) > 1
+        start = _call(member.start or ("torch.empty" if is_matrix else "torch.rand"), member)
+        start = f"nn.init.xavier_uniform_({start})" if is_matrix and not member.start else start
+        return [f"self.{name} = nn.Parameter({start})"]
     line, frozen = f"self.{name} = {_call(member.constructor, member)}", member.frozen
-    if frozen and not any(tensor.trained for tensor in member.tensors.values()):
+    if frozen and not member.zeroed and not any(tensor.trained for tensor in member.tensors.values()):
         return [f"{line}.requires_grad_(False)"]
-    return [line, *(f"self.{name}.{key}.requires_grad_(False)" for key in frozen)]
+    tensors = [f"nn.init.zeros_(self.{name}.{key})" if key in member.zeroed else f"self.{name}.{key}" for key in frozen]
+    return [line, *(f"{tensor}.requires_grad_(False)" for tensor in tensors)]
 
 
 def _call(function: str, member: Member) -> str:

@@ -21,6 +21,9 @@ MEMBER = re.compile(r"\bm\d+\b")
 PLACEHOLDER = re.compile(r"\b[vm]\d+\b")
 _APPEND = re.compile(r"(v\d+)\.append\(")
 PARAMETER, BUFFER = "nn.Parameter", "buffer"
+FROZEN_BATCH_NORM = "FrozenBatchNorm"
+COUNTERS = ("num_batches_tracked", "running_count")
+STATISTICS = ("running_mean", "running_var", *COUNTERS)
 LINE_LENGTH = 88
 
 Path = tuple[str, ...]
@@ -81,7 +84,8 @@ class Argument(NamedTuple):
 class Member:
     """A layer, parameter or buffer, or an instance of one of our own classes, which has `children`.
 
-    `tensors` are its entries in the state dict. `kind` is a word to call it by if its `path` is empty.
+    `tensors` are its entries in the state dict. `kind` is a word to call it by if its `path` is empty. `start` is the
+    function that gives a parameter its first values.
     """
 
     constructor: str
@@ -90,6 +94,7 @@ class Member:
     tensors: dict[str, Stored] = field(default_factory=dict)
     path: Path = ()
     children: dict[str, Member] = field(default_factory=dict)
+    start: str = ""
 
     @property
     def is_layer(self) -> bool:
@@ -98,8 +103,22 @@ class Member:
     @property
     def frozen(self) -> list[str]:
         """The parameters that are not trained. A layer's statistics are buffers, so they are not among them."""
-        statistics = ("running_mean", "running_var", "num_batches_tracked")
-        return [name for name, tensor in self.tensors.items() if not tensor.trained and name not in statistics]
+        return [name for name, tensor in self.tensors.items() if not tensor.trained and name not in STATISTICS]
+
+    @property
+    def zeroed(self) -> list[str]:
+        """The frozen parameters that the constructor sets to zero, as a recurrent layer's second bias."""
+        return [name for name in self.frozen if name.startswith("bias_hh") and self.tensors[name].is_zero]
+
+    def constants(self, name: str) -> Iterator[str]:
+        """The keys of the tensors that training never changes, and that the constructor does not get right."""
+        if self.constructor == BUFFER:
+            yield from [] if self.tensors[""].is_zero else [name]
+        else:
+            statistics = ["running_mean", "running_var"] * (self.constructor == FROZEN_BATCH_NORM)
+            yield from (f"{name}.{key}" for key in (*self.frozen, *statistics) if key not in self.zeroed)
+        for key, child in self.children.items():
+            yield from child.constants(f"{name}.{key}")
 
     def state(self, name: str) -> Iterator[tuple[str, Stored]]:
         yield from ((f"{name}.{key}" if key else name, tensor) for key, tensor in self.tensors.items())

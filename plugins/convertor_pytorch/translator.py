@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections import ChainMap
 from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
 from convertor import ConvertorError
-from convertor.ir import Array, DType, Graph, Node, Value
+from convertor.ir import Array, DType, Graph, Node, Tensor, Value
 from convertor_pytorch.names import layer_path, value_path, weight_path
 from convertor_pytorch.origins import origin_of
 from convertor_pytorch.program import (
@@ -38,7 +39,12 @@ class Sizes(NamedTuple):
     scalar: bool = False
 
 
-Symbol: TypeAlias = str | Stored | Sizes
+@dataclass(frozen=True)
+class Switch:
+    """A number that is 1 in training, and 0 in prediction."""
+
+
+Symbol: TypeAlias = str | Stored | Sizes | Switch
 """What stands for an ONNX value. A string is a variable or member that holds a tensor."""
 Rule: TypeAlias = Callable[["Translator", Node], Symbol | Sequence[Symbol | None] | None]
 """Gives a symbol or an expression for each output, or None if it has defined the outputs itself."""
@@ -81,9 +87,12 @@ class Translator:
         self._origins, self._pinned = origins, pinned
         self._emitted: ChainMap[tuple[str, int], list[str]] = ChainMap()
         self._members: dict[object, str] = {}
+        self._counters: dict[tuple[str, float], Stored] = {}
 
     def symbol(self, value: Value) -> Symbol | None:
         """None for a value that has not been computed yet."""
+        if value not in self.symbols and value.metadata.get("convertor.training_switch") == "true":
+            self.symbols[value] = Switch()
         if value not in self.symbols:
             if value not in self._origins:
                 self._origins[value] = origin_of(value)
@@ -154,6 +163,9 @@ class Translator:
             if (number := self.number(value)) is not None:
                 return self.emit(self.filled(symbol.shape, number, symbol.dtype))
             return self._tensor_member(symbol)
+        if isinstance(symbol, Switch):
+            dtype = dtype_of(value)
+            return self.emit(f"torch.full({tuple_text([1] * rank(value))}, self.training{self.placement(dtype)})")
         assert symbol is not None
         return symbol
 
@@ -222,6 +234,12 @@ class Translator:
             path = layer_path(node, [origin.name for tensor in [*tensors.values()][:2] for origin in tensor.origins])
             self._members[key] = self.program.new_member(Member(constructor, kind, arguments, tensors, path))
         return self._members[key]
+
+    def counter(self, key: str, count: float) -> Stored:
+        """A number that training updates, with its key in the source file, if any. Layers that share it get the same."""
+        if (key, count) not in self._counters:
+            self._counters[key, count] = Stored.whole(Origin(Tensor(np.array(count, np.float32)), key=key))
+        return self._counters[key, count]
 
     def _tensor_member(self, stored: Stored) -> str:
         if stored not in self._members:

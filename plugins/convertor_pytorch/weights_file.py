@@ -8,6 +8,7 @@ from typing import Any, BinaryIO
 
 from convertor import Report
 from convertor.ir import Tensor, pieces_metadata
+from convertor_pytorch.program import COUNTERS
 from convertor_pytorch.stored import Stored
 
 _CODES = {"bfloat16": "BF16", "bool": "BOOL", "uint8": "U8"}
@@ -18,9 +19,7 @@ def way_back(state: Mapping[str, Stored]) -> dict[str, str] | None:
     if any(origin.trained and not origin.key for tensor in state.values() for origin in tensor.origins):
         return None
     pieces = {key: [piece for origin, piece in tensor.pieces if origin.key] for key, tensor in state.items()}
-    constants = {
-        key: state[key].array() for key in state if not pieces[key] and not key.endswith(".num_batches_tracked")
-    }
+    constants = {key: state[key].array() for key in state if not pieces[key] and key.split(".")[-1] not in COUNTERS}
     return pieces_metadata(pieces, constants)
 
 

@@ -10,7 +10,7 @@ from convertor_pytorch.inlining import drop_dead_code, finish
 from convertor_pytorch.names import as_prose, input_path, output_name, size_name
 from convertor_pytorch.preparing import opset_of, prepare
 from convertor_pytorch.printing import class_text, module_text
-from convertor_pytorch.program import LINE_LENGTH, Statement
+from convertor_pytorch.program import COUNTERS, LINE_LENGTH, Statement
 from convertor_pytorch.stored import Origin, conflicts
 from convertor_pytorch.translator import Translator
 from convertor_pytorch.values import known_dims
@@ -58,7 +58,10 @@ def _translated(model: Model, inputs: list[Value]) -> tuple[Translator, list[str
         t.statements.append(Statement((), f"return {', '.join(map(t.tensor, model.graph.outputs))}"))
         drop_dead_code(t.statements)
         used = {name for statement in t.statements for name in statement.members}
-        shared = conflicts(tensor for name in used for tensor in t.program.members[name].tensors.values()) - pinned
+        tensors = (
+            each for name in used for key, each in t.program.members[name].tensors.items() if key not in COUNTERS
+        )
+        shared = conflicts(tensors) - pinned
         if not shared:
             return t, variables
         pinned |= shared

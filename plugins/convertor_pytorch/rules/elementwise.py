@@ -11,7 +11,7 @@ from convertor.ir import DType, Node, Value
 from convertor_pytorch.graphs import is_read
 from convertor_pytorch.program import Argument, literal, tuple_text
 from convertor_pytorch.rules.formulas import as_one_function, softplus_text
-from convertor_pytorch.translator import Symbol, Translator, rule
+from convertor_pytorch.translator import Switch, Symbol, Translator, rule
 from convertor_pytorch.values import dtype_of, known_dims, least_rank, optional, require
 
 _SAME_NAME = "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Floor IsNaN Log Round Sign Sin Sinh Sqrt Tan"
@@ -162,6 +162,8 @@ def clip(t: Translator, node: Node) -> str:
 @rule("Where")
 def where(t: Translator, node: Node) -> str:
     condition, *choices = node.operands
+    if isinstance(t.symbol(condition), Switch) and all(each.shape == node.output.shape for each in choices):
+        return "{} if self.training else {}".format(*map(t.tensor, choices))
     return f"torch.where({t.tensor(condition)}, {', '.join(operands(t, choices, [condition]))})"
 
 
@@ -186,7 +188,7 @@ def is_infinite(t: Translator, node: Node) -> str:
 @rule("Cast", "CastLike")
 def cast(t: Translator, node: Node) -> Symbol | None:
     source, dtype = node.operands[0], dtype_of(node.output)
-    if dtype_of(source) is dtype:
+    if dtype_of(source) is dtype or isinstance(t.symbol(source), Switch):
         return t.symbol(source)
     x = t.tensor(source)
     compared = source.producer.operands if source.producer and source.producer.op in _BINARY else []

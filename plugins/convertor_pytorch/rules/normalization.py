@@ -8,7 +8,7 @@ import numpy as np
 
 from convertor import ConvertorError
 from convertor.ir import Node, Value
-from convertor_pytorch.program import Argument, literal, one_or_each, tuple_text
+from convertor_pytorch.program import FROZEN_BATCH_NORM, Argument, literal, one_or_each, tuple_text
 from convertor_pytorch.rules.elementwise import float_attribute
 from convertor_pytorch.stored import Stored
 from convertor_pytorch.translator import Translator, rule
@@ -28,17 +28,38 @@ def _tensors(t: Translator, node: Node, *names: str) -> dict[str, Stored] | None
     return tensors if len(tensors) == len(node.operands) - 1 else None
 
 
-def _momentum(node: Node) -> str:
-    stated = node.metadata.get("convertor.time_constant")
-    if stated is None:  # ONNX's momentum is the weight of the old value, and PyTorch's that of the new one.
-        return literal(round(1 - float(float_attribute(node, "momentum", 0.9)), 7))
+def _stated(node: Node, key: str) -> float:
     try:
-        samples = float(stated)
+        return float(node.metadata.get(key, 0))
     except ValueError:
-        raise ConvertorError("its metadata 'convertor.time_constant' is not a number") from None
-    if not math.isfinite(samples):
-        return "0.0"
-    return "None" if samples < 0 else f"momentum({samples:.9g})" if samples else "1.0"
+        raise ConvertorError(f"its metadata {key!r} is not a number") from None
+
+
+def _batch_norm_layer(t: Translator, node: Node, tensors: dict[str, Stored]) -> str:
+    """PyTorch's layer has a momentum for each batch, but CNTK's counts samples, and may be frozen."""
+    channels, epsilon = Argument("channels", str(tensors["weight"].size)), _epsilon(node)
+    if float(epsilon.text) <= 0:  # PyTorch refuses that. This one is lost in rounding beside any usable variance.
+        epsilon = epsilon._replace(text="1e-37")
+    tensors = tensors | {"num_batches_tracked": _NO_BATCHES}
+    if "convertor.time_constant" not in node.metadata:
+        # ONNX's momentum is the weight of the old value, and PyTorch's that of the new one.
+        momentum = Argument("momentum", literal(round(1 - float(float_attribute(node, "momentum", 0.9)), 7)), "0.1")
+        constructor = f"nn.BatchNorm{max(rank(node.operands[0]) - 2, 1)}d"
+        return t.layer(node, constructor, "bn", [channels, epsilon, momentum], tensors)
+    samples, prior, seen = (
+        _stated(node, f"convertor.{key}") for key in ("time_constant", "blend_constant", "sample_count")
+    )
+    if (
+        samples == prior == math.inf and seen
+    ):  # Before its first batch, even a frozen layer takes that one's statistics.
+        return t.layer(node, FROZEN_BATCH_NORM, "bn", [channels, epsilon], tensors)
+    tensors["running_count"] = t.counter(node.metadata.get("convertor.sample_count_source", ""), seen)
+    # As a time constant nears 0, only the latest batch counts.
+    average = "None" if samples < 0 else literal(max(samples, 1e-9)).removesuffix(".0")
+    arguments = [channels, Argument("samples", average, "")]
+    if prior > 0:
+        arguments.append(Argument("prior", literal(prior).removesuffix(".0"), ""))
+    return t.layer(node, "BlendedBatchNorm" if prior > 0 else "BatchNorm", "bn", [*arguments, epsilon], tensors)
 
 
 @rule("BatchNormalization")
@@ -54,15 +75,7 @@ def batch_normalization(t: Translator, node: Node) -> str | None:
         return t.emit(f"{normalized} * {scale} + {bias}") + f".to({x}.dtype)" * any(
             dtype_of(value) is not dtype_of(node.output) for value in node.operands
         )
-    if float(epsilon.text) <= 0:  # PyTorch refuses that. This one is lost in rounding beside any usable variance.
-        epsilon = epsilon._replace(text="1e-37")
-    arguments = [
-        Argument("channels", str(tensors["weight"].size)),
-        epsilon,
-        Argument("momentum", _momentum(node), "0.1"),
-    ]
-    tensors["num_batches_tracked"] = _NO_BATCHES
-    layer = t.layer(node, f"nn.BatchNorm{max(axes - 2, 1)}d", "bn", arguments, tensors)
+    layer = _batch_norm_layer(t, node, tensors)
     if (pair := _around_steps(t, node)) is None:
         return t.emit(f"{layer}({x})", repeatable=False)
     sequences = t.tensor(pair[0])

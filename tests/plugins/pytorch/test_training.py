@@ -1,5 +1,8 @@
 """A module trains as CNTK does, and its weights go back into the source."""
 
+import re
+import sys
+
 import numpy as np
 import pytest
 
@@ -7,9 +10,10 @@ import convertor
 from convertor.ir import named_parameters
 from plugins.cntk_v1.old_models import CASES
 from plugins.pytorch.modules import TRAINING, imported, needs_torch, onnx_file, run, written
-from support import CNTK, Net, assert_agrees, recorded_runs, run_onnx
+from support import CNTK, ROOT, Net, assert_agrees, recorded_runs, run_onnx
 
 pytestmark = needs_torch
+NORMALIZATION = {"spatial": False, "epsilon": 1e-5}
 
 
 def shake(model):
@@ -105,13 +109,110 @@ def test_batch_normalization_leaves_out_the_padding(tmp_path):
     vectors = [net.parameter(name, [1, 1]) for name in ("scale", "bias", "mean", "variance")]
     x = net.input("x", 2, sequence="time")
     delayed = net.add("PastValue", x, shape=(2,))
-    source = net.model(net.add("BatchNormalization", delayed, *vectors, spatial=False, epsilon=1e-5), delayed)
+    source = net.model(net.add("BatchNormalization", delayed, *vectors, **NORMALIZATION), delayed)
     model = imported(written(source, tmp_path, ragged=True)).load().train()
     lengths = np.int64([4, 2, 1])
     is_real = np.arange(4) < lengths[:, None]
     normalized, steps = run(model, np.random.default_rng(0).normal(size=(3, 4, 2)).astype("f"), lengths)
     real = steps[is_real]
     assert_agrees(normalized[is_real], (real - real.mean(0)) / np.sqrt(real.var(0) + 1e-5) + 1)
+
+
+def normalization(samples, prior, seen):
+    """Stored statistics of mean 5 and variance 4. `seen` is CNTK's count of samples."""
+    net = Net()
+    stored = {"scale": [1, 1], "bias": [0, 0], "mean": [5, 5], "variance": [4, 4], "count": seen}
+    y = net.add("BatchNormalization", net.input("x", 2), *map(net.parameter, stored, stored.values()), **NORMALIZATION)
+    y.producer.metadata |= {"cntk.time_constant": str(samples), "cntk.blend_constant": str(prior)}
+    return net.model(y)
+
+
+@pytest.mark.parametrize(
+    ("samples", "prior", "seen", "new_share", "own_share"),
+    [
+        (-1, 0, 90, 0.1, 1),
+        (200, 0, 90, 1 - np.exp(-10 / 200), 1),
+        (200, 0, 0, 1, 1),
+        (0, 0, 90, 1, 1),
+        (np.inf, 0, 90, 0, 1),
+        (np.inf, np.inf, 90, 0, 0),
+        (np.inf, np.inf, 0, 1, 1),
+        (-1, 30, 90, 0.1, 0.25),
+        (-1, np.inf, 90, 0.1, 0),
+    ],
+)
+def test_batch_normalization_averages_as_cntk_does(samples, prior, seen, new_share, own_share, tmp_path):
+    """The shares of a batch of 10 in the stored statistics, and in those that normalize it."""
+    x = np.random.default_rng(0).normal(size=(10, 2)).astype("f")
+    model = imported(written(normalization(samples, prior, seen), tmp_path)).load().train()
+    (y,), (layer,) = run(model, x), model.children()
+    mean, variance = 5 + new_share * (x.mean(0) - 5), 4 + new_share * (x.var(0, ddof=1) - 4)
+    assert_agrees(layer.running_mean.numpy(), mean)
+    assert_agrees(layer.running_var.numpy(), variance)
+    inverse = own_share / np.sqrt(x.var(0) + 1e-5) + (1 - own_share) / np.sqrt(variance + 1e-5)
+    assert_agrees(y, (x - mean - own_share * (x.mean(0) - mean)) * inverse)
+
+
+def test_the_sample_count_goes_back_with_the_statistics(tmp_path):
+    convertor.save(normalization(-1, 0, 90), source := tmp_path / "source.cntkmodel")
+    module = imported(written(source, tmp_path))
+    model = module.load().train()
+    run(model, np.zeros((10, 2), "f"))
+    module.save(model, tmp_path / "tuned.safetensors")
+    convertor.convert(source, tmp_path / "new.cntkmodel", weights=tmp_path / "tuned.safetensors")
+    found = named_parameters(convertor.load(tmp_path / "new.cntkmodel").graph)
+    assert (found["count"].tensor.numpy().item(), found["mean"].tensor.numpy().tolist()) == (100, [4.5, 4.5])
+    assert next(module.Net().children()).running_count == 0
+
+
+def test_keras_switch_follows_train_and_eval(tmp_path):
+    net = Net()
+    x, switch = net.input("x", 2), net.parameter("_keras_learning_phase", 1)
+    learning, predicting = (net.add("Minus", x, net.parameter(*each)) for each in [("b", [1, 2]), ("moving", [3, 5])])
+    source = net.model(net.add("If", switch, learning, predicting), net.add("ElementTimes", switch, x))
+    module, ones = imported(written(source, tmp_path)), np.ones((1, 2), "f")
+    assert np.array(run(module.load(), ones)).tolist() == [[[-2, -4]], [[0, 0]]]
+    assert np.array(run(module.load().train(), ones)).tolist() == [[[0, -1]], [[1, 1]]]
+    assert [name for name, _ in module.load().named_buffers()] == ["moving"]
+
+
+@pytest.mark.parametrize("source", [TRAINING / "tagger.model", TRAINING / "gradients.model", CNTK / "mlp.model"])
+def test_a_new_model_has_the_constants_and_can_learn(source, tmp_path):
+    source = convertor.load(source)
+    next(value for value in source.graph.parameters if value.rank == 2).metadata["cntk.learning_rate"] = "0"
+    module = imported(written(source, tmp_path))
+    fresh = module.Net().state_dict()
+    for name, tensor in module.load().state_dict(keep_vars=True).items():
+        assert tensor.equal(fresh[name]) != tensor.requires_grad, name
+        assert tensor.dim() < 2 or fresh[name].any(), name
+
+
+def test_the_preprocessing_of_images_is_not_trained(tmp_path):
+    def trained(module):
+        return sum(each.numel() for each in module.load().parameters() if each.requires_grad)
+
+    convertor.convert(CNTK / "resnet.model", tmp_path / "resnet.onnx")
+    for source in (CNTK / "resnet.model", tmp_path / "resnet.onnx"):
+        plain = trained(imported(written(source, tmp_path)))
+        module = imported(written(source, tmp_path, image_input=True))
+        assert (trained(module), hasattr(module, "save")) == (plain, True)
+
+
+def test_the_manuals_loop_trains_a_tagger(tmp_path, monkeypatch):
+    import torch
+
+    page = (ROOT / "docs" / "pytorch.md").read_text(encoding="utf-8")
+    loop = next(code for code in re.findall(r"```python\n(.*?)```", page, re.DOTALL) if "optimizer" in code)
+    monkeypatch.setitem(sys.modules, "net", module := imported(written(TRAINING / "tagger.model", tmp_path)))
+    monkeypatch.chdir(tmp_path)
+    # With as many steps as classes, a softmax over the wrong axis would raise no error.
+    words, labels = torch.eye(12).view(6, 2, 12), torch.tensor([[0, 1], [1, 1], [0, 0]] * 2)
+    exec(loop, trained := {"batches": [(words, labels)]})
+    model = module.load()
+    (-model(words).log_softmax(-1).gather(2, labels[..., None]).mean()).backward()
+    torch.optim.SGD(model.parameters(), lr=0.01).step()
+    torch.testing.assert_close(trained["model"].state_dict(), model.state_dict(), atol=1e-7, rtol=0)
+    assert (tmp_path / "tuned.safetensors").exists()
 
 
 def recurrence(net, x, w, h, b, change=lambda state: state):

@@ -18,7 +18,6 @@ from convertor.translate.to_onnx.training.weights import Weight
 from convertor.translate.to_onnx.transposes import cancel_transposes
 
 TRAINED = "convertor.trained"
-_COPIED_METADATA = {"cntk.scope": "convertor.scope", "cntk.time_constant": "convertor.time_constant"}
 
 
 class TrainingLowering(Lowering):
@@ -48,9 +47,8 @@ class TrainingLowering(Lowering):
 
     def node(self, op: str, /, *inputs: Any, outputs: int | Sequence[DType] = 1, **attributes: Any) -> list[Value]:
         results = super().node(op, *inputs, outputs=outputs, **attributes)
-        if self._source and (node := results[0].producer):
-            given = self._source.metadata
-            node.metadata |= {new: given[old] for old, new in _COPIED_METADATA.items() if old in given}
+        if self._source and "cntk.scope" in self._source.metadata and (node := results[0].producer):
+            node.metadata["convertor.scope"] = self._source.metadata["cntk.scope"]
         return results
 
     def finish(self) -> None:

@@ -14,7 +14,7 @@ from convertor.dialects.cntk.operators.normalization import BatchNormalization
 from convertor.dialects.cntk.operators.pooling import MaxUnpooling
 from convertor.dialects.cntk.operators.sequences import Where
 from convertor.dialects.cntk.training import training_setting
-from convertor.ir import DType, Tensor, Value
+from convertor.ir import DType, Node, Tensor, Value
 from convertor.translate.to_onnx.lowering import RULES, Lowering, Rule, lowers
 from convertor.translate.to_onnx.operand import Operand
 
@@ -37,12 +37,30 @@ def dropout(b: Lowering, op: Operator, x: Operand) -> Operand:
 
 @_lowers(BatchNormalization)
 def batch_normalization(b: Lowering, op: Operator, x: Operand, *parameters: Operand) -> Operand:
+    mark = b.graph.mark()
+    result = _normalize_real_steps(b, op, x, *parameters)
+    for node in b.graph.nodes_since(mark):
+        if node.op == "BatchNormalization":
+            node.metadata |= _averaging(op.node)
+    return result
+
+
+def _averaging(node: Node) -> dict[str, str]:
+    """How the statistics change in training. ONNX's operator has no place for any of it."""
+    count = node.input(5)
+    seen = count.dense.numpy().sum() if count and count.dense else training_setting(node, "cntk.sample_count", 0)
+    metadata = {
+        "convertor.time_constant": repr(training_setting(node, "cntk.time_constant", 5000)),
+        "convertor.blend_constant": repr(training_setting(node, "cntk.blend_constant", 0)),
+        "convertor.sample_count": repr(float(seen)),
+    }
+    if count and count.dense and count.dense.size == 1 and "convertor.source" in count.metadata:
+        metadata["convertor.sample_count_source"] = count.metadata["convertor.source"]
+    return metadata
+
+
+def _normalize_real_steps(b: Lowering, op: Operator, x: Operand, *parameters: Operand) -> Operand:
     """The statistics are those of the real steps, without the padding."""
-    if training_setting(op.node, "cntk.blend_constant", 0):
-        b.report.warn(
-            "in training, CNTK blended the stored statistics of batch normalization with those of the batch; "
-            "the result uses only the batch's, or only the stored ones if you leave those layers in evaluation mode"
-        )
     mask = b.time[x.type.sequence].mask if x.lead == 2 else None
     if mask is None:
         return RULES[BatchNormalization](b, op, x, *parameters)

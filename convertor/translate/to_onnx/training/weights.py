@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from convertor.core.report import Report
 from convertor.dialects.cntk.binding import operator_of
 from convertor.dialects.cntk.inference import add_node, operand_types
-from convertor.dialects.cntk.training import learning_rate
+from convertor.dialects.cntk.training import is_training_switch, learning_rate
 from convertor.ir import Array, Graph, Node, Tensor, Value, upstream
 from convertor.translate.to_onnx.output_shapes import settle_output_shapes
 
@@ -47,13 +48,19 @@ def hide_weights(graph: Graph, report: Report) -> list[Weight]:
     settle_output_shapes(graph)
     weights, start = [], _FIRST_POSITION
     packed = upstream(node.operands[0] for node in graph.nodes if node.op == "OptimizedRNNStack")
+    switches = {value for value in graph.parameters if is_training_switch(value)}
+    unused = (
+        upstream(graph.outputs) - upstream(graph.outputs, partial(_reads_in_training, switches)) if switches else ()
+    )
     for value in graph.parameters:
-        rate = learning_rate(value)
-        if isinstance(value.tensor, Tensor) and (
-            rate or value in packed or not _is_plain_constant(value, value.tensor)
-        ):
-            weights.append(Weight(value, value.tensor, bool(rate), start))
-            start += value.tensor.size
+        rate = 0.0 if value in unused or value in switches else learning_rate(value)
+        if value in switches and value.dense:
+            value.metadata = {"convertor.training_switch": "true"}
+            weights.append(Weight(value, Tensor(np.zeros_like(value.dense.numpy())), False, start))
+            start += 1
+        elif value.dense and (rate or value in packed or value in unused or not _is_plain_constant(value, value.dense)):
+            weights.append(Weight(value, value.dense, bool(rate), start))
+            start += value.dense.size
         if rate not in (0, 1):
             report.note(f"CNTK trained {value.label!r} at {rate:g} times the learning rate; set that in your optimizer")
     for weight in weights:
@@ -69,6 +76,11 @@ def hide_weights(graph: Graph, report: Report) -> list[Weight]:
             node.set_input(0, graph.add_parameter(stack.value.label, Tensor(stack.positions())))
             node.operands[0].type = stack.value.type
     return weights
+
+
+def _reads_in_training(switches: set[Value], node: Node) -> list[Value]:
+    """Keras' moving statistics are parameters, but only the branch for prediction reads them."""
+    return list(node.operands[:2] if node.op == "If" and node.operands[0] in switches else node.operands)
 
 
 def _is_plain_constant(value: Value, tensor: Tensor) -> bool:
