@@ -165,7 +165,7 @@ class _Network:
             domain = USER_DOMAIN if operation in USER_DEFINED else "" if operation in RECORDS else UNKNOWN_DOMAIN
             self.graph.add(Node(operation, (), [value], attributes, name=name, domain=domain))
         (value.producer or value).private[KEY] = record
-        (value.producer or value).metadata.update(settings_metadata(value, record.extras))
+        (value.producer or value).metadata.update(settings_metadata(value, record.extras, self.version))
         return value
 
     def _named(self, name: str, offset: int, referrer: str) -> Value:

@@ -12,12 +12,16 @@ LEARNING_RATE = "cntk.learning_rate"
 _NODE_SETTINGS = {"time constant": "cntk.time_constant", "blend constant": "cntk.blend_constant"}
 
 
-def settings_metadata(value: Value, extras: Mapping[str, Any]) -> dict[str, str]:
+def settings_metadata(value: Value, extras: Mapping[str, Any], version: int) -> dict[str, str]:
     """The metadata for the node or parameter of a record that has these fields."""
     if value.tensor is None:
         # Before version 6, the field held an averaging factor and not a time constant.
         has_settings = "blend constant" in extras
-        return {key: repr(extras[field]) for field, key in _NODE_SETTINGS.items()} if has_settings else {}
+        settings = {key: repr(extras[field]) for field, key in _NODE_SETTINGS.items()} if has_settings else {}
+        if "time constant" in extras and version < 19:
+            # Before version 13 it counted minibatches, each of which CNTK takes for 16 samples.
+            settings["cntk.sample_count"] = str(extras.get("count", 1) * (16 if version < 13 else 1))
+        return settings
     rate = float(extras.get("learning rate", extras.get("trainable", True)))
     is_default = rate == 1 and value.tensor.shape.count(1) < len(value.tensor.shape)
     return {} if is_default and not value.uid.startswith("Constant") else {LEARNING_RATE: repr(rate) if rate else "0"}

@@ -236,7 +236,7 @@ class Translator:
         return self._members[key]
 
     def counter(self, key: str, count: float) -> Stored:
-        """A number that training updates, with its key in the source file, if any. Layers that share it get the same."""
+        """A number that training updates, with its key in the source file, if any."""
         if (key, count) not in self._counters:
             self._counters[key, count] = Stored.whole(Origin(Tensor(np.array(count, np.float32)), key=key))
         return self._counters[key, count]

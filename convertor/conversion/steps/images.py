@@ -19,7 +19,10 @@ def image_input(request: Request) -> Steps:
         from convertor.data.images import ImagePreprocessing
         from convertor.passes.image_input import add_image_input
 
+        own = set(work.model.graph.parameters)
         add_image_input(work.model, ImagePreprocessing.of(options.mean, options.crop), work.report)
+        for value in set(work.model.graph.parameters) - own if request.format.trainable else ():
+            value.metadata["convertor.trained"] = "false"
         fix_sizes(work.model.graph, sizes)
         request.target.infer_types(work.model)
         if options.portable:
