@@ -42,14 +42,16 @@ def test_other_flags_combine_with_an_old_opset(options, tmp_path):
 
 def test_a_refusal_names_every_node_and_the_lowest_opset_that_works(tmp_path):
     source = write(tmp_path, SAME, 'e = Erf(x) y = Einsum<equation="ij->ij">(e)')
-    with pytest.raises(ConvertorError, match=r"(?s)Erf \('e'\).*Einsum \('y'\).*lowest opset that works is 12"):
+    with pytest.raises(
+        ConvertorError, match=r"(?s)Erf \(node 'e'\).*Einsum \(node 'y'\).*lowest opset that works is 12"
+    ):
         converted(source, opset=8)
     assert not (tmp_path / "result.onnx").exists()
     assert_same(source, converted(source, opset=12))
 
 
 def test_a_composition_that_needs_a_newer_operator_is_refused_with_that_opset(tmp_path):
-    with pytest.raises(ConvertorError, match=r"(?s)Gelu \('y'\): it needs Erf.*works is 9"):
+    with pytest.raises(ConvertorError, match=r"(?s)Gelu \(node 'y'\): it needs Erf.*works is 9"):
         converted(write(tmp_path, SAME, "y = Gelu(x)", 20), opset=7)
 
 
@@ -69,14 +71,15 @@ def test_what_an_older_operator_cannot_say_is_refused(signature, body, reason, t
 @pytest.mark.parametrize(("source", "target"), [(18, 12), (12, 18)])
 def test_a_change_that_the_table_does_not_know_is_refused(source, target, tmp_path, monkeypatch):
     monkeypatch.setattr("convertor.dialects.onnx.opsets.editor.EXTENDED", table.EXTENDED - {("Abs", 13)})
-    with pytest.raises(ConvertorError, match=r"Abs \('y'\): its meaning changed"):
+    with pytest.raises(ConvertorError, match=r"Abs \(node 'y'\): its meaning changed"):
         converted(write(tmp_path, SAME, "y = Abs(x)", source), opset=target)
 
 
 def test_the_table_names_only_real_versions_and_covers_every_change_up_to_opset_23():
     schemas = [each for each in onnx.defs.get_all_schemas_with_history() if not each.domain]
     versions = {(each.name, each.since_version) for each in schemas}
-    known = table.EXTENDED | {(op, version) for _, op, version in table.RULES if version != table.EXPERIMENTAL}
+    changes = {(op, version) for (_, version), rules in table.RULES.items() for op in rules}
+    known = table.EXTENDED | {each for each in changes if each[1] != table.EXPERIMENTAL}
     assert {each for each in known - versions if each[1] <= onnx.defs.onnx_opset_version()} == set()
     changes = {(op, version) for op, version in versions if version <= 23 and onnx.defs.has(op, version - 1, "")}
     assert changes - known == set()

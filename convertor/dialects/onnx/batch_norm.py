@@ -6,7 +6,6 @@ import numpy as np
 
 from convertor.core.report import Report
 from convertor.dialects.batch_norm import BatchNorms, NormalizedLayer
-from convertor.dialects.onnx.constants import shape_of
 from convertor.dialects.onnx.inference import constant_of, infer_types
 from convertor.dialects.onnx.simplifying import weights_as_constants
 from convertor.ir import Graph, Model, Node, Tensor, Value
@@ -30,11 +29,11 @@ class OnnxBatchNorms(BatchNorms):
         layer, add, bias = self.before_bias(graph, norm.operands[0], "Add")
         if layer is None or layer.op not in ("Conv", "ConvTranspose", "Gemm", "MatMul"):
             return None
-        weights, shape, settings = self.stored(layer.operands[1]), shape_of(layer.output), layer.attributes
+        weights, shape, settings = self.stored(layer.operands[1]), layer.output.shape, layer.attributes
         is_training = len(norm.results) > 1 or norm.attributes.get("training_mode")
         if not weights or not shape or is_training or self.model.opsets[""] < _FIRST_WITH_BROADCASTING:
             return None
-        if len(shape) != len(weights.shape) or shape[1:2] != (channels,) or shape_of(norm.operands[0]) != shape:
+        if len(shape) != len(weights.shape) or shape[1:2] != (channels,) or norm.operands[0].shape != shape:
             return None
         spread = (channels,) + (1,) * (len(shape) - 2)
         if len(layer.operands) > 2:

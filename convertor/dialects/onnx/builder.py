@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from convertor.dialects.onnx.types import code_of
-from convertor.ir import DType, Graph, Node, Tensor, Value
+from convertor.ir import DType, Graph, GraphBuilder, Node, Rule, Tensor, Value
 from convertor.ir.types import dense_type
 
 OPSET = 18
@@ -36,7 +35,7 @@ _INT64_SECOND_RESULT = {"MaxPool", "TopK"}
 _INDEX_INPUTS = {"CumSum": 1, "Gather": 1, "GatherElements": 1, "Trilu": 1}
 
 
-class Builder:
+class Builder(GraphBuilder):
     """Adds nodes to `graph`. Any ONNX operator is a method that takes inputs, then attributes, and gives the output.
 
     An input may be None (left out), a number (a constant of the other inputs' element type), a list of integers (an
@@ -44,7 +43,7 @@ class Builder:
     """
 
     def __init__(self, graph: Graph) -> None:
-        self.graph = graph
+        super().__init__(graph)
         self.scope = ""
         """What new nodes are named after."""
         self._reserved: set[str] = set()
@@ -102,8 +101,8 @@ class Builder:
         value: Value = self._unwrap(x)
         if dtype_of(value) is dtype:
             return value
-        if isinstance(value.tensor, Tensor):
-            return self.graph.add_parameter(value.name, value.tensor.astype(dtype))
+        if value.dense:
+            return self.graph.add_parameter(value.name, value.dense.astype(dtype))
         source = value.producer.operands[0] if value.producer and value.producer.op == "Cast" else value
         return (
             self.cast(source, dtype)
@@ -130,14 +129,9 @@ class Builder:
         values = [run if isinstance(run, Value) else self.constant(run, DType.INT64) for run in runs or [[]]]
         return values[0] if len(values) == 1 else self.Concat(*values, axis=0)
 
-    @contextmanager
-    def inside(self, body: Graph) -> Iterator[None]:
-        """Add nodes to a subgraph for a while."""
-        outer, self.graph = self.graph, body
-        try:
-            yield
-        finally:
-            self.graph = outer
+    def apply_rule(self, rule: Rule, node: Node) -> Any:
+        self.scope = node.label
+        return super().apply_rule(rule, node)
 
     def _unwrap(self, item: Any) -> Any:
         return item

@@ -52,6 +52,20 @@ def check_message(message: ModelProto, origin: Origin | None, report: Report) ->
     report.warn(f"the source fails ONNX's checker, and so does the result: {_shortened(' '.join(faults))}")
 
 
+def check_nodes(message: ModelProto) -> None:
+    """Raise a ConvertorError for a faulty node. Unlike ONNX's checker, allow inputs and outputs of unknown rank."""
+    message = _without_experimental_operators(message)
+    del message.graph.output[:]
+    try:
+        shape_inference.infer_shapes(message, check_type=True, strict_mode=True)
+        for port in message.graph.input:
+            if port.type.HasField("tensor_type"):
+                port.type.tensor_type.shape.SetInParent()
+        checker.check_model(message)
+    except ONNX_ERRORS as error:
+        raise invalid(" ".join(_by_node(error))) from error
+
+
 def _faults(message: ModelProto) -> list[str]:
     """The checker's first complaint, and that of each node whose inference fails."""
     message, faults = _without_experimental_operators(message), []

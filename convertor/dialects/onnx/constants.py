@@ -1,100 +1,50 @@
-"""Evaluates the small values of an ONNX graph that are known before it runs, such as shapes and axes."""
+"""Computes ONNX nodes on constants with NumPy. It reads the operators as every opset from 7 on writes them."""
 
 from __future__ import annotations
 
 import math
-import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from convertor.dialects.onnx.inference import constant_of
-from convertor.dialects.onnx.types import dtype_of
-from convertor.ir import Array, Graph, Node, Shape, TensorType, Value
+from convertor.dialects.onnx.types import code_of, dtype_of
+from convertor.ir import Array, DType, Node
 
 MOST_ELEMENTS = 4096
 
 
-def shape_of(value: Value) -> Shape | None:
-    """The shape that is recorded on a value; None if its rank is unknown."""
-    if value.type is None and value.tensor is not None:
-        return value.tensor.shape
-    return value.type.shape if isinstance(value.type, TensorType) else None
+def evaluate(node: Node, inputs: Sequence[Array | None], limit: int = MOST_ELEMENTS) -> Array | None:
+    """The node's result for these inputs, of which None is one that is left out.
 
-
-class Constants:
-    """Evaluates on demand and remembers. It reads the operators as every opset from 7 on writes them."""
-
-    def __init__(self, graph: Graph) -> None:
-        self._graph = graph
-        self._arrays: dict[Value, Array | None] = {}
-
-    def of(self, value: Value) -> Array | None:
-        """The elements, if all of them are known."""
-        array = self.partly(value)
-        return None if array is None or array.dtype == object else array
-
-    def partly(self, value: Value) -> Array | None:
-        """Like `of`, but a shape with free sizes comes as an array of objects, with their names or None."""
-        pending = [value]
-        while pending:
-            current = pending[-1]
-            node = current.producer
-            if current in self._arrays:
-                pending.pop()
-            elif node is None or node.domain or node.op not in _EVALUATORS:
-                self._arrays[current] = self._stored(current)
-            elif node.op in _READ_ONLY_SHAPES or not (new := [x for x in node.operands if x not in self._arrays]):
-                self._arrays[current] = self._evaluate(node)
-            else:
-                pending += new
-        return self._arrays[value]
-
-    def _stored(self, value: Value) -> Array | None:
-        tensor = constant_of(value, self._graph)
-        small = tensor is not None and tensor.size <= MOST_ELEMENTS and tensor.dtype.numpy.kind in "biuf"
-        return tensor.numpy() if tensor and small else None
-
-    def _evaluate(self, node: Node) -> Array | None:
-        inputs: list[Any]
-        if node.op in _READ_ONLY_SHAPES:
-            shape = shape_of(node.operands[0])
-            if shape is None:
+    Returns None for a result of more than `limit` elements, and for an operator or a form that is left to the
+    runtime, such as a division of integers by 0. An array of objects stands for a shape with free sizes. It can be
+    rearranged, but not computed with.
+    """
+    if not can_evaluate(node):
+        return None
+    movable = len(inputs) if node.op == "Concat" else int(node.op in _MOVING)
+    if any(array is not None and array.dtype == object for array in inputs[movable:]):
+        return None
+    try:
+        with np.errstate(all="ignore"):
+            size = _broadcast_size if node.op in ELEMENTWISE else _SIZES.get(node.op)
+            if size and size(*inputs, **node.attributes) > limit:
                 return None
-            inputs = [[None if isinstance(size, int) and size < 0 else size for size in shape]]
-        else:
-            inputs = [value and self._arrays[value] for value in node.inputs]
-            if any(value and array is None for value, array in zip(node.inputs, inputs, strict=True)):
-                return None
-            moved = len(inputs) if node.op == "Concat" else int(node.op in _MOVING)
-            if any(array is not None and array.dtype == object for array in inputs[moved:]):
-                return None
-        try:
-            with np.errstate(all="ignore"):
-                result = np.asarray(_EVALUATORS[node.op](*inputs, **node.attributes))
-        except (ValueError, TypeError, IndexError, ArithmeticError):
-            return None  # Too large, or a form that is left to the runtime.
-        if result.dtype == object:
-            return result.astype(np.int64) if all(isinstance(size, int) for size in result.flat) else result
-        type = node.output.type  # NumPy 1 widens scalars that meet a Python number.
-        return result.astype(type.dtype.numpy, copy=False) if isinstance(type, TensorType) and type.dtype else result
+            result = np.asarray(_EVALUATORS[node.op](*inputs, **node.attributes))
+    except (ValueError, TypeError, IndexError, ArithmeticError):
+        return None
+    is_fixed_shape = result.dtype == object and all(isinstance(size, int) for size in result.flat)
+    return result.astype(np.int64) if is_fixed_shape else result
 
 
-def _small(shape: Any) -> tuple[int, ...]:
-    sizes = tuple(map(int, shape))
-    if math.prod(sizes) > MOST_ELEMENTS:
-        raise ValueError("too large to store")
-    return sizes
+def can_evaluate(node: Node) -> bool:
+    return not node.domain and node.op in _EVALUATORS
 
 
-def _elementwise(function: Callable[..., Array]) -> Callable[..., Array]:
-    def evaluate(*arrays: Array) -> Array:
-        _small(np.broadcast_shapes(*(array.shape for array in arrays)))
-        return function(*arrays)
-
-    return evaluate
+def _broadcast_size(*arrays: Array, **_: Any) -> int:
+    return math.prod(np.broadcast_shapes(*(array.shape for array in arrays)))
 
 
 def _divide(a: Array, b: Array) -> Array:
@@ -120,7 +70,6 @@ def _reshape(x: Array, shape: Array, allowzero: int = 0) -> Array:
 
 
 def _gather(x: Array, indices: Array, axis: int = 0) -> Array:
-    _small([indices.size, x.size // x.shape[axis]])
     return np.asarray(np.take(x, indices, axis), x.dtype)
 
 
@@ -133,13 +82,20 @@ def _cast(x: Array, to: int) -> Array:
     return x.astype(dtype)
 
 
+def _range_length(start: Array, limit: Array, delta: Array) -> int:
+    return max(math.ceil((limit.item() - start.item()) / delta.item()), 0)
+
+
 def _range(start: Array, limit: Array, delta: Array) -> Array:
-    (count,) = _small([max(math.ceil((limit.item() - start.item()) / delta.item()), 0)])
-    return np.asarray(start + np.arange(count, dtype=start.dtype) * delta)
+    return np.asarray(start + np.arange(_range_length(start, limit, delta), dtype=start.dtype) * delta)
+
+
+def _expanded_shape(x: Array, shape: Array) -> tuple[int, ...]:
+    return np.broadcast_shapes(x.shape, tuple(shape.tolist()))
 
 
 def _filled(shape: Array, value: Any = None) -> Array:
-    return np.full(_small(shape), np.float32(0) if value is None else value.numpy().reshape(()))
+    return np.full(shape.tolist(), np.float32(0) if value is None else value.numpy().reshape(()))
 
 
 def _product(x: Array, *, keepdims: int = 1) -> Array:
@@ -161,11 +117,12 @@ ELEMENTWISE: dict[str, Callable[..., Array]] = {
     "LessOrEqual": np.less_equal,
     "Max": lambda *arrays: reduce(np.maximum, arrays),
     "Min": lambda *arrays: reduce(np.minimum, arrays),
-    "Mod": np.mod,
+    "Mod": lambda a, b, fmod=0: np.fmod(a, b) if fmod else np.mod(a, b),
     "Mul": np.multiply,
     "Neg": np.negative,
     "Not": np.logical_not,
     "Or": np.logical_or,
+    "Pow": lambda a, b: np.power(a, b, dtype=np.float64).astype(a.dtype),
     "Reciprocal": np.reciprocal,
     "Relu": lambda x: np.maximum(x, x.dtype.type(0)),
     "Sigmoid": lambda x: 1 / (1 + np.exp(-x)),
@@ -186,16 +143,22 @@ _MOVING: dict[str, Callable[..., Any]] = {
     "Transpose": lambda x, perm=None: x.transpose(perm),
     "Unsqueeze": lambda x, axes: np.expand_dims(x, tuple(np.ravel(axes))),
 }
-_READ_ONLY_SHAPES: dict[str, Callable[..., Any]] = {
-    "Shape": lambda sizes, start=0, end=None: np.array(sizes[start:end], object),
-    "Size": lambda sizes: np.int64(math.prod(map(operator.index, sizes))),
-}
 _EVALUATORS: dict[str, Callable[..., Any]] = {
-    **{op: _elementwise(function) for op, function in ELEMENTWISE.items()},
+    **ELEMENTWISE,
     **_MOVING,
-    **_READ_ONLY_SHAPES,
+    "CastLike": lambda x, like: _cast(x, code_of(DType.of(like.dtype))),
     "ConstantOfShape": _filled,
-    "Expand": lambda x, shape: np.broadcast_to(x, _small(np.broadcast_shapes(x.shape, tuple(shape)))),
+    "Expand": lambda x, shape: np.broadcast_to(x, _expanded_shape(x, shape)),
     "Range": _range,
     "ReduceProd": _product,
+    "Shape": lambda x, start=0, end=None: np.array(x.shape[start:end], np.int64),
+    "Size": lambda x: np.int64(x.size),
+}
+# The sizes of the other results that can be much larger than their inputs.
+_SIZES: dict[str, Callable[..., int]] = {
+    "Concat": lambda *arrays, axis: sum(array.size for array in arrays),
+    "ConstantOfShape": lambda shape, value=None: math.prod(shape.tolist()),
+    "Expand": lambda x, shape: math.prod(_expanded_shape(x, shape)),
+    "Gather": lambda x, indices, axis=0: indices.size * (x.size // x.shape[axis]),
+    "Range": _range_length,
 }

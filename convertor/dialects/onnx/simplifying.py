@@ -7,9 +7,8 @@ from __future__ import annotations
 
 from convertor.core.report import Report
 from convertor.dialects.onnx.builder import Builder
-from convertor.dialects.onnx.constants import Constants, shape_of
-from convertor.ir import Graph, Node, Tensor, Value, sorted_nodes, upstream
-from convertor.ir.walk import reads
+from convertor.dialects.onnx.facts import Facts
+from convertor.ir import Graph, Model, Node, Value, reads, sorted_nodes, upstream
 
 _SHAPE_ARITHMETIC = {"Concat", "Expand", "Range", "Shape", "Squeeze", "Unsqueeze"}
 
@@ -42,7 +41,7 @@ def fold_shapes(root: Graph, *, with_data: bool = False) -> None:
 
     `with_data` also stores the small float tensors that result, such as an initial state expanded to the batch.
     """
-    constants = Constants(root)
+    facts = Facts(Model(root, "onnx"))
     graphs = list(root.all_graphs())
     outputs = {value for graph in graphs for value in graph.outputs}
     for graph in graphs:
@@ -50,15 +49,15 @@ def fold_shapes(root: Graph, *, with_data: bool = False) -> None:
         pending = [node for node in graph.nodes if node.op in ("Range", "Shape", "Size") and not node.domain]
         visited = set(pending)
         for node in pending:
-            array = constants.partly(node.output)
+            array = facts.partly(node.output)
             if array is None:
                 continue
-            readers = {use.node: None for use in node.output.uses if use.node in graph.nodes}
+            readers = [reader for reader in node.output.readers if reader in graph.nodes]
             pending += [reader for reader in readers if reader not in visited]
             visited.update(readers)
             if array.dtype.kind in ("ibf" if with_data else "ib") and node.output not in outputs:
                 b.scope = node.label
-                redirect(node.output, b.constant(array))
+                node.output.redirect(b.constant(array))
         _share_shapes(graph, visited, outputs)
 
 
@@ -68,13 +67,7 @@ def _share_shapes(graph: Graph, candidates: set[Node], outputs: set[Value]) -> N
         if node.op in _SHAPE_ARITHMETIC and not node.domain and node.output not in outputs:
             earlier = first.setdefault((node.op, node.inputs, *node.attributes.items()), node.output)
             if earlier is not node.output:
-                redirect(node.output, earlier)
-
-
-def redirect(old: Value, new: Value) -> None:
-    """Make the nodes that read `old` read `new`. Outputs of graphs stay."""
-    for reader, position in list(old.uses):
-        reader.set_input(position, new)
+                node.output.redirect(earlier)
 
 
 def fuse_neighbours(graph: Graph) -> None:
@@ -85,7 +78,7 @@ def fuse_neighbours(graph: Graph) -> None:
         source = value.producer
         if source is None or source not in graph.nodes or len(value.uses) > 1 or value in outputs:
             continue
-        if not others or not isinstance(others[0].tensor, Tensor):
+        if not others or not others[0].dense:
             continue
         fuse = _FUSIONS.get((source.op, node.op))
         if fuse and fuse(graph, source, node, others[0]):
@@ -96,28 +89,28 @@ def fuse_neighbours(graph: Graph) -> None:
 
 def _add_to_convolution(graph: Graph, convolution: Node, add: Node, bias: Value) -> bool:
     kernel = convolution.operands[1].tensor
-    if len(convolution.inputs) > 2 or kernel is None or not isinstance(bias.tensor, Tensor):
+    if len(convolution.inputs) > 2 or kernel is None or not bias.dense:
         return False
     channels = kernel.shape[0] if convolution.op == "Conv" else kernel.shape[1] * convolution.attributes.get("group", 1)
-    if bias.tensor.shape != (channels,) + (1,) * (len(kernel.shape) - 2):
+    if bias.dense.shape != (channels,) + (1,) * (len(kernel.shape) - 2):
         return False
-    convolution.inputs = [*convolution.inputs, graph.add_parameter(bias.name, bias.tensor.reshape((channels,)))]
+    convolution.inputs = [*convolution.inputs, graph.add_parameter(bias.name, bias.dense.reshape((channels,)))]
     return True
 
 
 def _add_to_product(graph: Graph, product: Node, add: Node, bias: Value) -> bool:
     """Gemm takes only matrices, so a dense layer over sequences stays MatMul and Add."""
-    rows, weights = shape_of(product.output), shape_of(product.operands[1])
+    rows, weights = product.output.shape, product.operands[1].shape
     if len(product.inputs) > 2 or rows is None or weights is None or (len(rows), len(weights)) != (2, 2):
         return False
-    if shape_of(bias) not in ((rows[1],), (1, rows[1])) and (shape_of(bias), rows[1]) != ((), 1):
+    if bias.shape not in ((rows[1],), (1, rows[1])) and (bias.shape, rows[1]) != ((), 1):
         return False
     product.op, product.inputs = "Gemm", [*product.inputs, bias]
     return True
 
 
 def _toggle_keepdims(graph: Graph, reduction: Node, reshape: Node, argument: Value) -> bool:
-    source, axes = shape_of(reduction.operands[0]), reduction.operands[-1].tensor
+    source, axes = reduction.operands[0].shape, reduction.operands[-1].tensor
     if not source or axes is None or argument.tensor is None:
         return False
     reduced, given = sorted(axes.numpy() % len(source)), argument.tensor.numpy().tolist()

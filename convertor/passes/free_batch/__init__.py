@@ -6,10 +6,10 @@ from dataclasses import replace
 
 from convertor.core.errors import ConvertorError
 from convertor.core.report import Report
-from convertor.dialects.onnx.constants import shape_of
 from convertor.dialects.onnx.fields import PRIVATE
-from convertor.dialects.onnx.opsets import LOWEST_OPSET, change_opset, finish, prepare
-from convertor.dialects.onnx.opsets.editor import Editor
+from convertor.dialects.onnx.opsets import change_opset, finish, prepare
+from convertor.dialects.onnx.opsets.editor import Editor, OpsetError
+from convertor.dialects.onnx.opsets.table import LOWEST_OPSET
 from convertor.dialects.onnx.simplifying import weights_as_constants
 from convertor.ir import Model, Shape, TensorType, UniqueNames, Value
 from convertor.passes.free_batch.checking import check_samples
@@ -31,19 +31,19 @@ def free_batch(model: Model, report: Report) -> None:
     original, tracer = model.copy(), Tracer(model, axes)
     editor = Editor(model, model.opsets[""])
     repairs = Repairs(editor, tracer, axes)
-    name = UniqueNames(size for x in model.graph.inputs for size in shape_of(x) or () if isinstance(size, str)).claim(
+    name = UniqueNames(size for x in model.graph.inputs for size in x.shape or () if isinstance(size, str)).claim(
         "batch"
     )
     _forget_sizes(model, axes, name)
-    repairs.apply()
-    if editor.obstacles:
-        needed = max(each.version for each in editor.obstacles)
-        raise ConvertorError(f"--free-batch needs opset {needed}", "convert the file with --opset first")
+    try:
+        repairs.apply()
+    except OpsetError as error:
+        raise ConvertorError(f"--free-batch needs opset {error.version}", f"add --opset {error.version}") from None
     finish(model)
     positions = [axes.get(value) for value in model.graph.inputs]
     found = check_samples(original, model, positions, [tracer.axis(value) for value in model.graph.outputs])
     for value, source, axis in zip(model.graph.outputs, original.graph.outputs, found, strict=True):
-        if value not in axes and (shape := shape_of(source)) is not None:
+        if value not in axes and (shape := source.shape) is not None:
             value.type = replace(
                 source.tensor_type, shape=_with(shape, axis, name if axis is not None and shape[axis] == 1 else None)
             )
@@ -51,7 +51,7 @@ def free_batch(model: Model, report: Report) -> None:
 
 def _input_axes(model: Model) -> dict[Value, int]:
     """The batch axis is the first, or the second where a sequence axis comes before it."""
-    shapes = {value: shape for value in model.graph.inputs if value.tensor is None and (shape := shape_of(value))}
+    shapes = {value: shape for value in model.graph.inputs if value.tensor is None and (shape := value.shape)}
     time_first = {value for value in shapes if _feeds_recurrence(value) and shapes[value][1:2] == (1,)}
     axes = {}
     for value, shape in shapes.items():
@@ -70,7 +70,7 @@ def _feeds_recurrence(value: Value) -> bool:
 
 def _may_be_time(model: Model, shape: Shape) -> bool:
     """`[N, 1, 28, 28]` that goes straight into a convolution is a free batch of grey images."""
-    readers = [node.op for x in model.graph.inputs if shape_of(x) == shape for node, _ in x.uses]
+    readers = [node.op for x in model.graph.inputs if x.shape == shape for node, _ in x.uses]
     return "Conv" not in readers
 
 

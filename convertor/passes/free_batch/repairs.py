@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from convertor.dialects.onnx.inference import constant_of
 from convertor.dialects.onnx.opsets.editor import Editor
-from convertor.dialects.onnx.opsets.table import Result
+from convertor.dialects.onnx.opsets.table import Result, as_rule
 from convertor.ir import Node, Value
 from convertor.passes.free_batch.tracing import FREE_SIZE, Tracer
 
@@ -17,18 +16,18 @@ class Repairs:
     def apply(self) -> None:
         b = self._b
         for graph, node, position, axis in self._tracer.repeated:
-            b.visit(graph, node)
+            b.graph, b.scope = graph, node.label
             self._repeat(node, position, axis)
         for graph, node, position, count in self._tracer.misaligned:
-            b.visit(graph, node)
+            b.graph, b.scope = graph, node.label
             node.set_input(position, b.Unsqueeze(node.inputs[position], list(range(1, count + 1))))
         for node in self._tracer.normalizations:  # CNTK writes its layer normalization over the batch of one too.
             batch, axes = self._tracer.axis(node.operands[0]), node.attributes.get("axes", (0, 2, 3))
             if b.opset >= 9:
                 node.attributes["axes"] = tuple(axis for axis in axes if axis != batch) or axes
         for graph, node in self._tracer.reshapes:
-            b.visit(graph, node)
-            b.rewrite(node, self._reshape)
+            b.graph, b.scope = graph, node.label
+            b.change(node, [as_rule(self._reshape)])
 
     def _factors(self, rank: int, axis: int) -> Value:
         """A vector of ones with the batch size at `axis`."""
@@ -37,7 +36,7 @@ class Repairs:
     def _repeat(self, node: Node, position: int, axis: int) -> None:
         b, x = self._b, node.inputs[position]
         assert x is not None
-        tensor = constant_of(x, b.root)
+        tensor = b.facts.stored(x)
         if node.op in ("GRU", "LSTM", "RNN") and position > 4 and tensor and not tensor.numpy().any():
             node.set_input(position, None)  # A state that is left out starts at zero.
         else:
@@ -49,7 +48,7 @@ class Repairs:
         old, sizes = tracer.one.shape(x) or [], tracer.one.shape(node.output) or []
         if node.op in ("Flatten", "Squeeze"):
             target = [size if size % FREE_SIZE else -1 for size in sizes]
-        elif node.op == "Reshape" and (known := b.constants.of(node.operands[1])) is not None:
+        elif node.op == "Reshape" and (known := b.facts.constant(node.operands[1])) is not None:
             target = known.tolist()
             if target[source : source + 1] == [0]:  # It would now copy the batch size.
                 target[source] = old[source] if old[source] == 1 or -1 in target else -1

@@ -6,8 +6,7 @@ import math
 from dataclasses import replace
 from typing import NamedTuple
 
-from convertor.dialects.onnx.constants import Constants, shape_of
-from convertor.dialects.onnx.opsets.inference import infer_node
+from convertor.dialects.onnx.facts import Facts
 from convertor.ir import Graph, Model, Node, TensorType, Value, sorted_nodes
 
 # Primes, so that no product of a model's own sizes is mistaken for them.
@@ -35,15 +34,15 @@ class _World:
         pairs = list(zip(model.graph.all_graphs(), copy.graph.all_graphs(), strict=True))
         self.values = {old: new for a, b in pairs for old, new in zip(a.values(), b.values(), strict=True)}
         self.nodes = {old: new for a, b in pairs for old, new in zip(a.nodes, b.nodes, strict=True)}
-        self.constants, self.opset = Constants(copy.graph), model.opsets[""]
+        self.facts = Facts(copy)
         for value in model.graph.inputs:
-            sizes = [size if isinstance(size, int) and size >= 0 else FREE_SIZE for size in shape_of(value) or ()]
+            sizes = [size if isinstance(size, int) and size >= 0 else FREE_SIZE for size in value.shape or ()]
             if value in axes:
                 sizes[axes[value]] = batch
-            self.resize(value, None if shape_of(value) is None else sizes)
+            self.resize(value, None if value.shape is None else sizes)
 
     def shape(self, value: Value) -> list[int] | None:
-        shape = shape_of(self.values[value])
+        shape = self.values[value].shape
         sizes = [size for size in shape or () if isinstance(size, int)]
         return sizes if shape is not None and len(sizes) == len(shape) else None
 
@@ -56,9 +55,9 @@ class _World:
         for value in node.results:
             self.resize(value, None)
         if not node.domain:
-            infer_node(self.nodes[node], self.opset, self.constants)
+            self.facts.infer(self.nodes[node])
         if node.op == "MaxUnpool" and len(node.operands) > 2:  # ONNX does not read the stated shape.
-            stated = self.constants.of(self.values[node.operands[2]])
+            stated = self.facts.constant(self.values[node.operands[2]])
             self.resize(node.output, None if stated is None else stated.tolist())
 
 
@@ -85,7 +84,7 @@ class Tracer:
             batched = [value for value in node.operands if value in self.places]
             if node.domain or (not batched and node.op != "Scan"):
                 pass
-            elif node.op == "Scan" and self.one.opset >= 9:
+            elif node.op == "Scan" and self.one.facts.opset >= 9:
                 self._scan(graph, node)
             elif node.op in ("Flatten", "Reshape", "Squeeze", *_SIZED_BY_INPUT) and batched[0] is node.inputs[0]:
                 self._reshape(graph, node)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from convertor.dialects.onnx.constants import shape_of
 from convertor.dialects.onnx.opsets.editor import Editor
 from convertor.dialects.onnx.opsets.rules.layers import softmax_of_later_axes
 from convertor.dialects.onnx.opsets.table import Result
@@ -19,7 +18,7 @@ def stable_softplus(b: Editor, node: Node) -> Result:
 
 
 def stable_log_sum_exp(b: Editor, node: Node) -> Result:
-    x, axes = node.operands[0], b.argument(node, 1, "axes", ())
+    x, axes = node.operands[0], b.facts.argument(node, "axes", ())
     if not b.dtype(x).is_float or (not axes and node.attributes.get("noop_with_empty_axes")):
         return None
     axes, keep = axes or list(range(b.rank(x))), node.attributes.get("keepdims", 1)
@@ -32,8 +31,8 @@ def stable_log_sum_exp(b: Editor, node: Node) -> Result:
 def in_stages(b: Editor, node: Node) -> Result:
     """Reduce the last two axes, and then the others."""
     x, keep = node.operands[0], node.attributes.get("keepdims", 1)
-    every_axis = () if node.attributes.get("noop_with_empty_axes") else range(len(shape_of(x) or ()))
-    axes = sorted(b.axis(axis, x) for axis in b.argument(node, 1, "axes", ()) or every_axis)
+    every_axis = () if node.attributes.get("noop_with_empty_axes") else range(len(x.shape or ()))
+    axes = sorted(b.axis(axis, x) for axis in b.facts.argument(node, "axes", ()) or every_axis)
     if len(axes) < 3 or not b.dtype(x).is_float:  # A mean of integers would round twice.
         return None
     first, second = _STAGES.get(node.op, (node.op, node.op))

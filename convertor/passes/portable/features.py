@@ -109,7 +109,7 @@ def _joins_unlike_rows(node: Node) -> bool:
 
 _WINDOWS = "AveragePool Conv ConvTranspose MaxPool"
 _REDUCTIONS = "ReduceL1 ReduceL2 ReduceLogSum ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare"
-_FEATURES = (
+FEATURES = (
     Feature("AveragePool Conv MaxPool", "OpenCV 4 misreads SAME_LOWER", "windows:state_pads", _pads_front_more),
     Feature("ConvTranspose", "OpenCV 4 ignores dilations in ConvTranspose", "windows:spread_kernel", _is_dilated),
     Feature("AveragePool MaxPool", "OpenCV 4 ignores dilations in pooling", None, _is_dilated),
@@ -132,11 +132,11 @@ _FEATURES = (
     Feature("Pad", "OpenCV 4 lacks some kinds of Pad", "indexing:pad_without_modes", _copies_or_cuts),
     Feature("Slice", "OpenCV 4 cannot reverse", "indexing:slice_by_gathering", lambda node: _has_negative(node, 4)),
 )
-_OPERATORS = {op for feature in _FEATURES for op in feature.ops.split()}
+_OPERATORS = {op for feature in FEATURES for op in feature.ops.split()}
 
 
 def features_of(node: Node, opset: int) -> Iterator[Feature]:
     if node.op in _OPERATORS and not node.domain:
-        for each in _FEATURES:
+        for each in FEATURES:
             if node.op in each.ops.split() and opset <= each.last_opset and each.applies(node):
                 yield each

@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-from convertor.dialects.onnx.constants import shape_of
+from convertor.core.errors import require
 from convertor.dialects.onnx.opsets.editor import Editor
 from convertor.dialects.onnx.opsets.rules.gathering import pad_by_gathering, slice_indices
 from convertor.dialects.onnx.opsets.rules.ranges import along, count_to
-from convertor.dialects.onnx.opsets.table import Result, require
+from convertor.dialects.onnx.opsets.table import Result
 from convertor.ir import DType, Node
 from convertor.passes.portable.features import counts_as_one_row
 
 
 def slice_by_gathering(b: Editor, node: Node) -> Result:
     x = node.operands[0]
-    starts, ends, steps = (
-        b.argument(node, position, name) for position, name in ((1, "starts"), (2, "ends"), (4, "steps"))
-    )
+    starts, ends, steps = (b.facts.argument(node, name) for name in ("starts", "ends", "steps"))
     for start, end, axis, step in zip(
-        starts, ends, b.argument(node, 3, "axes", range(len(starts))), steps, strict=True
+        starts, ends, b.facts.argument(node, "axes", range(len(starts))), steps, strict=True
     ):
         require(isinstance(b.shape(x)[axis], int), "the size of its axis is not fixed")
         x = b.take(x, slice_indices(b, b.size(x, axis), b.integer(start), b.integer(end), step), b.axis(axis, x))
@@ -38,7 +36,7 @@ def hardmax_by_comparing(b: Editor, node: Node) -> Result:
 
 def restate_batch(b: Editor, node: Node) -> Result:
     for position, x in enumerate(node.operands):
-        shape = shape_of(x) or ()
+        shape = x.shape or ()
         if len(shape) == 2 and not isinstance(shape[0], int) and isinstance(shape[1], int) and counts_as_one_row(x):
             node.set_input(position, b.Reshape(x, [0, shape[1]]))
     return None

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from convertor.dialects.onnx.inference import constant_of
+from convertor.core.errors import require
 from convertor.dialects.onnx.opsets.editor import Editor
 from convertor.dialects.onnx.opsets.rules.loops import ScanParts, scan_as_loop
-from convertor.dialects.onnx.opsets.table import Result, require
+from convertor.dialects.onnx.opsets.table import Result
 from convertor.ir import Array, Graph, Node, Value, sorted_nodes
 from convertor.ir.graph import map_subgraphs
 
@@ -23,7 +23,7 @@ def without_scan(b: Editor, node: Node) -> Result:
         return scan_as_loop(b, node)
     require(length * len(parts.body.nodes) <= _MOST_NODES, f"unrolled, it would have over {_MOST_NODES:,} nodes")
     b.graph.parameters += parts.body.parameters
-    states = [x if (array := b.constants.of(x)) is None else b.constant(array) for x in parts.states]
+    states = [x if (array := b.facts.constant(x)) is None else b.constant(array) for x in parts.states]
     stacks = [list[Value]() for _ in parts.results]
     for step in range(length):
         b.scope = f"{node.label}/{step}"
@@ -58,8 +58,8 @@ def _add_copy(b: Editor, body: Graph, values: dict[Value, Value]) -> list[Value]
             inner.parameters = []
         settings = map_subgraphs(node.attributes, copy_of)
         copy = b.graph.add(Node(node.op, inputs, outputs, settings, name=f"{b.scope}/{node.label}", domain=node.domain))
-        b.retype(copy)
-        if (array := b.constants.of(copy.output)) is not None:
+        b.facts.infer(copy)
+        if (array := b.facts.constant(copy.output)) is not None:
             outputs[0] = b.constant(array)
         values.update((old, new) for old, new in zip(node.outputs, outputs, strict=True) if old and new)
     return [values.get(value, value) for value in body.outputs]
@@ -67,7 +67,7 @@ def _add_copy(b: Editor, body: Graph, values: dict[Value, Value]) -> list[Value]
 
 def _stored_product(b: Editor, node: Node, inputs: list[Value | None]) -> Array | None:
     """The first step multiplies a stored state by the weights, and OpenCV 4 fails on a layer of constants alone."""
-    if node.op not in ("Gemm", "MatMul") or node.attributes or not inputs[0] or b.constants.of(inputs[0]) is None:
+    if node.op not in ("Gemm", "MatMul") or node.attributes or not inputs[0] or b.facts.constant(inputs[0]) is None:
         return None
-    arrays = [tensor.numpy() for x in inputs if x and (tensor := constant_of(x, b.root))]
+    arrays = [tensor.numpy() for x in inputs if x and (tensor := b.facts.stored(x))]
     return np.asarray(sum(arrays[2:], arrays[0] @ arrays[1])) if len(arrays) == len(inputs) else None

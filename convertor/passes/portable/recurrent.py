@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from convertor.dialects.onnx.inference import constant_of
-from convertor.dialects.onnx.opsets.editor import Editor, optional_input
+from convertor.core.errors import require
+from convertor.dialects.onnx.opsets.editor import Editor
 from convertor.dialects.onnx.opsets.rules.ranges import count_to, own_copy
-from convertor.dialects.onnx.opsets.table import Result, require
+from convertor.dialects.onnx.opsets.table import Result
 from convertor.ir import Array, DType, Graph, Node, Tensor, TensorType, Value
 
 _DEFAULT_ACTIVATIONS = {"LSTM": ("Sigmoid", "Tanh", "Tanh"), "GRU": ("Sigmoid", "Tanh"), "RNN": ("Tanh",)}
@@ -42,9 +42,7 @@ class _Direction:
     def __init__(self, b: Editor, node: Node, number: int) -> None:
         self.b, self.node, self.number = b, node, number
         self.dtype = b.dtype(node.operands[0])
-        self.arrays = {
-            name: self._stored(value) for name, at in _WEIGHTS.items() if (value := optional_input(node, at))
-        }
+        self.arrays = {name: self._stored(value) for name, at in _WEIGHTS.items() if (value := node.input(at))}
         self.size: int = self.arrays["R"].shape[1]
         self.gates = len(self.arrays["R"]) // self.size
         self.biases = self.arrays.get("B", np.zeros(2 * self.gates * self.size, self.dtype.numpy)).reshape(
@@ -55,7 +53,7 @@ class _Direction:
         self.activations: list[Callable[[Value], Value]] = [getattr(b, name) for name in names]
 
     def _stored(self, value: Value) -> Array:
-        tensor = constant_of(value, self.b.root)
+        tensor = self.b.facts.stored(value)
         require(tensor, "its weights are computed at run time")
         assert tensor is not None
         return np.asarray(tensor.numpy()[self.number])
@@ -68,7 +66,7 @@ class _Direction:
 
     def scan(self, backward: bool) -> list[Value]:
         """The hidden state at each step, then the final states."""
-        b, x, lengths = self.b, self.node.operands[0], optional_input(self.node, 4)
+        b, x, lengths = self.b, self.node.operands[0], self.node.input(4)
         starts, inputs = list(self._starts()), [self._projected(gate) for gate in range(self.gates)]
         type = TensorType(self.dtype, (b.shape(x)[1], self.size))
         states, steps = [Value("state", type) for _ in starts], [Value("step", type) for _ in inputs]
@@ -98,7 +96,7 @@ class _Direction:
     def _starts(self) -> Iterator[Value]:
         b = self.b
         for position in (5, 6) if self.node.op == "LSTM" else (5,):
-            if given := optional_input(self.node, position):
+            if given := self.node.input(position):
                 yield b.take(given, self.number)
             else:
                 yield b.Expand(b.constant(0, self.dtype), b.vector(b.size(self.node.operands[0], 1), self.size))

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from convertor.dialects.onnx.inference import constant_of
+from convertor.core.errors import require
 from convertor.dialects.onnx.opsets.editor import Editor
-from convertor.dialects.onnx.opsets.table import Result, require
+from convertor.dialects.onnx.opsets.table import Result
 from convertor.ir import Node, Tensor, Value
 from convertor.passes.portable.features import pads_of
 
@@ -63,7 +63,7 @@ def state_pads(b: Editor, node: Node) -> Result:
 
 def spread_kernel(b: Editor, node: Node) -> Result:
     """Put zeros between the weights."""
-    weights = constant_of(node.operands[1], b.root)
+    weights = b.facts.stored(node.operands[1])
     require(weights, "its weights are computed at run time")
     assert weights is not None
     dilations = node.attributes.pop("dilations")

@@ -115,7 +115,9 @@ def _from_comparisons(b: Editor, node: Node) -> Result:
 
 def _is_less(b: Editor, x: Value, y: Value) -> Value:
     left, right = b.cast(x, DType.FLOAT32), b.cast(y, DType.FLOAT32)
-    if any((array := b.constants.of(each)) is not None and (abs(array.astype(float)) < 2**11).all() for each in (x, y)):
+    if any(
+        (array := b.facts.constant(each)) is not None and (abs(array.astype(float)) < 2**11).all() for each in (x, y)
+    ):
         return b.Less(left, right)  # Rounding takes no integer to or past a small one.
     # The difference can overflow only where the rounded values already tell.
     negative = b.Less(b.cast(b.Sub(x, y), DType.FLOAT32), 0)

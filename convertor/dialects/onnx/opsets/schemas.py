@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from onnx import TensorProto, defs, helper
 
-from convertor.dialects.onnx.opsets.table import require
+from convertor.core.errors import require
 from convertor.dialects.onnx.types import code_of
 from convertor.ir import DType, Node, OptionalType, SequenceType, TensorType, Type, Value
 

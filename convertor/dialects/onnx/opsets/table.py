@@ -2,29 +2,38 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
-from convertor.core.errors import ConvertorError
-from convertor.ir import Node, Value
+from onnx.defs import onnx_opset_version
+
+from convertor.dialects.onnx import operators
+from convertor.ir import Node, Rule, Rules, Value
 
 if TYPE_CHECKING:
     from convertor.dialects.onnx.opsets.editor import Editor
 
+LOWEST_OPSET = 7
+"""The lowest that is written. Older ones are only read."""
+NEWEST_OPSET = min(29, onnx_opset_version())
+"""The newest that both this table and the installed onnx know."""
+
 Result: TypeAlias = Value | Sequence[Value | None] | None
-Rule: TypeAlias = Callable[["Editor", Node], Result]
-"""A rule edits the node in place and returns None, or builds other nodes and returns what replaces its outputs."""
+Change: TypeAlias = Callable[["Editor", Node], Result]
+"""It edits the node in place and returns None, or builds other nodes and returns what replaces its outputs."""
 Direction: TypeAlias = Literal["down", "up"]
 
-RULES: dict[tuple[Direction, str, int], Rule] = {}
+RULES: defaultdict[tuple[Direction, int], Rules] = defaultdict(Rules)
 """Going "down", a rule gets a node as that version defines it. Going "up", as the version before it does."""
 
 EXPERIMENTAL = 0
 """The version to register a rule under if its operator is in no opset any more."""
+EXPERIMENTAL_RULES = RULES["up", EXPERIMENTAL]
 
-REDUCTIONS = (
-    "ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSumSquare ReduceSum"
-)
+REDUCTIONS = " ".join(operators.REDUCTIONS)
+LATE_REDUCTIONS = " ".join(op for op in operators.REDUCTIONS if op != "ReduceSum")
+"""Those whose axes became an input in opset 18, and not in 13."""
 
 # These versions kept the meaning of every older node, and only added element types, attributes, inputs or outputs.
 # Going up needs nothing. Going down, `schemas.fit` compares the node with the older schema. A rule overrides an entry.
@@ -44,7 +53,7 @@ _EXTENDED = {
         Expand Flatten Floor Gather GatherElements GatherND Gemm Greater Identity If IsNaN LRN Less Log Loop MatMul Max
         Mean MeanVarianceNormalization Min Mod Mul Neg NegativeLogLikelihoodLoss NonZero Pad Pow QuantizeLinear
         Reciprocal Relu Reshape ScatterElements ScatterND Shape Sigmoid Sign Size Slice SoftmaxCrossEntropyLoss
-        SpaceToDepth Sqrt Sub Sum Tanh Tile Transpose {REDUCTIONS.removesuffix("ReduceSum")}""",
+        SpaceToDepth Sqrt Sub Sum Tanh Tile Transpose {LATE_REDUCTIONS}""",
     14: "Add CumSum Div GRU Identity LSTM Mul RNN Relu Reshape Sub",
     15: "BatchNormalization Pow Shape",
     16: "GreaterOrEqual Identity If LeakyRelu LessOrEqual Loop PRelu Scan ScatterElements ScatterND Where",
@@ -54,7 +63,8 @@ _EXTENDED = {
     20: "ConstantOfShape IsInf IsNaN ReduceMax ReduceMin",
     21: """Cast CastLike Constant ConstantOfShape DequantizeLinear Flatten Identity If Loop Pad QLinearMatMul
         QuantizeLinear Reshape Scan Shape Size Squeeze Transpose Unsqueeze""",
-    22: """Acos Acosh Asin Asinh Atan Atanh Bernoulli Conv ConvTranspose Cos Cosh DeformConv Det Dropout Elu EyeLike GRU
+    22: """AveragePool MaxPool
+        Acos Acosh Asin Asinh Atan Atanh Bernoulli Conv ConvTranspose Cos Cosh DeformConv Det Dropout Elu EyeLike GRU
         GlobalAveragePool GlobalLpPool GlobalMaxPool GridSample HardSigmoid HardSwish InstanceNormalization LSTM
         LpNormalization LpPool MaxRoiPool MaxUnpool Mish Multinomial NegativeLogLikelihoodLoss RNN RandomNormal
         RandomNormalLike RandomUniform RandomUniformLike RoiAlign Round Selu Sin Sinh Softplus Softsign Tan
@@ -73,25 +83,24 @@ _EXTENDED = {
 EXTENDED = {(op, version) for version, ops in _EXTENDED.items() for op in ops.split()}
 
 
-def down(version: int, ops: str) -> Callable[[Rule], Rule]:
+def down(version: int, ops: str) -> Callable[[Change], Change]:
     """Register the rule that takes these operators from `version` to the opset before it."""
     return _registrar("down", version, ops)
 
 
-def up(version: int, ops: str) -> Callable[[Rule], Rule]:
+def up(version: int, ops: str) -> Callable[[Change], Change]:
     """Register the rule that takes these operators to `version` from the opset before it."""
     return _registrar("up", version, ops)
 
 
-def _registrar(direction: Direction, version: int, ops: str) -> Callable[[Rule], Rule]:
-    def register(rule: Rule) -> Rule:
-        RULES.update({(direction, op, version): rule for op in ops.split()})
-        return rule
+def _registrar(direction: Direction, version: int, ops: str) -> Callable[[Change], Change]:
+    def register(change: Change) -> Change:
+        RULES[direction, version].add(as_rule(change), *ops.split())
+        return change
 
     return register
 
 
-def require(condition: object, reason: str) -> None:
-    """Refuse the node. `reason` follows its name in the message."""
-    if not condition:
-        raise ConvertorError(reason)
+def as_rule(change: Change) -> Rule:
+    """A node's inputs differ from version to version, so a change reads them from the node."""
+    return Rule(lambda b, node, *_: change(b, node))

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from convertor.dialects.onnx.constants import shape_of
-from convertor.dialects.onnx.inference import constant_of
-from convertor.dialects.onnx.opsets.editor import Editor, optional_input
-from convertor.dialects.onnx.opsets.table import REDUCTIONS, Result, down, require, up
+from convertor.core.errors import require
+from convertor.dialects.onnx.opsets.editor import Editor
+from convertor.dialects.onnx.opsets.table import LATE_REDUCTIONS, REDUCTIONS, Result, down, up
 from convertor.dialects.onnx.types import dtype_of
 from convertor.ir import DType, Node, Tensor
 
-_LATE_REDUCTIONS = REDUCTIONS.removesuffix("ReduceSum")
 _ELEMENTWISE_PART = {"ReduceL1": "Abs", "ReduceL2": "Abs", "ReduceLogSum": "Log"}
 # The integer attributes that became inputs, in the order of those inputs.
 _MOVED = {
@@ -26,7 +24,7 @@ _MOVED = {
 @up(5, "Reshape")
 @up(10, "Slice TopK")
 @up(13, "ReduceSum Split Squeeze Unsqueeze")
-@up(18, _LATE_REDUCTIONS)
+@up(18, LATE_REDUCTIONS)
 def attributes_to_inputs(b: Editor, node: Node) -> Result:
     given = [node.attributes.pop(name) for name in _MOVED[node.op] if name in node.attributes]
     node.inputs = [*node.inputs, *(b.constant(np.ravel(each), DType.INT64) for each in given)]
@@ -37,17 +35,17 @@ def attributes_to_inputs(b: Editor, node: Node) -> Result:
 @down(13, "Squeeze Unsqueeze")
 def inputs_to_attributes(b: Editor, node: Node) -> Result:
     for name, value in zip(_MOVED[node.op], node.inputs[1:], strict=False):
-        if value is not None and (numbers := b.known(value, name).ravel().tolist()):
+        if value is not None and (numbers := b.facts.required(value, name).ravel().tolist()):
             node.attributes[name] = numbers[0] if name == "k" else tuple(numbers)
     node.inputs = node.inputs[:1]
     return node.inputs[0] if node.op == "Unsqueeze" and not node.attributes else None
 
 
 @down(13, "ReduceSum")
-@down(18, _LATE_REDUCTIONS)
+@down(18, LATE_REDUCTIONS)
 def reduction_axes(b: Editor, node: Node) -> Result:
-    x, axes = node.operands[0], optional_input(node, 1)
-    if axes is not None and shape_of(axes) == (0,):
+    x, axes = node.operands[0], node.input(1)
+    if axes is not None and axes.shape == (0,):
         node.inputs = [x]
     inputs_to_attributes(b, node)
     if not node.attributes.pop("noop_with_empty_axes", 0) or "axes" in node.attributes:
@@ -61,7 +59,7 @@ def reduction_axes(b: Editor, node: Node) -> Result:
 def count_axes_from_front(b: Editor, node: Node) -> Result:
     x, settings = node.operands[0], node.attributes
     if "axis" in settings:
-        ranked = next((each for each in node.operands if shape_of(each) is not None), x)
+        ranked = next((each for each in node.operands if each.shape is not None), x)
         settings["axis"] = b.axis(settings["axis"], ranked if node.op == "Concat" else x)
     if "axes" in settings:
         added = len(settings["axes"]) if node.op == "Unsqueeze" else 0
@@ -80,15 +78,15 @@ def split_count_to_sizes(b: Editor, node: Node) -> Result:
 
 @up(18, "Split")
 def state_split_count(b: Editor, node: Node) -> Result:
-    if optional_input(node, 1) is None:
+    if node.input(1) is None:
         node.inputs, node.attributes["num_outputs"] = node.inputs[:1], len(node.outputs)
     return None
 
 
 @down(13, "Split")
 def split_sizes(b: Editor, node: Node) -> Result:
-    x, sizes = node.operands[0], optional_input(node, 1)
-    if sizes is None or b.constants.of(sizes) is not None:
+    x, sizes = node.operands[0], node.input(1)
+    if sizes is None or b.facts.constant(sizes) is not None:
         return inputs_to_attributes(b, node)
     bounds = [b.constant([0], DType.INT64)]
     for number in range(len(node.outputs)):
@@ -101,7 +99,7 @@ def split_sizes(b: Editor, node: Node) -> Result:
 
 @down(15, "Shape")
 def whole_shape(b: Editor, node: Node) -> Result:
-    if (sizes := b.constants.of(node.output)) is not None:
+    if (sizes := b.facts.constant(node.output)) is not None:
         return b.constant(sizes)
     start, end = node.attributes.pop("start", 0), node.attributes.pop("end", None)
     if (start, end) == (0, None):
@@ -112,10 +110,8 @@ def whole_shape(b: Editor, node: Node) -> Result:
 @down(14, "Reshape")
 def reshape_without_zeros(b: Editor, node: Node) -> Result:
     if node.attributes.pop("allowzero", 0):
-        sizes = b.constants.partly(node.operands[1])
-        require(
-            0 not in [*(shape_of(node.operands[0]) or ()), *(() if sizes is None else sizes)], "it makes an empty axis"
-        )
+        sizes = b.facts.partly(node.operands[1])
+        require(0 not in [*(node.operands[0].shape or ()), *(() if sizes is None else sizes)], "it makes an empty axis")
     return None
 
 
@@ -124,7 +120,7 @@ def reshape_without_zeros(b: Editor, node: Node) -> Result:
 @down(9, "Constant")
 def constant_to_initializer(b: Editor, node: Node) -> Result:
     """An early Constant holds only a dense tensor, and before opset 9 only floats."""
-    given, tensor = node.attributes.get("value"), constant_of(node.output, b.root)
+    given, tensor = node.attributes.get("value"), b.facts.stored(node.output)
     if tensor is None or (isinstance(given, Tensor) and (b.opset >= 9 or given.dtype.is_float)):
         return None
     return b.graph.add_parameter(node.output.name, tensor)
@@ -169,12 +165,12 @@ def one_scale(b: Editor, node: Node) -> Result:
 
 @down(20, "DFT")
 def fourier_axis_to_attribute(b: Editor, node: Node) -> Result:
-    node.attributes["axis"] = b.axis(b.argument(node, 2, "axis", -2), node.operands[0])
+    node.attributes["axis"] = b.axis(b.facts.argument(node, "axis", -2), node.operands[0])
     node.inputs = node.inputs[:2]
     return None
 
 
 @up(20, "DFT")
 def fourier_axis_to_input(b: Editor, node: Node) -> Result:
-    node.inputs = [node.inputs[0], optional_input(node, 1), b.integer(node.attributes.pop("axis", 1))]
+    node.inputs = [node.inputs[0], node.input(1), b.integer(node.attributes.pop("axis", 1))]
     return None

@@ -7,10 +7,10 @@ from functools import reduce
 
 import numpy as np
 
-from convertor.dialects.onnx.constants import shape_of
-from convertor.dialects.onnx.opsets.editor import Editor, optional_input
+from convertor.core.errors import require
+from convertor.dialects.onnx.opsets.editor import Editor
 from convertor.dialects.onnx.opsets.rules.ranges import flat_positions
-from convertor.dialects.onnx.opsets.table import Result, down, require, up
+from convertor.dialects.onnx.opsets.table import Result, down, up
 from convertor.ir import DType, Node, Value
 
 
@@ -20,7 +20,7 @@ def _is_number(b: Editor, x: Value) -> Value:
 
 def _unless_nan(b: Editor, result: Value, operands: list[Value]) -> Value:
     for x in operands:
-        array = b.constants.of(x)
+        array = b.facts.constant(x)
         if b.dtype(x).is_float and (array is None or np.isnan(array).any()):
             result = b.And(result, _is_number(b, x))
     return result
@@ -59,7 +59,7 @@ def where(b: Editor, node: Node) -> Result:
         return b.Or(b.And(condition, x), b.And(b.Not(condition), y))
     if rectifier := _rectifier(b, node):
         return rectifier
-    arrays = [b.constants.of(each) for each in (x, y)]
+    arrays = [b.facts.constant(each) for each in (x, y)]
     if dtype in (DType.INT32, DType.INT64) or all(each is not None and np.isfinite(each).all() for each in arrays):
         return b.Add(b.Mul(b.cast(condition, dtype), x), b.Mul(b.cast(b.Not(condition), dtype), y))
     # A product with 0 would not remove an infinity or a NaN, so each element is gathered from one side or the other.
@@ -77,23 +77,23 @@ def _rectifier(b: Editor, node: Node) -> Value | None:
         or x not in product.inputs
     ):
         return None
-    slope, zero = product.operands[product.inputs[0] is x], b.constants.of(test.operands[1])
+    slope, zero = product.operands[product.inputs[0] is x], b.facts.constant(test.operands[1])
     if zero is None or zero.any() or b.dtype(x) is not DType.FLOAT32 or b.shape(node.output) != b.shape(x):
         return None
-    number = b.constants.of(slope)
+    number = b.facts.constant(slope)
     return b.LeakyRelu(x, alpha=number.item()) if number is not None and number.size == 1 else b.PRelu(x, slope)
 
 
 @down(8, "Max Mean Min Sum")
 def without_broadcasting(b: Editor, node: Node) -> Result:
-    operands, shapes = node.operands, {shape_of(each) for each in node.operands}
+    operands, shapes = node.operands, {each.shape for each in node.operands}
     if len(shapes) == 1 and (shape := shapes.pop()) is not None and None not in shape:
         return None
     if node.op in ("Mean", "Sum"):
         return b.Div(reduce(b.Add, operands), len(operands)) if node.op == "Mean" else reduce(b.Add, operands)
     if b.dtype(operands[0]) in (DType.INT32, DType.UINT32, DType.INT64, DType.FLOAT64):
         return None  # These types are composed from comparisons later.
-    x, bound = operands[0], b.constants.of(operands[-1])
+    x, bound = operands[0], b.facts.constant(operands[-1])
     if len(operands) == 2 and bound is not None and not bound.ndim and bound.dtype.kind == "f":
         limits = {"min": -math.inf, "max": math.inf, "min" if node.op == "Max" else "max": bound.item()}
         return b.native("Clip", x, **limits)
@@ -105,8 +105,8 @@ def without_broadcasting(b: Editor, node: Node) -> Result:
 @down(11, "Clip")
 def clip_bounds_to_attributes(b: Editor, node: Node) -> Result:
     x = node.operands[0]
-    bounds = {name: value for position, name in ((1, "min"), (2, "max")) if (value := optional_input(node, position))}
-    numbers = {name: array.item() for name, value in bounds.items() if (array := b.constants.of(value)) is not None}
+    bounds = {name: value for position, name in ((1, "min"), (2, "max")) if (value := node.input(position))}
+    numbers = {name: array.item() for name, value in bounds.items() if (array := b.facts.constant(value)) is not None}
     in_order = numbers.get("min", -math.inf) <= numbers.get("max", math.inf)
     if len(numbers) == len(bounds) and in_order and b.dtype(x) in (DType.FLOAT32, DType.FLOAT16):
         node.inputs, node.attributes = [x], numbers
@@ -120,7 +120,7 @@ def clip_integers(b: Editor, node: Node) -> Result:
 
 
 def _clip_by_extremes(b: Editor, node: Node) -> Value:
-    x, low, high = node.operands[0], optional_input(node, 1), optional_input(node, 2)
+    x, low, high = node.operands[0], node.input(1), node.input(2)
     x = b.Max(x, low) if low else x
     return b.Min(x, high) if high else x
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from convertor.dialects.onnx.opsets.editor import Editor, optional_input
+from convertor.core.errors import require
+from convertor.dialects.onnx.opsets.editor import Editor
 from convertor.dialects.onnx.opsets.rules.ranges import along
-from convertor.dialects.onnx.opsets.table import EXPERIMENTAL, Result, require, up
+from convertor.dialects.onnx.opsets.table import EXPERIMENTAL, Result, up
 from convertor.ir import Node
 
 _END = 2**31 - 1
@@ -44,7 +45,7 @@ def crop(b: Editor, node: Node) -> Result:
 
 @up(EXPERIMENTAL, "DynamicSlice")
 def dynamic_slice(b: Editor, node: Node) -> Result:
-    return b.Slice(*node.inputs[:3], optional_input(node, 3))
+    return b.Slice(*node.inputs[:3], node.input(3))
 
 
 @up(EXPERIMENTAL, "MeanVarianceNormalization")

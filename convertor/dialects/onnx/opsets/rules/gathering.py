@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from convertor.dialects.onnx.constants import shape_of
-from convertor.dialects.onnx.opsets.editor import Editor, optional_input
+from convertor.core.errors import require
+from convertor.dialects.onnx.opsets.editor import Editor
 from convertor.dialects.onnx.opsets.rules.ranges import count_to, offsets, own_copy, strides
-from convertor.dialects.onnx.opsets.table import Result, down, require, up
+from convertor.dialects.onnx.opsets.table import Result, down, up
 from convertor.ir import DType, Graph, Node, TensorType, Value
 
 _END = 2**63 - 1
@@ -18,7 +18,7 @@ _END = 2**63 - 1
 
 def _from_front(b: Editor, indices: Value, size: Value) -> Value:
     """Indices that count from the end, as ones that count from the front."""
-    known = b.constants.of(indices)
+    known = b.facts.constant(indices)
     if known is not None and (known >= 0).all():
         return indices
     indices = b.cast(indices, DType.INT64)
@@ -28,9 +28,9 @@ def _from_front(b: Editor, indices: Value, size: Value) -> Value:
 @down(11, "Gather")
 def gather_from_front(b: Editor, node: Node) -> Result:
     x, indices = node.operands
-    axis, index = b.axis(node.attributes.get("axis", 0), x), b.constants.of(indices)
+    axis, index = b.axis(node.attributes.get("axis", 0), x), b.facts.constant(indices)
     size = b.size(x, axis)
-    if index is not None and not index.ndim and index < 0 and b.constants.of(size) is None:
+    if index is not None and not index.ndim and index < 0 and b.facts.constant(size) is None:
         return b.Squeeze(b.Slice(x, [int(index)], [int(index) + 1 or _END], [axis]), [axis])
     node.inputs, node.attributes["axis"] = [x, _from_front(b, indices, size)], axis
     return None
@@ -114,7 +114,7 @@ def scatter_reducing(b: Editor, node: Node) -> Result:
 @down(11, "CumSum")
 def cumulative_sum(b: Editor, node: Node) -> Result:
     x = node.operands[0]
-    rank, axis = b.rank(x), b.axis(b.known(node.operands[1], "axis").item(), x)
+    rank, axis = b.rank(x), b.axis(b.facts.required(node.operands[1], "axis").item(), x)
     order = [axis, *(other for other in range(rank) if other != axis)]
     total, term = (Value(name, TensorType(b.dtype(x), (None,) * (rank - 1))) for name in ("total", "term"))
     body = Graph(name=f"{b.scope}/step", inputs=[total, term])
@@ -132,9 +132,9 @@ def cumulative_sum(b: Editor, node: Node) -> Result:
 
 @down(11, "Slice")
 def slice_axes_from_front(b: Editor, node: Node) -> Result:
-    shape = shape_of(node.operands[0]) or ()
-    if (given := optional_input(node, 3)) is not None:
-        axes = [b.axis(axis, node.operands[0]) for axis in b.known(given, "axes").tolist()]
+    shape = node.operands[0].shape or ()
+    if (given := node.input(3)) is not None:
+        axes = [b.axis(axis, node.operands[0]) for axis in b.facts.required(given, "axes").tolist()]
         node.set_input(3, b.constant(axes, b.dtype(given)))
         shape = shape and tuple(shape[axis] for axis in axes)
     # At opset 10, ONNX infers that a free size survives a Slice, and ONNX Runtime then fails on its buffers.
@@ -147,12 +147,12 @@ def slice_axes_from_front(b: Editor, node: Node) -> Result:
 def slice_by_attributes(b: Editor, node: Node) -> Result:
     x, starts, ends = node.operands[:3]
     count = b.shape(starts)[0]
-    axes = b.argument(node, 3, "axes", range(count) if isinstance(count, int) else None)
+    axes = b.facts.argument(node, "axes", range(count) if isinstance(count, int) else None)
     require(axes is not None, "the number of its axes is unknown")
     fixed: dict[str, Any] = {"starts": [], "ends": [], "axes": []}
-    for number, (axis, step) in enumerate(zip(axes, b.argument(node, 4, "steps", [1] * len(axes)), strict=True)):
+    for number, (axis, step) in enumerate(zip(axes, b.facts.argument(node, "steps", [1] * len(axes)), strict=True)):
         start, end = (b.cast(b.take(each, number), DType.INT64) for each in (starts, ends))
-        bounds: list[Any] = [b.constants.of(start), b.constants.of(end), axis]
+        bounds: list[Any] = [b.facts.constant(start), b.facts.constant(end), axis]
         if b.opset < 10 and step == 1 and all(bound is not None for bound in bounds):
             for values, bound in zip(fixed.values(), bounds, strict=True):
                 values.append(int(bound))
@@ -163,7 +163,7 @@ def slice_by_attributes(b: Editor, node: Node) -> Result:
 
 def slice_indices(b: Editor, size: Value, start: Value, end: Value, step: int) -> Value:
     last = size if step > 0 else b.Sub(size, 1)
-    if step < 0 and b.constants.of(end) in (2**31 - 1, _END):  # ONNX Runtime reads these as "all the way" either way.
+    if step < 0 and b.facts.constant(end) in (2**31 - 1, _END):  # ONNX Runtime reads these as "all the way" either way.
         end = b.integer(-_END)
     start = b.Min(b.Max(_from_front(b, start, size), 0), last)
     end = b.Min(b.Max(_from_front(b, end, size), 0 if step > 0 else -1), last)
@@ -180,9 +180,9 @@ def pad_by_wrapping(b: Editor, node: Node) -> Result:
 
 @down(18, "Pad")
 def pad_all_axes(b: Editor, node: Node) -> Result:
-    if (given := optional_input(node, 3)) is not None:
+    if (given := node.input(3)) is not None:
         x, pads = node.operands[:2]
-        axes = [b.axis(axis, x) for axis in b.known(given, "axes").tolist()]
+        axes = [b.axis(axis, x) for axis in b.facts.required(given, "axes").tolist()]
         places = [
             side * len(axes) + axes.index(axis) if axis in axes else 2 * len(axes)
             for side in (0, 1)
@@ -194,8 +194,8 @@ def pad_all_axes(b: Editor, node: Node) -> Result:
 
 @down(11, "Pad")
 def pad_by_attributes(b: Editor, node: Node) -> Result:
-    x, given = node.operands[0], optional_input(node, 2)
-    pads, fill = b.constants.of(node.operands[1]), np.zeros(()) if given is None else b.constants.of(given)
+    x, given = node.operands[0], node.input(2)
+    pads, fill = b.facts.constant(node.operands[1]), np.zeros(()) if given is None else b.facts.constant(given)
     if pads is None or fill is None or b.dtype(x) not in (DType.FLOAT32, DType.FLOAT16):
         return pad_by_gathering(b, node)
     node.inputs = [x]
@@ -216,7 +216,7 @@ def pad_by_gathering(b: Editor, node: Node) -> Value:
     rank, mode = b.rank(x), node.attributes.get("mode", "constant")
     for axis in range(rank):
         before, after = _element(b, pads, axis), _element(b, pads, rank + axis)
-        if b.constants.of(before) == 0 and b.constants.of(after) == 0:
+        if b.facts.constant(before) == 0 and b.facts.constant(after) == 0:
             continue
         size = b.size(x, axis)
         if mode != "constant":  # Negative pads cut cells off before the others copy any.
@@ -224,7 +224,7 @@ def pad_by_gathering(b: Editor, node: Node) -> Value:
             size, before, after = b.size(x, axis), b.Max(before, 0), b.Max(after, 0)
         places = b.Sub(count_to(b, b.Add(b.Add(size, before), after)), before)
         if mode == "constant":  # The fill goes in at index `size`.
-            fill = optional_input(node, 2) or b.constant(0, b.dtype(x))
+            fill = node.input(2) or b.constant(0, b.dtype(x))
             sizes = b.vector(*(1 if other == axis else b.size(x, other) for other in range(rank)))
             x = b.Concat(x, b.Expand(fill, sizes), axis=axis)
             places = b.Where(b.Less(places, 0), size, b.Min(places, size))

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from convertor.dialects.onnx.inference import constant_of
-from convertor.dialects.onnx.opsets.editor import Editor, optional_input
+from convertor.core.errors import require
+from convertor.dialects.onnx.opsets.editor import Editor
 from convertor.dialects.onnx.opsets.rules.legacy import is_per_channel
-from convertor.dialects.onnx.opsets.table import Result, down, require, up
+from convertor.dialects.onnx.opsets.table import Result, down, up
 from convertor.dialects.onnx.types import dtype_of
 from convertor.ir import DType, Node, Tensor
 
@@ -57,7 +57,7 @@ def gemm_of_any_rank(b: Editor, node: Node) -> Result:
 
 @down(11, "Gemm")
 def gemm_with_bias(b: Editor, node: Node) -> Result:
-    if optional_input(node, 2) is None:
+    if node.input(2) is None:
         node.inputs = [*node.inputs[:2], b.constant([0], b.dtype(node.operands[0]))]
     return None
 
@@ -106,10 +106,10 @@ def scale_for_each_channel(b: Editor, node: Node) -> Result:
 
 @down(12, "Dropout")
 def dropout_for_inference(b: Editor, node: Node) -> Result:
-    require(not b.argument(node, 2, "training_mode", False), "it is in training mode")
+    require(not b.facts.argument(node, "training_mode", False), "it is in training mode")
     if _has_mask(b, node):  # Outside training it is all ones, which older runtimes do not write.
         return [node.inputs[0], b.Expand(np.array(True), b.Shape(node.inputs[0]))]
-    ratio = (given := optional_input(node, 1)) and constant_of(given, b.root)
+    ratio = (given := node.input(1)) and b.facts.stored(given)
     node.inputs = node.inputs[:1]
     node.attributes = {"ratio": float(ratio.numpy().item())} if isinstance(ratio, Tensor) else {}
     return None

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from onnx import TensorProto
 
+from convertor.core.errors import require
 from convertor.dialects.onnx.opsets.editor import Editor
-from convertor.dialects.onnx.opsets.table import Result, require, up
+from convertor.dialects.onnx.opsets.table import Result, up
 from convertor.ir import Node, Value
 
 
@@ -75,7 +76,11 @@ def rounded_defaults(b: Editor, node: Node) -> Result:
 
 @up(6, "Tile")
 def repeats_for_each_axis(b: Editor, node: Node) -> Result:
-    x, count, axis = node.operands[0], int(b.known(node.operands[1], "tiles").item()), b.known(node.operands[2], "axis")
+    x, count, axis = (
+        node.operands[0],
+        int(b.facts.required(node.operands[1], "tiles").item()),
+        b.facts.required(node.operands[2], "axis"),
+    )
     return b.Tile(x, [count if each == b.axis(int(axis.item()), x) else 1 for each in range(b.rank(x))])
 
 
@@ -93,7 +98,7 @@ def rename_paddings(b: Editor, node: Node) -> Result:
 
 @up(2, "Split")
 def sizes_to_attribute(b: Editor, node: Node) -> Result:
-    if sizes := b.argument(node, 1, "split"):
+    if sizes := b.facts.argument(node, "split"):
         node.attributes["split"] = tuple(map(int, sizes))
     node.inputs = node.inputs[:1]
     return None

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from convertor.dialects.onnx.constants import shape_of
+from convertor.core.errors import require
 from convertor.dialects.onnx.opsets.editor import Editor
 from convertor.dialects.onnx.opsets.rules.ranges import count_to, loop_body, own_copy
-from convertor.dialects.onnx.opsets.table import Result, down, require, up
+from convertor.dialects.onnx.opsets.table import Result, down, up
 from convertor.ir import DType, Graph, Node, TensorType, Value
 
 
@@ -34,7 +34,7 @@ class ScanParts:
 def branches_of_one_shape(b: Editor, node: Node) -> Result:
     """PyTorch writes `squeeze` as an If whose branches differ in rank, and whose condition a fixed size decides."""
     branches: list[Graph] = [node.attributes["else_branch"], node.attributes["then_branch"]]
-    if (condition := b.constants.of(node.operands[0])) is not None:
+    if (condition := b.facts.constant(node.operands[0])) is not None:
         dropped, taken = branches if condition else branches[::-1]
         for each in list(dropped.nodes):
             dropped.remove(each)
@@ -43,7 +43,7 @@ def branches_of_one_shape(b: Editor, node: Node) -> Result:
         b.graph.parameters += taken.parameters
         return taken.outputs
     for pair in zip(*(branch.outputs for branch in branches), strict=True):
-        shapes = [shape for value in pair if (shape := shape_of(value)) is not None]
+        shapes = [shape for value in pair if (shape := value.shape) is not None]
         is_alike = len(set(map(len, shapes))) < 2 and all(
             len({size for size in sizes if isinstance(size, int)}) < 2 for sizes in zip(*shapes, strict=True)
         )
@@ -82,7 +82,7 @@ def scan_as_loop(b: Editor, node: Node) -> Result:
     dtypes = [b.dtype(value) for value in body.outputs[1:]]
     outputs = b.native("Loop", length, b.constant(True, DType.BOOL), *starts, outputs=dtypes, body=body)[len(idle) :]
     for position, (result, axis, backward) in enumerate(parts.results, count):
-        stacked, sample = outputs[position], shape_of(result)
+        stacked, sample = outputs[position], result.shape
         stacked.type = TensorType(b.dtype(result), None if sample is None else (None, *sample))
         if backward:  # ONNX Runtime would turn a Gather of a falling Range into a wrong Slice.
             stacked = b.take(stacked, b.Sub(last, count_to(b, length)))

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+from convertor.core.errors import require
 from convertor.dialects.onnx.opsets.editor import Editor
-from convertor.dialects.onnx.opsets.table import Result, down, require, up
+from convertor.dialects.onnx.opsets.table import Result, down
 from convertor.ir import Node
 
 
 @down(22, "AveragePool MaxPool")
-@up(22, "AveragePool MaxPool")
 def last_window(b: Editor, node: Node) -> Result:
     """ONNX Runtime leaves that window out at every opset, but ONNX's shape inference does not."""
     if node.attributes.get("ceil_mode") and any(reach >= extent for reach, extent in _overhangs(b, node)):

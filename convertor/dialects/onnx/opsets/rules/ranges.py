@@ -6,9 +6,9 @@ from functools import reduce
 
 import numpy as np
 
-from convertor.dialects.onnx.constants import shape_of
-from convertor.dialects.onnx.opsets.editor import Editor, optional_input
-from convertor.dialects.onnx.opsets.table import Result, down, require
+from convertor.core.errors import require
+from convertor.dialects.onnx.opsets.editor import Editor
+from convertor.dialects.onnx.opsets.table import Result, down
 from convertor.dialects.onnx.types import dtype_of
 from convertor.ir import DType, Graph, Node, Tensor, TensorType, Value
 
@@ -46,8 +46,8 @@ def flat_positions(b: Editor, x: Value) -> Value:
 
 @down(11, "Range")
 def range_(b: Editor, node: Node) -> Result:
-    start, limit, delta = (b.Reshape(each, []) if shape_of(each) else each for each in node.operands)
-    dtype, first, step = b.dtype(start), b.constants.of(start), b.constants.of(delta)
+    start, limit, delta = (b.Reshape(each, []) if each.shape else each for each in node.operands)
+    dtype, first, step = b.dtype(start), b.facts.constant(start), b.facts.constant(delta)
     span = limit if first == 0 else b.Sub(limit, start)
     if dtype.is_float:
         count = b.cast(b.Ceil(b.Div(span, delta)), DType.INT64)
@@ -66,7 +66,7 @@ def _is_size(x: Value) -> bool:
 
 
 def _counter(b: Editor, count: Value) -> Value:
-    known = b.constants.of(count)
+    known = b.facts.constant(count)
     if known is not None and known <= _LONGEST_STORED_RANGE:
         return b.constant(np.arange(known.item(), dtype=np.int64))
     # ONNX Runtime 1.4 can crash on a value of unknown rank, and only a Reshape to a constant tells it this one's.
@@ -124,7 +124,7 @@ def eye(b: Editor, node: Node) -> Result:
 
 @down(14, "Trilu")
 def triangle(b: Editor, node: Node) -> Result:
-    x, k = node.operands[0], optional_input(node, 1) or b.integer(0)
+    x, k = node.operands[0], node.input(1) or b.integer(0)
     outside = b.Less if node.attributes.get("upper", 1) else b.Greater
     return b.Where(outside(_diagonals(b, x), k), 0, x)
 

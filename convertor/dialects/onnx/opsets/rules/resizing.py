@@ -6,11 +6,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from convertor.core.errors import ConvertorError
-from convertor.dialects.onnx.constants import shape_of
-from convertor.dialects.onnx.opsets.editor import Editor, optional_input
+from convertor.core.errors import ConvertorError, require
+from convertor.dialects.onnx.opsets.editor import Editor
 from convertor.dialects.onnx.opsets.rules.ranges import along
-from convertor.dialects.onnx.opsets.table import Result, down, require, up
+from convertor.dialects.onnx.opsets.table import Result, down, up
 from convertor.ir import Array, DType, Node, Value
 
 _COORDINATES = "coordinate_transformation_mode"
@@ -25,8 +24,8 @@ _SAMPLING_MODES = {"linear": "bilinear", "cubic": "bicubic"}
 
 
 def _given(node: Node, position: int) -> Value | None:
-    value = optional_input(node, position)
-    return None if value is None or shape_of(value) == (0,) else value
+    value = node.input(position)
+    return None if value is None or value.shape == (0,) else value
 
 
 @down(19, "Resize")
@@ -55,8 +54,8 @@ def empty_for_absent(b: Editor, node: Node) -> Result:
     nothing = b.constant([], DType.FLOAT32)
     node.inputs = [
         node.inputs[0],
-        optional_input(node, 1) or nothing,
-        optional_input(node, 2) or nothing,
+        node.input(1) or nothing,
+        node.input(2) or nothing,
         *node.inputs[3:],
     ]
     return None
@@ -66,7 +65,7 @@ def empty_for_absent(b: Editor, node: Node) -> Result:
 def resize_by_scales(b: Editor, node: Node) -> Result:
     """The first Resize has asymmetric coordinates, and rounds down where it enlarges. The rest becomes Gather."""
     x, settings, given = node.operands[0], node.attributes, _given(node, 2)
-    mode, scales = settings.get("mode", "nearest"), b.constants.of(given) if given else None
+    mode, scales = settings.get("mode", "nearest"), b.facts.constant(given) if given else None
     require(mode != "cubic", "it is cubic")
     coordinates, rounding = settings.get(_COORDINATES, "half_pixel"), settings.get("nearest_mode", "round_prefer_floor")
     require(coordinates in (*_CENTRED, "align_corners", "asymmetric"), f"its coordinates are {coordinates}")
@@ -75,7 +74,7 @@ def resize_by_scales(b: Editor, node: Node) -> Result:
     if scales is not None and (scales >= 1).all() and (is_asymmetric or (is_nearest_centre and not any(scales % 1))):
         node.inputs, node.attributes = [x, given], {"mode": mode}
         return None
-    sizes = None if given else b.constants.partly(node.operands[-1])
+    sizes = None if given else b.facts.partly(node.operands[-1])
     require(scales is not None or sizes is not None, "its sizes are computed at run time")
     for axis, old in enumerate(b.shape(x)):
         wanted = None if sizes is None else sizes[axis]
@@ -112,7 +111,7 @@ def _interpolated(b: Editor, x: Value, axis: int, places: Array) -> Value:
 def state_coordinates(b: Editor, node: Node) -> Result:
     x, scales = node.operands
     if node.attributes.get("mode", "nearest") == "nearest" and "nearest_mode" not in node.attributes:
-        known = b.known(scales, "scales")
+        known = b.facts.required(scales, "scales")
         require((known >= 1).all() or (known <= 1).all(), "it both enlarges and shrinks")
         node.attributes["nearest_mode"] = "floor" if (known >= 1).all() else "ceil"
     node.inputs, node.attributes[_COORDINATES] = [x, b.constant([], DType.FLOAT32), scales], "asymmetric"
@@ -121,7 +120,7 @@ def state_coordinates(b: Editor, node: Node) -> Result:
 
 @down(10, "Resize")
 def resize_as_upsample(b: Editor, node: Node) -> Result:
-    require((b.known(node.operands[1], "scales") >= 1).all(), "it shrinks")
+    require((b.facts.required(node.operands[1], "scales") >= 1).all(), "it shrinks")
     node.op = "Upsample"
     return None
 
@@ -137,7 +136,7 @@ def upsample_as_resize(b: Editor, node: Node) -> Result:
 
 @down(9, "Upsample")
 def scales_to_attribute(b: Editor, node: Node) -> Result:
-    node.attributes["scales"], node.inputs = tuple(b.argument(node, 1, "scales")), node.inputs[:1]
+    node.attributes["scales"], node.inputs = tuple(b.facts.argument(node, "scales")), node.inputs[:1]
     return None
 
 

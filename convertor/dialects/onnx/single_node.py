@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
+from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 from onnx import (
@@ -18,29 +19,36 @@ from onnx import (
 )
 
 from convertor.dialects.onnx.attributes import kind_of, schema_kinds
-from convertor.dialects.onnx.constants import Constants
 from convertor.dialects.onnx.decoding import Decoder
 from convertor.dialects.onnx.types import read_type, write_type
-from convertor.ir import Function, Node, Tensor, TensorType
+from convertor.ir import Array, Function, Node, Tensor, Type
 
 
-def infer_node(node: Node, opset: int, constants: Constants) -> None:
-    """Type the outputs of a node without subgraphs, as far as its inputs' types and small constants allow."""
-    if any(node.subgraphs()) or not all(value.type for value in node.operands):
-        return
+def output_types(node: Node, opset: int, constants: Sequence[Array | None]) -> list[Type | None]:
+    """The type of each output of a node without subgraphs, as far as its inputs' types and `constants` tell."""
     message = _message(node, opset)
-    arrays = {f"in{position}": constants.of(value) for position, value in enumerate(node.inputs) if value}
-    data = {name: numpy_helper.from_array(array) for name, array in arrays.items() if array is not None}
+    data = {f"in{at}": numpy_helper.from_array(array) for at, array in enumerate(constants) if array is not None}
     types = {f"in{position}": type for position, type in enumerate(_input_types(node))}
-    with suppress(shape_inference.InferenceError, checker.ValidationError, defs.SchemaError, ValueError):
+    try:
         inferred = shape_inference.infer_node_outputs(defs.get_schema(node.op, opset, ""), message, types, data)
-        for name, value in zip(message.output, node.outputs, strict=True):
-            if value is not None and name in inferred:
-                value.type = read_type(inferred[name]) or value.type
-    if node.op in ("ConstantOfShape", "Reshape") and isinstance(type := node.output.type, TensorType):
-        sizes = constants.partly(node.operands[-1])
-        if sizes is not None and sizes.dtype == object:
-            node.output.type = TensorType(type.dtype, tuple(None if size in (0, -1) else size for size in sizes))
+    except (shape_inference.InferenceError, checker.ValidationError, defs.SchemaError, ValueError):
+        inferred = {}
+    return [read_type(inferred[name]) if name in inferred else None for name in message.output]
+
+
+@cache
+def input_position(op: str, name: str) -> int | None:
+    """Where the newest version of the operator takes the input of this name. No version has moved one but Resize."""
+    inputs = [each.name.lower() for each in defs.get_schema(op).inputs] if defs.has(op) else []
+    return inputs.index(name.lower()) if name.lower() in inputs else None
+
+
+@cache
+def operators_with_functions() -> frozenset[str]:
+    schemas: Any = defs.get_all_schemas()
+    return frozenset(
+        each.name for each in schemas if not each.domain and (each.has_function or each.has_context_dependent_function)
+    )
 
 
 def definition(node: Node, opset: int) -> Function | None:
