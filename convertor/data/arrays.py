@@ -25,7 +25,7 @@ from convertor.data.spec import ArraySpec
 from convertor.dialects.cntk.evaluation.packing import Packed
 from convertor.dialects.cntk.shapes import size_of
 from convertor.dialects.ports import lengths_name
-from convertor.ir import Array, Dim, Shape, TensorType
+from convertor.ir import Array, Dim, Shape
 
 _BATCH_NAME = re.compile(r"(?i).*batch.*|n|b")
 
@@ -137,7 +137,7 @@ class Arrays:
             return None
         fitting = [spec for spec in specs if fits(spec, array.shape)]
         ranks = {len(spec.dims) for spec in specs}
-        sparse = any(isinstance(spec.value.type, TensorType) and spec.value.type.sparse for spec in specs)
+        sparse = any(spec.is_sparse for spec in specs)
         are_ids = array.dtype.kind in "iu" and array.ndim + 1 in ranks and (sparse or any(map(takes_integers, fitting)))
         are_one_hot = array.dtype.kind in "bf" and array.ndim - 1 in ranks and any(map(takes_integers, specs))
         if not (fitting or are_ids or are_one_hot):

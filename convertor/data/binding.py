@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import math
+import re
+from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
+from enum import IntEnum
 from typing import Protocol
 
 from convertor.core.errors import ConvertorError, listing, suggestion
@@ -12,6 +16,16 @@ from convertor.data.spec import ArraySpec
 from convertor.dialects.ports import lengths_name
 
 Binding = dict[ArraySpec, str]
+
+_NAME_OF_LABELS = re.compile(r"(?i).*(label|target).*|(.*[\W_])?(class|classes|lbl|tags?|y)([\W\d_].*)?")
+
+
+class Fit(IntEnum):
+    """How a stream's rows suit an input. Sparse rows do not state their size, so they are at best possible."""
+
+    NO = 0
+    POSSIBLE = 1
+    EXACT = 2
 
 
 class Interface(Protocol):
@@ -24,12 +38,12 @@ class Interface(Protocol):
 
 
 class Binder:
-    """`fit(input, stream)` is 2 if a stream has the input's size, 1 if it could have, and otherwise 0."""
+    """An input takes the stream that the user gives it, or that has its name, or else that alone has its size."""
 
     def __init__(
         self,
         streams: Collection[str],
-        fit: Callable[[ArraySpec, str], int],
+        fit: Callable[[ArraySpec, str], Fit],
         describe: Callable[[str], str],
         options: DataOptions,
         labels: str | None,
@@ -59,46 +73,69 @@ class Binder:
         return [name for name in (spec.name, self._old_names.get(spec.name), spec.value.uid) if name]
 
     def _bind(self, model: Interface, first: Mapping[ArraySpec, str], report: Report) -> Binding:
-        followed = {spec.name: stream for spec, stream in first.items()}
-        binding: Binding = {}
-        for position, spec in enumerate(model.inputs):
-            names = self._names(spec)
-            choices = [self._asked.get(name) for name in names] + [followed.get(spec.name), *names]
-            if (unnamed := f"arr_{position}") != self._labels:  # As in numpy.savez(path, x, y).
-                choices.append(unnamed)
-            if spec.lengths_of:
-                choices += [lengths_name(stream) for owner, stream in binding.items() if owner.name == spec.lengths_of]
-            if stream := next((each for each in choices if each in self._streams), None):
-                binding[spec] = stream
-        unbound = [spec for spec in model.inputs if not (spec in binding or spec.optional or spec.lengths_of)]
+        binding = self._by_name(model, {spec.name: stream for spec, stream in first.items()})
+        required = [spec for spec in model.inputs if not (spec.optional or spec.lengths_of)]
+        unbound = [spec for spec in required if spec not in binding]
         taken = {*binding.values(), self._labels, *(lengths_name(stream) for stream in self._streams)}
         free = [stream for stream in self._streams if stream not in taken]
-        if first and (shared := [stream for stream in first.values() if stream in free]):
-            free = shared
-        by_size = self._by_size(unbound, free)
-        if len(by_size) < len(unbound) == len(free) and (first or len(unbound) == 1):
-            # With no choice left, a stream that does not fit gets an error that names the line.
-            by_size = dict(zip(unbound, free, strict=True))
-        if unclear := [repr(spec.name) for spec in unbound if spec not in by_size]:
+        if shared := [stream for stream in first.values() if stream in free]:
+            guessed = self._shared_out(unbound, shared)
+        else:
+            guessed = _one_to_one({spec: self._by_size(spec, free, is_alone=len(required) == 1) for spec in unbound})
+        if unclear := [repr(spec.name) for spec in unbound if spec not in guessed]:
             streams = listing(map(self._describe, self._streams), 30) or "none"
             raise ConvertorError(
                 f"it is not clear which stream feeds {listing(unclear)}: {_takes(model)}; the streams are {streams}",
                 "say which with --stream INPUT=STREAM",
             )
         if len(free) > 1 and not first:
-            for spec, stream in by_size.items():
+            for spec, stream in guessed.items():
                 report.note(f"input {spec.name!r} takes the stream {stream!r}, the only one that fits it")
-        binding |= by_size
+        binding |= guessed
         return {spec: binding[spec] for spec in model.inputs if spec in binding}
 
-    def _by_size(self, unbound: list[ArraySpec], free: list[str]) -> Binding:
-        found = {}
-        for spec in unbound:
-            fits = {stream: self._fit(spec, stream) for stream in free}
-            best = [stream for stream, fit in fits.items() if fit and fit == max(fits.values())]
-            if len(best) == 1:
-                found[spec] = best[0]
-        return {spec: stream for spec, stream in found.items() if list(found.values()).count(stream) == 1}
+    def _by_name(self, model: Interface, followed: Mapping[str, str]) -> Binding:
+        binding: Binding = {}
+        for position, spec in enumerate(model.inputs):
+            names, unnamed = self._names(spec), f"arr_{position}"  # As in numpy.savez(path, x, y).
+            choices = [self._asked.get(name) for name in names] + [followed.get(spec.name), *names]
+            if spec.lengths_of:
+                choices += [lengths_name(stream) for owner, stream in binding.items() if owner.name == spec.lengths_of]
+            if stream := next((each for each in choices if each in self._streams), None):
+                binding[spec] = stream
+            elif unnamed in self._streams and unnamed not in (self._labels, *self._asked.values()):
+                if spec.optional:
+                    raise ConvertorError(
+                        f"it is not clear whether {unnamed!r} holds labels, or feeds the input {spec}",
+                        f"add --labels {unnamed}, or --stream {spec.name}={unnamed}",
+                    )
+                binding[spec] = unnamed
+        return binding
+
+    def _by_size(self, spec: ArraySpec, free: list[str], *, is_alone: bool) -> list[str]:
+        """The streams that are likely to be meant for an input. `is_alone` says that the model needs no other."""
+        free = [stream for stream in free if not _NAME_OF_LABELS.fullmatch(str(stream))]
+        if is_alone and len(free) == 1:  # If it does not fit, the error then names the line.
+            return free
+        is_one_number = spec.shape is not None and math.prod(spec.sizes_from(1)) == 1
+        if is_one_number and not is_alone:  # A class, a target, a weight and a length all have that size.
+            return []
+        fits = {stream: self._fit(spec, stream) for stream in free}
+        if Fit.EXACT not in fits.values():
+            return []
+        least = Fit.POSSIBLE if is_one_number or spec.is_sparse else Fit.EXACT
+        return [stream for stream, fit in fits.items() if fit >= least]
+
+    def _shared_out(self, unbound: list[ArraySpec], streams: list[str]) -> Binding:
+        """Gives the first model's streams to inputs of other names: by size, or else in order."""
+        found = _one_to_one({spec: [each for each in streams if self._fit(spec, each)] for spec in unbound})
+        return dict(zip(unbound, streams, strict=True)) if len(found) < len(unbound) == len(streams) else found
+
+
+def _one_to_one(candidates: Mapping[ArraySpec, list[str]]) -> Binding:
+    """The inputs that have one candidate, which is no other input's."""
+    claims = Counter(stream for streams in candidates.values() for stream in streams)
+    return {spec: streams[0] for spec, streams in candidates.items() if len(streams) == 1 == claims[streams[0]]}
 
 
 def _takes(model: Interface) -> str:

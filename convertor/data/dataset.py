@@ -19,7 +19,7 @@ from convertor.core.report import Report
 from convertor.data.arrays import Arrays, are_images, fits, shape_of
 from convertor.data.batch import Batch, Span
 from convertor.data.batching import Batcher
-from convertor.data.binding import Binder, Binding, Interface
+from convertor.data.binding import Binder, Binding, Fit, Interface
 from convertor.data.feeding import Feeder, has_named_time_axis
 from convertor.data.files import read_chunks, reading
 from convertor.data.images import ImagePreprocessing, takes_images
@@ -83,7 +83,7 @@ class _Reading:
             raise ConvertorError("it holds no samples")
 
     def _bind(
-        self, names: list[str], fit: Callable[[ArraySpec, str], int], describe: Callable[[str], str]
+        self, names: list[str], fit: Callable[[ArraySpec, str], Fit], describe: Callable[[str], str]
     ) -> list[Binding]:
         binder = Binder(names, fit, describe, self._data.options, self._data.labels)
         if self._labels is not None:
@@ -116,7 +116,9 @@ class _Reading:
     def _bind_arrays(self, arrays: Mapping[str, Any]) -> list[Binding]:
         shapes = {name: shape_of(array) for name, array in arrays.items()}
         bindings = self._bind(
-            list(arrays), lambda spec, name: 2 * fits(spec, shapes[name]), lambda name: f"{name!r} {text(shapes[name])}"
+            list(arrays),
+            lambda spec, name: Fit.EXACT if fits(spec, shapes[name]) else Fit.NO,
+            lambda name: f"{name!r} {text(shapes[name])}",
         )
         self._check_image_options(any(are_images(arrays[name]) for name in bindings[0].values()))
         self._check_unused_arrays(list(arrays), bindings)

@@ -9,6 +9,7 @@ from typing import NoReturn
 import numpy as np
 
 from convertor.core.errors import ConvertorError
+from convertor.data.binding import Fit
 from convertor.data.images import ImageLayout, ImagePreprocessing, layout_of, takes_images
 from convertor.data.input_use import has_dynamic_axes, is_recurrent, vocabulary
 from convertor.data.samples import Stream
@@ -71,17 +72,16 @@ class Feeder:
         return (*sample[: free[0]], stream.width // rest, *sample[free[0] + 1 :])
 
     @property
-    def fit(self) -> int:
-        """2 if the stream's rows are of the input's size, 1 if they could be, and otherwise 0."""
+    def fit(self) -> Fit:
         stream = self.stream
         if stream.kind == "images":
-            return 2 * (takes_images(self.spec) or ImageLayout.of(self.sample) is not None)
+            return Fit.EXACT if takes_images(self.spec) or ImageLayout.of(self.sample) else Fit.NO
         size = self.size * (self.words or math.inf) if self.takes_ids else self.size
         if stream.is_sparse:
-            return stream.is_mostly_below(size)
+            return Fit.POSSIBLE if stream.is_mostly_below(size) else Fit.NO
         if stream.width == size or self._context > 0:
-            return 2
-        return self.takes_ids and stream.width < size
+            return Fit.EXACT
+        return Fit.POSSIBLE if self.takes_ids and stream.width < size else Fit.NO
 
     @property
     def _context(self) -> int:

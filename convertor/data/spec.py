@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from convertor.dialects.cntk.shapes import text
-from convertor.ir import DType, Shape, Value
+from convertor.ir import DType, Shape, TensorType, Value
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +27,10 @@ class ArraySpec:
     def dims(self) -> Shape:
         """The shape, or () if the rank is unknown."""
         return self.shape or ()
+
+    @property
+    def is_sparse(self) -> bool:
+        return isinstance(self.value.type, TensorType) and self.value.type.sparse
 
     def sizes_from(self, axis: int) -> list[int]:
         """The sizes from this axis on, with 1 for each free size."""

@@ -1,5 +1,7 @@
 """Any data feeds any form of a model, and each sequence gets its own right answer."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from onnx.helper import make_node
@@ -142,13 +144,52 @@ def test_calibration_gives_the_same_from_a_data_file_as_from_arrays(tmp_path):
     assert errors[2] < errors[0] / 2
 
 
-def test_an_index_past_the_size_does_not_make_another_stream_the_input(tmp_path):
-    words = "0 |words 1:1 |intent {}\n0 |words 4:1\n0 |words 2:1\n"
+def with_weight():
+    net = Net()
+    return net.model(net.add("ElementTimes", net.input("x", 2), net.input("weight", 1), name="y"))
+
+
+def of_words():
+    model = echo(2)
+    model.graph.inputs[0].type = replace(model.graph.inputs[0].type, sparse=True)
+    return model
+
+
+@pytest.mark.parametrize(
+    ("model", "text"),
+    [
+        (lambda: echo(4), "|words 9:1 |intent 1:1"),
+        (lambda: echo(4), "|pixels 1 2 3 |digit 1:1"),
+        (lambda: echo(4), "|Labels 0 1 0 0"),
+        (of_words, "|words 1:1 |intent 0 1"),
+        (pair, "|a 1 2 |intent 1:1"),
+        (pair, "|a 1 2 |raw_labels 0 1"),
+        (with_weight, "|x 1 2 |price 3"),
+    ],
+)
+def test_no_stream_is_fed_on_a_weak_guess(tmp_path, model, text):
     with pytest.raises(ConvertorError, match="not clear which stream"):
-        convertor.run(echo(4), written(tmp_path, words.format("1:1")))
-    with pytest.raises(ConvertorError, match="line 2: stream 'words' has the index 4"):
-        convertor.run(echo(4), written(tmp_path, words.format("0 1")))
-    assert outputs(echo(2), written(tmp_path, words.format("1:1")))["y"].tolist() == [[0, 1]]
+        convertor.run(model(), written(tmp_path, text))
+
+
+def test_labels_of_the_right_size_do_not_stand_in_for_features_of_the_wrong_size(tmp_path):
+    with pytest.raises(ConvertorError, match="line 1: stream 'features' has 3 values, but input 'x' has the size 2"):
+        convertor.run(echo(2), written(tmp_path, "|labels 0 1 |features 1 2 3"))
+
+
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [("|words 1:1", {}), ("|words 1:1 |intent 0:1", {"labels": "intent"}), ("|row 0 1 |digit 0:1 |id 7", {})],
+)
+def test_an_input_takes_the_only_stream_or_the_only_one_of_its_size(tmp_path, text, options):
+    assert outputs(echo(2), written(tmp_path, text), **options)["y"].tolist() == [[0, 1]]
+
+
+def test_an_unnamed_array_is_taken_for_lengths_only_if_asked(tmp_path):
+    np.savez(path := tmp_path / "data.npz", [[[1], [2], [3]]], [2])
+    with pytest.raises(ConvertorError, match="--labels arr_1, or --stream x_lengths=arr_1"):
+        convertor.run(running_sum(1), path)
+    assert outputs(running_sum(1), path, streams={"x_lengths": "arr_1"})["y"].ravel().tolist() == [1, 3, 0]
 
 
 def test_unnamed_labels_are_not_taken_for_lengths(tmp_path):
