@@ -10,7 +10,14 @@ from typing import Any
 
 import convertor
 from convertor.cli.accuracy import accuracy_text
-from convertor.cli.arguments import add_data_options, add_reporting, add_source_format, data_options, new_parser
+from convertor.cli.arguments import (
+    add_data_options,
+    add_force,
+    add_reporting,
+    add_source_format,
+    data_options,
+    new_parser,
+)
 from convertor.cli.compare import show_comparison
 from convertor.cli.console import Console, shape_text
 from convertor.cli.progress import progress_bar
@@ -30,6 +37,7 @@ def parser() -> ArgumentParser:
     add("target", metavar="OUT.npz", nargs="?", help="the file to write the outputs to")
     add("--outputs", action="append", metavar="A,B", help="compute these nodes (default: the prediction)")
     add_source_format(parser)
+    add_force(parser)
     add_reporting(parser)
     add_data_options(parser)
     add = parser.add_argument_group("checking").add_argument
@@ -46,10 +54,11 @@ def run(arguments: Namespace, console: Console) -> int:
         parser().error("--rtol and --atol apply only with --expect")
     report, predictions = Report(), list[Prediction]()
     on_prediction: Callable[[Prediction], None] | None = None
-    if not arguments.target and (arguments.label_names or not (arguments.labels or arguments.expect)):
+    only_predicts = not (arguments.target or arguments.labels or arguments.expect)
+    if only_predicts:
         on_prediction = predictions.append if arguments.json else lambda each: console.line(_prediction_text(each))
-    prints_as_it_goes = on_prediction is not None and not arguments.json and bool(sys.stdout and sys.stdout.isatty())
-    keywords = {name: getattr(arguments, name) for name in ("expect", "rtol", "atol", "source_format")}
+    prints_as_it_goes = only_predicts and not arguments.json and bool(sys.stdout and sys.stdout.isatty())
+    keywords = {name: getattr(arguments, name) for name in ("expect", "rtol", "atol", "source_format", "force")}
     try:
         with progress_bar(quiet=arguments.quiet or prints_as_it_goes) as report.on_progress:
             result = convertor.run(
@@ -67,7 +76,7 @@ def run(arguments: Namespace, console: Console) -> int:
     if arguments.json:
         printed = {"predictions": [vars(each) for each in predictions]} if on_prediction else {}
         console.json(_as_data(arguments, result) | printed | {"notes": report.notes, "warnings": report.warnings})
-    elif arguments.target or arguments.labels or arguments.expect:  # Otherwise the predictions stand alone.
+    elif not only_predicts:
         _show(arguments, result, console)
         console.notes(report.notes)
     if (comparison := result.comparison) is not None and not comparison.agrees:

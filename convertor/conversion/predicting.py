@@ -62,6 +62,7 @@ def run(
     rtol: float | None = None,
     atol: float | None = None,
     keep_outputs: bool = False,
+    force: bool = False,
     on_prediction: Callable[[Prediction], None] | None = None,
     source_format: str | None = None,
     report: Report | None = None,
@@ -75,6 +76,8 @@ def run(
     if expect is None and (rtol is not None or atol is not None):
         raise ConvertorError("--rtol and --atol apply only with --expect")
     if target is not None:
+        if Path(target).suffix.lower() != ".npz":
+            raise ConvertorError(f"cannot write {target}: run writes only .npz files", "the order is MODEL DATA OUT.npz")
         given = (model, data, labels, label_names, mean, expect)
         read = [each for each in given if isinstance(each, str | os.PathLike) and os.path.exists(each)]
         with about(f"cannot write {target}"):
@@ -90,7 +93,7 @@ def run(
         keep = keep_outputs or target is not None
         result = _Run(runner, dataset, keep=keep, subject=subject).run(expected, predictions)
     if target is not None:
-        write_arrays(Path(target), result.outputs)
+        write_arrays(Path(target), result.outputs, force=force)
     return result
 
 

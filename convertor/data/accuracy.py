@@ -37,10 +37,11 @@ class AccuracyMeter:
             scores = output.rows.reshape(len(output.rows), -1)
             stream, rows = self._label_rows(batch.labels, output)
             classes = self._classes(stream, rows, scores)
-        if not self._samples and len(batch.label_names) not in (0, scores.shape[1]):
-            self._report.warn(
+        if len(batch.label_names) not in (0, scores.shape[1]) and scores.shape[1] > 1:
+            raise ConvertorError(
                 f"--label-names has {len(batch.label_names)} names, but the output {self.output!r} has the size "
-                f"{scores.shape[1]}; with another model's list, the labels get wrong class numbers"
+                f"{scores.shape[1]}",
+                "give the list that the model was trained with, with a line for each class",
             )
         predicted = scores.argmax(axis=1)
         own = scores[np.arange(len(scores)), classes][:, None]

@@ -110,9 +110,9 @@ class Predictions:
         return next((name for name in vectors if math.prod(shapes[name]) == len(self._label_names)), vectors[0])
 
 
-def write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
+def write_arrays(path: Path, arrays: Mapping[str, Any], *, force: bool) -> None:
     """Unlike `numpy.savez`, this takes any names, keeps the path as it is, and gives the same bytes each time."""
-    with staged_files(path) as stage, zipfile.ZipFile(stage(path), "w") as archive:
+    with staged_files(path, force=force) as stage, zipfile.ZipFile(stage(path), "w") as archive:
         for name, array in arrays.items():
             if not isinstance(array, np.ndarray) or "\0" in name:
                 raise ConvertorError(f"an .npz file cannot hold the output {name!r}", "use convertor.evaluate")

@@ -18,6 +18,7 @@ def test_the_error_rate(cli):
     assert (ANSWERS["tagger/errors"], len(SCORES)) == (6, 273)
     printed = "scores: 6 errors in 273 samples (2.20%); top-5: 0 errors (0.00%)\n"
     assert cli("run", TAGGER, TEST, "--labels", "tags") == (0, printed, "")
+    assert cli("run", TAGGER, TEST, "--labels", "tags", "--label-names", DATA / "tags.txt") == (0, printed, "")
     assert json.loads(cli("run", TAGGER, TEST, "--labels", "tags", "--json").out)["accuracy"]["errors"] == 6
 
 
@@ -124,8 +125,22 @@ def test_expect_notices_a_small_error_and_takes_a_tolerance():
 
 
 def test_the_outputs_never_replace_an_input(cli):
-    shutil.copy(TEST, "test.ctf")
-    assert "would overwrite test.ctf" in cli("run", TAGGER, "test.ctf", "test.ctf").err
+    shutil.copy(TEST, "test.npz")
+    assert "would overwrite test.npz" in cli("run", TAGGER, "test.npz", "test.npz", "--force").err
+
+
+def test_only_an_npz_file_is_written(cli, tmp_path):
+    photo = written(tmp_path, b"a photo", "second.jpg")
+    status, _, err = cli("run", TAGGER, TEST, photo, "--force")
+    assert (status, "run writes only .npz files" in err, photo.read_bytes()) == (1, True, b"a photo")
+
+
+def test_earlier_outputs_are_replaced_but_other_arrays_only_by_force(cli):
+    assert cli("run", TAGGER, TEST, "out.npz").status == cli("run", TAGGER, DATA / "train.ctf", "out.npz").status == 0
+    np.savez("out.npz", mine=[1])
+    assert "--force" in cli("run", TAGGER, TEST, "out.npz").err
+    assert np.load("out.npz").files == ["mine"]
+    assert cli("run", TAGGER, TEST, "out.npz", "--force").status == 0
 
 
 def test_progress_reaches_the_end_of_the_file():
@@ -170,7 +185,6 @@ def test_expected_steps_that_the_model_did_not_give_are_noticed():
         convertor.run(running_sum(2), {"x": [[[1, 2], [3, 4]]]}, expect=expected)
 
 
-def test_a_list_of_names_of_another_size_gets_a_warning():
-    report = convertor.Report()
-    convertor.run(TAGGER, TEST, labels="tags", label_names=["silence", *TAGS], report=report)
-    assert "has 7 names, but the output 'scores' has the size 6" in report.warnings[0]
+def test_a_list_of_names_of_another_size_is_refused():
+    with pytest.raises(ConvertorError, match="has 7 names, but the output 'scores' has the size 6"):
+        convertor.run(TAGGER, TEST, labels="tags", label_names=["silence", *TAGS])
