@@ -55,7 +55,8 @@ def run(arguments: Namespace, console: Console) -> int:
 
 
 def _is_inconclusive(result: Comparison) -> bool:
-    return result.node is None and any(each.verdict == "inconclusive" for each in result.outputs)
+    unproved = ("inconclusive",) if result.agrees else ("inconclusive", "random")
+    return result.node is None and any(each.verdict in unproved for each in result.outputs)
 
 
 def show_comparison(result: Comparison, console: Console, agreeing: str, differing: str) -> None:

@@ -62,6 +62,11 @@ class Comparer:
         self._runs = 0
         self._inner_trials: list[Trial] = []
 
+    @property
+    def proves_something(self) -> bool:
+        """Whether the numbers of any output that responds to the inputs were compared."""
+        return any(each.verdict not in ("inconclusive", "random") and self._reads_inputs(each) for each in self.outputs)
+
     def first_run(self) -> Run:
         """The first inputs that `compare` would use. This raises if there are none that suit both models."""
         if self._settings.data is None:
@@ -101,6 +106,8 @@ class Comparer:
             except ConvertorError as error:
                 self._report.warn(f"inner values could not be compared: {error.message}")
         self._explain_verdicts()
+        if not (failure or self.doubts or self.proves_something) and (names := self._with_verdict("random")):
+            self.doubts.append(f"random numbers in {names} prove nothing; choose an earlier node with --outputs")
         node, reason = locate(pair.first.model.graph, inner.faults | self._faults, changed)
         return Comparison(
             agrees=not (failure or reason),
@@ -202,11 +209,14 @@ class Comparer:
             for output in self.outputs
             if output.verdict not in ("differs", "random")
             and not (output.has_varied if must_vary else output.was_finite)
-            if any(
-                depends_on(spec.value, [each.value for each in data_inputs(runner)], runner.model)
-                for runner, spec in zip(self.pair.runners, (output.first, output.second), strict=True)
-            )
+            if self._reads_inputs(output)
         ]
+
+    def _reads_inputs(self, output: OutputRecord) -> bool:
+        return any(
+            depends_on(spec.value, [each.value for each in data_inputs(runner)], runner.model)
+            for runner, spec in zip(self.pair.runners, (output.first, output.second), strict=True)
+        )
 
     def _note_doubts(self, inconclusive: list[OutputRecord], advice: str) -> None:
         for output in inconclusive:
@@ -217,8 +227,11 @@ class Comparer:
 
     def _explain_verdicts(self) -> None:
         for verdict, message in _VERDICT_NOTES.items():
-            if names := [repr(each.first.name) for each in self.outputs if each.verdict == verdict]:
-                self._report.note(message.format(listing(names)))
+            if names := self._with_verdict(verdict):
+                self._report.note(message.format(names))
+
+    def _with_verdict(self, verdict: str) -> str:
+        return listing(repr(each.first.name) for each in self.outputs if each.verdict == verdict)
 
 
 def _samples_differ(array: object) -> bool:

@@ -105,8 +105,7 @@ class Verification:
             return result
         if lost := [repr(spec.name) for spec in comparer.pair.outputs.only_first]:
             return replace(result, agrees=False, reason=f"it lacks the output {listing(lost)}")
-        # A model may well have a constant output, but one that gives nothing but NaN has not been checked at all.
-        if all(each.verdict == "inconclusive" and not each.was_finite for each in comparer.outputs) and comparer.doubts:
+        if comparer.doubts and not comparer.proves_something:
             self._cannot_verify = ConvertorError(comparer.doubts[0])
             return replace(result, agrees=False, reason=comparer.doubts[0])
         for doubt in comparer.doubts:

@@ -92,7 +92,7 @@ def test_widening_is_not_blamed_for_an_overflow_of_the_source(onnx_file, then, t
 def test_randomness_in_one_model_only_is_a_difference(onnx_file):
     plain, noisy = onnx_file("y = Identity(x)"), onnx_file("r = RandomNormalLike<seed = 1.0>(x) y = Add(x, r)")
     assert verdict(convertor.compare(plain, noisy)) == verdict(convertor.compare(noisy, plain)) == (False, "differs")
-    assert verdict(convertor.compare(noisy, noisy)) == (True, "random")
+    assert verdict(convertor.compare(noisy, noisy)) == (False, "random")
 
 
 def test_an_output_that_is_always_empty_proves_nothing(onnx_file):
@@ -138,12 +138,20 @@ def test_nan_proves_nothing(onnx_file, cli, shift, expected):
     assert (status, expected in out, "cannot tell" in err) == (1, True, expected == "inconclusive")
 
 
-def test_verify_fails_on_nothing_but_nan_and_warns_of_a_constant(onnx_file, cli):
-    nan, dead = (onnx_file(f"h = Sub(x, c) y = {op}(h)", constants="float c = {1e30}") for op in ("Sqrt", "Relu"))
-    status, out, err = cli(nan, "out.onnx", "--verify")
-    assert (status, "verified" in out, "could not be verified: every input gave only NaN" in err) == (1, False, True)
-    status, out, err = cli(dead, "out.onnx", "--verify")
-    assert (status, "verified" in out, "inconclusive: every input gave the same values" in err) == (0, False, True)
+@pytest.mark.parametrize(
+    ("op", "reason"),
+    [("Sqrt", "every input gave only NaN"), ("Relu", "every input gave the same"), ("RandomNormalLike", "random")],
+)
+def test_verify_fails_unless_an_output_proves_something(onnx_file, cli, op, reason):
+    def verify(second):
+        body, signature = f"h = Sub(x, c) y = {op}(h) z = {second}", "(float[N,8] x) => (float[N,8] y, float[N,8] z)"
+        return cli(onnx_file(body, signature, "float c = {1e30}"), "out.onnx", "--verify")
+
+    for second in ("Neg(y)", "EyeLike(x)"):
+        status, out, err = verify(second)
+        assert (status, "inconclusive" in out, f"could not be verified: {reason}" in err) == (1, True, True)
+    status, _, err = verify("Tanh(x)")
+    assert (status, reason in err) == (0, op != "RandomNormalLike")
 
 
 def test_data_that_saturates_the_model_is_inconclusive(onnx_file):
