@@ -77,7 +77,9 @@ def run(
         raise ConvertorError("--rtol and --atol apply only with --expect")
     if target is not None:
         if Path(target).suffix.lower() != ".npz":
-            raise ConvertorError(f"cannot write {target}: run writes only .npz files", "the order is MODEL DATA OUT.npz")
+            raise ConvertorError(
+                f"cannot write {target}: run writes only .npz files", "the order is MODEL DATA OUT.npz"
+            )
         given = (model, data, labels, label_names, mean, expect)
         read = [each for each in given if isinstance(each, str | os.PathLike) and os.path.exists(each)]
         with about(f"cannot write {target}"):

@@ -110,7 +110,7 @@ def test_run_takes_unnamed_arrays_and_writes_any_name(cli, tmp_path, name):
     convertor.save(net.model(net.add("Negate", net.input("x", 3), name=name)), "m.onnx")
     np.savez("in.npz", A)
     assert cli("run", "m.onnx", "in.npz", "out.NPZ").status == 0
-    with np.load(tmp_path / "out") as results:
+    with np.load(tmp_path / "out.NPZ") as results:
         np.testing.assert_equal(dict(results), {name: -A})
 
 

@@ -68,7 +68,9 @@ def test_a_dbn_file_is_held_to_what_its_reader_derives(head, partner, tmp_path):
 
 
 def test_random_outputs_are_held_to_their_shape_only(tmp_path):
-    report = convertor.convert(UNANSWERED / "random.model", tmp_path / "m.onnx", verify=True)
+    report = convertor.Report()
+    with pytest.raises(convertor.ConvertorError, match="prove nothing"):
+        convertor.convert(UNANSWERED / "random.model", tmp_path / "m.onnx", verify=True, report=report)
     assert "random" in {each.verdict for each in report.comparison.outputs}
     assert any("depends on random numbers" in note for note in report.notes)
 
