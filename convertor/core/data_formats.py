@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from codecs import BOM_UTF8
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Any
 
 from convertor.core.errors import ConvertorError
+from convertor.core.wrappers import kind_of_archive
 
 LONGEST_LINE = 1 << 26
 _BLOCK = 1 << 20
@@ -29,31 +29,20 @@ class DataSource:
     warn: Callable[[str], None] = lambda message: None
 
     def blocks(self) -> Iterator[tuple[int, bytes]]:
-        """A text file in blocks of whole lines, each with the number of its first line. Every line ends in LF."""
-        size, done, number, rest = self.path.stat().st_size, 0, 1, b""
-        # Latin-1 maps bytes to themselves, and text mode translates CRLF.
-        with self.path.open(encoding="latin-1") as file:
-            while text := file.read(max(_BLOCK, len(rest))).encode("latin-1"):
-                text, done = rest + (text if done else text.removeprefix(BOM_UTF8)), done + len(text)
-                if len(text) > LONGEST_LINE and text.find(b"\n", 0, LONGEST_LINE + 1) < 0:
-                    raise ConvertorError(f"line {number} is longer than the limit of {LONGEST_LINE >> 20} MiB")
-                end = text.rfind(b"\n") + 1
-                block, rest = text[:end], text[end:]
-                if block:
-                    yield number, block
-                    number += block.count(b"\n")
-                self.progress(done, size)
-        if rest:
-            yield number, rest + b"\n"
+        """A UTF-8 text file in blocks of whole lines, each with the number of its first line. Every line ends in LF."""
+        size, done = self.path.stat().st_size, 0
+        for number, text in _text_blocks(self.path):
+            yield number, (block := text.encode())
+            self.progress(min(done := done + len(block), size), size)
 
     def lines(self) -> Iterator[tuple[int, str]]:
         """The lines of a UTF-8 text file that are not blank, stripped, each with its number."""
         size, done = self.path.stat().st_size, 0
-        for first, block in DataSource(path=self.path).blocks():
-            for number, line in enumerate(block.splitlines(), first):
-                if text := line.decode(errors="surrogateescape").strip():
-                    yield number, text
-                self.progress(done := done + len(line) + 1, size)
+        for first, text in _text_blocks(self.path):
+            for number, line in enumerate(text[:-1].split("\n"), first):
+                if stripped := line.strip():
+                    yield number, stripped
+                self.progress(min(done := done + len(line) + 1, size), size)
 
     def locate(self, listed: str) -> Path:
         """The file that a line of this file names, on whichever system the line was written.
@@ -65,6 +54,31 @@ class DataSource:
             return self.path.parent / listed[4:]
         beside = self.path.parent / listed
         return Path(listed) if not beside.exists() and Path(listed).exists() else beside
+
+
+def _text_blocks(path: Path) -> Iterator[tuple[int, str]]:
+    number = 1
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            while text := file.read(_BLOCK):
+                start = text.rfind("\n") + 1
+                text += file.readline(LONGEST_LINE + 1)
+                if len(text) - start > LONGEST_LINE + text.endswith("\n"):
+                    number += text.count("\n", 0, start)
+                    raise ConvertorError(f"line {number} is longer than the limit of {LONGEST_LINE >> 20} MiB")
+                yield number, text if text.endswith("\n") else text + "\n"
+                number += text.count("\n")
+    except UnicodeDecodeError as error:
+        near = error.object[max(error.start - 10, 0) : error.end + 10]
+        raise packed(error.object) or ConvertorError(
+            f"it is not UTF-8 text, at {near!r}", "save it as UTF-8"
+        ) from error
+
+
+def packed(head: bytes) -> ConvertorError | None:
+    """The error for a data file that could not be read, if it is an archive."""
+    archive = kind_of_archive(head)
+    return ConvertorError(f"it is {archive}", "unpack it first") if archive else None
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,11 @@ from pathlib import Path
 from convertor.core.errors import ConvertorError, NotAModelError
 from convertor.core.registry import installed
 from convertor.core.staging import INTERRUPTED
+from convertor.core.wrappers import LFS_HINT, is_lfs_pointer, kind_of_archive
 
 _HEAD_BYTES = 1 << 16
 _PLACEHOLDER_BYTES = 1 << 12
 _SCANNED_BYTES = 1 << 26
-_UNPACK = "unpack it, and convert the model inside"
 _EXPORT = "export the model to ONNX with the framework that wrote it"
 
 # What Git LFS holds in a project besides its models. An archive is here, since a folder conversion opens none.
@@ -30,10 +30,6 @@ _OTHER_ENDINGS = re.findall(
 _BINARY = [
     (rb"PK\x03\x04.{26,300}?data\.pkl|\x80[\x02-\x05].{0,9}\x8a\x0a\x6c\xfc\x9c\x46", "a PyTorch file", _EXPORT),
     (rb"PK\x03\x04.{26,300}?\.npy", "a zip archive of NumPy arrays (.npz)", "name a model file"),
-    (rb"PK(\x03\x04|\x05\x06)", "a zip archive", _UNPACK),
-    (rb"\x1f\x8b", "a gzip archive", _UNPACK),
-    (rb"BZh\d1AY|\xfd7zXZ|7z\xbc\xaf|Rar!\x1a|\x28\xb5\x2f\xfd", "a compressed archive", _UNPACK),
-    (rb".{257}ustar", "a tar archive", _UNPACK),
     (rb"\x89HDF\r?\n", "an HDF5 file, as Keras saves", _EXPORT),
     (rb"\x80[\x02-\x05][\x95c}\](]", "a Python pickle, as PyTorch saves", _EXPORT),
     (
@@ -64,9 +60,8 @@ class PlaceholderError(NotAModelError):
 
 def placeholder(data: memoryview) -> PlaceholderError | None:
     head = bytes(data[:_PLACEHOLDER_BYTES])
-    if re.match(rb"\W*version https://(git-lfs|hawser)", head.replace(b"\0", b"")):
-        hint = "run `git lfs pull`, or download the file itself"
-        return PlaceholderError("this is a Git LFS pointer, not the model itself", hint)
+    if is_lfs_pointer(head):
+        return PlaceholderError("this is a Git LFS pointer, not the model itself", LFS_HINT)
     if head.startswith(INTERRUPTED.encode()):
         return PlaceholderError(INTERRUPTED.rstrip("."), os.fsdecode(head[len(INTERRUPTED) :]).strip())
     return None
@@ -91,6 +86,8 @@ def unknown_format(data: memoryview) -> ConvertorError:
     for pattern, what, hint in _BINARY:
         if re.match(pattern, head, re.DOTALL):
             return NotAModelError(f"this is {what}", hint)
+    if archive := kind_of_archive(head):
+        return NotAModelError(f"this is {archive}", "unpack it, and convert the model inside")
     ascii_only = re.sub(rb"[\0\x80-\xff]", b"", head)
     if not re.search(rb"[\x01-\x08\x0e-\x19]", ascii_only):
         lines = b"\n".join(line[:300] for line in ascii_only.splitlines())

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import os
-from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from convertor.core.data_formats import DataFormat, DataSource
+from convertor.core.data_formats import DataFormat, DataSource, packed
 from convertor.core.errors import ConvertorError, about
 from convertor.core.files import StrPath
 from convertor.core.registry import imported, installed
+from convertor.core.wrappers import LFS_HINT, is_lfs_pointer
 
 _HEAD = 1 << 16
 
@@ -31,10 +31,8 @@ def head_of(path: Path) -> bytes:
         raise ConvertorError("it is not an ordinary file", "save the data to a file first")
     with path.open("rb") as file:
         head = file.read(_HEAD)
-    if head.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):
-        raise ConvertorError("it is UTF-16 text", "save it as UTF-8")
-    if head.startswith(b"version https://git-lfs"):
-        raise ConvertorError("it is a Git LFS pointer, not the data itself", "run `git lfs pull`")
+    if is_lfs_pointer(head):
+        raise ConvertorError("it is a Git LFS pointer, not the data itself", LFS_HINT)
     return head
 
 
@@ -47,6 +45,11 @@ def format_of(path: Path) -> DataFormat:
         raise ConvertorError("it holds no samples")
     elif format := registry.data_format_of_content(head):
         return format
+    elif error := packed(head):
+        raise error
+    else:
+        with about("it is in no known data format"):
+            next(DataSource(path=path).blocks(), None)  # Text in another encoding gets its own error.
     hint = f"the data formats are {', '.join(registry.data_formats)}; `convertor formats` describes them"
     raise ConvertorError("it is in no known data format, judging by its start (line 1)", hint)
 

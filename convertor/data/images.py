@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from convertor.core.data_formats import packed
 from convertor.core.errors import ConvertorError
 from convertor.data.files import reading
 from convertor.data.spec import ArraySpec
@@ -154,12 +155,13 @@ def _read_mean_file(path: Path) -> Array:
     hint = "--mean takes the OpenCV XML file that was the reader's meanFile, or numbers: B,G,R"
     from xml.etree import ElementTree
 
+    content = path.read_bytes()
     try:
-        root = ElementTree.fromstring(path.read_bytes())
+        root = ElementTree.fromstring(content)
         fields = {tag: root.findtext(tag) for tag in ("Row", "Col", "Channel", "MeanImg/data")}
-        if missing := [tag for tag, content in fields.items() if content is None]:
+        if missing := [tag for tag, field in fields.items() if field is None]:
             raise ConvertorError(f"it has no element <{missing[0]}>", hint)
         *sizes, numbers = map(str, fields.values())
         return np.array(numbers.split(), np.float32).reshape([int(size) for size in sizes])
     except (ElementTree.ParseError, ValueError, LookupError) as error:
-        raise ConvertorError(f"it is not a mean image: {error}", hint) from error
+        raise packed(content) or ConvertorError(f"it is not a mean image: {error}", hint) from error

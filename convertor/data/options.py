@@ -40,6 +40,4 @@ class DataOptions:
             names = [name for _, name in DataSource(path=Path(self.label_names)).lines()]
             if not names:
                 raise ConvertorError("it lists no names", "--label-names takes a text file with one class on each line")
-            if any("\0" in name for name in names):
-                raise ConvertorError("it is not UTF-8 text", "if it is UTF-16, save it as UTF-8")
         return names

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -24,7 +23,7 @@ def read(source: DataSource) -> Iterator[dict[str, Callable[[], Samples]]]:
     sparse: dict[bytes, bool] = {}
     for chunk in _chunks(source):
         names = names or list(dict.fromkeys(_NAME.findall(chunk.text)))
-        yield {os.fsdecode(name): partial(chunk.samples, name, sparse) for name in names}
+        yield {name.decode(): partial(chunk.samples, name, sparse) for name in names}
 
 
 def _chunks(source: DataSource) -> Iterator[_Chunk]:
@@ -93,7 +92,7 @@ class _Chunk:
 
     def samples(self, name: bytes, sparse: dict[bytes, bool]) -> Samples:
         """A stream's first value in the file decides whether it is sparse. `sparse` remembers that between chunks."""
-        fields, stream = self._fields(name), f"stream {os.fsdecode(name)!r}"
+        fields, stream = self._fields(name), f"stream {name.decode()!r}"
         lines = self._first_line + self._lines[fields]
         if (repeats := np.diff(lines) == 0).any():
             raise ConvertorError(f"line {lines[repeats.argmax()]}: {stream} appears twice")

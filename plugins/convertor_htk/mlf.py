@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import re
-from codecs import BOM_UTF8
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from io import StringIO
 from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
 
-from convertor import ConvertorError
+from convertor import ConvertorError, DataSource
 from convertor.ir import Array
 
 _FRAME = 100_000  # Times count 100 ns, and a frame is 10 ms.
-_LONGEST_LINE = 1 << 16
 
 
 def key_of(name: str) -> str:
@@ -23,46 +21,50 @@ def key_of(name: str) -> str:
 
 
 class Mlf:
-    """Only the place of each utterance is kept in memory, since the script may list them in any order."""
+    """The labels are held as text, since the script may list the utterances in any order, or only a few of them."""
 
-    def __init__(self, file: BinaryIO, path: Path, states: Sequence[str]) -> None:
-        self._file, self._path = file, path
+    def __init__(self, path: Path, states: Sequence[str]) -> None:
+        self._path = path
         self._states = {name: number for number, name in enumerate(states)}
         if len(self._states) < len(states):
             twice = next(name for number, name in enumerate(states) if self._states[name] != number)
             raise ConvertorError(f"--label-names lists the state {twice!r} twice")
-        self._places: dict[str, tuple[int, int]] = {}
-        if next(lines := self._lines(0, 1), (1, ""))[1] != "#!MLF!#":
-            raise self._error(1, "a label file starts with the line #!MLF!#, and is UTF-8 with LF or CRLF line ends")
+        self._utterances: dict[str, tuple[int, StringIO]] = {}
+        """The line of each name, and the lines after it, each with its number in front."""
+        try:
+            self._read()
+        except ConvertorError as error:
+            raise ConvertorError(f"{path}: {error.message}", error.hint) from error
+
+    def _read(self) -> None:
+        lines, segments = DataSource(path=self._path).lines(), StringIO()
+        if next(lines, (1, ""))[1] != "#!MLF!#":
+            raise ConvertorError("line 1: a label file starts with the line #!MLF!#")
         for number, line in lines:
             if line.startswith('"'):
-                self._places.setdefault(key_of(line.strip('"')).removeprefix("*/"), (file.tell(), number + 1))
-
-    def _lines(self, offset: int, first: int) -> Iterator[tuple[int, str]]:
-        self._file.seek(offset)
-        for number, line in enumerate(iter(lambda: self._file.readline(_LONGEST_LINE + 1), b""), first):
-            if len(line) > _LONGEST_LINE:
-                raise self._error(number, f"it is longer than the limit of {_LONGEST_LINE >> 10} KiB")
-            if text := line.removeprefix(BOM_UTF8).decode(errors="surrogateescape").strip():
-                yield number, text
+                key, segments = key_of(line.strip('"')).removeprefix("*/"), StringIO()
+                self._utterances.setdefault(key, (number, segments))
+            else:
+                segments.write(f"{number} {line}\n")
 
     def _error(self, number: int, message: str, hint: str | None = None) -> ConvertorError:
         return ConvertorError(f"{self._path}: line {number}: {message}", hint)
 
     def classes(self, key: str, frames: int) -> Array | None:
         """The class of each frame, or None if the utterance is not listed. `*/name` matches in any folder."""
-        if (place := self._places.get(key) or self._places.get(key.rpartition("/")[2])) is None:
+        if (found := self._utterances.get(key) or self._utterances.get(key.rpartition("/")[2])) is None:
             return None
-        classes, done = np.empty(frames, np.int64), 0
-        for number, line in self._lines(*place):
-            if line == "." or line.startswith('"'):
+        (heading, segments), classes, done = found, np.empty(frames, np.int64), 0
+        for line in segments.getvalue().split("\n")[:-1]:
+            place, *words = line.split()
+            if words == ["."]:
                 break
-            start, end, state = self._segment(number, line.split())
+            start, end, state = self._segment(number := int(place), words)
             if start != done or end < start:
                 raise self._error(number, f"it covers the frames {start} to {end}, but frame {done} comes next")
             classes[min(start, frames) : min(end, frames)], done = state, end
         if done != frames:
-            raise self._error(place[1] - 1, f"{key!r} has labels for {done} frames, but {frames} frames of features")
+            raise self._error(heading, f"{key!r} has labels for {done} frames, but {frames} frames of features")
         return classes
 
     def _segment(self, number: int, words: list[str]) -> tuple[int, int, int]:

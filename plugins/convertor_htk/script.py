@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
@@ -51,20 +50,18 @@ def _utterance(source: DataSource, number: int, line: str) -> _Utterance:
 
 
 def _chunks(source: DataSource, utterances: Iterable[_Utterance]) -> Iterator[dict[str, Samples]]:
-    with ExitStack() as files:
-        path = Path(source.labels) if source.labels else None
-        mlf = Mlf(files.enter_context(path.open("rb")), path, source.label_names) if path else None
-        held: list[_Utterance] = []
-        size, width = 0, 0
-        for each in utterances:
-            if each.frames.shape[1] != (width := width or each.frames.shape[1]):
-                raise ConvertorError(f"line {each.line}: its frames have the size {each.frames.shape[1]}, not {width}")
-            held.append(each)
-            if (size := size + each.frames.nbytes) >= _CHUNK_BYTES:
-                yield _streams(source, held, mlf)
-                held, size = [], 0
-        if held:
+    mlf = Mlf(Path(source.labels), source.label_names) if source.labels else None
+    held: list[_Utterance] = []
+    size, width = 0, 0
+    for each in utterances:
+        if each.frames.shape[1] != (width := width or each.frames.shape[1]):
+            raise ConvertorError(f"line {each.line}: its frames have the size {each.frames.shape[1]}, not {width}")
+        held.append(each)
+        if (size := size + each.frames.nbytes) >= _CHUNK_BYTES:
             yield _streams(source, held, mlf)
+            held, size = [], 0
+    if held:
+        yield _streams(source, held, mlf)
 
 
 def _streams(source: DataSource, utterances: list[_Utterance], mlf: Mlf | None) -> dict[str, Samples]:

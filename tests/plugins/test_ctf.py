@@ -1,5 +1,6 @@
 """The CTF reader. The expected sequences are those that CNTK 2.7's reader gives for the same text."""
 
+import gzip
 import random
 import tracemalloc
 
@@ -47,7 +48,7 @@ def test_sequences(tmp_path, blocks, text, sums):
         lambda text: text.replace(b"\t", b"   ").replace(b"\n", b" \n "),
         lambda text: b"\n" + text.replace(b"\n", b"\n\n"),
         lambda text: text.rstrip(),
-        lambda text: text.replace(b"|# ", b"|# \xe9\xff\x85\0"),
+        lambda text: text.replace(b"|# ", "|# é\x85\u2028\0".encode()),
     ],
 )
 def test_how_a_file_was_saved_changes_nothing(tmp_path, monkeypatch, change):
@@ -121,7 +122,9 @@ def test_a_line_past_the_limit_is_refused(tmp_path, monkeypatch):
     ("content", "message"),
     [
         (b"nib_ktnc\1\0\0\0", "CNTK's binary data format"),
-        ("|x 1\n".encode("utf-16"), "UTF-16"),
+        ("|x 1\n".encode("utf-16"), "data: .* not UTF-8 text.*\nhint: save it as UTF-8"),
+        ("|x 1 |# café\n".encode("cp1252"), "data: it is not UTF-8 text, at .*caf.*\nhint: save it as UTF-8"),
+        (gzip.compress(b"|x 1\n", mtime=0), "data: it is a gzip archive"),
         (b"\n\n", "no samples"),
         (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
         (b"|# only this\n", "no samples"),

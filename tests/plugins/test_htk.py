@@ -1,3 +1,4 @@
+import gzip
 import shutil
 
 import numpy as np
@@ -70,6 +71,21 @@ def test_files_from_windows(folder):
 def test_faults_are_named_with_their_line(folder, name, old, new, message):
     edit(folder / name, old, new)
     with pytest.raises(ConvertorError, match=message):
+        score(folder)
+
+
+@pytest.mark.parametrize("name", ["speech.scp", "speech.mlf", "states.txt"])
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda text: gzip.compress(text, mtime=0), "it is a gzip archive"),
+        (lambda text: text.decode().encode("utf-16"), "hint: save it as UTF-8"),
+        (lambda text: text + b"\ncaf\xe9\n", "hint: save it as UTF-8"),
+    ],
+)
+def test_a_file_that_is_not_text_is_named_with_the_cause(folder, name, change, message):
+    (folder / name).write_bytes(change((folder / name).read_bytes()))
+    with pytest.raises(ConvertorError, match=f"(?s){name}: .*{message}"):
         score(folder)
 
 
