@@ -34,6 +34,14 @@ class Operator:
     """Whether each sample of the result is the first input's, element for element, in the same shape or another."""
     exact: ClassVar[bool] = False
     """Whether the result has no rounding error of its own. `keeps_order` and `moves_elements` imply it."""
+    compares: ClassVar[bool] = False
+    """Whether the result jumps where two inputs are equal, or one is 0."""
+    saturates: ClassVar[bool] = False
+    """Whether it applies a sigmoid or tanh, which runtimes approximate with an absolute error."""
+    cancels: ClassVar[bool] = False
+    """Whether a result near 0 is a difference of larger numbers, and so has an absolute error."""
+    sums: ClassVar[bool] = False
+    """Whether each element of the result adds up terms, in an order that runtimes choose."""
     temporal: ClassVar[bool] = False
     """Whether the result at one time step depends on other steps, or on the length of the sequence."""
     deterministic: ClassVar[bool] = True
@@ -66,6 +74,11 @@ class Operator:
     @property
     def output_type(self) -> TensorType:
         return self.node.output.tensor_type
+
+    @property
+    def is_exact(self) -> bool:
+        """As `exact`, for an operator whose attributes decide it."""
+        return self.exact
 
     def shares_dtype(self, position: int) -> bool:
         return not (

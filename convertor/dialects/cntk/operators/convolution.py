@@ -59,6 +59,7 @@ class Geometry(NamedTuple):
 class Convolution(Operator):
     """Inputs (kernel, x). Lists are in NumPy's axis order, and a short list applies to the last axes."""
 
+    sums = True
     window: tuple[int, ...] | None = None
     """None: the kernel's last axes, as many as x has."""
     maps: tuple[int, ...] | None = None

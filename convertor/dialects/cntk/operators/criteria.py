@@ -59,6 +59,8 @@ class CrossEntropy(Criterion):
 
 @built_in
 class CrossEntropyWithSoftmax(Criterion):
+    cancels = True
+
     def evaluate(self, labels: Array, prediction: Array) -> Array:
         return _total(flat(labels) * (log_sum_exp(flat(prediction)) - flat(prediction)))
 
@@ -66,6 +68,8 @@ class CrossEntropyWithSoftmax(Criterion):
 @built_in
 class Logistic(Criterion):
     """Minus the log of the probability given to each label of 0 or 1. Weights are scaled to sum to the batch size."""
+
+    cancels = True
 
     def infer(self, labels: TensorType, prediction: TensorType, weights: TensorType | None = None) -> TensorType:
         super().infer(labels, weights or prediction)

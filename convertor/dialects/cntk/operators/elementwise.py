@@ -47,6 +47,7 @@ class Binary(Elementwise):
 class Comparison(Binary):
     """Gives 1 or 0 in the element type of its inputs."""
 
+    compares = True
     exact = True
 
     def evaluate(self, a: Array, b: Array) -> Array:
@@ -100,6 +101,7 @@ class Exp(Unary):
 
 @built_in
 class Tanh(Unary):
+    saturates = True
     function = np.tanh
 
 
@@ -172,6 +174,8 @@ class ElementTimes(Binary):
 class LogPlus(Binary):
     """`log(exp(a) + exp(b))`. For two equal infinities CNTK gives NaN, and the ONNX export may not."""
 
+    cancels = True
+
     def evaluate(self, a: Array, b: Array) -> Array:
         a, b = aligned(a, b)
         return np.asarray(np.maximum(a, b) + np.log1p(np.exp(-np.abs(a - b))))
@@ -209,6 +213,7 @@ class GreaterEqual(Comparison):
 
 @built_in
 class Sigmoid(Unary):
+    saturates = True
     function = sigmoid
 
 
@@ -236,6 +241,8 @@ class RectifiedLinear(Unary):
 
 @built_in
 class ExponentialLinearUnit(Unary):
+    cancels = True
+
     def evaluate(self, x: Array) -> Array:
         # Subtracting 1 exposes the last bit, in which NumPy's float32 exponential is often off.
         return np.where(x < 0, np.exp(x, dtype=np.float64).astype(x.dtype) - 1, x)
@@ -245,6 +252,7 @@ class ExponentialLinearUnit(Unary):
 class Log(Unary):
     """-85.1 for anything below 1e-37, negative numbers too."""
 
+    cancels = True
     function = clipped_log
 
 
@@ -268,6 +276,7 @@ class Reciprocal(Unary):
 class StraightThrough(Unary):
     """1 for positive numbers, otherwise -1."""
 
+    compares = True
     exact = True
 
     def evaluate(self, x: Array) -> Array:
@@ -277,6 +286,8 @@ class StraightThrough(Unary):
 @built_in
 class Pow(Binary):
     """0 to any power but 0 is 0, negative powers too."""
+
+    compares = True
 
     def evaluate(self, a: Array, b: Array) -> Array:
         a, b = aligned(a, b)

@@ -39,6 +39,10 @@ class Pooling(Operator):
     ceil: bool = False
     include_pad: bool = False
 
+    @property
+    def is_exact(self) -> bool:
+        return self.kind == "max"
+
     def slides(self, x: Shape) -> list[Slide]:
         return _slides(self, x, ceil=self.ceil)
 

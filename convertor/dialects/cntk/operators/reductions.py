@@ -69,6 +69,8 @@ class Softmax(SoftmaxFamily):
 
 @built_in
 class LogSoftmax(SoftmaxFamily):
+    cancels = True
+
     def along_last_axis(self, x: Array) -> Array:
         shifted = x - x.max(-1, keepdims=True)
         return shifted - log_sum_exp(shifted)
@@ -118,6 +120,10 @@ class ReduceElements(Operator):
     def finds_index(self) -> bool:
         return self.reduction in ("Argmax", "Argmin")
 
+    @property
+    def is_exact(self) -> bool:
+        return self.finds_index or self.reduction in ("Max", "Min")
+
     def sample_axes(self, rank: int) -> tuple[int, ...]:
         if self.over in ("time", "batch"):
             return ()
@@ -159,6 +165,8 @@ class ReduceElements(Operator):
 class SumColumnElements(Operator):
     """The sum of each sample."""
 
+    sums = True
+
     def infer(self, x: TensorType) -> TensorType:
         return result_type((1,), x)
 
@@ -169,6 +177,8 @@ class SumColumnElements(Operator):
 @built_in
 class CosDistance(Operator):
     """The cosine similarity of two whole samples; 0 if one is all zero."""
+
+    sums = True
 
     def infer(self, a: TensorType, b: TensorType) -> TensorType:
         require(may_equal(size_of(a.dims), size_of(b.dims)), f"it compares {text(a.dims)} with {text(b.dims)}")
