@@ -17,7 +17,6 @@ import onnxruntime
 
 import convertor
 from convertor.conversion.evaluation import opened, prediction_runner
-from convertor.dialects.cntk.deviations import deviations
 from convertor.dialects.cntk.evaluation import Evaluator, Packed
 
 # From best to worst. A file's verdict is the worst of its runs.
@@ -140,7 +139,7 @@ def judge(path, folder):
         for side in ("evaluator", "export"):
             try:
                 verdict, detail = run.verdict(run.in_onnxruntime(session) if side == "export" else run.evaluated())
-                if verdict == "SILENT" and (warnings if side == "export" else any(deviations(runner.model.graph))):
+                if verdict == "SILENT" and side == "export" and warnings:
                     verdict = "warned"
             except convertor.ConvertorError as error:
                 verdict, detail = "refused", error.message

@@ -23,3 +23,7 @@ def extract_prediction(model: Model, report: Report, outputs: str | Sequence[str
         # The upgrade replaces Mean and InvStdDev nodes by constants, so their inputs may be unused now.
         keep_prediction(model.graph, report)
         name_interface(model)
+        if any(value.shape is None for value in model.graph.inputs):
+            from convertor.dialects.cntk.placeholders import shape_placeholders
+
+            shape_placeholders(model.graph)

@@ -11,12 +11,12 @@ import numpy as np
 from convertor.data.spec import ArraySpec
 from convertor.dialects.cntk.evaluation import Evaluator, Packed, unevaluable
 from convertor.dialects.cntk.inference import infer_types
-from convertor.dialects.cntk.interface import depends_on_time, exported_shape
+from convertor.dialects.cntk.interface import depends_on_time, exported_shape, require_shapes
 from convertor.dialects.cntk.operator import require
-from convertor.dialects.cntk.problems import refusal
 from convertor.dialects.cntk.shapes import BATCH
+from convertor.dialects.cntk.training_switch import turn_off_training
 from convertor.dialects.ports import lengths_name
-from convertor.ir import Array, DType, Graph, Model, Shape, Value, upstream
+from convertor.ir import Array, DType, Graph, Model, Shape, Value, refusal, upstream
 from convertor.running.noise import Noise
 from convertor.running.runner import Feeds, Result, Runner
 
@@ -24,7 +24,9 @@ from convertor.running.runner import Feeds, Result, Runner
 class CntkRunner(Runner):
     def __init__(self, model: Model) -> None:
         self.model, graph = model, model.graph
+        turn_off_training(graph)
         problems, needed = infer_types(graph) + unevaluable(graph), upstream(graph.outputs)
+        require_shapes(value for value in graph.inputs if value in needed)
         if problems := [each for each in problems if not needed.isdisjoint(each.node.results)]:
             raise refusal(problems, "cannot be evaluated", "--outputs chooses nodes that come earlier")
         prediction = Graph()
@@ -47,7 +49,6 @@ class CntkRunner(Runner):
         self.inputs = self._own + [lengths[spec.name] for spec in self._own if spec.name in lengths]
 
     def _input(self, value: Value) -> ArraySpec:
-        require(value.type and value.tensor_type.shape is not None, f"the shape of input {value.label!r} is unknown")
         return replace(self._spec(value, value.tensor_type.dims), optional=value.tensor is not None)
 
     def _spec(self, value: Value, sample: Shape) -> ArraySpec:

@@ -6,8 +6,7 @@ from convertor.core.formats import Format
 from convertor.dialects.cntk.binding import declaration_of
 from convertor.dialects.cntk.inference import infer_types
 from convertor.dialects.cntk.operators.retired import Retired
-from convertor.dialects.cntk.problems import refusal
-from convertor.ir import Model
+from convertor.ir import Model, refusal
 
 
 def check(model: Model) -> None:

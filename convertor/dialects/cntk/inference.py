@@ -13,9 +13,8 @@ from convertor.dialects.cntk.loops import all_inputs, check_directions, is_delay
 from convertor.dialects.cntk.operator import Operator, require
 from convertor.dialects.cntk.operators.elementwise import Elementwise
 from convertor.dialects.cntk.operators.products import Times
-from convertor.dialects.cntk.problems import Problem
 from convertor.dialects.cntk.shapes import broadcast_type, check_extent
-from convertor.ir import DType, Graph, Node, Shape, Tensor, TensorType, Value, components
+from convertor.ir import DType, Graph, Node, Problem, Shape, Tensor, TensorType, Value, components
 from convertor.ir.types import dense_type
 from convertor.ir.walk import is_cycle
 

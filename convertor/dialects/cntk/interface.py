@@ -2,8 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
+from convertor.core.errors import ConvertorError
 from convertor.dialects.cntk.binding import declaration_of
 from convertor.ir import Graph, Node, Shape, TensorType, Value
+
+
+def require_shapes(inputs: Iterable[Value]) -> None:
+    for name in (value.label for value in inputs if value.shape is None):
+        raise ConvertorError(
+            f"the shape of input {name!r} is not in the file, and no weights fix it",
+            f"convert with --dim {name}=SIZE for a vector, or --dim {name}_dim0=ROWS --dim {name}_dim1=COLUMNS",
+        )
 
 
 def depends_on_time(graph: Graph) -> bool:

@@ -10,11 +10,11 @@ from convertor.core.options import Options
 from convertor.core.report import Report
 from convertor.dialects.cntk.deviations import deviations
 from convertor.dialects.cntk.inference import infer_types
-from convertor.dialects.cntk.interface import depends_on_time
+from convertor.dialects.cntk.interface import depends_on_time, require_shapes
 from convertor.dialects.cntk.loops import all_inputs
-from convertor.dialects.cntk.problems import Problem, refusal
+from convertor.dialects.cntk.training_switch import turn_off_training
 from convertor.dialects.onnx.builder import OPSET
-from convertor.ir import Graph, Model, components
+from convertor.ir import Graph, Model, Problem, components, prune, refusal
 from convertor.ir.walk import is_cycle
 from convertor.passes.fold import fold_constants
 from convertor.translate.to_onnx.axis_names import name_axes
@@ -31,10 +31,12 @@ _NODES_PER_UPDATE = 1000
 def to_onnx(model: Model, format: Format, options: Options, report: Report) -> Model:
     """Translate a pruned, upgraded model whose inputs and outputs have their final names. This destroys it."""
     source = model.graph
+    if turn_off_training(source, trainable=format.trainable) and not format.trainable:
+        prune(source)
+        report.note("turned Keras' training switch off, as its predict() does")
+    require_shapes(source.inputs)
     name_axes(source)
-    problems = infer_types(source)
-    for warning in deviations(source):
-        report.warn(warning)
+    problems = infer_types(source) + deviations(source)
     timed = depends_on_time(source)
     hidden = hide_weights(source, report) if format.trainable and not problems else None
     if not problems:

@@ -8,8 +8,7 @@ from convertor.core.errors import ConvertorError
 from convertor.dialects.cntk.binding import operator_of
 from convertor.dialects.cntk.operator import BUILT_IN, Operator
 from convertor.dialects.cntk.operators import sequences
-from convertor.dialects.cntk.problems import Problem
-from convertor.ir import Graph, Value, sorted_nodes
+from convertor.ir import Graph, Problem, Value, sorted_nodes
 from convertor.translate.to_onnx.stream import NEEDS_WHOLE_SEQUENCES, lookahead
 
 _MOVE_STEPS = (sequences.GatherPacked, sequences.ScatterPacked, sequences.ToSequenceLike)

@@ -9,8 +9,7 @@ from convertor.core.errors import ConvertorError
 from convertor.core.registry import installed
 from convertor.dialects.cntk.binding import declaration_of, operator_of
 from convertor.dialects.cntk.inference import operand_types
-from convertor.dialects.cntk.problems import Problem
-from convertor.ir import Node, TensorType, Value
+from convertor.ir import Node, Problem, TensorType, Value
 from convertor.translate.to_onnx import rules  # noqa: F401 - Fills the table.
 from convertor.translate.to_onnx.lowering import RULES, Lowering, Rule
 from convertor.translate.to_onnx.operand import Operand

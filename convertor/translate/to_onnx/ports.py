@@ -19,8 +19,6 @@ def lower_leaves(b: Lowering, source: Graph, *, ragged: bool) -> Operands:
     added = []
     for value in source.inputs:
         type = value.tensor_type
-        if type.shape is None:
-            raise ConvertorError(f"the shape of input {value.label!r} is not in the file")
         port = Value(value.label, TensorType(type.dtype, _dynamic_dims(b, type) + type.dims))
         b.graph.inputs.append(port)
         operands[value] = Operand(port, type, b.lead_of(type), type.dims)

@@ -11,10 +11,9 @@ from convertor.core.errors import ConvertorError
 from convertor.dialects.cntk.binding import operator_of
 from convertor.dialects.cntk.loops import is_delay, step_order
 from convertor.dialects.cntk.operators.sequences import Delay, FutureValue
-from convertor.dialects.cntk.problems import Problem
 from convertor.dialects.cntk.shapes import BATCH, trimmed
 from convertor.dialects.onnx.builder import dtype_of
-from convertor.ir import Graph, Node, Shape, TensorType, Value
+from convertor.ir import Graph, Node, Problem, Shape, TensorType, Value
 from convertor.translate.to_onnx.initial_states import initial_state, outer_steps, sample_sizes
 from convertor.translate.to_onnx.lowering import Lowering
 from convertor.translate.to_onnx.nodes import Operands, bind, leave_stand_ins, lower_node

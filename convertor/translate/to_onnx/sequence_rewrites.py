@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from convertor.core.options import Options
 from convertor.core.report import Report
-from convertor.dialects.cntk.problems import refusal
-from convertor.ir import Graph
+from convertor.ir import Graph, refusal
 from convertor.translate.to_onnx.broadcasts import detach_layouts, drop_full_masks, postpone_broadcasts
 from convertor.translate.to_onnx.causality import stream_problems
 from convertor.translate.to_onnx.cells import fuse_cells

@@ -1,4 +1,4 @@
-"""A node that CNTK 2.7 computes wrongly is named in a warning, and its harmless neighbours are not."""
+"""A node that CNTK 2.7 computes wrongly is refused, and its harmless neighbours are not."""
 
 import numpy as np
 import pytest
@@ -21,6 +21,16 @@ def pooled_constant(net):
     return net.add("Plus", net.input("x", 1), pooling(net, x=net.parameter("c", np.ones((1, 5, 5)))))
 
 
+def padded_channels(net, width):
+    kernel = net.parameter("W", np.ones((2, 3, width)))
+    return net.add("Convolution", kernel, net.input("x", 3, 9), strides=(3, 1), auto_pad=(True, True), name="it")
+
+
+def quantized(net, shifts):
+    weights = net.parameter("W", np.ones((3, 2)))
+    return net.add("QuantizedTimes", weights, net.input("x", 3), bit_shifts=shifts, name="it")
+
+
 CASES = {
     "grouped, even, padded": (lambda net: convolution(net, (3, 2), groups=2), True),
     "grouped, odd": (lambda net: convolution(net, (3, 3), groups=2), False),
@@ -35,11 +45,19 @@ CASES = {
     "vector times column": (lambda net: net.add("Times", net.input("w", 3, 1), net.input("x", 3), name="it"), True),
     "vector times matrix": (lambda net: net.add("Times", net.input("w", 3, 2), net.input("x", 3), name="it"), False),
     "no batch axis": (pooled_constant, True),
+    "1-D, padded channels": (lambda net: padded_channels(net, 3), True),
+    "1-D, padded channels, even": (lambda net: padded_channels(net, 2), False),
+    "coarsely quantized": (lambda net: quantized(net, (1, 3)), True),
+    "finely quantized": (lambda net: quantized(net, (1, 1)), False),
 }
 
 
-@pytest.mark.parametrize(("build", "warned"), CASES.values(), ids=CASES)
-def test_the_warning_names_the_node(build, warned, tmp_path):
+@pytest.mark.parametrize(("build", "refused"), CASES.values(), ids=CASES)
+def test_the_export_refuses_the_node(build, refused, tmp_path):
     net = Net()
-    warnings = convertor.save(net.model(build(net)), tmp_path / "net.onnx").warnings
-    assert ["(node 'it'): results may differ" in each for each in warnings] == [True] * warned
+    model = net.model(build(net))
+    if refused:
+        with pytest.raises(convertor.ConvertorError, match=r"\(node 'it'\): .*CNTK"):
+            convertor.save(model, tmp_path / "net.onnx")
+    else:
+        assert not convertor.save(model, tmp_path / "net.onnx").warnings

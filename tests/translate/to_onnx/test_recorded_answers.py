@@ -11,7 +11,7 @@ STATIC = [path for path in recorded_models() if not path.name.startswith(("seq_"
 @pytest.mark.parametrize("path", STATIC, ids=lambda path: path.name)
 def test_gives_cntks_answers(path, tmp_path):
     report = convertor.convert(path, tmp_path / "out.onnx")
-    assert ["'even_padded'" in each for each in report.warnings] == [True] * (path.stem == "convolution_groups")
+    assert not report.warnings
     assert_gives_recorded_answers(tmp_path / "out.onnx", path)
 
 

@@ -56,7 +56,8 @@ class Case:
         assert expected.dtype == self.dtype
         sizes = zip(expected.shape[1:], y.type.shape, strict=True)
         assert all(size == declared for size, declared in sizes if isinstance(declared, int))
-        with mock.patch.object(to_onnx, "depends_on_time", return_value=True):  # Keeps a sequence's time axis.
+        # Keep a sequence's time axis, and take the windows that CNTK misreads too.
+        with mock.patch.multiple(to_onnx, depends_on_time=lambda graph: True, deviations=lambda graph: []):
             actual = run_onnx(self.net.export(folder, y), self.feeds)["y"]
         # Some float64 nodes are computed in float32.
         assert_agrees(

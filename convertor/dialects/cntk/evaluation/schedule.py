@@ -16,9 +16,8 @@ from convertor.dialects.cntk.evaluation.sequences import KERNELS
 from convertor.dialects.cntk.evaluation.stepping import Loop
 from convertor.dialects.cntk.loops import all_inputs
 from convertor.dialects.cntk.operator import Operator
-from convertor.dialects.cntk.problems import Problem
 from convertor.dialects.cntk.shapes import size_of
-from convertor.ir import Graph, Node, Value, components, upstream
+from convertor.ir import Graph, Node, Problem, Value, components, upstream
 from convertor.ir.walk import is_cycle
 
 # An evaluator keeps constants between runs up to this total, since each may be a copy.

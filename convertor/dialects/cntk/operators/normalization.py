@@ -18,6 +18,7 @@ class BatchNormalization(Operator):
     With n means, the flattened sample is split into n equal channels. As in CNTK, `spatial` does not affect that.
     """
 
+    sums = True
     own_dtype_inputs = (1, 2, 3, 4)
     layout_inputs = (5,)
 
@@ -66,7 +67,7 @@ class BatchNormalization(Operator):
         return np.asarray(result, x.dtype).reshape(x.shape)
 
 
-class _PerDimension(Operator):
+class PerDimension(Operator):
     def infer(self, x: TensorType, mean: TensorType, inverse_deviation: TensorType) -> TensorType:
         for statistic in (mean, inverse_deviation):
             statistic_shape(statistic.dims, x.dims)
@@ -74,7 +75,7 @@ class _PerDimension(Operator):
 
 
 @built_in
-class PerDimMeanVarNormalization(_PerDimension):
+class PerDimMeanVarNormalization(PerDimension):
     """Inputs (x, mean, inverse deviation)."""
 
     def evaluate(self, x: Array, mean: Array, inverse_deviation: Array) -> Array:
@@ -82,7 +83,7 @@ class PerDimMeanVarNormalization(_PerDimension):
 
 
 @built_in
-class PerDimMeanVarDeNormalization(_PerDimension):
+class PerDimMeanVarDeNormalization(PerDimension):
     """Inputs (x, mean, inverse deviation)."""
 
     def evaluate(self, x: Array, mean: Array, inverse_deviation: Array) -> Array:

@@ -30,6 +30,7 @@ class Contraction(NamedTuple):
 class Times(Operator):
     """A tensor product that keeps the last `output_rank` axes of the weights, and sums over their other axes."""
 
+    sums = True
     output_rank: int = 1
     input_rank_to_map: int = -1
     """-2 sums the products over time. Other values only guided CNTK in choosing the shape of the weights."""
@@ -103,7 +104,7 @@ class TransposeTimes(Times):
 
 @built_in
 class QuantizedTimes(Times):
-    """`Times`, which CNTK computed in 16-bit integers. Here it is exact, and a warning says so."""
+    """`Times`, which CNTK computed in 16-bit integers. Here it is exact, so a bit shift above 1 is refused."""
 
     bit_shifts: tuple[int, int] = (0, 0)
 

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from convertor.dialects.cntk.operator import Operator, built_in, require
 from convertor.dialects.cntk.operators.elementwise import sigmoid
+from convertor.dialects.cntk.operators.windows import fixed
 from convertor.dialects.cntk.shapes import result_type, size_of, text
-from convertor.ir import Array, TensorType
+from convertor.ir import Array, Shape, TensorType
 
 GATE_COUNTS = {"lstm": 4, "gru": 3, "rnnTanh": 1, "rnnReLU": 1}
 
@@ -29,6 +31,7 @@ class OptimizedRNNStack(Operator):
     state, and after all matrices the two biases of each.
     """
 
+    saturates = True
     cell: Literal["lstm", "gru", "rnnTanh", "rnnReLU"]
     hidden_size: int
     layers: int = 1
@@ -40,6 +43,19 @@ class OptimizedRNNStack(Operator):
     def directions(self) -> int:
         return 1 + self.bidirectional
 
+    @property
+    def _rows(self) -> int:
+        return GATE_COUNTS[self.cell] * self.hidden_size * self.directions
+
+    @property
+    def _other_columns(self) -> int:
+        """The weights of each row, besides those for the stack's input."""
+        return (self.layers - 1) * self.hidden_size * self.directions + self.layers * (self.hidden_size + 2)
+
+    def input_width(self, weights: Shape) -> int:
+        """The size of one step of the input, for which these weights are made."""
+        return max(math.prod(fixed(weights, "its weights")) // self._rows - self._other_columns, 1)
+
     def infer(self, weights: TensorType, x: TensorType) -> TensorType:
         require(self.hidden_size > 0 and self.layers > 0, "it has no layers or no units")
         require(not weights.batch, "its weights have dynamic axes")
@@ -47,9 +63,8 @@ class OptimizedRNNStack(Operator):
         require(self.over_time or len(x.dims) > 1, f"its input, {text(x.dims)}, has no axis to run along")
         steps = () if self.over_time else x.dims[:1]
         width, output_width = size_of(x.dims[len(steps) :]), self.hidden_size * self.directions
-        require(isinstance(width, int), f"its input, {text(x.dims)}, has a free size", "fix it with --dim")
-        columns = int(width or 0) + (self.layers - 1) * output_width + self.layers * (self.hidden_size + 2)
-        needed, given = GATE_COUNTS[self.cell] * output_width * columns, size_of(weights.dims)
+        width = width if isinstance(width, int) else self.input_width(weights.dims)
+        needed, given = self._rows * (width + self._other_columns), size_of(weights.dims)
         require(given == needed, f"it needs {needed} weights for an input of {width}, but has {given}")
         return result_type((*steps, output_width), x)
 

@@ -60,8 +60,7 @@ def rnn_stack(b: Lowering, op: OptimizedRNNStack, weights: Operand, x: Operand) 
     if b.stream and op.over_time and op.bidirectional:
         b.stream.refuse_lookahead()
     steps = () if op.over_time else x.shape[:1]
-    width = size_of(x.shape[len(steps) :])
-    assert isinstance(width, int)
+    width = op.input_width(weights.shape)
     value = b.transpose(b.shaped(x, (width,)) if op.over_time else b.rows(x, (*steps, width)), _SWAP)
     kind = _CUDNN_CELLS[op.cell][0]
     _warn_of_closed_gates(b, op, kind)
