@@ -23,6 +23,7 @@ from convertor.dialects.table import dialect_of
 from convertor.ir import Model
 from convertor.passes.upgrade import upgrade
 from convertor.running.runner import Runner
+from convertor.running.runners import require_runtime
 
 
 @releasing_files()
@@ -65,7 +66,7 @@ def compare(
         for (model, file), name in zip(sources, ("the first model", "the second model"), strict=True):
             with about(file or name):
                 runners.append(stack.enter_context(prediction_runner(model.copy(), file, outputs=outputs)))
-            dialect_of(model).require_runtime()
+            require_runtime(dialect_of(model))
         if data is None and (mean is not None or crop is not None):
             _require_image_input(runners)
         if not outputs:

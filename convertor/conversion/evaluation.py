@@ -6,14 +6,15 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from convertor.conversion.plan import prepare_to_run
 from convertor.conversion.reading import load
 from convertor.conversion.validation import check_structure
 from convertor.core.errors import ConvertorError
+from convertor.core.options import Options
 from convertor.core.report import Report
-from convertor.dialects.table import dialect_of
 from convertor.ir import Model
-from convertor.passes.prediction import extract_prediction
 from convertor.running.runner import Runner
+from convertor.running.runners import runner_of
 
 ModelOrPath = Model | str | os.PathLike[str]
 
@@ -30,9 +31,5 @@ def prediction_runner(model: Model, file: Path | None = None, *, outputs: str | 
     check_structure(model)
     if not (outputs or model.graph.outputs or model.graph.nodes):
         raise ConvertorError("it holds only weights, and no graph to run", "put them into a model with --weights")
-    dialect = dialect_of(model)
-    if outputs or not dialect.is_export:
-        extract_prediction(model, Report(), outputs)
-    elif model.format == dialect.name:  # The runtime can load the file itself.
-        return dialect.runner(model, file)
-    return dialect.runner(model)
+    changed = prepare_to_run(model, Options(outputs=outputs), Report())
+    return runner_of(model, file if not changed and model.format == model.dialect else None)

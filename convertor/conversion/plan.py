@@ -1,70 +1,176 @@
-"""Plans the steps between reading a model and writing it, and runs them. Only this file knows their order."""
+"""The table of the steps between reading a model and writing or running it. Only this file knows their order."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from pathlib import Path
 
-from convertor.conversion.steps import Request, Step, Work, content, images, interface, runtimes, target, training
+from convertor.conversion.steps import Request, Step, Work, content, interface, runtimes, training
+from convertor.conversion.validation import check_structure
 from convertor.core.errors import ConvertorError
 from convertor.core.files import map_file
 from convertor.core.formats import Format
 from convertor.core.options import VERIFY_OPTIONS, Options, flag_of
 from convertor.core.report import Report
 from convertor.core.settings import writer_options
+from convertor.dialects.table import CNTK, ONNX, dialect_of
 from convertor.ir import Model
+from convertor.passes.weights import require_graph
 
-_ORDER = (
-    content.weights,
-    interface.select,
-    interface.rename,
-    runtimes.free_batch,
-    interface.sizes,
-    content.keep_reference,
-    training.remember_weights,
-    content.passes,
-    content.svd,
-    content.softmax,
-    training.mark_weights,
-    target.translate,
-    interface.translated_interface,
-    runtimes.raise_opset,
-    runtimes.fixed_shapes,
-    runtimes.portable,
-    runtimes.opset,
-    target.precision,
-    images.image_input,
-    target.type_check,
+_NO_GRAPH = "the format {r.format.name} holds no graph"
+_ONLY_ONNX = "it applies only when ONNX is written"
+
+STEPS = (
+    # What the user means by the model. --verify compares the file with the result of these steps.
+    Step("load the weights in {r.options.weights}", content.load_weights, options=("weights",), before_running=True),
+    Step("keep the chosen outputs", interface.keep_outputs, options=("outputs",), before_running=True),
+    Step(
+        "keep the prediction",
+        interface.keep_outputs,
+        when=lambda r: not r.options.outputs and (r.translates or (r.source is CNTK and not r.format.whole_graph)),
+        before_running=True,
+    ),
+    Step(
+        "upgrade old nodes",
+        content.upgrade_nodes,
+        when=lambda r: not r.options.outputs and not r.translates and r.source is CNTK and r.format.whole_graph,
+    ),
+    Step("rename inputs and outputs", interface.rename, lambda r: r.holds_graph, ("rename",), limit=_NO_GRAPH),
+    Step(
+        "free the batch size",
+        runtimes.free_batch,
+        when=lambda r: r.source is ONNX,
+        options=("free_batch",),
+        limit="it repairs ONNX files; the batch of a CNTK model is free already",
+    ),
+    Step("fix sizes", interface.fix_early_sizes, lambda r: r.holds_graph, ("dims",), limit=_NO_GRAPH),
+    Step("keep a copy for --verify", content.keep_reference, when=lambda r: r.options.verify),
+    # Changes in the dialect of the source.
+    Step("remember the stored weights", training.remember_weights, when=lambda r: r.format.trainable),
+    Step("run the passes", content.run_passes, when=lambda r: r.passes, options=("passes",)),
+    Step(
+        "compress with SVD",
+        content.compress,
+        options=("svd", "svd_config", "svd_size"),
+        also_consumes=("svd_align", "calibrate"),
+    ),
+    Step("run the pass Softmax", content.add_softmax, lambda r: r.holds_graph, ("softmax",), limit=_NO_GRAPH),
+    Step("mark the weights that are unchanged", training.mark_weights, when=lambda r: r.format.trainable),
+    # Into the dialect of the target.
+    Step(
+        "translate to onnx",
+        content.translate_to_onnx,
+        when=lambda r: r.exports,
+        also_consumes=("ragged", "stateful", "sparse_as_ids"),
+        limit="it applies only when a CNTK model becomes ONNX",
+    ),
+    Step("translate to cntk", content.translate_to_cntk, when=lambda r: r.translates and r.target is CNTK),
+    Step(
+        "rename and fix what the translation added",
+        interface.finish_translated,
+        when=lambda r: r.translates and (r.options.rename or r.options.dims),
+    ),
+    # For the runtime. An ONNX file goes up first, so that the other steps have more operators to work with.
+    Step("convert to opset {r.options.opset}", runtimes.set_opset, lambda r: r.raises_opset, ("opset",)),
+    Step(
+        "store the shapes that --dim fixed",
+        runtimes.store_shapes,
+        when=lambda r: r.options.dims and r.exports and r.writes_onnx,
+    ),
+    Step(
+        "avoid what other runtimes lack or get wrong",
+        runtimes.make_portable,
+        when=lambda r: r.writes_onnx,
+        options=("portable",),
+        limit=_ONLY_ONNX,
+    ),
+    Step(
+        "avoid what other runtimes get wrong, where that costs nothing",
+        runtimes.apply_free_workarounds,
+        when=lambda r: r.exports and r.writes_onnx and not r.options.portable,
+    ),
+    Step(
+        "convert to opset {r.options.opset}",
+        runtimes.set_opset,
+        when=lambda r: r.sets_opset_late,
+        options=("opset",),
+        limit=_ONLY_ONNX,
+    ),
+    Step("avoid what that opset brought in", runtimes.make_portable, lambda r: r.sets_opset_late, ("portable",)),
+    Step("convert to {r.options.dtype}", content.set_precision, options=("dtype",), also_consumes=("keep_io_types",)),
+    Step(
+        "adapt the element types to the target",
+        content.set_precision,
+        when=lambda r: not r.options.dtype and r.may_change_types,
+    ),
+    # After the changes of opset and precision, which would alter its arithmetic.
+    Step(
+        "add the image preprocessing",
+        interface.add_image_input,
+        when=lambda r: r.target is ONNX and r.holds_graph,
+        options=("image_input",),
+        limit="it applies only when ONNX or PyTorch is written",
+    ),
+    Step(
+        "look for image inputs",
+        interface.note_image_inputs,
+        when=lambda r: r.exports and r.holds_graph and not r.options.image_input,
+    ),
+    Step("check the types", content.check_types, when=lambda r: r.target.require_types),
 )
 
-# Why an option can be left over, for the error message.
-_REASONS = {
-    ("ragged", "stateful", "sparse_as_ids"): "it applies only when a CNTK model becomes ONNX",
-    ("image_input",): "it applies only when ONNX or PyTorch is written",
-    ("rename", "dims", "softmax"): "the format {format} holds no graph",
-    ("free_batch",): "it repairs ONNX files; the batch of a CNTK model is free already",
-    ("opset", "portable", "external_data"): "it applies only when ONNX is written",
-}
+# A model is run as a format would get it that takes the prediction alone, in either dialect.
+_TO_RUN = Format("a model to run")
 
 
-def plan(model: Model, format: Format, options: Options) -> list[Step]:
+def plan(model: Model, request: Request) -> list[Step]:
     """The steps that prepare the model for the format's writer. No steps means a literal rewrite."""
-    request = Request(model, format, options)
-    steps = [step for planner in _ORDER for step in planner(request)]
-    consumed = {"force", *VERIFY_OPTIONS, *writer_options(format), *(name for step in steps for name in step.consumes)}
-    if left_over := next((name for name in options.given if name not in consumed), None):
-        reason = next((f": {why}" for names, why in _REASONS.items() if left_over in names), "")
-        raise ConvertorError(f"{flag_of(left_over)} does not apply here{reason.format(format=format.name)}")
-    return [] if format.literal and all(step.routine for step in steps) else steps
+    steps = [step for step in STEPS if step.applies(request)]
+    given, consumed = request.options.given, {name for step in steps for name in step.consumes}
+    known = {"force", *VERIFY_OPTIONS, *writer_options(request.format), *consumed}
+    if left_over := next((name for name in given if name not in known), None):
+        raise _does_not_apply(left_over, request)
+    is_literal = request.format.literal and not request.translates and consumed.isdisjoint(given)
+    return [] if is_literal and _weight_types_fit(model, request.format) else steps
 
 
 def prepare(
     model: Model, format: Format, options: Options, report: Report, mapper: Callable[[Path], memoryview] = map_file
 ) -> tuple[Model, Model | None]:
     """Run the plan, which changes the model. Return the model to write, and the one that --verify compares it with."""
-    steps, work = plan(model, format, options), Work(model, report, mapper)
-    report.plan = [step.description for step in steps]
+    work = Work(model, _request(model, format, options), report, mapper)
+    if format.dialect:
+        require_graph(model)
+    if options.weights is None:
+        check_structure(model)
+    steps = plan(model, work.request)
+    report.plan = [step.name.format(r=work.request) for step in steps]
     for done, step in enumerate(steps):
-        report.progress(step.description, done, len(steps))
+        report.progress(report.plan[done], done, len(steps))
         step.run(work)
     return work.model, work.reference or (work.model.copy() if options.verify else None)
+
+
+def prepare_to_run(model: Model, options: Options, report: Report) -> bool:
+    """Make the model its prediction, with the inputs and outputs of its export. Return whether that took any step."""
+    work = Work(model, _request(model, _TO_RUN, options), report, map_file)
+    steps = [step for step in STEPS if step.before_running and step.applies(work.request)]
+    for step in steps:
+        step.run(work)
+    return bool(steps)
+
+
+def _request(model: Model, format: Format, options: Options) -> Request:
+    return Request(dialect_of(model), model.format, model.opsets.get("", 0), format, options)
+
+
+def _does_not_apply(option: str, request: Request) -> ConvertorError:
+    limits = [step.limit for step in STEPS if option in step.consumes and step.limit]
+    if option == "external_data":
+        limits.append("the format {r.format.name} has no option external_data")
+    return ConvertorError(": ".join([f"{flag_of(option)} does not apply here", *limits[:1]]).format(r=request))
+
+
+def _weight_types_fit(model: Model, format: Format) -> bool:
+    stored = {value.tensor.dtype for value in model.graph.parameters if value.tensor and value.tensor.dtype.is_float}
+    return model.format == format.name or stored <= set(format.dtypes or stored)

@@ -7,12 +7,13 @@ from collections import Counter
 from dataclasses import asdict
 from typing import Any
 
+from convertor.conversion.plan import prepare_to_run
+from convertor.core.options import Options
 from convertor.core.report import Port, Report
 from convertor.dialects.cntk.interface import depends_on_time, exported_shape
 from convertor.dialects.cntk.shapes import BATCH
 from convertor.dialects.table import dialect_of
 from convertor.ir import Graph, Model, Node, TensorType, Value, sorted_nodes
-from convertor.passes.prediction import extract_prediction
 from convertor.passes.upgrade import upgrade
 
 
@@ -21,8 +22,8 @@ def describe_interface(model: Model) -> tuple[list[Port], list[Port]]:
     dialect = dialect_of(model)
     if not dialect.is_export or any(value.type is None for value in model.graph.outputs):
         model = model.copy()
-        if model.graph.outputs and not dialect.is_export:
-            extract_prediction(model, Report())
+        if model.graph.outputs:
+            prepare_to_run(model, Options(), Report())
         upgrade(model)
         dialect.infer_types(model)
     graph = model.graph

@@ -22,6 +22,7 @@ from convertor.ir import Model
 from convertor.passes.axis_order import with_axis_order_of
 from convertor.running.format_runner import FormatRunner
 from convertor.running.runner import Runner
+from convertor.running.runners import require_runtime
 
 
 def check_verifiable(format: Format, options: Options) -> None:
@@ -30,7 +31,7 @@ def check_verifiable(format: Format, options: Options) -> None:
     if format.reader is None and format.runner is None:
         raise ConvertorError(f"--verify must read the result back, and the format {format.name} can only be written")
     if format.dialect and format.runner is None:
-        DIALECTS[format.dialect].require_runtime()
+        require_runtime(DIALECTS[format.dialect])
 
 
 class Verification:
@@ -52,7 +53,7 @@ class Verification:
     def _source_runner(self) -> Runner:
         if self._runner is None:
             with about("--verify cannot run the source"):
-                DIALECTS[self._reference.dialect].require_runtime()
+                require_runtime(DIALECTS[self._reference.dialect])
                 self._runner = prediction_runner(self._reference.copy())
         return self._runner
 

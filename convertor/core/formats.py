@@ -61,6 +61,10 @@ class Format:
 
     A `trainable` format gets a model in which no weight is folded or copied, with dropout, and with metadata that says
     what is trained.
+
+    `keeps_opset` says that the file stores ONNX's operators as they are, so that --opset and --portable apply; by
+    default it does, unless it is trainable. `for_onnx_runtime` says that ONNX Runtime will load it, so that kernels
+    which that lacks are avoided; by default it will, unless the format brings a `runner`.
     """
 
     name: str
@@ -80,10 +84,15 @@ class Format:
     runner: Callable[[Path], Callable[[dict[str, Array]], Sequence[Array]]] | str | None = None
     drops_softmax: bool = False
     trainable: bool = False
+    keeps_opset: bool | None = None
+    for_onnx_runtime: bool | None = None
 
     def __post_init__(self) -> None:
         if self.dialect not in ("cntk", "onnx", None):
             raise ValueError(f"the format {self.name!r} has the dialect {self.dialect!r}, not 'cntk', 'onnx' or None")
+        for fact, default in (("keeps_opset", not self.trainable), ("for_onnx_runtime", self.runner is None)):
+            if getattr(self, fact) is None:
+                object.__setattr__(self, fact, default)
 
     def has_ending_of(self, path: Path) -> bool:
         return path.name.lower().endswith(tuple(suffix.lower() for suffix in self.suffixes))

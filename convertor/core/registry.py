@@ -21,11 +21,6 @@ if TYPE_CHECKING:
 
 _AnyFormat = TypeVar("_AnyFormat", Format, DataFormat)
 _OWN_DISTRIBUTION = "model-convertor"
-_OWN_PASSES = {
-    "fold": "convertor.passes.fold:Fold",
-    "fold-batch-norm": "convertor.passes.fold_batch_norm:FoldBatchNorm",
-    "softmax": "convertor.passes.softmax:Softmax",
-}
 
 
 class PluginOperator(NamedTuple):
@@ -78,7 +73,7 @@ class Registry:
 
     @cached_property
     def passes(self) -> dict[str, type[hooks.Pass] | str]:
-        return self._collect("register_passes", dict(_OWN_PASSES), lambda name, cls: (name, cls))
+        return self._collect("register_passes", {}, lambda name, cls: (name, cls))
 
     @cached_property
     def operators(self) -> dict[str, PluginOperator]:

@@ -1,4 +1,4 @@
-"""Everything that differs between the two dialects. Other code reads this table and never tests a dialect's name."""
+"""What a pass needs to know of each dialect. Running is in `running/runners.py`, and translating in the plan."""
 
 from __future__ import annotations
 
@@ -11,7 +11,6 @@ from convertor.core.errors import ConvertorError
 
 if TYPE_CHECKING:
     from convertor.core.formats import Format
-    from convertor.core.options import Options
     from convertor.core.report import Report
     from convertor.dialects.batch_norm import BatchNorms
     from convertor.dialects.linear import LinearLayers
@@ -29,18 +28,13 @@ class Dialect:
     """Whether a model is already a prediction graph with unique input and output names, without training nodes."""
     has_dynamic_axes: bool
     """Whether a type keeps the batch and time axes apart from its shape, so that their sizes cannot be fixed."""
-    translation_options: tuple[str, ...]
-    """The options that `translate` consumes."""
 
-    translate: Callable[[Model, Format, Options, Report], Model]
-    """Turns a model of the other dialect into this one, and may destroy the original."""
     infer_types: Callable[[Model], object]
     """Types every value whose type can be worked out."""
     check: Callable[[Model], None]
     """Raises a `ConvertorError` if a node has wrong inputs or attributes. The model must be upgraded."""
     require_types: Callable[[Model, Format], None] | None
     """Types the model for a writer, and refuses the nodes that a format of predictions cannot do without."""
-    fold_constants: Callable[[Model], None] | None
     deviations: Callable[[Model], Iterable[str]]
     """Warnings for the nodes of a typed model whose results are known to differ from the original framework's."""
     add_softmax: Callable[[Model, Value, int], Value]
@@ -48,9 +42,6 @@ class Dialect:
     batch_norms: Callable[[Model, Report], BatchNorms]
     linear_layers: Callable[[Model], LinearLayers]
     precision_rules: Callable[[Model, Format, Report], PrecisionRules]
-    runner: Callable[..., Any]
-    require_runtime: Callable[[], None]
-    """Raises a `ConvertorError` if a library that the runner needs is not installed."""
     traits: Callable[[], Traits]
 
 
@@ -64,19 +55,14 @@ CNTK = Dialect(
     identity="Pass",
     is_export=False,
     has_dynamic_axes=True,
-    translation_options=(),
-    translate=lambda model, format, options, report: _lazy("translate.to_cntk:to_cntk")(model, report),
     infer_types=lambda model: _lazy("dialects.cntk.inference:infer_types")(model.graph),
     check=_lazy("dialects.cntk.checks:check"),
     require_types=_lazy("dialects.cntk.checks:require_types"),
-    fold_constants=lambda model: _lazy("passes.fold:fold_constants")(model.graph),
     deviations=lambda model: _lazy("dialects.cntk.deviations:deviations")(model.graph),
     add_softmax=_lazy("dialects.cntk.softmax:add_softmax"),
     batch_norms=_lazy("dialects.cntk.batch_norm:CntkBatchNorms"),
     linear_layers=_lazy("dialects.cntk.linear:CntkLayers"),
     precision_rules=_lazy("dialects.cntk.precision:CntkPrecision"),
-    runner=_lazy("running.cntk_runner:CntkRunner"),
-    require_runtime=lambda: None,
     traits=_lazy("dialects.cntk.traits:CntkTraits"),
 )
 
@@ -85,19 +71,14 @@ ONNX = Dialect(
     identity="Identity",
     is_export=True,
     has_dynamic_axes=False,
-    translation_options=("ragged", "stateful", "sparse_as_ids"),
-    translate=_lazy("translate.to_onnx:to_onnx"),
     infer_types=_lazy("dialects.onnx.inference:infer_types"),
     check=_lazy("dialects.onnx.inference:check"),
     require_types=None,
-    fold_constants=None,
     deviations=lambda model: (),
     add_softmax=_lazy("dialects.onnx.softmax:add_softmax"),
     batch_norms=_lazy("dialects.onnx.batch_norm:OnnxBatchNorms"),
     linear_layers=_lazy("dialects.onnx.linear:OnnxLayers"),
     precision_rules=_lazy("dialects.onnx.precision:OnnxPrecision"),
-    runner=_lazy("running.onnx_runner:OnnxRunner"),
-    require_runtime=_lazy("running.onnx_runner:require_runtime"),
     traits=_lazy("dialects.onnx.traits:OnnxTraits"),
 )
 

@@ -13,7 +13,7 @@ from convertor.dialects.cntk.inference import add_node, infer_node, operand_type
 from convertor.dialects.cntk.operator import Operator
 from convertor.dialects.cntk.shapes import size_of
 from convertor.dialects.cntk.training import LEARNING_RATE, learning_rate
-from convertor.dialects.table import dialect_of
+from convertor.dialects.table import CNTK, dialect_of
 from convertor.ir import Graph, Model, Node, Tensor, TensorType, Value, sorted_nodes
 
 # A result this small may be made from a parameter that has other uses too.
@@ -26,10 +26,10 @@ class Fold:
 
     def run(self, model: Model, report: Report) -> None:
         dialect = dialect_of(model)
-        if dialect.fold_constants is None:
+        if dialect is not CNTK:
             raise ConvertorError("the pass 'fold' works on CNTK models only")
         dialect.infer_types(model)
-        dialect.fold_constants(model)
+        fold_constants(model.graph)
 
 
 def fold_constants(graph: Graph) -> None:

@@ -16,5 +16,7 @@ def register_formats(register: Callable[[convertor.Format], None]) -> None:
             runner="convertor_pytorch.runner:load_runner",
             dialect="onnx",
             trainable=True,
+            keeps_opset=False,
+            for_onnx_runtime=False,
         )
     )

@@ -1,6 +1,7 @@
 """The rules of docs/architecture.md: imports point down the layers, and never form a circle."""
 
 import ast
+import re
 from functools import cache
 from graphlib import TopologicalSorter
 
@@ -16,6 +17,9 @@ APART = [
     ("convertor.translate.to_cntk", "convertor.translate.to_onnx"),
 ]
 
+# "package.module:name" or "convertor.package.module", as `resolve_name` and `import_module` take them.
+BY_STRING = re.compile(r"([\w.]+)(:[\w.]+)?")
+
 FILES = {
     ".".join(path.relative_to(root).with_suffix("").parts).removesuffix(".__init__"): path
     for root, pattern in ((ROOT, "convertor/**/*.py"), (ROOT / "plugins", "**/*.py"))
@@ -28,17 +32,19 @@ def tree_of(module):
     return ast.parse(FILES[module].read_text(encoding="utf-8"))
 
 
-def imports(node):
-    """Our modules that the code imports when it runs, inside functions too."""
+def imports(node, by_string=True):
+    """Our modules that the code imports when it runs, inside functions and by string too."""
     if isinstance(node, ast.Import):
         yield from (alias.name for alias in node.names if alias.name in FILES)
     elif isinstance(node, ast.ImportFrom):
         assert not node.level, "write imports in full"
         names = (f"{node.module}.{alias.name}" for alias in node.names)
         yield from (name if name in FILES else node.module for name in names if node.module in FILES)
+    elif by_string and isinstance(node, ast.Constant) and (named := BY_STRING.fullmatch(str(node.value))):
+        yield from (name for name in (named[1], f"convertor.{named[1]}") if name in FILES and "." in node.value)
     elif not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"):
         for child in ast.iter_child_nodes(node):
-            yield from imports(child)
+            yield from imports(child, by_string)
 
 
 def edges(package):
@@ -65,7 +71,8 @@ def test_siblings_do_not_know_each_other(one, other):
 
 
 def test_no_imports_form_a_circle():
-    TopologicalSorter({module: set(imports(tree_of(module))) - {module} for module in FILES}).prepare()
+    """A plugin names its own modules by string, and those may import it."""
+    TopologicalSorter({name: set(imports(tree_of(name), by_string=False)) - {name} for name in FILES}).prepare()
     assert len(FILES) > 100
 
 
@@ -79,3 +86,8 @@ def test_only_the_table_tests_the_name_of_a_dialect():
         if any(isinstance(each, ast.Constant) and each.value in ("cntk", "onnx") for each in ast.walk(node))
     ]
     assert found == []
+
+
+@pytest.mark.parametrize("code", ['load("passes.fold:Fold")', 'import_module("convertor.passes.fold")'])
+def test_an_import_by_string_counts(code):
+    assert list(imports(ast.parse(code))) == ["convertor.passes.fold"]

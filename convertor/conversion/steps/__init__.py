@@ -1,29 +1,30 @@
-"""What a plan is made of. Each function in this package looks at a `Request`, and yields the steps it calls for."""
+"""What a plan is made of. The modules of this package hold the steps' functions, and `plan.py` has their table."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from convertor.core.formats import Format
+from convertor.core.hooks import Pass
 from convertor.core.options import Options
 from convertor.core.report import Report
-from convertor.dialects.table import DIALECTS, Dialect, dialect_of
+from convertor.core.settings import pass_from_text
+from convertor.dialects.table import DIALECTS, ONNX, Dialect
 from convertor.ir import Model
 
 
 @dataclass(frozen=True)
 class Request:
-    """A conversion to plan. `model` is still as it was read."""
+    """What is asked for. The first three fields describe the model as it was read."""
 
-    model: Model
+    source: Dialect
+    source_format: str
+    source_opset: int
     format: Format
     options: Options
-
-    @property
-    def source(self) -> Dialect:
-        return dialect_of(self.model)
 
     @property
     def target(self) -> Dialect:
@@ -33,12 +34,46 @@ class Request:
     def translates(self) -> bool:
         return self.source is not self.target
 
+    @property
+    def may_change_types(self) -> bool:
+        """Whether types must be adapted without --dtype. A literal format takes back those of its own files."""
+        is_own = self.format.literal and self.source_format == self.format.name
+        return bool((self.format.dtypes and not is_own) or (self.translates and self.format.keeps_opset))
+
+    @property
+    def holds_graph(self) -> bool:
+        return not self.format.weights_only
+
+    @property
+    def exports(self) -> bool:
+        """Whether a CNTK model becomes an ONNX graph."""
+        return self.translates and self.target is ONNX
+
+    @property
+    def writes_onnx(self) -> bool:
+        """Whether the file holds ONNX's operators, for a runtime to load."""
+        return self.target is ONNX and bool(self.format.keeps_opset)
+
+    @property
+    def raises_opset(self) -> bool:
+        return self.writes_onnx and not self.translates and (self.options.opset or 0) > self.source_opset
+
+    @property
+    def sets_opset_late(self) -> bool:
+        return self.writes_onnx and self.options.opset is not None and not self.raises_opset
+
+    @cached_property
+    def passes(self) -> list[Pass]:
+        listed = [self.options.passes] if isinstance(self.options.passes, str) else self.options.passes
+        return [pass_from_text(each) if isinstance(each, str) else each for each in listed]
+
 
 @dataclass
 class Work:
     """What the steps work on."""
 
     model: Model
+    request: Request
     report: Report
     map: Callable[[Path], memoryview]
     """Opens a further input file, which the output will then not overwrite by accident."""
@@ -47,16 +82,34 @@ class Work:
     late_renames: dict[str, str] = field(default_factory=dict)
     late_sizes: dict[str, int] = field(default_factory=dict)
     """These two hold the entries of --rename and --dim for ports and axes that only the translation creates."""
+    image_sizes: dict[str, int] = field(default_factory=dict)
+    """The entries of --dim for the input that --image-input adds."""
+
+    @property
+    def options(self) -> Options:
+        return self.request.options
 
 
 @dataclass(frozen=True)
 class Step:
-    description: str
+    """A row of the plan's table. `name` is printed by -v, and may hold fields of the request: "{r.options.opset}"."""
+
+    name: str
     run: Callable[[Work], None]
-    consumes: tuple[str, ...] = ()
-    """The fields of `Options` that the step acts on."""
-    routine: bool = False
-    """True if no option asked for the step. For a `literal` format, a plan of only such steps is skipped."""
+    when: Callable[[Request], object] = lambda request: True
+    options: tuple[str, ...] = ()
+    """The fields of `Options` that ask for the step. If there are any, it applies only where one is given."""
+    also_consumes: tuple[str, ...] = ()
+    """Further fields that the step acts on."""
+    limit: str = ""
+    """Tells the user why an option is left over when `when` is false. It may hold fields, as `name` does."""
+    before_running: bool = False
+    """Whether the step also prepares a model for `run`, `compare`, `evaluate` and `inspect`."""
 
+    def applies(self, request: Request) -> bool:
+        asked = not self.options or not set(self.options).isdisjoint(request.options.given)
+        return asked and bool(self.when(request))
 
-Steps = Iterator[Step]
+    @property
+    def consumes(self) -> tuple[str, ...]:
+        return self.options + self.also_consumes

@@ -1,79 +1,95 @@
-"""The steps that change a model's weights or nodes, in the dialect of its source."""
+"""The steps that change a model's weights, its nodes, its dialect or its types."""
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 
 from convertor.conversion.reading import read_model
-from convertor.conversion.steps import Request, Step, Steps, Work
+from convertor.conversion.steps import Work
 from convertor.conversion.validation import check_structure
 from convertor.core.errors import about
 from convertor.core.hooks import Pass
+from convertor.core.options import Options
 from convertor.core.report import Report
-from convertor.core.settings import pass_from_text
-from convertor.ir.pieces import PIECES_KEY
-from convertor.passes.pieces import load_pieces
 from convertor.passes.softmax import Softmax
 from convertor.passes.upgrade import upgrade
-from convertor.passes.weights import load_weights, require_graph
 
 
-def weights(request: Request) -> Steps:
-    def run(work: Work, path: Path) -> None:
-        own = Report()  # The conversion's report describes the file that the graph came from.
-        stored = read_model(path, None, own, work.map)
-        for warning in own.warnings:
-            work.report.warn(warning)
-        upgrade(work.model, work.report)
-        load = load_pieces if PIECES_KEY in stored.metadata else load_weights
-        load(work.model, stored, path, work.report)
+def load_weights(work: Work) -> None:
+    from convertor.ir.pieces import PIECES_KEY
+    from convertor.passes import pieces, weights
+
+    assert work.options.weights is not None
+    path, own = Path(work.options.weights), Report()  # The conversion's report describes the graph's file.
+    stored = read_model(path, None, own, work.map)
+    for warning in own.warnings:
+        work.report.warn(warning)
+    upgrade(work.model, work.report)
+    load = pieces.load_pieces if PIECES_KEY in stored.metadata else weights.load_weights
+    load(work.model, stored, path, work.report)
+    check_structure(work.model)
+
+
+def upgrade_nodes(work: Work) -> None:
+    upgrade(work.model, work.report)
+
+
+def keep_reference(work: Work) -> None:
+    work.reference = work.model.copy()
+
+
+def run_passes(work: Work) -> None:
+    for each in work.request.passes:
+        _run_pass(work, each)
+
+
+def add_softmax(work: Work) -> None:
+    _run_pass(work, Softmax())
+
+
+def _run_pass(work: Work, rewrite: Pass) -> None:
+    rewrite.run(work.model, work.report)
+    with about(f"after the pass {type(rewrite).__name__}"):
         check_structure(work.model)
-
-    if request.format.dialect:
-        require_graph(request.model)
-    if (path := request.options.weights) is None:
-        check_structure(request.model)
-    else:
-        yield Step(f"load the weights in {path}", lambda work: run(work, Path(path)), ("weights",))
+    if work.reference and isinstance(rewrite, Softmax):  # The user asked for other outputs, so expect those.
+        rewrite.run(work.reference, Report())
 
 
-def keep_reference(request: Request) -> Steps:
-    def run(work: Work) -> None:
-        work.reference = work.model.copy()
+def compress(work: Work) -> None:
+    from convertor.passes import svd
 
-    if request.options.verify:
-        yield Step("keep a copy for --verify", run, routine=True)
+    svd.compress(work.model, work.options, work.report)
 
 
-def passes(request: Request) -> Steps:
-    listed = request.options.passes
-    for each in [listed] if isinstance(listed, str) else listed:
-        yield _pass_step(pass_from_text(each) if isinstance(each, str) else each, "passes")
+def translate_to_onnx(work: Work) -> None:
+    from convertor.translate.to_onnx import to_onnx
+
+    work.model = to_onnx(work.model, work.request.format, _with_new_names(work.options), work.report)
 
 
-def svd(request: Request) -> Steps:
-    def run(work: Work) -> None:
-        from convertor.passes.svd import compress
+def translate_to_cntk(work: Work) -> None:
+    from convertor.translate.to_cntk import to_cntk
 
-        compress(work.model, request.options, work.report)
-
-    if request.options.compresses:
-        yield Step("compress with SVD", run, ("svd", "svd_config", "svd_size", "svd_align", "calibrate"))
+    work.model = to_cntk(work.model, work.report)
 
 
-def softmax(request: Request) -> Steps:
-    if request.options.softmax and not request.format.weights_only:
-        yield _pass_step(Softmax(), "softmax")
+def _with_new_names(options: Options) -> Options:
+    """`sparse_as_ids` calls an input by its name in the source, as `outputs` does."""
+    wanted = options.sparse_as_ids
+    if isinstance(wanted, bool) or not options.rename:
+        return options
+    names = [name.strip() for name in wanted.split(",")] if isinstance(wanted, str) else wanted
+    return replace(options, sparse_as_ids=[options.rename.get(name, name) for name in names])
 
 
-def _pass_step(rewrite: Pass, option: str) -> Step:
-    name = type(rewrite).__name__
+def set_precision(work: Work) -> None:
+    """After a translation, this also works around the kernels that ONNX Runtime lacks."""
+    from convertor.passes.precision import reconcile_precision
 
-    def run(work: Work) -> None:
-        rewrite.run(work.model, work.report)
-        with about(f"after the pass {name}"):
-            check_structure(work.model)
-        if work.reference and isinstance(rewrite, Softmax):  # The user asked for other outputs, so expect those.
-            rewrite.run(work.reference, Report())
+    reconcile_precision(work.model, work.request.format, work.options, work.report)
 
-    return Step(f"run the pass {name}", run, (option,))
+
+def check_types(work: Work) -> None:
+    if require_types := work.request.target.require_types:
+        require_types(work.model, work.request.format)

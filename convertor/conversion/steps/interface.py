@@ -1,63 +1,61 @@
-"""The steps that decide which inputs and outputs the result has, and what they are called."""
+"""The steps that decide which inputs and outputs the result has, what they are called, and what they take."""
 
 from __future__ import annotations
 
-from convertor.conversion.steps import Request, Step, Steps, Work
-from convertor.conversion.steps.images import image_sizes
+from convertor.conversion.steps import Work
 from convertor.core.errors import ConvertorError
-from convertor.dialects.ports import lengths_name
 from convertor.passes.interface import fix_sizes, port_named, rename_interface, symbolic_sizes
 from convertor.passes.prediction import extract_prediction
-from convertor.passes.upgrade import upgrade
 
 
-def select(request: Request) -> Steps:
-    outputs, takes_whole_graph = request.options.outputs, request.format.whole_graph or request.source.is_export
-    if outputs or request.translates or not takes_whole_graph:
-        yield Step(
-            "keep the chosen outputs" if outputs else "keep the prediction",
-            lambda work: extract_prediction(work.model, work.report, outputs),
-            ("outputs",),
-            routine=not outputs,
-        )
-    elif not request.source.is_export:
-        yield Step("upgrade old nodes", lambda work: upgrade(work.model, work.report), routine=True)
+def keep_outputs(work: Work) -> None:
+    extract_prediction(work.model, work.report, work.options.outputs)
 
 
-def rename(request: Request) -> Steps:
-    renames = request.options.rename
-    adds_ports = request.options.ragged or request.options.stateful
-
-    def run(work: Work) -> None:
-        early = {old: new for old, new in renames.items() if not adds_ports or port_named(work.model.graph, old)}
-        # The lengths of a renamed input may be given by either of its names.
-        moved = {lengths_name(old): lengths_name(new) for old, new in early.items()}
-        work.late_renames = {moved.get(old, old): new for old, new in renames.items() if old not in early}
-        rename_interface(work.model, early)
-
-    if renames and not request.format.weights_only:
-        yield Step("rename inputs and outputs", run, ("rename",))
+def rename(work: Work) -> None:
+    renames, adds_ports = work.options.rename, work.options.ragged or work.options.stateful
+    early = {old: new for old, new in renames.items() if not adds_ports or port_named(work.model.graph, old)}
+    work.late_renames = {old: new for old, new in renames.items() if old not in early}
+    rename_interface(work.model, early)
 
 
-def sizes(request: Request) -> Steps:
-    dims = {name: size for name, size in request.options.dims.items() if name not in image_sizes(request)}
+def fix_early_sizes(work: Work) -> None:
+    """Fix the sizes that the source has, and leave the others to the steps that add them."""
+    request, known = work.request, symbolic_sizes(work.model.graph)
+    if "batch" in work.options.dims and request.target.has_dynamic_axes and not request.translates:
+        message = f"the format {request.format.name} cannot fix the batch size"
+        raise ConvertorError(message, "--dim batch=N applies to ONNX")
+    early: dict[str, int] = {}
+    for name, size in work.options.dims.items():
+        if name not in known and work.options.image_input and name in ("height", "width"):
+            work.image_sizes[name] = size
+        elif name not in known and request.translates:
+            work.late_sizes[name] = size
+        else:
+            early[name] = size
+    fix_sizes(work.model.graph, early)
 
-    def run(work: Work) -> None:
-        known = symbolic_sizes(work.model.graph) if request.translates else dims
-        work.late_sizes = {name: size for name, size in dims.items() if name not in known}
-        fix_sizes(work.model.graph, {name: size for name, size in dims.items() if name in known})
 
-    if dims and not request.format.weights_only:
-        if "batch" in dims and request.target.has_dynamic_axes and not request.translates:
-            message = f"the format {request.format.name} cannot fix the batch size"
-            raise ConvertorError(message, "--dim batch=N applies to ONNX")
-        yield Step("fix sizes", run, ("dims",))
+def finish_translated(work: Work) -> None:
+    rename_interface(work.model, work.late_renames)
+    fix_sizes(work.model.graph, work.late_sizes)
 
 
-def translated_interface(request: Request) -> Steps:
-    def run(work: Work) -> None:
-        rename_interface(work.model, work.late_renames)
-        fix_sizes(work.model.graph, work.late_sizes)
+def add_image_input(work: Work) -> None:
+    from convertor.data.images import ImagePreprocessing
+    from convertor.passes import image_input
 
-    if request.translates and (request.options.rename or request.options.dims):
-        yield Step("rename and fix what the translation added", run)
+    own = set(work.model.graph.parameters)
+    image_input.add_image_input(work.model, ImagePreprocessing.of(work.options.mean, work.options.crop), work.report)
+    for value in set(work.model.graph.parameters) - own if work.request.format.trainable else ():
+        value.metadata["convertor.trained"] = "false"
+    fix_sizes(work.model.graph, work.image_sizes)
+    work.request.target.infer_types(work.model)
+    if work.options.portable:
+        work.report.warn("OpenCV cannot load the nodes that --image-input adds; preprocess in OpenCV itself instead")
+
+
+def note_image_inputs(work: Work) -> None:
+    from convertor.passes import image_input
+
+    image_input.note_image_inputs(work.model.graph, work.report)

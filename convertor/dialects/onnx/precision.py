@@ -35,7 +35,7 @@ class OnnxPrecision:
     def __init__(self, model: Model, format: Format, report: Report) -> None:
         self._model = model
         self._report = report
-        self._for_onnx_runtime = format.runner is None
+        self._for_onnx_runtime = bool(format.for_onnx_runtime)
 
     @property
     def _opset(self) -> int:

@@ -11,6 +11,7 @@ from convertor.core.errors import ConvertorError
 from convertor.dialects.table import dialect_of
 from convertor.ir import Array, Model
 from convertor.running.runner import Runner
+from convertor.running.runners import require_runtime, runner_of
 
 # The batch size, and the size of other free axes. Unequal sizes show axes that were swapped.
 _TRIALS = ((3, 5), (2, 7))
@@ -26,11 +27,10 @@ def check_samples(
     """Refuse unless each sample gets the original's result. Returns the batch axis of each output."""
     if any(node.op in _RANDOM for node in original.graph.all_nodes()):
         raise ConvertorError("--free-batch cannot check a model that draws random numbers", _HINT)
-    dialect = dialect_of(freed)
-    dialect.require_runtime()
+    require_runtime(dialect_of(freed))
     axes = {value.label: axis for value, axis in zip(freed.graph.inputs, input_axes, strict=True)}
     found = list(expected_axes)
-    with dialect.runner(original) as before, dialect.runner(freed) as after:
+    with runner_of(original) as before, runner_of(freed) as after:
         for batch, free_size in _TRIALS:
             samples, results = _run_samples(before, axes, batch, free_size)
             try:

@@ -18,6 +18,7 @@ from convertor.passes.select import keep_prediction
 from convertor.passes.svd.weights import Weight, Weights
 from convertor.running.batches import batches_for
 from convertor.running.runner import Runner
+from convertor.running.runners import runner_of
 
 _GRAM_BYTES = 1 << 28
 _LEAST_RIDGE = 1e-4
@@ -30,8 +31,7 @@ def runner_for(model: Model) -> Runner:
     if not dialect.is_export:
         keep_prediction(model.graph, Report())
         name_interface(model)
-    runner: Runner = dialect.runner(model)
-    return runner
+    return runner_of(model)
 
 
 class _Gram:

@@ -20,10 +20,9 @@ def names(path):
     return [value.name for value in graph.input], [value.name for value in graph.output]
 
 
-@pytest.mark.parametrize("old", [f"{INPUT.name}_lengths", "q_lengths"])
-def test_the_lengths_are_renamed_by_either_name(old, cli):
+def test_the_lengths_follow_a_renamed_input_and_can_be_renamed(cli):
     assert cli(MODEL, "plain.onnx", "--ragged").status == 0
-    assert cli(MODEL, "out.onnx", "--ragged", "--rename", f"{INPUT.name}=q", "--rename", f"{old}=n").status == 0
+    assert cli(MODEL, "out.onnx", "--ragged", "--rename", f"{INPUT.name}=q", "--rename", "q_lengths=n").status == 0
     assert names("out.onnx")[0] == ["q", "n"]
     lengths = np.array([4, 2])
     expected = run_onnx("plain.onnx", {INPUT.name: X, f"{INPUT.name}_lengths": lengths})
