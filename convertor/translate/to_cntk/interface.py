@@ -10,7 +10,7 @@ from convertor.dialects.cntk.operator import require
 from convertor.dialects.cntk.shapes import text
 from convertor.ir import DEFAULT_SEQUENCE_AXIS, DType, Graph, TensorType, Value
 from convertor.passes.axis_order import AXIS_ORDER
-from convertor.translate.to_cntk.alignment import real_steps, unpack
+from convertor.translate.to_cntk.broadcast import real_steps, unpack
 from convertor.translate.to_cntk.operand import Dynamic, Operand
 from convertor.translate.to_cntk.sizes import BATCH, Length
 from convertor.translate.to_cntk.translator import Translator, rename

@@ -13,11 +13,11 @@ from convertor.dialects.cntk.operator import require
 from convertor.dialects.cntk.problems import Problem
 from convertor.ir import Graph, Node, Value, sorted_nodes
 from convertor.ir.walk import reads
-from convertor.translate.to_cntk.folding import folded
+from convertor.translate.to_cntk.known_values import folded
 from convertor.translate.to_cntk.limits import require_separate_samples
 from convertor.translate.to_cntk.operand import Operand
 from convertor.translate.to_cntk.parameters import parameter_operand
-from convertor.translate.to_cntk.sample_indices import counts_samples, translate_sample_indices
+from convertor.translate.to_cntk.rules.sample_indices import counts_samples, translate_sample_indices
 from convertor.translate.to_cntk.table import TRANSLATIONS, Rule
 from convertor.translate.to_cntk.translator import Translator
 

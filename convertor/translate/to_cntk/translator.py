@@ -16,8 +16,8 @@ from convertor.dialects.cntk.operator import require
 from convertor.dialects.cntk.shapes import broadcast_shapes
 from convertor.dialects.cntk.training import LEARNING_RATE
 from convertor.ir import DType, Graph, Node, Tensor, UniqueNames, Value
-from convertor.translate.to_cntk.alignment import aligned
 from convertor.translate.to_cntk.bounds import FINITE, Bounds, BoundsTable, bounds_of_tensor
+from convertor.translate.to_cntk.broadcast import aligned
 from convertor.translate.to_cntk.limits import FIX_THE_LENGTH
 from convertor.translate.to_cntk.operand import Operand, SampleAxes, Sizes, known, sample_shape, sizes_in
 from convertor.translate.to_cntk.sizes import BATCH, Size, factor_of, lengths_of, product, size

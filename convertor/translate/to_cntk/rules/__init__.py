@@ -14,6 +14,6 @@ from convertor.translate.to_cntk.rules import (  # noqa: F401
     rearranging,
     recurrent,
     reductions,
-    reshaping,
     resize,
+    shapes,
 )

@@ -6,14 +6,14 @@ import math
 
 from convertor.dialects.cntk.operator import require
 from convertor.ir import DType
-from convertor.translate.to_cntk.alignment import aligned
+from convertor.translate.to_cntk.broadcast import aligned
 from convertor.translate.to_cntk.operand import Operand
 from convertor.translate.to_cntk.rules.activations import scaled
 from convertor.translate.to_cntk.rules.indexing import counting, gather
 from convertor.translate.to_cntk.rules.products import matmul
 from convertor.translate.to_cntk.rules.rearranging import joined, move_axis, sliced
 from convertor.translate.to_cntk.rules.reductions import reduced, softmax_over
-from convertor.translate.to_cntk.rules.reshaping import expanded
+from convertor.translate.to_cntk.rules.shapes import expanded
 from convertor.translate.to_cntk.table import translates
 from convertor.translate.to_cntk.translator import Translator
 

@@ -19,7 +19,7 @@ from convertor.translate.to_cntk.limits import (
     require_small_when_dense,
 )
 from convertor.translate.to_cntk.operand import Operand, known, sizes_in
-from convertor.translate.to_cntk.rules.reshaping import expand
+from convertor.translate.to_cntk.rules.shapes import expand
 from convertor.translate.to_cntk.steps import positions
 from convertor.translate.to_cntk.table import translates
 from convertor.translate.to_cntk.translator import Translator

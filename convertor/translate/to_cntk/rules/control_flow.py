@@ -10,12 +10,12 @@ from convertor.dialects.cntk.builder import with_size
 from convertor.dialects.cntk.operator import require
 from convertor.ir import Graph
 from convertor.ir.walk import reads
-from convertor.translate.to_cntk.alignment import unpack
+from convertor.translate.to_cntk.broadcast import unpack
 from convertor.translate.to_cntk.limits import FIX_THE_LENGTH
 from convertor.translate.to_cntk.nodes import translate_subgraph
 from convertor.translate.to_cntk.operand import Dynamic, Operand, known
-from convertor.translate.to_cntk.recurrence import run_steps, state_like
 from convertor.translate.to_cntk.rules.elementwise import check_counting
+from convertor.translate.to_cntk.rules.loops import run_steps, state_like
 from convertor.translate.to_cntk.rules.products import matmul
 from convertor.translate.to_cntk.rules.rearranging import move_axis, sliced
 from convertor.translate.to_cntk.sizes import BATCH

@@ -12,7 +12,7 @@ import numpy as np
 from convertor.dialects.cntk.builder import with_size
 from convertor.dialects.cntk.operator import require
 from convertor.ir import Array, DType
-from convertor.translate.to_cntk.alignment import aligned
+from convertor.translate.to_cntk.broadcast import aligned
 from convertor.translate.to_cntk.limits import needs_fixed_length, require_separate_samples, require_small_constant
 from convertor.translate.to_cntk.operand import Operand, integers, known, moved, sizes_in
 from convertor.translate.to_cntk.rules.elementwise import converted
@@ -26,7 +26,7 @@ from convertor.translate.to_cntk.rules.rearranging import (
     unstacked,
 )
 from convertor.translate.to_cntk.rules.reductions import reduced
-from convertor.translate.to_cntk.rules.reshaping import expand, reshaped
+from convertor.translate.to_cntk.rules.shapes import expand, reshaped
 from convertor.translate.to_cntk.sizes import Size, order, product, sequence_length
 from convertor.translate.to_cntk.steps import ANY_SIZE, positions, sequence_value, slice_steps, step_at
 from convertor.translate.to_cntk.table import translates

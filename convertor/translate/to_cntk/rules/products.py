@@ -9,14 +9,14 @@ from collections.abc import Sequence
 from convertor.dialects.cntk.operator import require
 from convertor.ir import Value
 from convertor.translate.to_cntk import sizes
-from convertor.translate.to_cntk.alignment import aligned
+from convertor.translate.to_cntk.broadcast import aligned
 from convertor.translate.to_cntk.limits import require_separate_samples
 from convertor.translate.to_cntk.operand import Operand, SampleAxes
 from convertor.translate.to_cntk.rules.activations import scaled
 from convertor.translate.to_cntk.rules.elementwise import check_counting, require_float
 from convertor.translate.to_cntk.rules.rearranging import joined, transpose, unstacked
 from convertor.translate.to_cntk.rules.reductions import reduced
-from convertor.translate.to_cntk.rules.reshaping import reshaped
+from convertor.translate.to_cntk.rules.shapes import reshaped
 from convertor.translate.to_cntk.table import translates
 from convertor.translate.to_cntk.translator import Translator, broadcast
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from convertor.dialects.cntk.operator import require
 from convertor.ir import Array, Tensor
-from convertor.translate.to_cntk.alignment import aligned
+from convertor.translate.to_cntk.broadcast import aligned
 from convertor.translate.to_cntk.limits import (
     MOST_PIECES,
     needs_fixed_length,

@@ -12,9 +12,9 @@ import numpy as np
 from convertor.dialects.cntk.operator import require
 from convertor.ir import DType
 from convertor.translate.to_cntk.operand import Operand, known
-from convertor.translate.to_cntk.recurrence import run_steps, state_like
 from convertor.translate.to_cntk.rules import activations
 from convertor.translate.to_cntk.rules.indexing import counting
+from convertor.translate.to_cntk.rules.loops import run_steps, state_like
 from convertor.translate.to_cntk.rules.products import matmul
 from convertor.translate.to_cntk.rules.rearranging import joined, move_axis, sliced, transpose
 from convertor.translate.to_cntk.table import translates

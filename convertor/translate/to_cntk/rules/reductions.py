@@ -11,8 +11,8 @@ from convertor.dialects.cntk.inference import infer_node
 from convertor.dialects.cntk.operator import require
 from convertor.ir import DType, Node, Value
 from convertor.translate.to_cntk import guards, sizes
-from convertor.translate.to_cntk.alignment import real_steps, repack
 from convertor.translate.to_cntk.bounds import Bounds
+from convertor.translate.to_cntk.broadcast import real_steps, repack
 from convertor.translate.to_cntk.limits import require_separate_samples, require_small_constant
 from convertor.translate.to_cntk.operand import Dynamic, Operand, SampleAxes, integers, known, sizes_in
 from convertor.translate.to_cntk.rules.elementwise import check_counting, converted, require_float

@@ -16,7 +16,7 @@ from convertor.translate.to_cntk.operand import Operand, known, sizes_in
 from convertor.translate.to_cntk.rules.elementwise import require_float
 from convertor.translate.to_cntk.rules.products import matmul
 from convertor.translate.to_cntk.rules.rearranging import move_axis, picked
-from convertor.translate.to_cntk.rules.reshaping import expanded
+from convertor.translate.to_cntk.rules.shapes import expanded
 from convertor.translate.to_cntk.table import translates
 from convertor.translate.to_cntk.translator import Translator
 

@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 
 from convertor.dialects.cntk.operator import require
 from convertor.ir import DType, Node, TensorType, Value, upstream
-from convertor.translate.to_cntk.alignment import aligned
 from convertor.translate.to_cntk.bounds import Bounds
+from convertor.translate.to_cntk.broadcast import aligned
 from convertor.translate.to_cntk.limits import FIX_THE_LENGTH, needs_fixed_length
 from convertor.translate.to_cntk.operand import Dynamic, Operand, sample_shape
 from convertor.translate.to_cntk.rules.rearranging import joined, sliced
-from convertor.translate.to_cntk.rules.reshaping import expanded
+from convertor.translate.to_cntk.rules.shapes import expanded
 from convertor.translate.to_cntk.sizes import Length
 from convertor.translate.to_cntk.steps import uniform_number
 from convertor.translate.to_cntk.translator import Translator

@@ -11,7 +11,7 @@ import numpy as np
 
 from convertor.dialects.cntk.operator import require
 from convertor.ir import DType
-from convertor.translate.to_cntk.alignment import unpack
+from convertor.translate.to_cntk.broadcast import unpack
 from convertor.translate.to_cntk.limits import (
     FIX_THE_LENGTH,
     mixes_samples,

@@ -17,12 +17,12 @@ from convertor.dialects.cntk.operator import require
 from convertor.dialects.onnx.types import code_of
 from convertor.ir import Node, Tensor, Value
 from convertor.translate.to_cntk import sizes
-from convertor.translate.to_cntk.folding import folded
+from convertor.translate.to_cntk.known_values import folded
 from convertor.translate.to_cntk.limits import mixes_samples, require_separate_samples
 from convertor.translate.to_cntk.operand import Dynamic, Operand, known, sizes_in
 from convertor.translate.to_cntk.rules.indexing import gather_nd, scatter_nd
 from convertor.translate.to_cntk.rules.rearranging import move_axis, sliced
-from convertor.translate.to_cntk.rules.reshaping import expanded, reshaped
+from convertor.translate.to_cntk.rules.shapes import expanded, reshaped
 from convertor.translate.to_cntk.sizes import BATCH, Size
 from convertor.translate.to_cntk.table import Rule
 from convertor.translate.to_cntk.translator import Translator
