@@ -112,7 +112,11 @@ def state_coordinates(b: Editor, node: Node) -> Result:
     x, scales = node.operands
     if node.attributes.get("mode", "nearest") == "nearest" and "nearest_mode" not in node.attributes:
         known = b.facts.required(scales, "scales")
-        require((known >= 1).all() or (known <= 1).all(), "it both enlarges and shrinks")
+        if (known < 1).any() and (known > 1).any():  # It rounds up only on the axes that shrink.
+            settings = {_COORDINATES: "asymmetric", "nearest_mode": "ceil"}
+            x = b.Resize(x, None, b.constant(np.minimum(known, 1), DType.FLOAT32), **settings)
+            known = np.maximum(known, 1)
+            scales = b.constant(known, DType.FLOAT32)
         node.attributes["nearest_mode"] = "floor" if (known >= 1).all() else "ceil"
     node.inputs, node.attributes[_COORDINATES] = [x, b.constant([], DType.FLOAT32), scales], "asymmetric"
     return None
