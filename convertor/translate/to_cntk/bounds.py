@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from convertor.dialects.cntk.binding import traits_of
 from convertor.dialects.cntk.loops import data_inputs
 from convertor.ir import DType, Node, Tensor, Value
 
@@ -41,10 +42,13 @@ _FIXED = {
     **dict.fromkeys((*_COMPARISONS, "Sigmoid", "StableSigmoid", "Softmax", "Hardmax", "OneHot"), Bounds(0, 1)),
     **dict.fromkeys(("Tanh", "Sin", "Cosine"), Bounds(-1, 1)),
 }
-_COPIES = ("Cast", "Pass", "Pooling", "ReconcileDynamicAxis", "Reshape", "RowStack", "Slice", "TransposeDimensions")
 _WITH_WEIGHTS = ("BatchNormalization", "Convolution", "Times")
-_FILL_ATTRIBUTES = {"Padding": "value", "UnpackSequence": "padding", "PastValue": "initial_value"}
-_FILL_ATTRIBUTES["FutureValue"] = "initial_value"
+_FILL_ATTRIBUTES = {
+    "FutureValue": "initial_value",
+    "Padding": "value",
+    "PastValue": "initial_value",
+    "UnpackSequence": "padding",
+}
 
 
 def _product(a: Bounds, b: Bounds) -> list[float]:
@@ -68,6 +72,7 @@ _RULES: dict[str, Callable[..., Iterable[float]]] = {
     "LogPlus": lambda a, b: (max(a.low, b.low), max(a.high, b.high) + 1),
     "Log": lambda x: (-86, max(x.high, 0)),
     "Clip": lambda low, high, x: (min(low.low, high.low), min(max(low.high, x.high), max(low.high, high.high))),
+    # The first input of these only selects.
     "If": lambda _, a, b: (*a[:2], *b[:2]),
     "Gather": lambda _, table: table[:2],
     "GatherPacked": lambda _, x: x[:2],
@@ -81,8 +86,8 @@ class BoundsTable:
         self._bounds: dict[Value, Bounds] = {}
 
     def __getitem__(self, value: Value) -> Bounds:
-        if value not in self._bounds and isinstance(value.tensor, Tensor):
-            self._bounds[value] = bounds_of_tensor(value.tensor)
+        if value not in self._bounds and value.dense is not None:
+            self._bounds[value] = bounds_of_tensor(value.dense)
         return self._bounds.get(value, Bounds())
 
     def __setitem__(self, value: Value, bounds: Bounds) -> None:
@@ -111,7 +116,8 @@ def _bounds_of(node: Node, inputs: list[Bounds]) -> Bounds:
     reduction = node.attributes.get("reduction")
     if node.op in _WITH_WEIGHTS:
         return Bounds() if any(each.masked for each in inputs) else FINITE
-    if node.op in (*_COPIES, *_FILL_ATTRIBUTES) or reduction in ("Max", "Min", "Mean"):
+    copies = traits_of(node).moves_elements and node.op not in _RULES
+    if copies or node.op in ("Cast", "Pooling") or reduction in ("Max", "Min", "Mean"):
         return Bounds(min(each.low for each in inputs), max(each.high for each in inputs))
     if node.op == "Exp":
         low, high = inputs[0][:2]

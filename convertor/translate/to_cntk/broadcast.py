@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from convertor.core.errors import require
 from convertor.dialects.cntk.builder import with_size
-from convertor.dialects.cntk.operator import require
 from convertor.ir import DType
 from convertor.translate.to_cntk.limits import FIX_THE_LENGTH, needs_fixed_length, require_separate_samples
 from convertor.translate.to_cntk.operand import Dynamic, Operand, known, sample_shape

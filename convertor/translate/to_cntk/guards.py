@@ -36,7 +36,7 @@ def logarithm(b: Translator, x: Operand) -> Operand:
     root, halvings = x, 4 if b.common_dtype(x) is DType.FLOAT64 else 1
     for _ in range(halvings):
         root = b.apply("Sqrt", root)
-    small = b.where(x, b.apply("ElementTimes", b.apply("Log", root), 2**halvings), -math.inf)
+    small = b.where(x, b.apply("Log", root) * 2**halvings, -math.inf)
     small = small if low >= 0 else b.where(b.apply("Less", x, 0.0), math.nan, small)
     return b.where(b.apply("LessEqual", x, 2 * LOG_THRESHOLD), small, b.apply("Log", x))
 
@@ -58,19 +58,19 @@ def quotient(b: Translator, x: Operand, y: Operand) -> Operand:
     if _least_size(b, y) < info.smallest_normal:
         is_tiny = b.apply("Less", b.apply("Abs", y), float(info.smallest_normal))
         scale = b.apply("If", is_tiny, 2.0**info.nmant, 1.0)
-        x, y = b.apply("ElementTimes", x, scale), b.apply("ElementTimes", y, scale)
-    return b.apply("ElementTimes", x, reciprocal(b, y))
+        x, y = x * scale, y * scale
+    return x * reciprocal(b, y)
 
 
 def power(b: Translator, x: Operand, y: Operand) -> Operand:
     """CNTK's node gives 0 for 0 to a negative power, and NaN for -inf to a fractional one."""
     if y.scalar == 2 and y.rank <= x.rank:
-        return b.apply("ElementTimes", x, x)
+        return x * x
     result = b.apply("Pow", x, y)
     if b.bounds_of(x).low == -math.inf and not (y.scalar is not None and y.scalar.is_integer()):
         is_fraction = b.apply("NotEqual", y, b.apply("Floor", y))
-        is_special = b.apply("ElementTimes", b.apply("Equal", x, -math.inf), is_fraction)
+        is_special = b.apply("Equal", x, -math.inf) * is_fraction
         result = b.where(is_special, b.apply("If", b.apply("Less", y, 0.0), 0.0, math.inf), result)
     if b.bounds_of(y).low < 0 and not _least_size(b, x):
-        result = b.where(b.apply("ElementTimes", b.apply("Equal", x, 0.0), b.apply("Less", y, 0.0)), math.inf, result)
+        result = b.where(b.apply("Equal", x, 0.0) * b.apply("Less", y, 0.0), math.inf, result)
     return result

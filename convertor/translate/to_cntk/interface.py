@@ -1,31 +1,25 @@
-"""The inputs, outputs and root groups of the CNTK model. Its arrays are always `[batch, time, *sample]`."""
+"""The inputs, outputs and root groups of the CNTK model. Its arrays are always `[batch, time, *sample]`.
+
+ONNX does not say which axis of an input is the batch and which is time, so there are several layouts to try.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import NamedTuple
 
-from convertor.core.errors import ConvertorError, about, listing
-from convertor.core.report import Report
-from convertor.dialects.cntk.operator import require
+from convertor.core.errors import ConvertorError, about, require
 from convertor.dialects.cntk.shapes import text
-from convertor.ir import DEFAULT_SEQUENCE_AXIS, DType, Graph, TensorType, Value
+from convertor.ir import DEFAULT_SEQUENCE_AXIS, DType, Graph, Shape, TensorType, Value
 from convertor.passes.axis_order import AXIS_ORDER
 from convertor.translate.to_cntk.broadcast import real_steps, unpack
 from convertor.translate.to_cntk.operand import Dynamic, Operand
 from convertor.translate.to_cntk.sizes import BATCH, Length
 from convertor.translate.to_cntk.translator import Translator, rename
 
-
-def freeze_defaults(graph: Graph, report: Report) -> None:
-    if defaults := [repr(value.label) for value in graph.inputs if value.tensor is not None]:
-        report.note(f"inputs that have a default became parameters: {listing(defaults, 4)}")
-        graph.inputs[:] = [value for value in graph.inputs if value.tensor is None]
-
-
-def float_type(graph: Graph) -> DType:
-    dtypes = [value.type.dtype for value in (*graph.inputs, *graph.parameters) if isinstance(value.type, TensorType)]
-    first = next((dtype for dtype in dtypes if dtype and dtype.is_float), None)
-    return DType.FLOAT64 if first is DType.FLOAT64 else DType.FLOAT32
+_RECURRENT = ("LSTM", "GRU", "RNN")
+_STATE_INPUTS = (5, 6)
 
 
 class Inputs:
@@ -41,7 +35,7 @@ class Inputs:
         operand = self.operand(value, batch_axis)
         assert isinstance(operand.source, Value)
         b.graph.inputs.append(operand.source)
-        _note_type(b, subject, operand.dtype, operand.source.tensor_type.dtype)
+        _note_type(b, subject, operand.dtype, operand.source.dtype)
         dims = value.tensor_type.dims
         if batch_axis is not None and b.batch_size:
             place = "the first axis" if batch_axis == 0 else f"axis {batch_axis}"
@@ -54,8 +48,8 @@ class Inputs:
         return operand
 
     def operand(self, value: Value, batch_axis: int | None) -> Operand:
-        b, type = self._b, value.type
-        if not isinstance(type, TensorType) or type.shape is None or type.dtype is None:
+        b, type = self._b, value.known_type
+        if type is None or type.shape is None or type.dtype is None:
             raise ConvertorError(f"input {value.label!r} is no tensor of known rank, which CNTK needs")
         sample = {axis: size for axis, size in enumerate(type.shape) if axis != batch_axis and isinstance(size, int)}
         free = [axis for axis in range(len(type.shape)) if axis != batch_axis and axis not in sample]
@@ -74,6 +68,17 @@ class Inputs:
             dynamic.append(Dynamic(batch_axis, BATCH))
         shape = tuple(sample.get(axis, 1) for axis in range(len(type.shape)))
         return Operand(result, shape, type.dtype).viewed(shape, dynamic)
+
+    def stand_in(self, value: Value, layout: Layout) -> Operand | None:
+        """An input in place of a value that could not be translated, if ONNX's inference knows its type."""
+        # Integers are mostly shapes, for which a stand-in would only cause more errors.
+        if not (value.dtype and value.dtype.is_float and value.shape) or None in value.shape:
+            return None
+        batch_sizes = {each.tensor_type.dims[axis] for each, axis in layout.batch_axes.items()}
+        axis = next((axis for axis, size in enumerate(value.shape) if size in batch_sizes), None)
+        with suppress(ConvertorError):
+            return self.operand(value, axis) if axis is not None or layout.batch_size == 1 else None
+        return None
 
     def _length(self, key: object) -> Length:
         """CNTK programs expect the default axis, so the first free size becomes that."""
@@ -97,7 +102,7 @@ def add_outputs(b: Translator, source: Graph) -> dict[Value, Value]:
         if result.name != value.label and is_shared:
             result = b.add("Pass", result)
         rename(result, value.label)
-        _note_type(b, subject, x.dtype, result.tensor_type.dtype)
+        _note_type(b, subject, x.dtype, result.dtype)
         _note_order(b, subject, result, leading, x.rank)
         outputs[value] = result
         taken.add(result)
@@ -107,7 +112,7 @@ def add_outputs(b: Translator, source: Graph) -> dict[Value, Value]:
 
 def _is_declared_unpacked(value: Value, x: Operand) -> bool:
     """The export from CNTK marks a time axis that was part of the sample as a feature axis."""
-    denotations = dict(enumerate(value.type.axis_denotations)) if isinstance(value.type, TensorType) else {}
+    denotations = dict(enumerate(value.known_type.axis_denotations if value.known_type else ()))
     return [denotations.get(each.axis) for each in x.times] == ["DATA_FEATURE"]
 
 
@@ -148,3 +153,62 @@ def carry_groups(source: Graph, target: Graph, survivors: Mapping[Value, Value])
     for group, roots in (("features", target.inputs), ("outputs", target.outputs)):
         if loose := [value for value in roots if value not in grouped]:
             target.groups.setdefault(group, []).extend(loose)
+
+
+class Layout(NamedTuple):
+    batch_size: int | None
+    """None if it is free."""
+    batch_axes: dict[Value, int]
+    """For each input that has one. Any other free axis is time."""
+
+
+def candidate_layouts(graph: Graph) -> Iterator[Layout]:
+    """The plausible layouts, the likeliest first. The first that translates is used.
+
+    The batch usually comes first. Recurrent layers and transformers may have time first, or no batch at all.
+    """
+    dims = {value: value.shape or () for value in graph.inputs}
+    states = set(filter(_is_initial_state, dims))
+    first = next((shape for value, shape in dims.items() if shape and value not in states), ())
+    is_recurrent = any(node.op in (*_RECURRENT, "Scan") for node in graph.nodes)
+    may_be_time_first = bool(first) and not _is_called_batch(first[0])
+    axes = [0]
+    if may_be_time_first and len(first) > 1 and (is_recurrent or not isinstance(first[1], int)):
+        axes = [1, 0] if _is_called_batch(first[1]) else [0, 1]
+    for axis in axes:
+        yield _layout(dims, states, axis)
+    if may_be_time_first and is_recurrent and len(first) < 3:
+        yield Layout(1, {})
+
+
+def _is_called_batch(size: object) -> bool:
+    return isinstance(size, str) and ("batch" in size.lower() or size in ("N", "B"))
+
+
+def _is_initial_state(value: Value) -> bool:
+    """Whether the input is a recurrent layer's `[directions, batch, hidden]`, or those of several layers."""
+    readers = [use.node for use in value.uses if use.position == 0 and use.node.op in ("Slice", "Split", "Identity")]
+    uses = [*value.uses, *(use for node in readers for result in node.results for use in result.uses)]
+    return any(
+        use.node.op in _RECURRENT and use.position in _STATE_INPUTS and not use.node.attributes.get("layout")
+        for use in uses
+    )
+
+
+def _layout(dims: dict[Value, Shape], states: set[Value], axis: int) -> Layout:
+    usual = {value: min(1 if value in states else axis, len(shape) - 1) for value, shape in dims.items() if shape}
+    sizes = [dims[value][position] for value, position in usual.items()]
+    free = [size for size in sizes if not isinstance(size, int)]
+    batch = free[0] if free else next(iter(sizes), 1)
+    # A name on the other axis of another input is time, even where it comes first, as in a `[time, time]` mask.
+    others = {size for value in usual if batch in dims[value] for size in dims[value] if isinstance(size, str)} - {
+        batch
+    }
+    axes = {}
+    for value, position in usual.items():
+        shape = dims[value]
+        if isinstance(batch, str) and batch in shape:
+            axes[value] = position if shape[position] == batch else shape.index(batch)
+        elif shape[position] == batch or not (isinstance(shape[position], int) or shape[position] in others):
+            axes[value] = position
+    return Layout(batch if isinstance(batch, int) else None, axes)

@@ -5,8 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from convertor.core.errors import ConvertorError
-from convertor.dialects.cntk.operator import require
+from convertor.core.errors import ConvertorError, require
 from convertor.dialects.cntk.shapes import MOST_AXES
 from convertor.ir import SparseTensor
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
-from typing import NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
 
-from convertor.core.errors import ConvertorError
-from convertor.dialects.cntk.operator import require
+from convertor.core.errors import ConvertorError, require
 from convertor.ir import Array, DType, Tensor, Value
 from convertor.translate.to_cntk.limits import (
     FIX_THE_LENGTH,
@@ -20,6 +20,11 @@ from convertor.translate.to_cntk.limits import (
 )
 from convertor.translate.to_cntk.sizes import BATCH, Length, Product, Size, factor_of
 
+if TYPE_CHECKING:
+    from convertor.translate.to_cntk.translator import Translator
+
+TRANSLATOR: ContextVar[Translator] = ContextVar("translator")
+"""The translator whose rule is running. `+ - *` on operands add their nodes through it."""
 Sizes = tuple[int, ...]
 _Entry = TypeVar("_Entry")
 
@@ -47,7 +52,7 @@ class Operand:
     batch factor, since the whole model works on one sample.
 
     `source` has the elements in the right order, but maybe in another shape: a Reshape node is added only when an
-    operator needs it.
+    operator needs it. `+ - *` broadcast as in ONNX, and give the element type of the first operand.
     """
 
     source: Value | Tensor
@@ -62,8 +67,31 @@ class Operand:
     sample_strides: tuple[Size, ...] = ()
     """For indices built on `Range(batch size)`: see `sample_indices`."""
 
+    __array_ufunc__ = None  # NumPy's numbers then leave `number * operand` to this class.
+
     def __post_init__(self) -> None:
         require_addressable(self.shape)
+
+    def __add__(self, other: Operand | float) -> Operand:
+        return TRANSLATOR.get().apply("Plus", self, other)
+
+    def __radd__(self, other: float) -> Operand:
+        return TRANSLATOR.get().apply("Plus", other, self)
+
+    def __sub__(self, other: Operand | float) -> Operand:
+        return TRANSLATOR.get().apply("Minus", self, other)
+
+    def __rsub__(self, other: float) -> Operand:
+        return TRANSLATOR.get().apply("Minus", other, self)
+
+    def __mul__(self, other: Operand | float) -> Operand:
+        return TRANSLATOR.get().apply("ElementTimes", self, other)
+
+    def __rmul__(self, other: float) -> Operand:
+        return TRANSLATOR.get().apply("ElementTimes", other, self)
+
+    def __neg__(self) -> Operand:
+        return TRANSLATOR.get().apply("Negate", self)
 
     @property
     def rank(self) -> int:
@@ -218,15 +246,12 @@ def moved(move: Callable[..., Array], *operands: Operand) -> Operand:
     return replace(result, name=weights[0].name, trainable=True) if weights else result
 
 
-def integers(given: Operand | Sequence[int]) -> list[int]:
-    """A list that is an attribute in old opsets, and an input in new ones."""
-    return [int(each) for each in (given.array.flat if isinstance(given, Operand) else given)]
+def integers(given: Operand) -> list[int]:
+    return [int(each) for each in given.array.flat]
 
 
-def sizes_in(given: Operand | Sequence[int]) -> list[Size]:
+def sizes_in(given: Operand) -> list[Size]:
     """Like `integers`, for a list that may hold run-time sizes."""
-    if not isinstance(given, Operand):
-        return list(given)
     require(
         given.is_known,
         f"the sizes in {given.name!r} depend on the inputs in a way that CNTK cannot follow",

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from convertor.dialects.cntk.operator import require
+from convertor.core.errors import require
 from convertor.ir import DType, Value
 from convertor.translate.to_cntk.bounds import Bounds
 from convertor.translate.to_cntk.limits import FIX_THE_LENGTH, needs_fixed_length
@@ -147,7 +147,7 @@ def concat_steps(
     result = pad_steps(b, x, time, len(before), len(after), 0.0)
     length = time.length.plus(len(before) + len(after))
     steps = positions(b, length, time.axis, x.rank)
-    from_end = b.apply("Minus", steps, replace(steps, source=b.time.count(length), dynamic=()))
+    from_end = steps - replace(steps, source=b.time.count(length), dynamic=())
     places = [(steps, index) for index in range(len(before))] + [(from_end, index) for index in range(-len(after), 0)]
     for (counter, index), piece in zip(places, [*before, *after], strict=True):
         result = b.where(b.apply("Equal", counter, index), piece, result)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from convertor.dialects.cntk.operator import require
+from convertor.core.errors import require
 from convertor.ir import UniqueNames, Value
 from convertor.translate.to_cntk.bounds import Bounds
 from convertor.translate.to_cntk.limits import FIX_THE_LENGTH

@@ -3,27 +3,27 @@
 from __future__ import annotations
 
 import math
-from collections.abc import MutableMapping, Sequence
+from collections.abc import Mapping, MutableMapping, Sequence
 from dataclasses import replace
 from functools import reduce
 
 import numpy as np
 
-from convertor.core.errors import ConvertorError
-from convertor.core.report import Report
-from convertor.dialects.cntk.builder import Builder
-from convertor.dialects.cntk.operator import require
+from convertor.core.errors import ConvertorError, require
+from convertor.dialects.cntk.builder import Builder, shape_of
 from convertor.dialects.cntk.shapes import broadcast_shapes
 from convertor.dialects.cntk.training import LEARNING_RATE
-from convertor.ir import DType, Graph, Node, Tensor, UniqueNames, Value
+from convertor.dialects.onnx.facts import Facts
+from convertor.ir import DType, Graph, Node, Rule, Rules, Tensor, UniqueNames, Value
 from convertor.translate.to_cntk.bounds import FINITE, Bounds, BoundsTable, bounds_of_tensor
 from convertor.translate.to_cntk.broadcast import aligned
-from convertor.translate.to_cntk.limits import FIX_THE_LENGTH
+from convertor.translate.to_cntk.limits import FIX_THE_LENGTH, require_small_when_dense
 from convertor.translate.to_cntk.operand import Operand, SampleAxes, Sizes, known, sample_shape, sizes_in
 from convertor.translate.to_cntk.sizes import BATCH, Size, factor_of, lengths_of, product, size
-from convertor.translate.to_cntk.table import Rule
 from convertor.translate.to_cntk.time_axes import TimeAxes
 
+RULES = Rules()
+"""`rule(b, *inputs, **attributes)` gives an operand for each output. A rule's `doc` states its limits."""
 FLOATS = (DType.FLOAT16, DType.FLOAT32, DType.FLOAT64)
 _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 
@@ -31,17 +31,19 @@ _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 class Translator(Builder):
     """`dtype` is the float type that holds integers and booleans."""
 
-    def __init__(self, report: Report, names: UniqueNames, opset: int, batch_size: int | None, dtype: DType) -> None:
-        super().__init__(Graph(), dtype, report)
-        self.names = names
-        self.opset = opset
+    def __init__(self, facts: Facts, idioms: Mapping[Node, Rule], batch_size: int | None) -> None:
+        source = facts.model.graph
+        super().__init__(Graph(name=source.name), _float_type(source))
+        self.facts = facts
+        self.idioms = idioms
+        """The rule of each ONNX node that stands for a group of nodes."""
+        self.names = UniqueNames(value.label for graph in source.all_graphs() for value in graph.values())
         self.batch_size = batch_size
         """The batch size that the ONNX model was made for; None if it is free."""
         self.node = Node("")
         """The ONNX node that is being translated."""
         self.operands: MutableMapping[Value, Operand] = {}
         """The translation of each ONNX value so far."""
-        self.idioms: dict[Node, Rule] = {}
         self.time = TimeAxes(self)
         self.bounds = BoundsTable()
         self.transposed: dict[tuple[Tensor, Sizes, Sizes], Tensor] = {}
@@ -65,6 +67,22 @@ class Translator(Builder):
         self._named.add(name)
         return name
 
+    def stored(self, value: Value) -> Operand:
+        """An initializer, or the result of a Constant node."""
+        require_small_when_dense(value.producer.attributes.get("sparse_value") if value.producer else value.tensor)
+        if (tensor := self.facts.stored(value)) is None:
+            raise ConvertorError("it has no value")
+        return Operand(tensor, tensor.shape, tensor.dtype, name=value.label, trainable=self.facts.is_trained(value))
+
+    def tie_transposed_weights(self) -> None:
+        """Weights that are used both as they are and transposed, such as tied embeddings, stay one parameter."""
+        for (tensor, shape, order), transposed in self.transposed.items():
+            for dtype in (tensor.dtype, self.dtype):
+                original, twin = self.weights.get((tensor, dtype)), self.weights.get((transposed, dtype))
+                if original and twin and original.uses and twin.uses:
+                    value = self.add("TransposeDimensions", self.reshape(original, shape), permutation=order)
+                    self.graph.replace({twin: self.reshape(value, shape_of(twin))})
+
     def cntk_dtype(self, dtype: DType) -> DType:
         """The element type in which CNTK holds one of ONNX's."""
         if dtype in FLOATS:
@@ -77,7 +95,7 @@ class Translator(Builder):
 
     def common_dtype(self, *operands: Operand) -> DType:
         """The element type in which a node computes on the operands."""
-        dtypes = [x.source.tensor_type.dtype or self.dtype for x in operands if isinstance(x.source, Value)]
+        dtypes = [x.source.dtype or self.dtype for x in operands if isinstance(x.source, Value)]
         dtypes = dtypes or [self.cntk_dtype(x.dtype) for x in operands]
         if any("int" in x.dtype for x in operands):
             dtypes.append(DType.FLOAT32)
@@ -94,17 +112,17 @@ class Translator(Builder):
         require(unpacked or not x.unpacked, "it works on two sequence axes at once", FIX_THE_LENGTH)
         require(x.size, "it has a value without elements, which CNTK cannot hold")
         source = self.computed(x).source
-        own = self.cntk_dtype(x.dtype) if isinstance(source, Tensor) else source.tensor_type.dtype
+        own = self.cntk_dtype(x.dtype) if isinstance(source, Tensor) else source.dtype
         key = (source, shape, dtype or own or self.dtype)
         if key not in self._shaped:
             value = self._parameter(x, *key) if isinstance(source, Tensor) else source
             if x.unpacked and value.tensor_type.dims[1:] != (shape or (1,)):
                 value = self.add("Reshape", value, shape=shape or (1,), start=1)
-            elif not x.unpacked and value.tensor_type.dims != shape:
+            elif not x.unpacked and value.shape != shape:
                 value = self.add("Reshape", value, shape=shape)
                 if x.name and x.name not in self._named:
                     rename(value, self.kept_name(x.name))
-            if value.tensor_type.dtype is not key[2]:
+            if value.dtype is not key[2]:
                 value = self.add("Cast", value, dtype=str(key[2]))
             self._shaped[key] = value
         return self._shaped[key]
@@ -143,7 +161,7 @@ class Translator(Builder):
             numbers.append(reduce(self.times, counts + factor))
         return Operand(self.stack(numbers, 0), x.shape, x.dtype)
 
-    def apply(self, op: str, *given: Operand | float, dtype: DType | None = None) -> Operand:
+    def apply(self, op: str, *given: Operand | float, dtype: DType | None = None) -> Operand:  # type: ignore[override]
         """An elementwise node with ONNX's broadcasting. The result is of `dtype`, or else of the first operand's."""
         tensors = [x for x in given if isinstance(x, Operand)]
         common = self.common_dtype(*tensors)
@@ -166,7 +184,7 @@ class Translator(Builder):
 
     def stored_as(self, x: Operand, dtype: DType) -> Operand:
         """`x` with a CNTK value of that element type."""
-        if isinstance(x.source, Tensor) or x.source.tensor_type.dtype is dtype:
+        if isinstance(x.source, Tensor) or x.source.dtype is dtype:
             return x
         return replace(x, source=self.value(x, None, dtype, unpacked=True))
 
@@ -176,6 +194,11 @@ class Translator(Builder):
         for axis, length, *_ in x.dynamic:
             sizes[axis] = product(sizes[axis], (length == BATCH and self.batch_size) or size(1, length))
         return sizes
+
+
+def _float_type(graph: Graph) -> DType:
+    first = next((x.dtype for x in (*graph.inputs, *graph.parameters) if x.dtype and x.dtype.is_float), None)
+    return DType.FLOAT64 if first is DType.FLOAT64 else DType.FLOAT32
 
 
 def rename(value: Value, name: str) -> None:

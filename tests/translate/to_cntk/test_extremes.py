@@ -15,6 +15,8 @@ UNARY = "Relu Log Sqrt Reciprocal Softplus Elu LeakyRelu Selu Sigmoid Tanh Erf H
 CASES = {
     **{op: (EDGES, lambda g, x, op=op: g.node(op, x)[0]) for op in UNARY.split()},
     "max with 0": (EDGES, lambda g, x: g.Max(x, floats(0))),
+    "max with nan": ([1, np.nan, 3], lambda g, x: g.Max(floats(2), x)),
+    "min with nan": ([1, np.nan, 3], lambda g, x: g.Min(x, floats([np.nan, 0, 5]))),
     "clip": (EDGES, lambda g, x: g.Clip(x, floats(0), floats(6))),
     "division": (EDGES, lambda g, x: g.Div(floats([[1], [0], [-1e-38]]), g.Unsqueeze(x, ints(1)))),
     "powers": (EDGES, lambda g, x: g.Pow(g.Unsqueeze(x, ints(1)), floats([[-1], [0], [0.25], [3]]))),
@@ -49,3 +51,17 @@ def test_no_guards_where_the_edges_cannot_occur(g):
     x = g.Relu(g.MatMul(g.input(BATCH, 3), g.normal(3, 3)))
     y = g.Log(g.Add(g.Div(x, g.Sqrt(g.Add(g.Mul(x, x), floats(1e-5)))), floats(1)))
     assert "If" not in g.assert_same_answers(y)
+
+
+@pytest.mark.parametrize("largest", [0, 1])
+def test_top_k_lists_equal_values_by_their_index(g, largest):
+    data = g.random.choice(floats([-INF, 0, 0, 1]), (3, 12, 2))
+    g.assert_file_agrees(*g.node("TopK", g.input(BATCH, 12, 2, data=data), ints(9), axis=1, largest=largest, outputs=2))
+
+
+def test_a_product_of_integers_is_exact_or_nan(g):
+    x = g.input(BATCH, 3, data=ints(5, -4095, 4097)[None])
+    y = g.Mul(x, x)
+    convertor.save(g.translated(y), g.folder / "model", format="cntk-v2")
+    actual = convertor.run(g.folder / "model", {"x0": floats(g.feed["x0"])}, keep_outputs=True).outputs[y]
+    np.testing.assert_array_equal(actual, [[25, 4095**2, np.nan]])

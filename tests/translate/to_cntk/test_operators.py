@@ -244,3 +244,38 @@ def test_assignment_to_a_slice_as_pytorch_traces_it(g):
 def test_the_batch_size_as_a_number(g, batch):
     x = g.input(batch, 4, data=g.normal(3, 4))
     g.assert_same_answers(g.Div(g.Reshape(x, g.Concat(g.size(x, 0), ints(2, -1), axis=0)), g.Cast(g.size(x, 0), to=1)))
+
+
+@pytest.mark.parametrize("opset", [7, 9])
+def test_an_experimental_operator_of_early_files(g, opset):
+    g.opset, x = opset, g.input(BATCH, 3, 2, 4)
+    source = g.save(y := g.ImageScaler(x, scale=0.5, bias=[1.0, 2.0, 3.0]))
+    convertor.convert(source, g.folder / "m.cntkmodel")
+    actual = convertor.run(g.folder / "m.cntkmodel", g.feed, keep_outputs=True).outputs[y]
+    np.testing.assert_allclose(actual, g.feed[x] * 0.5 + floats([1, 2, 3])[:, None, None], rtol=1e-6)
+
+
+def test_an_operator_without_a_rule_goes_by_its_function_body(g):
+    scores, labels = g.input(BATCH, 4), g.input(BATCH, data=ints(3, 0, 2))
+    g.assert_file_agrees(g.SoftmaxCrossEntropyLoss(scores, labels, reduction="none"))
+
+
+def test_a_softmax_of_an_old_opset_over_time_and_features(g):
+    g.opset = 11
+    g.assert_file_agrees(g.Softmax(g.input(BATCH, "time", 3), axis=1))
+
+
+def test_formulas_that_resemble_cntks_nodes(g):
+    x, y = g.input(BATCH, 4), g.input(BATCH, 4)
+    gap = g.Neg(g.Abs(g.Sub(x, y)))
+    g.assert_file_agrees(g.Sqrt(g.Max(x, floats(0))), g.Add(g.Max(x, y), g.Log(g.Add(g.Exp(gap), floats(1)))))
+
+
+def test_erf_and_gelu_keep_the_precision_of_float64(g):
+    g.opset, data = 20, np.linspace(-9, 9, 61)[None]
+    x = g.input(BATCH, 61, data=data)
+    outputs = g.Erf(x), g.Gelu(x)
+    convertor.convert(g.save(*outputs), g.folder / "m.cntkmodel")
+    actual, erf = convertor.run(g.folder / "m.cntkmodel", g.feed, keep_outputs=True).outputs, np.vectorize(math.erf)
+    for name, expected in zip(outputs, (erf(data), data * (1 + erf(data / math.sqrt(2))) / 2), strict=True):
+        np.testing.assert_allclose(actual[name], expected, rtol=0, atol=1e-13)

@@ -18,6 +18,7 @@ CASES = {
     "flat output": (lambda g, x: g.Reshape(x, ints(-1)), "is merged with another axis"),
     "integer power": (lambda g, x: g.Pow(g.ArgMax(x, axis=1), ints(2)), "it rounds to int64"),
     "large integer": (lambda g, x: g.Add(g.ArgMax(x, axis=1), ints(2**24 + 1)), "cannot count to 16777217"),
+    "hash": (lambda g, x: g.Mul(g.Cast(x, to=TensorProto.INT64), ints(1000003)), "multiplies integers by 1000003"),
     "bytes": (lambda g, x: g.Add(g.Cast(g.Abs(x), to=TensorProto.UINT8), np.uint8([255])), "may wrap around"),
     "mask": (lambda g, x: g.node("Dropout", x, outputs=2)[1], "its output 2 is not translated"),
 }

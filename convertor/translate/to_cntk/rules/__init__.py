@@ -3,11 +3,10 @@
 from convertor.translate.to_cntk.rules import (  # noqa: F401
     activations,
     attention,
-    constants,
-    control_flow,
     convolution,
     elementwise,
     indexing,
+    loops,
     normalization,
     pooling,
     products,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from convertor.dialects.cntk.operator import require
+from convertor.core.errors import require
 from convertor.ir import DType
 from convertor.translate.to_cntk.broadcast import aligned
 from convertor.translate.to_cntk.operand import Operand
@@ -14,8 +14,7 @@ from convertor.translate.to_cntk.rules.products import matmul
 from convertor.translate.to_cntk.rules.rearranging import joined, move_axis, sliced
 from convertor.translate.to_cntk.rules.reductions import reduced, softmax_over
 from convertor.translate.to_cntk.rules.shapes import expanded
-from convertor.translate.to_cntk.table import translates
-from convertor.translate.to_cntk.translator import Translator
+from convertor.translate.to_cntk.translator import RULES, Translator
 
 
 def _split_heads(b: Translator, x: Operand, heads: int) -> Operand:
@@ -36,7 +35,7 @@ def _shared_by(b: Translator, x: Operand, heads: int) -> Operand:
     return expanded(b, x.unsqueezed(2), [heads // x.shape[1], 1, 1]).regrouped(1, 3, [heads])
 
 
-@translates("Attention", limits="no cache of past keys and values; only the first output")
+@RULES.on("Attention", doc="no cache of past keys and values; only the first output")
 def attention(
     b: Translator,
     query: Operand,
@@ -65,14 +64,14 @@ def attention(
     if mask:
         fits = mask.dynamic_on(mask.rank - 1) or mask.shape[-1] == scores.shape[-1]
         require(fits, "its mask is shorter than its keys")
-        scores = b.where(mask, scores, -math.inf) if mask.dtype is DType.BOOL else b.apply("Plus", scores, mask)
-    weights = softmax_over(b, "Softmax", scores, range(3, 4))
+        scores = b.where(mask, scores, -math.inf) if mask.dtype is DType.BOOL else scores + mask
+    weights = softmax_over(b, "Softmax", scores, 3)
     if mask:  # A query that may see no key gives zeros.
         weights = b.where(b.apply("Equal", reduced(b, "Max", scores, [3]), -math.inf), 0.0, weights)
     return _merge_heads(b, matmul(b, weights, values), query.rank)
 
 
-@translates("RotaryEmbedding")
+@RULES.on("RotaryEmbedding")
 def rotary_embedding(
     b: Translator,
     x: Operand,
@@ -90,8 +89,8 @@ def rotary_embedding(
     cos, sin = ((gather(b, each, positions) if positions else each).unsqueezed(1) for each in (cosines, sines))
     parts = (range(0, 2 * half, 2), range(1, 2 * half, 2)) if interleaved else (range(half), range(half, 2 * half))
     first, second = (sliced(b, heads, {3: part}) for part in parts)
-    real = b.apply("Minus", b.apply("ElementTimes", first, cos), b.apply("ElementTimes", second, sin))
-    imaginary = b.apply("Plus", b.apply("ElementTimes", first, sin), b.apply("ElementTimes", second, cos))
+    real = first * cos - second * sin
+    imaginary = first * sin + second * cos
     axis = 4 if interleaved else 3
     rotated = joined(b, [real.unsqueezed(axis), imaginary.unsqueezed(axis)], axis).regrouped(3, 5, [2 * half])
     rest = [sliced(b, heads, {3: range(2 * half, size)})] if 2 * half < size else []

@@ -3,25 +3,24 @@
 from __future__ import annotations
 
 import math
+import operator
 from dataclasses import replace
-from functools import partial, reduce
+from functools import reduce
 
 import numpy as np
 
-from convertor.dialects.cntk.operator import require
+from convertor.core.errors import require
 from convertor.dialects.onnx.types import dtype_of
 from convertor.ir import DType, Tensor
 from convertor.translate.to_cntk import guards
 from convertor.translate.to_cntk.operand import Operand
-from convertor.translate.to_cntk.table import translates
-from convertor.translate.to_cntk.translator import Translator
+from convertor.translate.to_cntk.translator import RULES, Translator
 
-_SAME_NAME = ("Abs", "Acos", "Asin", "Asinh", "Atan", "Atanh", "Cosh", "Exp", "Floor", "Sin", "Sinh", "Tan", "Tanh")
+_SAME_NAME = ("Abs", "Acos", "Asin", "Asinh", "Atan", "Atanh", "Cosh", "Exp", "Floor", "Sin", "Sinh", "Tan")
 _DIRECT = {
     **{op: op for op in _SAME_NAME},
     "Add": "Plus",
     "Cos": "Cosine",
-    "Mul": "ElementTimes",
     "Neg": "Negate",
     "Sub": "Minus",
 }
@@ -34,6 +33,8 @@ _TESTS = {
     "LessOrEqual": "LessEqual",
     "Xor": "NotEqual",
 }
+# A constant factor must leave room for integers up to this one.
+_SMALL_INTEGER = 64
 _GUARDED = {"Log": guards.logarithm, "Reciprocal": guards.reciprocal, "Sqrt": guards.square_root}
 
 
@@ -51,24 +52,45 @@ def check_counting(b: Translator, x: Operand) -> None:
         b.report.note(f"integers are computed in {held}, which is exact up to 2^{np.finfo(held.numpy).nmant + 1}")
 
 
-@translates(*_DIRECT)
+@RULES.on(*_DIRECT)
 def direct(b: Translator, *operands: Operand) -> Operand:
     check_counting(b, operands[0])
     return b.apply(_DIRECT[b.node.op], *operands)
 
 
-@translates(*_GUARDED)
+@RULES.on("Mul", doc="a product of integers that is too large for CNTK's floats gives NaN")
+def multiply(b: Translator, x: Operand, y: Operand) -> Operand:
+    check_counting(b, x)
+    product = x * y
+    if x.dtype.is_float:
+        return product
+    exact = 2 ** (np.finfo(b.common_dtype(x, y).numpy).nmant + 1)
+    low, high, _ = b.bounds_of(product)
+    if max(-low, high) <= exact:
+        return product
+    # Such factors come from hash functions, which would be wrong for nearly every input.
+    factor = max(abs(each.scalar or 0) for each in (x, y))
+    require(
+        factor * _SMALL_INTEGER <= exact,
+        f"it multiplies integers by {factor:.0f}, and CNTK's floats are exact only up to {exact}",
+    )
+    result = b.where(b.apply("Less", b.apply("Abs", product), exact), product, math.nan)
+    b.narrow(result, max(low, -exact), min(high, exact))
+    return result
+
+
+@RULES.on(*_GUARDED)
 def guarded(b: Translator, x: Operand) -> Operand:
     return _GUARDED[b.node.op](b, x)
 
 
-@translates("Pow", limits="floats only")
+@RULES.on("Pow", doc="floats only")
 def power(b: Translator, x: Operand, y: Operand) -> Operand:
     require_float(x)
     return guards.power(b, x, converted(b, y, x.dtype))
 
 
-@translates("Div")
+@RULES.on("Div")
 def divide(b: Translator, x: Operand, y: Operand) -> Operand:
     if not x.dtype.is_float:
         return _whole_quotient(b, x, y)
@@ -77,7 +99,7 @@ def divide(b: Translator, x: Operand, y: Operand) -> Operand:
         with np.errstate(all="ignore"):
             inverse = np.asarray(1 / divisor)
         if np.all(np.isfinite(inverse) | (divisor == 0)):
-            return b.apply("ElementTimes", x, replace(y, source=Tensor(inverse), name=f"{y.name}/reciprocal"))
+            return x * replace(y, source=Tensor(inverse), name=f"{y.name}/reciprocal")
     return guards.quotient(b, x, y)
 
 
@@ -86,29 +108,23 @@ def _whole_quotient(b: Translator, x: Operand, y: Operand) -> Operand:
     check_counting(b, x)
     top, bottom = b.apply("Abs", x), b.apply("Abs", y)
     # The reciprocal is rounded, so the estimate may be off by 1 either way.
-    estimate = b.apply("Floor", b.apply("ElementTimes", top, b.apply("Reciprocal", bottom)))
-    rest = b.apply("Minus", top, b.apply("ElementTimes", estimate, bottom))
-    correction = b.apply("Minus", b.apply("GreaterEqual", rest, bottom), b.apply("Less", rest, 0.0))
-    return b.apply(
-        "ElementTimes", b.apply("Plus", estimate, correction), b.apply("ElementTimes", sign(b, x), sign(b, y))
-    )
+    estimate = b.apply("Floor", top * b.apply("Reciprocal", bottom))
+    rest = top - estimate * bottom
+    correction = b.apply("GreaterEqual", rest, bottom) - b.apply("Less", rest, 0.0)
+    return (estimate + correction) * (sign(b, x) * sign(b, y))
 
 
-@translates("Mod", limits="integers only")
+@RULES.on("Mod", doc="integers only")
 def remainder(b: Translator, x: Operand, y: Operand, *, fmod: int = 0) -> Operand:
     require(not x.dtype.is_float, "CNTK has no exact remainder of floats")
-    rest = b.apply("Minus", x, b.apply("ElementTimes", _whole_quotient(b, x, y), y))
-    return (
-        rest
-        if fmod
-        else b.where(b.apply("Less", b.apply("ElementTimes", rest, y), 0.0), b.apply("Plus", rest, y), rest)
-    )
+    rest = x - _whole_quotient(b, x, y) * y
+    return rest if fmod else b.where(b.apply("Less", rest * y, 0.0), rest + y, rest)
 
 
-@translates("Sum", "Mean")
+@RULES.on("Sum", "Mean")
 def total(b: Translator, *operands: Operand) -> Operand:
-    result = reduce(partial(b.apply, "Plus"), operands)
-    return result if b.node.op == "Sum" else b.apply("ElementTimes", result, 1 / len(operands))
+    result = reduce(operator.add, operands)
+    return result if b.node.op == "Sum" else result * (1 / len(operands))
 
 
 def extreme(b: Translator, test: str, x: Operand, y: Operand) -> Operand:
@@ -121,50 +137,56 @@ def extreme(b: Translator, test: str, x: Operand, y: Operand) -> Operand:
     return result
 
 
-@translates("Max", "Min", limits="NaN is passed on only from the first input")
-def extremes(b: Translator, *operands: Operand) -> Operand:
-    return reduce(partial(extreme, b, "Greater" if b.node.op == "Max" else "Less"), operands)
+@RULES.on("Max", "Min")
+def extremes(b: Translator, x: Operand, *others: Operand) -> Operand:
+    for y in others:
+        x = extreme(b, "Greater" if b.node.op == "Max" else "Less", x, y)
+        if y.dtype.is_float and not (y.is_known and y.sizes is None and not np.isnan(y.array).any()):
+            low, high, _ = b.bounds_of(x)
+            x = b.where(is_nan(b, y), y, x)  # A comparison passes NaN on only from the first operand.
+            b.narrow(x, low, high)
+    return x
 
 
-@translates("Ceil")
+@RULES.on("Ceil")
 def ceiling(b: Translator, x: Operand) -> Operand:
-    return b.apply("Negate", b.apply("Floor", b.apply("Negate", x)))
+    return -b.apply("Floor", -x)
 
 
-@translates("Round")
+@RULES.on("Round")
 def round_to_even(b: Translator, x: Operand) -> Operand:
     below = b.apply("Floor", x)
-    half, rest = b.apply("ElementTimes", below, 0.5), b.apply("Minus", x, below)
+    half, rest = below * 0.5, x - below
     is_odd = b.apply("NotEqual", half, b.apply("Floor", half))
-    return b.apply("Plus", below, b.apply("If", b.apply("Equal", rest, 0.5), is_odd, b.apply("Greater", rest, 0.5)))
+    return below + b.apply("If", b.apply("Equal", rest, 0.5), is_odd, b.apply("Greater", rest, 0.5))
 
 
-@translates("Sign")
+@RULES.on("Sign")
 def sign(b: Translator, x: Operand) -> Operand:
-    return b.apply("Minus", b.apply("Greater", x, 0.0), b.apply("Less", x, 0.0))
+    return b.apply("Greater", x, 0.0) - b.apply("Less", x, 0.0)
 
 
-@translates(*_TESTS)
+@RULES.on(*_TESTS)
 def test(b: Translator, x: Operand, y: Operand) -> Operand:
     return b.apply(_TESTS[b.node.op], x, y, dtype=DType.BOOL)
 
 
-@translates("Or")
+@RULES.on("Or")
 def either(b: Translator, x: Operand, y: Operand) -> Operand:
-    return b.apply("Greater", b.apply("Plus", x, y), 0.0)
+    return b.apply("Greater", x + y, 0.0)
 
 
-@translates("Not")
+@RULES.on("Not")
 def negation(b: Translator, x: Operand) -> Operand:
     return b.apply("Equal", x, 0.0)
 
 
-@translates("IsNaN")
+@RULES.on("IsNaN")
 def is_nan(b: Translator, x: Operand) -> Operand:
     return b.apply("NotEqual", x, x, dtype=DType.BOOL)
 
 
-@translates("IsInf")
+@RULES.on("IsInf")
 def is_infinite(b: Translator, x: Operand, *, detect_negative: int = 1, detect_positive: int = 1) -> Operand:
     if detect_negative and detect_positive:
         return b.apply("Equal", b.apply("Abs", x), math.inf, dtype=DType.BOOL)
@@ -172,17 +194,17 @@ def is_infinite(b: Translator, x: Operand, *, detect_negative: int = 1, detect_p
     return b.apply("Equal", x, wanted, dtype=DType.BOOL)
 
 
-@translates("Where")
+@RULES.on("Where")
 def where(b: Translator, condition: Operand, x: Operand, y: Operand) -> Operand:
     return b.where(condition, x, y)
 
 
-@translates("Cast", limits="no strings or 8-bit floats; no integer to a type that it may not fit")
+@RULES.on("Cast", doc="no strings or 8-bit floats; no integer to a type that it may not fit")
 def cast(b: Translator, x: Operand, *, to: int, saturate: int = 1, round_mode: str = "up") -> Operand:
     return converted(b, x, dtype_of(to))
 
 
-@translates("CastLike", limits="as Cast")
+@RULES.on("CastLike", doc="as Cast")
 def cast_like(b: Translator, x: Operand, like: Operand, *, saturate: int = 1, round_mode: str = "up") -> Operand:
     return converted(b, x, like.dtype)
 

@@ -9,15 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from convertor.core.errors import require
 from convertor.dialects.cntk.builder import with_size
-from convertor.dialects.cntk.operator import require
 from convertor.ir import Array, DType
 from convertor.translate.to_cntk.broadcast import aligned
 from convertor.translate.to_cntk.limits import needs_fixed_length, require_separate_samples, require_small_constant
 from convertor.translate.to_cntk.operand import Operand, integers, known, moved, sizes_in
 from convertor.translate.to_cntk.rules.elementwise import converted
 from convertor.translate.to_cntk.rules.rearranging import (
-    Integers,
     joined,
     move_axis,
     picked,
@@ -29,23 +28,22 @@ from convertor.translate.to_cntk.rules.reductions import reduced
 from convertor.translate.to_cntk.rules.shapes import expand, reshaped
 from convertor.translate.to_cntk.sizes import Size, order, product, sequence_length
 from convertor.translate.to_cntk.steps import ANY_SIZE, positions, sequence_value, slice_steps, step_at
-from convertor.translate.to_cntk.table import translates
-from convertor.translate.to_cntk.translator import Translator
+from convertor.translate.to_cntk.translator import RULES, Translator
 
 _LARGEST_INDEX = 2**24
 
 
-@translates("Slice", limits="bounds that are constants or sequence lengths")
+@RULES.on("Slice", doc="bounds that are constants or sequence lengths")
 def slice_(
     b: Translator,
     x: Operand,
-    starts: Integers,
-    ends: Integers,
-    axes: Integers | None = None,
-    steps: Integers | None = None,
+    starts: Operand,
+    ends: Operand,
+    axes: Operand | None = None,
+    steps: Operand | None = None,
 ) -> Operand:
     firsts, stops = sizes_in(starts), sizes_in(ends)
-    chosen, strides = integers(axes or range(len(firsts))), integers(steps or [1] * len(firsts))
+    chosen, strides = integers(axes) if axes else range(len(firsts)), integers(steps) if steps else [1] * len(firsts)
     require(len(firsts) == len(stops) == len(chosen) == len(strides) and all(strides), "its bounds make no ranges")
     for axis, start, stop, stride in zip(map(x.axis, chosen), firsts, stops, strides, strict=True):
         size = b.full_shape(x)[axis]
@@ -74,9 +72,9 @@ def _first_entries(b: Translator, table: Operand, axis: int, start: Size, stop: 
     if length is None or not isinstance(start, int) or start < 0 or stride != 1:
         raise needs_fixed_length()
     b.report.note(f"{table.name!r} has {size} entries, so a longer sequence gives NaN")
-    steps = b.apply("Plus", positions(b, length.plus(-start)), start)
+    steps = positions(b, length.plus(-start)) + start
     inside = b.apply("Less", steps, size)
-    rows = _gather_computed(b, table, b.apply("ElementTimes", steps, inside), axis)
+    rows = _gather_computed(b, table, steps * inside, axis)
     return b.where(inside.unsqueezed(1, table.rank - axis - 1), rows, math.nan)
 
 
@@ -95,7 +93,7 @@ def _from_the_start(b: Translator, indices: Operand, size: Size) -> Operand:
     )
     if b.bounds_of(indices).low >= 0:
         return b.computed(indices)
-    wrapped = b.apply("Plus", indices, known(np.array(size, object)))
+    wrapped = indices + known(np.array(size, object))
     return b.where(b.apply("Less", indices, 0.0), wrapped, indices)
 
 
@@ -104,7 +102,7 @@ def _checked(indices: Array, size: int | Array) -> Array:
     return np.asarray(indices % size)
 
 
-@translates("Gather")
+@RULES.on("Gather")
 def gather(b: Translator, table: Operand, indices: Operand, *, axis: int = 0) -> Operand:
     axis, time = table.axis(axis), table.time_on(axis)
     if not indices.is_known or indices.sizes is not None:
@@ -153,7 +151,7 @@ def _select(b: Translator, table: Operand, indices: Operand, axis: int) -> Opera
     return reduced(b, "Sum", b.where(hits, table, 0.0), [axis], keep=False)
 
 
-@translates("GatherElements")
+@RULES.on("GatherElements")
 def gather_elements(b: Translator, table: Operand, indices: Operand, *, axis: int = 0) -> Operand:
     axis = table.axis(axis)
     table = sliced(
@@ -174,7 +172,7 @@ def _flat_indices(indices: Array, shape: Sequence[int]) -> Array:
     return np.asarray(np.ravel_multi_index(tuple(rows.T), shape))
 
 
-@translates("GatherND")
+@RULES.on("GatherND")
 def gather_nd(b: Translator, table: Operand, indices: Operand, *, batch_dims: int = 0) -> Operand:
     depth = indices.shape[indices.fixed_axis(-1)]
     if indices.is_known and not batch_dims:
@@ -185,9 +183,7 @@ def gather_nd(b: Translator, table: Operand, indices: Operand, *, batch_dims: in
     coordinates = [each.squeezed(indices.rank - 1) for each in unstacked(b, indices, indices.rank - 1)]
     indices = coordinates[0] if depth == 1 else _from_the_start(b, coordinates[0], indexed[0])
     for each, size in zip(coordinates[1:], indexed[1:], strict=True):
-        indices = b.apply(
-            "Plus", b.apply("ElementTimes", indices, known(np.array(size, object))), _from_the_start(b, each, size)
-        )
+        indices = indices * known(np.array(size, object)) + _from_the_start(b, each, size)
     table = reshaped(b, table, [*sizes[:batch_dims], product(*indexed), *sizes[batch_dims + depth :]])
     if not batch_dims:
         return gather(b, table, indices)
@@ -195,7 +191,7 @@ def gather_nd(b: Translator, table: Operand, indices: Operand, *, batch_dims: in
     return _select(b, table.unsqueezed(batch_dims + 1, indices.rank - batch_dims), spread, batch_dims)
 
 
-@translates("ScatterND", limits="constant indices, and no reduction")
+@RULES.on("ScatterND", doc="constant indices, and no reduction")
 def scatter_nd(b: Translator, x: Operand, indices: Operand, updates: Operand, *, reduction: str = "none") -> Operand:
     require(reduction == "none", f"its reduction {reduction!r} is not translated")
     leading = x.shape[: indices.shape[-1]]
@@ -207,7 +203,7 @@ def scatter_nd(b: Translator, x: Operand, indices: Operand, updates: Operand, *,
     return _take(b, joined(b, both, 0), 0, sources).regrouped(0, 1, leading)
 
 
-@translates("ScatterElements", limits='only with reduction="add"')
+@RULES.on("ScatterElements", doc='only with reduction="add"')
 def scatter_elements(
     b: Translator, x: Operand, indices: Operand, updates: Operand, *, axis: int = 0, reduction: str = "none"
 ) -> Operand:
@@ -217,7 +213,7 @@ def scatter_elements(
     require(all(x.shape[n] == indices.shape[n] for n in others), "its indices cover only a part of its input")
     indices = _from_the_start(b, indices, b.full_shape(x)[axis]).unsqueezed(axis)
     hits = b.apply("Equal", counting(b, x.unsqueezed(axis + 1), axis), indices)
-    return b.apply("Plus", x, reduced(b, "Sum", b.where(hits, updates.unsqueezed(axis), 0.0), [axis + 1], keep=False))
+    return x + reduced(b, "Sum", b.where(hits, updates.unsqueezed(axis), 0.0), [axis + 1], keep=False)
 
 
 def scatter_steps(
@@ -231,35 +227,34 @@ def scatter_steps(
     steps, updates = aligned(b, [_from_the_start(b, steps, b.full_shape(x)[axis]), updates])[0]
     target = sequence_value(b, x)
     index = b.add("PackedIndex", target, b.value(steps, (1,)))
-    return b.apply("Plus", x, x.with_source(b.add("ScatterPacked", target, index, sequence_value(b, updates))))
+    return x + x.with_source(b.add("ScatterPacked", target, index, sequence_value(b, updates)))
 
 
-@translates("OneHot", limits="constant depth and values")
+@RULES.on("OneHot", doc="constant depth and values")
 def one_hot(b: Translator, indices: Operand, depth: Operand, values: Operand, *, axis: int = -1) -> Operand:
     count, axis = int(depth.number), indices.unsqueezed(0).axis(axis)
     require(count > 0 and values.size == 2, "its depth or values are not valid")
-    whole = converted(b, indices, DType.INT64)
-    column = (_from_the_start(b, whole, count) if b.opset >= 11 else whole).unsqueezed(axis)
+    column = _from_the_start(b, converted(b, indices, DType.INT64), count).unsqueezed(axis)
     hits = b.apply("Equal", column, counting(b, replace(column, shape=with_size(column.shape, axis, count)), axis))
     off, on = (known(each) for each in values.array.ravel())
     return b.where(hits, on, off)
 
 
-@translates("Trilu", limits="a constant `k`")
+@RULES.on("Trilu", doc="a constant `k`")
 def triangle(b: Translator, x: Operand, k: Operand | None = None, *, upper: int = 1) -> Operand:
     offset = int(k.number) if k else 0
     if x.is_known and not x.trainable:
         return known(np.triu(x.array, offset) if upper else np.tril(x.array, offset))
-    rows = b.apply("Plus", counting(b, x, -2), offset)
+    rows = counting(b, x, -2) + offset
     # With `x` first, the row and column numbers follow its choice of the unpacked axis.
     _, rows, columns = aligned(b, [x, rows, counting(b, x, -1)])[0]
     return b.where(b.apply("LessEqual" if upper else "GreaterEqual", rows, columns), x, 0.0)
 
 
-@translates("ReverseSequence")
+@RULES.on("ReverseSequence")
 def reverse_sequence(
     b: Translator, x: Operand, lengths: Operand, *, batch_axis: int = 1, time_axis: int = 0
 ) -> Operand:
     steps, ends = counting(b, x, time_axis), lengths.unsqueezed(1, x.rank - batch_axis - 1).with_rank(x.rank)
-    mirrored = b.where(b.apply("Less", steps, ends), b.apply("Minus", b.apply("Minus", ends, 1.0), steps), steps)
+    mirrored = b.where(b.apply("Less", steps, ends), ends - 1.0 - steps, steps)
     return _select(b, x.unsqueezed(time_axis + 1), mirrored.unsqueezed(time_axis), time_axis)

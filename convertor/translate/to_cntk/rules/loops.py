@@ -1,24 +1,34 @@
-"""Runs a step function along an axis: as a CNTK loop if the axis is a free time axis, and unrolled if it is fixed."""
+"""Scan, If and CumSum. Steps along a free time axis become a CNTK loop, and along a fixed axis they are unrolled."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
-from convertor.dialects.cntk.operator import require
-from convertor.ir import DType, Node, TensorType, Value, upstream
+import numpy as np
+
+from convertor.core.errors import require
+from convertor.dialects.cntk.builder import with_size
+from convertor.dialects.onnx.scan import Scan, ScanInput, ScanOutput
+from convertor.ir import DType, Graph, Node, TensorType, Value, upstream
+from convertor.ir.walk import reads
 from convertor.translate.to_cntk.bounds import Bounds
-from convertor.translate.to_cntk.broadcast import aligned
+from convertor.translate.to_cntk.broadcast import aligned, unpack
 from convertor.translate.to_cntk.limits import FIX_THE_LENGTH, needs_fixed_length
-from convertor.translate.to_cntk.operand import Dynamic, Operand, sample_shape
-from convertor.translate.to_cntk.rules.rearranging import joined, sliced
+from convertor.translate.to_cntk.nodes import translate_subgraph
+from convertor.translate.to_cntk.operand import Dynamic, Operand, known, sample_shape
+from convertor.translate.to_cntk.rules.elementwise import check_counting
+from convertor.translate.to_cntk.rules.products import matmul
+from convertor.translate.to_cntk.rules.rearranging import joined, move_axis, sliced
 from convertor.translate.to_cntk.rules.shapes import expanded
-from convertor.translate.to_cntk.sizes import Length
-from convertor.translate.to_cntk.steps import uniform_number
-from convertor.translate.to_cntk.translator import Translator
+from convertor.translate.to_cntk.sizes import BATCH, Length
+from convertor.translate.to_cntk.steps import reverse_steps, uniform_number
+from convertor.translate.to_cntk.translator import RULES, Translator
 
 Step = Callable[[list[Operand], list[Operand]], tuple[list[Operand], list[Operand]]]
 """Takes the states and one step of each input. Returns the new states and one step of each output."""
 MOST_UNROLLED_STEPS = 1024
+_LARGEST_TRIANGLE = 2048
 
 
 def run_steps(
@@ -108,3 +118,66 @@ def _next_state(b: Translator, old: Operand, new: Operand, length: Length) -> Va
         return value
     # CNTK takes a loop's length from a sequence that the loop reads.
     return b.plus(*b.time.together(value, b.time.zeros(length)))
+
+
+@RULES.on("If", doc="a condition that depends only on constants and fixed sizes")
+def branch(b: Translator, condition: Operand, *, then_branch: Graph, else_branch: Graph) -> list[Operand]:
+    require(condition.is_known, "its condition depends on the inputs, and CNTK has no branches", FIX_THE_LENGTH)
+    return translate_subgraph(b, then_branch if condition.number else else_branch, {})
+
+
+def _reversed(b: Translator, x: Operand) -> Operand:
+    time = x.time_on(0)
+    return reverse_steps(b, x, time) if time else sliced(b, x, {0: range(x.shape[0])[::-1]})
+
+
+@RULES.on("Scan", doc="a fixed length is unrolled, up to 1,024 steps")
+def scan(b: Translator, *_: Operand, **__: Any) -> list[Operand]:
+    parts = Scan.of(b.node)
+    body, count, backward = parts.body, len(parts.states), parts.inputs[0].backward
+
+    def in_running_order(x: Operand, own: ScanInput | ScanOutput) -> Operand:
+        return x if own.backward == backward else _reversed(b, x)
+
+    inputs = [in_running_order(move_axis(b, b.operands[each.whole], each.axis, 0), each) for each in parts.inputs]
+    # A step of a loop sees the whole of a sequence from outside, which CNTK can give it only unpacked.
+    outer = reads(b.node)[len(b.node.operands) :] if inputs[0].time_on(0) else []
+    whole = {value: unpack(b, b.operands[value]) for value in outer if b.operands[value].times}
+
+    def step(states: list[Operand], steps: list[Operand]) -> tuple[list[Operand], list[Operand]]:
+        results = translate_subgraph(b, body, whole | dict(zip(body.inputs, states + steps, strict=True)))
+        return results[:count], results[count:]
+
+    states = [_with_batch_axis(b, b.operands[each.start], inputs[0]) for each in parts.states]
+    finals, stacks = run_steps(b, step, states, inputs, backward=backward)
+    outputs = zip(stacks, parts.outputs, strict=True)
+    return finals + [move_axis(b, in_running_order(x, each), 0, each.axis) for x, each in outputs]
+
+
+def _with_batch_axis(b: Translator, state: Operand, scanned: Operand) -> Operand:
+    """A constant state for a fixed batch does not show its batch axis. Take the one that the steps have."""
+    axis = (scanned.batch_axis or 0) - 1
+    if state.dynamic or axis < 0 or state.shape[axis : axis + 1] != (b.batch_size,):
+        return state
+    return state_like(b, state, scanned.viewed(with_size(state.shape, axis, 1), [Dynamic(axis, BATCH)]))
+
+
+@RULES.on("CumSum")
+def running_sum(b: Translator, x: Operand, axis: Operand, *, exclusive: int = 0, reverse: int = 0) -> Operand:
+    check_counting(b, x)
+    along = x.axis(int(axis.number))
+    size = x.shape[along]
+    is_finite = b.bounds_of(x).is_finite or not x.dtype.is_float  # The zeros of a matrix would spread an infinity.
+    if not x.time_on(along) and is_finite and size <= _LARGEST_TRIANGLE:
+        triangle = np.tri(size, k=-exclusive, dtype=np.float32)
+        sums = matmul(b, move_axis(b, x, along, -1), known(triangle if reverse else triangle.T))
+        return move_axis(b, sums, -1, along)
+
+    def step(states: list[Operand], steps: list[Operand]) -> tuple[list[Operand], list[Operand]]:
+        total = [steps[0] + states[0]]
+        return total, states if exclusive else total
+
+    x = move_axis(b, b.computed(x), along, 0)
+    first = x.viewed(x.shape[1:], (each._replace(axis=each.axis - 1) for each in x.dynamic if each.axis))
+    zeros = state_like(b, known(np.zeros((), b.common_dtype(x).numpy)), first)
+    return move_axis(b, run_steps(b, step, [zeros], [x], backward=bool(reverse))[1][0], 0, along)

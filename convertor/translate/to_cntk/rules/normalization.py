@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial, reduce
+from functools import reduce
 
-from convertor.dialects.cntk.operator import require
+from convertor.core.errors import require
 from convertor.ir import DType
 from convertor.translate.to_cntk import guards
 from convertor.translate.to_cntk.operand import Operand
@@ -14,8 +15,7 @@ from convertor.translate.to_cntk.rules.activations import scaled
 from convertor.translate.to_cntk.rules.elementwise import converted
 from convertor.translate.to_cntk.rules.rearranging import padded, sliced
 from convertor.translate.to_cntk.rules.reductions import lp_norm, reduced
-from convertor.translate.to_cntk.table import translates
-from convertor.translate.to_cntk.translator import Translator
+from convertor.translate.to_cntk.translator import RULES, Translator
 
 _MOST_NEIGHBOURS = 1024
 
@@ -25,46 +25,45 @@ def _per_channel(x: Operand, *vectors: Operand) -> list[Operand]:
 
 
 def _affine(b: Translator, x: Operand, scale: Operand, bias: Operand | None = None) -> Operand:
-    x = b.apply("ElementTimes", x, scale)
-    return b.apply("Plus", x, bias) if bias else x
+    x = x * scale
+    return x + bias if bias else x
 
 
 def _inverse_root(b: Translator, variance: Operand, epsilon: float) -> Operand:
-    return guards.reciprocal(b, guards.square_root(b, b.apply("Plus", variance, epsilon)))
+    return guards.reciprocal(b, guards.square_root(b, variance + epsilon))
 
 
-@translates("BatchNormalization", limits="not in training mode")
+@RULES.on("BatchNormalization", doc="not in training mode")
 def batch_normalization(
     b: Translator,
     x: Operand,
     *statistics: Operand,
     epsilon: float = 1e-5,
     momentum: float = 0.9,
-    spatial: int = 1,
     training_mode: int = 0,
 ) -> Operand:
     require(not training_mode and len(b.node.results) == 1, "it is in training mode", "export the model for inference")
     statistics = (*statistics[:2], *(replace(each, trainable=False) for each in statistics[2:]))
-    if spatial and x.rank > 1 and x.shape[0] == 1 and not (x.dynamic_on(1) or x.unpacked or b.time.loop):
+    if x.rank > 1 and x.shape[0] == 1 and not (x.dynamic_on(1) or x.unpacked or b.time.loop):
         require(all(each.shape == x.shape[1:2] for each in statistics), "its statistics do not fit its channels")
         vectors = [b.value(each, each.shape) for each in statistics]
         value = b.add("BatchNormalization", b.value(x, x.shape[1:]), *vectors, spatial=x.rank > 2, epsilon=epsilon)
         return x.with_source(value)
     scale, bias, mean, variance = _per_channel(x, *statistics)
-    factor = b.apply("ElementTimes", scale, _inverse_root(b, variance, epsilon))
-    return _affine(b, b.apply("Minus", x, mean), factor, bias)
+    factor = scale * _inverse_root(b, variance, epsilon)
+    return _affine(b, x - mean, factor, bias)
 
 
 def _standardized(b: Translator, x: Operand, axes: Sequence[int], epsilon: float, *, centred: bool = True) -> Operand:
     # Squares overflow in float16.
     wide = converted(b, x, DType.FLOAT32) if x.dtype is DType.FLOAT16 else x
     if centred:
-        wide = b.apply("Minus", wide, reduced(b, "Mean", wide, axes))
-    variance = reduced(b, "Mean", b.apply("ElementTimes", wide, wide), axes)
-    return converted(b, b.apply("ElementTimes", wide, _inverse_root(b, variance, epsilon)), x.dtype)
+        wide = wide - reduced(b, "Mean", wide, axes)
+    variance = reduced(b, "Mean", wide * wide, axes)
+    return converted(b, wide * _inverse_root(b, variance, epsilon), x.dtype)
 
 
-@translates("LayerNormalization", "RMSNormalization", limits="only the first output")
+@RULES.on("LayerNormalization", "RMSNormalization", doc="only the first output")
 def layer_normalization(
     b: Translator,
     x: Operand,
@@ -79,14 +78,14 @@ def layer_normalization(
     return _affine(b, _standardized(b, x, axes, epsilon, centred=b.node.op == "LayerNormalization"), scale, bias)
 
 
-@translates("InstanceNormalization")
+@RULES.on("InstanceNormalization")
 def instance_normalization(
     b: Translator, x: Operand, scale: Operand, bias: Operand, *, epsilon: float = 1e-5
 ) -> Operand:
     return _affine(b, _standardized(b, x, range(2, x.rank), epsilon), *_per_channel(x, scale, bias))
 
 
-@translates("GroupNormalization")
+@RULES.on("GroupNormalization")
 def group_normalization(
     b: Translator,
     x: Operand,
@@ -99,25 +98,25 @@ def group_normalization(
 ) -> Operand:
     channels = x.shape[x.fixed_axis(1)]
     require(num_groups > 0 and channels % num_groups == 0, "its groups do not fit its channels")
+    require(scale.shape == bias.shape == (channels,), "its scale or bias does not fit its channels")
     groups = x.regrouped(1, 2, [num_groups, channels // num_groups])
-    # Before opset 21, scale and bias have an entry for each group, not for each channel.
-    vectors = [each.regrouped(0, 1, [num_groups, each.size // num_groups]) for each in (scale, bias)]
+    vectors = [each.regrouped(0, 1, groups.shape[1:3]) for each in (scale, bias)]
     result = _affine(b, _standardized(b, groups, range(2, groups.rank), epsilon), *_per_channel(groups, *vectors))
     return result.regrouped(1, 3, [channels])
 
 
-@translates("MeanVarianceNormalization")
+@RULES.on("MeanVarianceNormalization")
 def mean_variance_normalization(b: Translator, x: Operand, *, axes: Sequence[int] = (0, 2, 3)) -> Operand:
     return _standardized(b, x, axes, 1e-18)
 
 
-@translates("LpNormalization")
+@RULES.on("LpNormalization")
 def lp_normalization(b: Translator, x: Operand, *, axis: int = -1, p: int = 2) -> Operand:
     """CNTK's reciprocal of 0 is 0, which is just what a vector of zeros needs."""
-    return b.apply("ElementTimes", x, b.apply("Reciprocal", lp_norm(b, x, [axis], p)))
+    return x * b.apply("Reciprocal", lp_norm(b, x, [axis], p))
 
 
-@translates("LRN")
+@RULES.on("LRN")
 def local_response(
     b: Translator, x: Operand, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
 ) -> Operand:
@@ -125,7 +124,7 @@ def local_response(
     channels = x.shape[x.fixed_axis(1)]
     before, after = min((size - 1) // 2, channels - 1), min(size // 2, channels - 1)
     require(before + after < _MOST_NEIGHBOURS, f"it spans more than {_MOST_NEIGHBOURS} channels")
-    squares = padded(b, b.apply("ElementTimes", x, x), {1: (before, after)})
+    squares = padded(b, x * x, {1: (before, after)})
     neighbours = [sliced(b, squares, {1: range(start, start + channels)}) for start in range(before + after + 1)]
-    energy = b.apply("Plus", scaled(b, reduce(partial(b.apply, "Plus"), neighbours), alpha / size), bias)
-    return b.apply("ElementTimes", x, b.apply("Pow", energy, -beta))
+    energy = scaled(b, reduce(operator.add, neighbours), alpha / size) + bias
+    return x * b.apply("Pow", energy, -beta)

@@ -6,7 +6,7 @@ import math
 import string
 from collections.abc import Sequence
 
-from convertor.dialects.cntk.operator import require
+from convertor.core.errors import require
 from convertor.ir import Value
 from convertor.translate.to_cntk import sizes
 from convertor.translate.to_cntk.broadcast import aligned
@@ -17,15 +17,14 @@ from convertor.translate.to_cntk.rules.elementwise import check_counting, requir
 from convertor.translate.to_cntk.rules.rearranging import joined, transpose, unstacked
 from convertor.translate.to_cntk.rules.reductions import reduced
 from convertor.translate.to_cntk.rules.shapes import reshaped
-from convertor.translate.to_cntk.table import translates
-from convertor.translate.to_cntk.translator import Translator, broadcast
+from convertor.translate.to_cntk.translator import RULES, Translator, broadcast
 
 # Up to this many terms, one elementwise product and a sum are cheaper than a Times node for each matrix of a stack.
 _MOST_TERMS = 2**16
 _MOST_MATRICES = 256
 
 
-@translates("Gemm", limits="floats only")
+@RULES.on("Gemm", doc="floats only")
 def gemm(
     b: Translator,
     x: Operand,
@@ -40,10 +39,10 @@ def gemm(
     require_float(x)
     product = matmul(b, _flipped(b, x) if transA and x.rank > 1 else x, _flipped(b, weights) if transB else weights)
     product = scaled(b, product, alpha)
-    return b.apply("Plus", product, scaled(b, bias, beta)) if bias and beta else product
+    return product + scaled(b, bias, beta) if bias and beta else product
 
 
-@translates("MatMul")
+@RULES.on("MatMul")
 def matmul(b: Translator, left: Operand, right: Operand) -> Operand:
     check_counting(b, left)
     result = _stacked(b, left.with_rank(2), right.regrouped(1, 1, [1]) if right.rank == 1 else right)
@@ -76,7 +75,7 @@ def _stacked(b: Translator, left: Operand, right: Operand) -> Operand:
             axis = next(axis for axis, size in enumerate(right.shape) if size > 1)
             lefts = unstacked(b, left, axis) if left.shape[axis] > 1 else [left] * right.shape[axis]
             return joined(b, [_stacked(b, *pair) for pair in zip(lefts, unstacked(b, right, axis), strict=True)], axis)
-    return reduced(b, "Sum", b.apply("ElementTimes", x, y), [rank - 1], keep=False)
+    return reduced(b, "Sum", x * y, [rank - 1], keep=False)
 
 
 def _is_one_matrix(matrix: Operand, other: Operand, outer_axis: int) -> bool:
@@ -91,7 +90,7 @@ def _times(b: Translator, x: Operand, matrix: Operand) -> Value:
     return b.add("Times", *b.time.together(*inputs))
 
 
-@translates("Einsum", limits="no index twice in one operand")
+@RULES.on("Einsum", doc="no index twice in one operand")
 def einsum(b: Translator, *operands: Operand, equation: str) -> Operand:
     check_counting(b, operands[0])
     terms, wanted = _einsum_labels(equation, operands)

@@ -9,7 +9,7 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from convertor.dialects.cntk.operator import require
+from convertor.core.errors import require
 from convertor.ir import Array, Tensor
 from convertor.translate.to_cntk.broadcast import aligned
 from convertor.translate.to_cntk.limits import (
@@ -20,13 +20,10 @@ from convertor.translate.to_cntk.limits import (
 )
 from convertor.translate.to_cntk.operand import Operand, SampleAxes, integers, moved
 from convertor.translate.to_cntk.steps import concat_steps, pad_steps, pad_with_own_steps
-from convertor.translate.to_cntk.table import translates
-from convertor.translate.to_cntk.translator import Translator
-
-Integers = Operand | Sequence[int]
+from convertor.translate.to_cntk.translator import RULES, Translator
 
 
-@translates("Transpose")
+@RULES.on("Transpose")
 def transpose(b: Translator, x: Operand, *, perm: Sequence[int] | None = None) -> Operand:
     order = tuple(reversed(range(x.rank)) if perm is None else perm)
     require(sorted(order) == list(range(x.rank)), f"{list(order)} does not permute {x.rank} axes")
@@ -81,9 +78,9 @@ def unstacked(b: Translator, x: Operand, axis: int) -> list[Operand]:
     return [sliced(b, x, {axis: range(index, index + 1)}) for index in range(x.shape[axis])]
 
 
-@translates("Split", limits="constant sizes; not along time")
+@RULES.on("Split", doc="constant sizes; not along time")
 def split(
-    b: Translator, x: Operand, split: Integers | None = None, *, axis: int = 0, num_outputs: int = 0
+    b: Translator, x: Operand, split: Operand | None = None, *, axis: int = 0, num_outputs: int = 0
 ) -> list[Operand]:
     axis, count = x.fixed_axis(axis), len(b.node.outputs)
     size = x.shape[axis]
@@ -93,7 +90,7 @@ def split(
     return [sliced(b, x, {axis: range(*pair)}) for pair in pairwise(bounds)]
 
 
-@translates("Concat", limits="along time, only one input may have a free length")
+@RULES.on("Concat", doc="along time, only one input may have a free length")
 def concat(b: Translator, *operands: Operand, axis: int) -> Operand:
     axis = operands[0].axis(axis)
     pieces = [x for x in operands if x.shape[axis : axis + 1] != (0,)] or [operands[0]]
@@ -137,22 +134,22 @@ def picked(b: Translator, x: Operand, axis: int, indices: Array) -> Operand:
     return joined(b, [pieces[run] for run in runs], axis)
 
 
-@translates("Pad", limits="constant amounts and value; along time, not the mode `wrap`")
+@RULES.on("Pad", doc="constant amounts and value; along time, not the mode `wrap`")
 def pad(
     b: Translator,
     x: Operand,
-    pads: Integers,
-    value: Operand | float | None = None,
+    pads: Operand,
+    value: Operand | None = None,
     axes: Operand | None = None,
     *,
     mode: str = "constant",
 ) -> Operand:
-    amounts, chosen = integers(pads), integers(axes or range(x.rank))
+    amounts, chosen = integers(pads), integers(axes) if axes else range(x.rank)
     require(len(amounts) == 2 * len(chosen), "its amounts do not fit its axes")
     pairs = zip(chosen, amounts, amounts[len(chosen) :], strict=False)
     widths = {x.axis(axis): (head, foot) for axis, head, foot in pairs if head or foot}
     require_separate_samples(x.batch_axis not in widths)
-    fill = float(value.number) if isinstance(value, Operand) else value or 0.0
+    fill = float(value.number) if value else 0.0
     times = [time for axis in widths if (time := x.time_on(axis))]
     x = padded(b, x, {axis: width for axis, width in widths.items() if not x.dynamic_on(axis)}, fill, mode)
     for time in times:
@@ -192,7 +189,7 @@ def padded(
     return x
 
 
-@translates("DepthToSpace")
+@RULES.on("DepthToSpace")
 def depth_to_space(b: Translator, x: Operand, *, blocksize: int, mode: str = "DCR") -> Operand:
     require(x.rank == 4 and blocksize > 0 and x.shape[1] % blocksize**2 == 0, "its blocks do not fit its input")
     channels, height, width = x.shape[1] // blocksize**2, *x.shape[2:]
@@ -204,7 +201,7 @@ def depth_to_space(b: Translator, x: Operand, *, blocksize: int, mode: str = "DC
     return result.regrouped(1, 6, (channels, height * blocksize, width * blocksize))
 
 
-@translates("SpaceToDepth")
+@RULES.on("SpaceToDepth")
 def space_to_depth(b: Translator, x: Operand, *, blocksize: int, mode: str = "DCR") -> Operand:
     fits = x.rank == 4 and blocksize > 0 and math.gcd(*x.shape[2:]) % blocksize == 0
     require(fits, "its blocks do not fit its input")

@@ -2,187 +2,101 @@
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+import operator
+from dataclasses import replace
+from functools import reduce
+from typing import Any
 
 import numpy as np
 
-from convertor.dialects.cntk.operator import require
+from convertor.core.errors import require
+from convertor.dialects.onnx.cell import Activation, Cell
 from convertor.ir import DType
 from convertor.translate.to_cntk.operand import Operand, known
-from convertor.translate.to_cntk.rules import activations
 from convertor.translate.to_cntk.rules.indexing import counting
 from convertor.translate.to_cntk.rules.loops import run_steps, state_like
 from convertor.translate.to_cntk.rules.products import matmul
 from convertor.translate.to_cntk.rules.rearranging import joined, move_axis, sliced, transpose
-from convertor.translate.to_cntk.table import translates
-from convertor.translate.to_cntk.translator import Translator
-
-Activation = Callable[[Operand], Operand]
-_GATES = {"LSTM": 4, "GRU": 3, "RNN": 1}
-_USUAL_ACTIVATIONS = {"LSTM": ("Sigmoid", "Tanh", "Tanh"), "GRU": ("Sigmoid", "Tanh"), "RNN": ("Tanh",)}
-_DIRECTIONS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
+from convertor.translate.to_cntk.translator import RULES, Translator
 
 
-def _affine(b: Translator, x: Operand, *, alpha: float = 1.0, beta: float = 0.0) -> Operand:
-    return b.apply("Plus", activations.scaled(b, x, alpha), beta)
+class _Direction:
+    """The `CellOps` of one direction. A step's `x` is its input times W plus the biases, for all gates."""
 
+    add, sub, mul = staticmethod(operator.add), staticmethod(operator.sub), staticmethod(operator.mul)
 
-def _scaled_tanh(b: Translator, x: Operand, *, alpha: float = 1.0, beta: float = 1.0) -> Operand:
-    return activations.scaled(b, b.apply("Tanh", activations.scaled(b, x, beta)), alpha)
+    def __init__(self, b: Translator, cell: Cell, index: int) -> None:
+        self.b, self.cell, self.index, self.where = b, cell, index, b.where
+        self._parts: dict[tuple[Operand, range], Operand] = {}
+        self._recurrence = transpose(b, self.own(b.operands[cell.recurrence]))
+        self._peepholes = cell.peepholes and self.own(b.operands[cell.peepholes])
+        count, both = len(cell.gates), cell.bias and self.own(b.operands[cell.bias])
+        self._biases = [self._part(both, range(start, start + count)) for start in (0, count)] if both else []
+        self._late_bias = self._biases.pop() if both and cell.resets_late else None
 
+    def own(self, x: Operand) -> Operand:
+        """This direction's part of an input."""
+        require(x.shape[:1] == (len(self.cell.backward),), "an input does not fit its number of directions")
+        part = sliced(self.b, x, {x.fixed_axis(0): range(self.index, self.index + 1)}).squeezed(0)
+        return replace(part, name=f"{x.name}.reverse") if self.index and x.name else part
 
-_ACTIVATIONS: dict[str, Callable[..., Operand]] = {
-    "affine": _affine,
-    "elu": activations.elu,
-    "hardsigmoid": activations.hard_sigmoid,
-    "leakyrelu": activations.leaky_relu,
-    "relu": activations.relu,
-    "scaledtanh": _scaled_tanh,
-    "sigmoid": activations.sigmoid,
-    "softplus": activations.softplus,
-    "softsign": activations.softsign,
-    "tanh": lambda b, x: b.apply("Tanh", x),
-    "thresholdedrelu": activations.thresholded_relu,
-}
+    def projected(self, x: Operand) -> Operand:
+        weights = transpose(self.b, self.own(self.b.operands[self.cell.weights]))
+        return reduce(operator.add, self._biases, matmul(self.b, x, weights))
 
-
-def _activations(b: Translator, names: Sequence[str], **settings: Iterator[float]) -> list[Activation]:
-    """Each function that has an alpha or a beta takes the next one from the node's list."""
-    functions: list[Activation] = []
-    for name in names:
-        require(name.lower() in _ACTIVATIONS, f"its activation {name!r} is unknown")
-        rule = _ACTIVATIONS[name.lower()]
-        given = {
-            key: next(values, None) for key, values in settings.items() if key in inspect.signature(rule).parameters
-        }
-        functions.append(partial(rule, b, **{key: value for key, value in given.items() if value is not None}))
-    return functions
-
-
-@dataclass
-class _Cell:
-    """One direction of a layer. Its step methods take the states, and the step's input times W plus the bias."""
-
-    b: Translator
-    size: int
-    recurrence: Operand
-    """R transposed: `[hidden, gates * hidden]`."""
-    functions: Sequence[Activation]
-    clip: float | None
-    peepholes: Operand | None = None
-    couples_gates: bool = False
-    late_bias: Operand | None = None
-    """For a GRU with `linear_before_reset`, the bias of R."""
-    resets_late: bool = False
-
-    def __post_init__(self) -> None:
-        self._parts: dict[tuple[Operand, int, int], Operand] = {}
-
-    def gate(self, x: Operand, index: int, count: int = 1) -> Operand:
+    def _part(self, x: Operand, gates: range) -> Operand:
         """Remembered, so that all steps of an unrolled layer share one slice of the weights."""
-        if (x, index, count) not in self._parts:
-            columns = range(index * self.size, (index + count) * self.size)
-            self._parts[x, index, count] = sliced(self.b, x, {x.rank - 1: columns})
-        return self._parts[x, index, count]
+        if (x, gates) not in self._parts:
+            columns = range(gates.start * self.cell.size, gates.stop * self.cell.size)
+            self._parts[x, gates] = sliced(self.b, x, {x.rank - 1: columns})
+        return self._parts[x, gates]
 
-    def activate(self, function: int, x: Operand) -> Operand:
-        return self.functions[function](x if self.clip is None else self.b.apply("Clip", -self.clip, self.clip, x))
+    def _recalled(self, hidden: Operand, gates: range) -> Operand:
+        product = matmul(self.b, hidden, self._part(self._recurrence, gates))
+        return product + self._part(self._late_bias, gates) if self._late_bias else product
 
-    def rnn(self, x: Operand, hidden: Operand) -> list[Operand]:
-        return [self.activate(0, self.b.apply("Plus", x, matmul(self.b, hidden, self.recurrence)))]
+    def totals(self, x: Operand, hidden: Operand, gates: range) -> list[Operand]:
+        total = self._part(x, gates) + self._recalled(hidden, gates)
+        return [self._part(total, range(gate, gate + 1)) for gate in range(len(gates))]
 
-    def gru(self, x: Operand, hidden: Operand) -> list[Operand]:
-        b, plus, times = self.b, partial(self.b.apply, "Plus"), partial(self.b.apply, "ElementTimes")
-        if self.resets_late:
-            recurrent = matmul(b, hidden, self.recurrence)
-            recurrent = plus(recurrent, self.late_bias) if self.late_bias else recurrent
-        else:
-            recurrent = matmul(b, hidden, self.gate(self.recurrence, 0, 2))
-        gates = self.activate(0, plus(self.gate(x, 0, 2), self.gate(recurrent, 0, 2)))
-        update, reset = self.gate(gates, 0), self.gate(gates, 1)
-        if self.resets_late:
-            recalled = times(reset, self.gate(recurrent, 2))
-        else:
-            recalled = matmul(b, times(reset, hidden), self.gate(self.recurrence, 2))
-        candidate = self.activate(1, plus(self.gate(x, 2), recalled))
-        return [plus(times(b.apply("Minus", 1.0, update), candidate), times(update, hidden))]
+    def terms(self, x: Operand, hidden: Operand, gate: int) -> tuple[Operand, Operand]:
+        return self._part(x, range(gate, gate + 1)), self._recalled(hidden, range(gate, gate + 1))
 
-    def lstm(self, x: Operand, hidden: Operand, memory: Operand) -> list[Operand]:
-        b, plus, times = self.b, partial(self.b.apply, "Plus"), partial(self.b.apply, "ElementTimes")
-        total = plus(x, matmul(b, hidden, self.recurrence))
+    def peephole(self, gate: int) -> Operand:
+        assert self._peepholes
+        return self._part(self._peepholes, range(gate, gate + 1))
 
-        def gate(index: int, seen: Operand) -> Operand:
-            given = self.gate(total, index)
-            return self.activate(
-                0, plus(given, times(seen, self.gate(self.peepholes, index))) if self.peepholes else given
-            )
+    def clip(self, x: Operand, limit: float) -> Operand:
+        return self.b.apply("Clip", -limit, limit, x)
 
-        admit = gate(0, memory)  # The order is input, output, forget, cell.
-        keep = b.apply("Minus", 1.0, admit) if self.couples_gates else gate(2, memory)
-        memory = plus(times(keep, memory), times(admit, self.activate(1, self.gate(total, 3))))
-        return [times(gate(1, memory), self.functions[2](memory)), memory]
+    def activate(self, function: Activation, x: Operand) -> Operand:
+        result: Operand = RULES.for_op(function.op)[0](self.b, x, **function.attributes)
+        return result
 
 
-@translates(*_GATES, limits="a fixed length is unrolled, up to 1,024 steps")
+@RULES.on("LSTM", "GRU", "RNN", doc="a fixed length is unrolled, up to 1,024 steps")
 def recurrent_layer(
     b: Translator,
     x: Operand,
     weights: Operand,
     recurrence: Operand,
     bias: Operand | None = None,
-    lengths: Operand | None = None,
-    initial_hidden: Operand | None = None,
-    initial_memory: Operand | None = None,
-    peepholes: Operand | None = None,
-    *,
-    activation_alpha: Sequence[float] = (),
-    activation_beta: Sequence[float] = (),
-    activations: Sequence[str] = (),
-    clip: float | None = None,
-    direction: str = "forward",
-    hidden_size: int = 0,
-    input_forget: int = 0,
-    layout: int = 0,
-    linear_before_reset: int = 0,
+    *_: Operand | None,
+    **__: Any,
 ) -> list[Operand]:
-    kind, size = b.node.op, recurrence.shape[-1]
-    require(direction in _DIRECTIONS, f"its direction cannot be {direction!r}")
-    directions, usual, rows = _DIRECTIONS[direction], _USUAL_ACTIVATIONS[kind], _GATES[kind] * size
-    fits = recurrence.shape == (len(directions), rows, size) and weights.shape[:2] == (len(directions), rows)
-    require(fits and x.rank == 3 and (bias is None or bias.shape[1:] == (2 * rows,)), "its weights do not fit")
-    functions = _activations(
-        b, activations or usual * len(directions), alpha=iter(activation_alpha), beta=iter(activation_beta)
-    )
-    require(len(functions) >= len(usual) * len(directions), "it lists too few activations")
-    initial = [initial_hidden, initial_memory][: 1 + (kind == "LSTM")]
-    if layout:
-        x, initial = move_axis(b, x, 0, 1), [state and move_axis(b, state, 0, 1) for state in initial]
-    results = []
-    for index, backward in enumerate(directions):
-        own = partial(_of_direction, b, index, len(directions))
-        cell = _Cell(b, size, transpose(b, own(recurrence)), functions[index * len(usual) :], clip)
-        cell.peepholes, cell.couples_gates = peepholes and own(peepholes), bool(input_forget)
-        cell.resets_late = bool(linear_before_reset)
-        biases = [cell.gate(own(bias), half * _GATES[kind], _GATES[kind]) for half in (0, 1)] if bias else []
-        cell.late_bias = biases.pop() if biases and cell.resets_late else None
-        given = matmul(b, x, transpose(b, own(weights)))
-        for each in biases:
-            given = b.apply("Plus", given, each)
-        states = [_initial_state(b, state and own(state), x, size) for state in initial]
-        results.append(_run(b, getattr(cell, kind.lower()), states, given, lengths, backward))
-    steps, *finals = zip(*results, strict=True)
+    require(x.rank == recurrence.rank == 3, "its weights do not fit")
+    cell = Cell.of(b.node, recurrence.shape[-1])
+    stacked = len(cell.backward), len(cell.gates) * cell.size
+    fits = recurrence.shape[:2] == weights.shape[:2] == stacked
+    require(fits and (bias is None or bias.shape[1:] == (2 * stacked[1],)), "its weights do not fit")
+    lengths, *starts = (b.operands[value] if value else None for value in (cell.lengths, *cell.starts))
+    if cell.batch_first:
+        x, starts = move_axis(b, x, 0, 1), [start and move_axis(b, start, 0, 1) for start in starts]
+    directions = [_Direction(b, cell, index) for index in range(len(cell.backward))]
+    steps, *finals = zip(*(_run(each, x, starts, lengths) for each in directions), strict=True)
     outputs = [joined(b, [each.unsqueezed(1) for each in steps], 1)]
     outputs += [joined(b, [each.unsqueezed(0) for each in final], 0) for final in finals]
-    return [move_axis(b, each, -2, 0) for each in outputs] if layout else outputs
-
-
-def _of_direction(b: Translator, index: int, count: int, x: Operand) -> Operand:
-    require(x.shape[:1] == (count,), "an input does not fit its number of directions")
-    part = sliced(b, x, {x.fixed_axis(0): range(index, index + 1)}).squeezed(0)
-    return replace(part, name=f"{x.name}.reverse") if index and x.name else part
+    return [move_axis(b, each, -2, 0) for each in outputs] if cell.batch_first else outputs
 
 
 def _initial_state(b: Translator, given: Operand | None, x: Operand, size: int) -> Operand:
@@ -193,25 +107,17 @@ def _initial_state(b: Translator, given: Operand | None, x: Operand, size: int) 
     return state_like(b, state, like)
 
 
-def _run(
-    b: Translator,
-    cell: Callable[..., list[Operand]],
-    states: list[Operand],
-    x: Operand,
-    lengths: Operand | None,
-    backward: bool,
-) -> list[Operand]:
+def _run(ops: _Direction, x: Operand, starts: list[Operand | None], lengths: Operand | None) -> list[Operand]:
     """The hidden state at every step, and then the final states."""
+    b, cell = ops.b, ops.cell
 
     def step(old: list[Operand], inputs: list[Operand]) -> tuple[list[Operand], list[Operand]]:
-        new = cell(inputs[0], *old)
-        if lengths is None:
-            return new, new[:1]
-        # Beyond a sequence's length, the state stays as it is and the output is 0.
-        return [b.where(inputs[1], *pair) for pair in zip(new, old, strict=True)], [b.where(inputs[1], new[0], 0.0)]
+        new, output = cell.step(ops, inputs[0], *old, direction=ops.index, live=inputs[1] if lengths else None)
+        return new, [output]
 
-    ends = lengths and lengths.unsqueezed(1)
-    live = [b.apply("Less", counting(b, x, 0), ends, dtype=DType.BOOL)] if ends else []
-    finals, outputs = run_steps(b, step, states, [x, *live], backward=backward)
+    given, ends = ops.projected(x), lengths and lengths.unsqueezed(1)
+    states = [_initial_state(b, start and ops.own(start), x, cell.size) for start in starts]
+    live = [b.apply("Less", counting(b, given, 0), ends, dtype=DType.BOOL)] if ends else []
+    finals, outputs = run_steps(b, step, states, [given, *live], backward=cell.backward[ops.index])
     # As in ONNX Runtime, an empty sequence ends in zeros and not in its initial state.
     return [*outputs, *(b.where(ends, final, 0.0) if ends else final for final in finals)]

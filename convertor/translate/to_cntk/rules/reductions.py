@@ -4,22 +4,22 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 
+from convertor.core.errors import require
 from convertor.dialects.cntk.inference import infer_node
-from convertor.dialects.cntk.operator import require
 from convertor.ir import DType, Node, Value
 from convertor.translate.to_cntk import guards, sizes
 from convertor.translate.to_cntk.bounds import Bounds
 from convertor.translate.to_cntk.broadcast import real_steps, repack
-from convertor.translate.to_cntk.limits import require_separate_samples, require_small_constant
+from convertor.translate.to_cntk.limits import MOST_PIECES, require_separate_samples, require_small_constant
 from convertor.translate.to_cntk.operand import Dynamic, Operand, SampleAxes, integers, known, sizes_in
 from convertor.translate.to_cntk.rules.elementwise import check_counting, converted, require_float
-from convertor.translate.to_cntk.rules.rearranging import sliced, transpose
+from convertor.translate.to_cntk.rules.rearranging import joined, move_axis, sliced, unstacked
 from convertor.translate.to_cntk.steps import positions
-from convertor.translate.to_cntk.table import translates
-from convertor.translate.to_cntk.translator import Translator
+from convertor.translate.to_cntk.translator import RULES, Translator
 
 # What comes before the reduction, the reduction, and what comes after it.
 _STEPS = {
@@ -71,7 +71,7 @@ def _along_dynamic(b: Translator, reduction: str, x: Operand, axis: Dynamic) -> 
     is_batch = axis.length == sizes.BATCH
     if reduction == "Mean" and not is_batch:
         count = Operand(b.time.count(axis.length), (), x.dtype)
-        return b.apply("ElementTimes", _along_dynamic(b, "Sum", x, axis), b.apply("Reciprocal", count))
+        return _along_dynamic(b, "Sum", x, axis) * b.apply("Reciprocal", count)
     if axis.unpacked:
         value = b.value(b.where(real_steps(b, x, axis), x, _NEUTRAL[reduction]), unpacked=True)
         value = b.add("ReduceElements", value, reduction=reduction, axes=(-len(value.tensor_type.dims),))
@@ -92,22 +92,22 @@ def _log_sum_exp(b: Translator, x: Operand, axes: Sequence[int]) -> Operand:
     peak = reduced(b, "Max", x, axes)
     if not b.bounds_of(x).is_finite:
         peak = b.where(b.apply("Equal", b.apply("Abs", peak), math.inf), 0.0, peak)
-    total = reduced(b, "Sum", b.apply("Exp", b.apply("Minus", x, peak)), axes)
+    total = reduced(b, "Sum", b.apply("Exp", x - peak), axes)
     logarithm = b.apply("Log", total)  # The total is 0 or at least 1.
-    return b.apply("Plus", logarithm if b.bounds_of(x).is_finite else b.where(total, logarithm, -math.inf), peak)
+    return (logarithm if b.bounds_of(x).is_finite else b.where(total, logarithm, -math.inf)) + peak
 
 
-@translates(*_STEPS)
+@RULES.on(*_STEPS)
 def reduce(
     b: Translator,
     x: Operand,
-    axes: Operand | Sequence[int] | None = None,
+    axes: Operand | None = None,
     *,
     keepdims: int = 1,
     noop_with_empty_axes: int = 0,
 ) -> Operand:
     before, reduction, after = _STEPS[b.node.op]
-    chosen = integers(axes or ()) or ([] if noop_with_empty_axes else list(range(x.rank)))
+    chosen = (axes and integers(axes)) or ([] if noop_with_empty_axes else list(range(x.rank)))
     if reduction == "Prod" and x.is_known and x.rank == 1 and chosen and not x.dtype.is_float:
         return known(np.array(sizes.product(*sizes_in(x)), object).reshape([1] * bool(keepdims)), x.dtype)
     if after or reduction in ("Mean", "LogSum"):
@@ -115,14 +115,14 @@ def reduce(
     if reduction in ("Sum", "Prod"):
         check_counting(b, x)
     if before:
-        x = b.apply("Abs", x) if before == "Abs" else b.apply("ElementTimes", x, x)
+        x = b.apply("Abs", x) if before == "Abs" else x * x
     result = reduced(b, reduction, x, chosen, keep=bool(keepdims))
     return result if after is None else guards.logarithm(b, result) if after == "Log" else b.apply(after, result)
 
 
 def lp_norm(b: Translator, x: Operand, axes: Sequence[int], p: int) -> Operand:
     require(p in (1, 2), f"its p is {p}; only 1 and 2 are translated")
-    total = reduced(b, "Sum", b.apply("Abs", x) if p == 1 else b.apply("ElementTimes", x, x), axes)
+    total = reduced(b, "Sum", b.apply("Abs", x) if p == 1 else x * x, axes)
     return total if p == 1 else b.apply("Sqrt", total)
 
 
@@ -134,7 +134,7 @@ def _counting_type(b: Translator, x: Operand, count: int) -> DType:
     return held
 
 
-@translates("ArgMax", "ArgMin")
+@RULES.on("ArgMax", "ArgMin")
 def find_index(b: Translator, x: Operand, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Operand:
     axis, time = x.axis(axis), x.time_on(axis)
     last = x.shape[axis] - 1
@@ -144,7 +144,7 @@ def find_index(b: Translator, x: Operand, *, axis: int = 0, keepdims: int = 1, s
         index = reduced(b, "Max" if select_last_index else "Min", steps, [axis])
     elif select_last_index:
         backward = sliced(b, x, {axis: range(last, -1, -1)})
-        index = b.apply("Minus", float(last), _first_index(b, b.node.op.capitalize(), backward, axis))
+        index = float(last) - _first_index(b, b.node.op.capitalize(), backward, axis)
     else:
         index = _first_index(b, b.node.op.capitalize(), x, axis)
     return index if keepdims else index.squeezed(axis)
@@ -158,48 +158,52 @@ def _first_index(b: Translator, reduction: str, x: Operand, axis: int) -> Operan
     return x.with_source(index, (*x.shape[:axis], 1, *x.shape[axis + 1 :]), DType.INT64)
 
 
-@translates("TopK", limits="a constant k; equal values may come in another order")
-def top_k(
-    b: Translator, x: Operand, k: Operand | int, *, axis: int = -1, largest: int = 1, sorted: int = 1
-) -> list[Operand]:
-    axis, count = x.fixed_axis(axis), k if isinstance(k, int) else int(k.number)
-    b.report.note("TopK may list equal values in another order in CNTK")
-    swap = list(range(x.rank))
-    swap[axis], swap[-1] = swap[-1], axis
-    x = transpose(b, x if largest else b.apply("Negate", x), perm=swap)
-    scores = b.value(x, SampleAxes.of(x, needed=[x.rank - 1]).select(x.shape), _counting_type(b, x, x.shape[-1]))
-    results = [Value(b.new_name("TopK")), Value(b.new_name("indices"))]
-    infer_node(b.graph.add(Node("TopK", [scores], results, {"count": count}, name=results[0].name)))
-    values, indices = (
-        transpose(b, x.with_source(value, (*x.shape[:-1], count), dtype), perm=swap)
-        for value, dtype in zip(results, (x.dtype, DType.INT64), strict=True)
-    )
-    return [values if largest else b.apply("Negate", values), indices]
+@RULES.on("TopK", doc=f"a constant k, of at most {MOST_PIECES:,} if the indices are used")
+def top_k(b: Translator, x: Operand, k: Operand, *, axis: int = -1, largest: int = 1, sorted: int = 1) -> list[Operand]:
+    axis, count = x.fixed_axis(axis), int(k.number)
+    x = move_axis(b, x if largest else -x, axis, -1)
+    scores = b.value(x, SampleAxes.of(x, needed=[x.rank - 1]).select(x.shape))
+    outputs = [Value(b.new_name("TopK")), Value(b.new_name("indices"))]
+    infer_node(b.graph.add(Node("TopK", [scores], outputs, {"count": count}, name=outputs[0].name)))
+    values = x.with_source(outputs[0], (*x.shape[:-1], count))
+    results = [values if largest else -values]
+    if any(value and (value.uses or value in b.facts.model.graph.roots()) for value in b.node.outputs[1:]):
+        results.append(_places_of(b, values, x))
+    return [move_axis(b, each, -1, axis) for each in results]
 
 
-@translates("Softmax", "LogSoftmax", "Hardmax")
-def softmax(b: Translator, x: Operand, *, axis: int | None = None) -> Operand:
-    start = x.axis((-1 if b.opset >= 13 else 1) if axis is None else axis)
-    stop = start + 1 if b.opset >= 13 else x.rank  # Older opsets take all the later axes as one.
-    return softmax_over(b, b.node.op, x, range(start, stop))
+def _places_of(b: Translator, values: Operand, x: Operand) -> Operand:
+    """Where the sorted `values` are on the last axis. ONNX lists equal ones by their index, and CNTK in any order."""
+    last = x.rank - 1
+    require_small_constant(x.shape[last])
+    every, tops = known(np.arange(x.shape[last])), unstacked(b, values, last)
+    places = [_first_index(b, "Argmax", x, last)]
+    for previous, top in pairwise(tops):
+        passed = b.where(b.apply("Equal", top, previous, dtype=DType.BOOL), places[-1], -1.0)
+        places.append(_first_index(b, "Argmax", b.apply("Equal", x, top) * b.apply("Greater", every, passed), last))
+    return joined(b, places, last)
 
 
-def softmax_over(b: Translator, op: str, x: Operand, axes: range) -> Operand:
-    count = math.prod(x.shape[axes.start : axes.stop])
-    require_separate_samples(x.batch_axis not in axes)
-    if count == x.size and x.per_sample and not (x.dynamic_on(*axes) or x.unpacked):
+@RULES.on("Softmax", "LogSoftmax", "Hardmax")
+def softmax(b: Translator, x: Operand, *, axis: int = -1) -> Operand:
+    return softmax_over(b, b.node.op, x, x.axis(axis))
+
+
+def softmax_over(b: Translator, op: str, x: Operand, axis: int) -> Operand:
+    count = x.shape[axis]
+    require_separate_samples(x.batch_axis != axis)
+    if count == x.size and x.per_sample and not (x.dynamic_on(axis) or x.unpacked):
         return x.with_source(b.add(op, b.value(x, (count,))))  # CNTK's node works on the whole sample.
     if op == "Hardmax":
         require_small_constant(count)
-        scores = x.regrouped(axes.start, axes.stop, [count])
-        places = known(np.arange(count).reshape(-1, *[1] * (x.rank - axes.stop)))
-        hits = b.apply("Equal", _first_index(b, "Argmax", scores, axes.start), places, dtype=DType.BOOL)
-        return converted(b, hits, x.dtype).viewed(x.shape, x.dynamic)
-    shifted = b.apply("Minus", x, reduced(b, "Max", x, axes))
+        places = known(np.arange(count)).unsqueezed(1, x.rank - x.fixed_axis(axis) - 1)
+        hits = b.apply("Equal", _first_index(b, "Argmax", x, axis), places, dtype=DType.BOOL)
+        return converted(b, hits, x.dtype)
+    shifted = x - reduced(b, "Max", x, [axis])
     weights = b.apply("Exp", shifted)
-    total = reduced(b, "Sum", weights, axes)
+    total = reduced(b, "Sum", weights, [axis])
     if op == "LogSoftmax":
-        return b.apply("Minus", shifted, b.apply("Log", total))
-    result = b.apply("ElementTimes", weights, b.apply("Reciprocal", total))
+        return shifted - b.apply("Log", total)
+    result = weights * b.apply("Reciprocal", total)
     b.narrow(result, 0, 1)
     return result

@@ -13,9 +13,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from convertor.dialects.cntk.operator import require
+from convertor.core.errors import require
+from convertor.dialects.onnx.operators import traits_of
 from convertor.dialects.onnx.types import code_of
-from convertor.ir import Node, Tensor, Value
+from convertor.ir import Node, Rule, Tensor, Value
 from convertor.translate.to_cntk import sizes
 from convertor.translate.to_cntk.known_values import folded
 from convertor.translate.to_cntk.limits import mixes_samples, require_separate_samples
@@ -24,11 +25,9 @@ from convertor.translate.to_cntk.rules.indexing import gather_nd, scatter_nd
 from convertor.translate.to_cntk.rules.rearranging import move_axis, sliced
 from convertor.translate.to_cntk.rules.shapes import expanded, reshaped
 from convertor.translate.to_cntk.sizes import BATCH, Size
-from convertor.translate.to_cntk.table import Rule
 from convertor.translate.to_cntk.translator import Translator
 
 _ON_BATCH = (Dynamic(0, BATCH),)
-_VIEWS = ("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze")
 
 
 def counts_samples(node: Node, inputs: Sequence[Operand | None]) -> bool:
@@ -52,7 +51,7 @@ def translate_sample_indices(b: Translator, rule: Rule, given: Sequence[Operand 
         return _index_within_samples(b, *inputs)
     require_separate_samples(all(len(each) <= 1 for each in strides))
     own = [each[0] if each else 0 for each in strides]
-    if op in _VIEWS or (op == "Cast" and b.node.attributes["to"] == code_of(inputs[0].dtype)):
+    if traits_of(b.node).keeps_order or (op == "Cast" and b.node.attributes["to"] == code_of(inputs[0].dtype)):
         result: Operand = rule(b, *inputs, **b.node.attributes)
         require_separate_samples(result.dynamic == _ON_BATCH and result.shape[0] == 1)
         return result

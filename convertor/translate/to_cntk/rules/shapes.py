@@ -1,4 +1,4 @@
-"""Operators that only change a shape, or repeat elements."""
+"""Operators that change a shape, repeat elements, or make a value from shapes alone."""
 
 from __future__ import annotations
 
@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from convertor.dialects.cntk.operator import require
-from convertor.ir import DType
+from convertor.core.errors import require
+from convertor.ir import DType, Tensor
+from convertor.translate.to_cntk import sizes
 from convertor.translate.to_cntk.broadcast import unpack
 from convertor.translate.to_cntk.limits import (
     FIX_THE_LENGTH,
@@ -22,24 +23,24 @@ from convertor.translate.to_cntk.limits import (
 )
 from convertor.translate.to_cntk.operand import Dynamic, Operand, integers, known, moved, sizes_in
 from convertor.translate.to_cntk.sizes import BATCH, Length, Size, factor_of, lengths_of, product, quotient, size
-from convertor.translate.to_cntk.table import translates
-from convertor.translate.to_cntk.translator import Translator, broadcast
+from convertor.translate.to_cntk.steps import positions
+from convertor.translate.to_cntk.translator import RULES, Translator, broadcast
 
 
-@translates("Identity")
+@RULES.on("Identity")
 def identity(b: Translator, x: Operand) -> Operand:
     return x
 
 
-@translates("Dropout", limits="not in training mode; no mask output")
+@RULES.on("Dropout", doc="not in training mode; no mask output")
 def dropout(
-    b: Translator, x: Operand, ratio: Any = None, training_mode: Operand | None = None, *, seed: int = 0
+    b: Translator, x: Operand, ratio: Operand | None = None, training_mode: Operand | None = None, *, seed: int = 0
 ) -> Operand:
     require(training_mode is None or training_mode.scalar == 0, "it may run in training mode")
     return x
 
 
-@translates("Expand")
+@RULES.on("Expand")
 def expand(b: Translator, x: Operand, shape: Operand) -> Operand:
     return expanded(b, x, sizes_in(shape))
 
@@ -75,7 +76,7 @@ def _repeated(b: Translator, x: Operand, shape: tuple[int, ...]) -> Operand:
         require_small_constant(math.prod(shape))
         return moved(lambda array: np.broadcast_to(array, shape), x)
     require_small_constant(math.prod(grown))
-    return b.apply("ElementTimes", x, known(np.broadcast_to(np.float32(1), grown)))
+    return x * known(np.broadcast_to(np.float32(1), grown))
 
 
 def _on_axis(b: Translator, x: Operand, added: Dynamic) -> Operand:
@@ -88,7 +89,7 @@ def _on_axis(b: Translator, x: Operand, added: Dynamic) -> Operand:
     return b.apply("ElementTimes", unpack(b, ones) if b.time.loop else ones, x, dtype=x.dtype)
 
 
-@translates("Tile")
+@RULES.on("Tile")
 def tile(b: Translator, x: Operand, repeats: Operand) -> Operand:
     counts = sizes_in(repeats)
     require(len(counts) == x.rank, "its repeats do not fit its input")
@@ -100,7 +101,7 @@ def tile(b: Translator, x: Operand, repeats: Operand) -> Operand:
     return x
 
 
-@translates("Reshape", limits="batch and time may merge with their neighbours, but not move")
+@RULES.on("Reshape", doc="batch and time may merge with their neighbours, but not move")
 def reshape(b: Translator, x: Operand, shape: Operand, *, allowzero: int = 0) -> Operand:
     full = b.full_shape(x)
     sizes = [full[x.axis(axis)] if n == 0 and not allowzero else n for axis, n in enumerate(sizes_in(shape))]
@@ -152,15 +153,15 @@ def reshaped(b: Translator, x: Operand, sizes: Sequence[Size]) -> Operand:
     return x.viewed(shape, placed)
 
 
-@translates("Flatten")
+@RULES.on("Flatten")
 def flatten(b: Translator, x: Operand, *, axis: int = 1) -> Operand:
     split, full = axis + x.rank * (axis < 0), b.full_shape(x)
     return reshaped(b, x, [product(*full[:split]), product(*full[split:])])
 
 
-@translates("Squeeze", limits="without `axes`, it keeps batch and time even where their size is 1")
-def squeeze(b: Translator, x: Operand, axes: Operand | Sequence[int] | None = None) -> Operand:
-    chosen = {x.fixed_axis(axis) for axis in integers(axes or ())}
+@RULES.on("Squeeze", doc="without `axes`, it keeps batch and time even where their size is 1")
+def squeeze(b: Translator, x: Operand, axes: Operand | None = None) -> Operand:
+    chosen = {x.fixed_axis(axis) for axis in (integers(axes) if axes else ())}
     if not chosen:
         full = b.full_shape(x)
         if any(lengths_of(each) and factor_of(each) == 1 for each in full):
@@ -172,9 +173,61 @@ def squeeze(b: Translator, x: Operand, axes: Operand | Sequence[int] | None = No
     return x
 
 
-@translates("Unsqueeze")
-def unsqueeze(b: Translator, x: Operand, axes: Operand | Sequence[int]) -> Operand:
+@RULES.on("Unsqueeze")
+def unsqueeze(b: Translator, x: Operand, axes: Operand) -> Operand:
     added = integers(axes)
     for axis in sorted(map(x.with_rank(x.rank + len(added)).axis, added)):
         x = x.unsqueezed(axis)
     return x
+
+
+@RULES.on("Constant")
+def constant(b: Translator, **_: Any) -> Operand:
+    return b.stored(b.node.output)
+
+
+@RULES.on("Shape")
+def shape_of(b: Translator, x: Operand, *, start: int = 0, end: int | None = None) -> Operand:
+    return known(np.array(b.full_shape(x)[start:end], object))
+
+
+@RULES.on("Size")
+def size_of(b: Translator, x: Operand) -> Operand:
+    return known(np.array(sizes.product(*b.full_shape(x)), object))
+
+
+@RULES.on("Range", doc="of constants, or up to the length of a sequence")
+def arange(b: Translator, start: Operand, limit: Operand, delta: Operand, *, stash_type: int = 1) -> Operand:
+    first, step = start.number, delta.number
+    if limit.sizes is None:
+        require(step and math.isfinite((limit.number - first) / step), "its range has no end")
+        count = math.ceil(max((limit.number - first) / step, 0))
+        require_small_constant(count)
+        return known((first + np.arange(count) * step).astype(start.dtype.numpy))
+    (stop,) = sizes_in(limit)
+    length = sizes.sequence_length(stop)
+    if length is None or step < 1 or first % 1 or step % 1:
+        raise needs_fixed_length()
+    steps = positions(b, length.plus(int(step - first) - 1).divided(int(step)))
+    steps = steps * step if step != 1 else steps
+    steps = steps + first if first else steps
+    return steps.with_source(b.value(steps), dtype=start.dtype)
+
+
+@RULES.on("ConstantOfShape")
+def filled(b: Translator, shape: Operand, *, value: Tensor | None = None) -> Operand:
+    require(value is None or value.size == 1, "its value is not one number")
+    return expand(b, known(value.numpy().reshape(()) if value else np.zeros((), np.float32)), shape)
+
+
+@RULES.on("EyeLike", doc="the main diagonal, in the input's element type")
+def eye(b: Translator, like: Operand, *, k: int = 0) -> Operand:
+    require(like.rank == 2 and k == 0, "CNTK marks only the main diagonal of a matrix")
+    if like.times:
+        raise needs_fixed_length()
+    if like.batch_axis is None:
+        require_small_constant(like.size)
+        tensor = Tensor.lazy(like.dtype, like.shape, lambda: np.eye(like.shape[0], like.shape[1], 0, like.dtype.numpy))
+        return Operand(tensor, like.shape, like.dtype)
+    require_separate_samples(like.batch_axis == 0 and like.shape[0] == 1)
+    return like.with_source(b.add("EyeLikeOp", b.value(like, like.shape[1:])))

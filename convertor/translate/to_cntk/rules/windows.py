@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from convertor.dialects.cntk.operator import require
+from convertor.core.errors import require
 from convertor.dialects.cntk.operators.windows import Slide
-from convertor.translate.to_cntk.limits import MOST_PIECES, needs_fixed_length
+from convertor.dialects.onnx.window import Window, WindowAxis
+from convertor.translate.to_cntk.limits import MOST_PIECES
 from convertor.translate.to_cntk.operand import Dynamic, Operand, Sizes
 from convertor.translate.to_cntk.rules.rearranging import joined
 from convertor.translate.to_cntk.steps import window
@@ -45,43 +46,20 @@ def restore_time(x: Operand, time: Dynamic) -> Operand:
     return x.viewed(x.shape, (each._replace(axis=time.axis) if each in x.times else each for each in x.dynamic))
 
 
-def over_taps(slides: Sequence[Slide], time: Dynamic) -> list[Slide]:
-    """The slides for the result of `gather_windows`."""
-    return [Slide(each.window, each.window) if axis == time.axis else each for axis, each in enumerate(slides, 2)]
+def over_taps(axes: Sequence[WindowAxis], time: Dynamic) -> list[WindowAxis]:
+    """The window for the result of `gather_windows`."""
+    return [WindowAxis(each.kernel, each.kernel) if axis == time.axis else each for axis, each in enumerate(axes, 2)]
 
 
-def explicit_slides(
-    sizes: Sequence[int],
-    kernel: Sequence[int],
-    strides: Sequence[int] | None,
-    dilations: Sequence[int] | None,
-    pads: Sequence[int] | None,
-) -> list[Slide]:
-    rank = len(sizes)
-    strides, dilations, pads = strides or [1] * rank, dilations or [1] * rank, pads or [0] * 2 * rank
-    fits = len(kernel) == len(strides) == len(dilations) == rank and len(pads) == 2 * rank
-    require(fits and min(*kernel, *strides, *dilations) > 0 and min(pads) >= 0, "its window does not fit its input")
-    return list(map(Slide, sizes, kernel, strides, [False] * rank, pads[:rank], pads[rank:], dilations))
+def window_on(b: Translator, x: Operand, kernel: Sequence[int] | None = None) -> Window:
+    """The window of the node that is being translated."""
+    return Window.of(b.node, [None if x.dynamic_on(axis) else x.shape[axis] for axis in range(2, x.rank)], kernel)
 
 
-def split_padding(total: int, auto_pad: str) -> tuple[int, int]:
-    front = total // 2 if auto_pad == "SAME_UPPER" else total - total // 2
-    return front, total - front
-
-
-def with_auto_pad(slides: Sequence[Slide], x: Operand, auto_pad: str) -> list[Slide]:
-    return [_auto_padded(each, x.shape[n], auto_pad, bool(x.dynamic_on(n))) for n, each in enumerate(slides, 2)]
-
-
-def _auto_padded(slide: Slide, size: int, auto_pad: str, is_time: bool) -> Slide:
-    if auto_pad == "NOTSET":
-        return slide
-    require(auto_pad in ("VALID", "SAME_UPPER", "SAME_LOWER"), f"its auto_pad cannot be {auto_pad!r}")
-    if is_time and slide.stride > 1 and auto_pad != "VALID":
-        raise needs_fixed_length()
-    total = 0 if auto_pad == "VALID" else max(0, slide.extent - 1 - (size - 1) % slide.stride)
-    lower, upper = split_padding(total, auto_pad)
-    return slide._replace(lower=lower, upper=upper)
+def slide_of(axis: WindowAxis) -> Slide:
+    """CNTK's `ceil` differs from `ceil_mode`, so that becomes padding."""
+    lower, upper = axis.rounded_down().fixed_pads
+    return Slide(1 if axis.size is None else axis.size, axis.kernel, axis.stride, False, lower, upper, axis.dilation)
 
 
 def window_attributes(slides: Sequence[Slide]) -> dict[str, Any]:
