@@ -19,7 +19,7 @@ from convertor.data.options import Data, DataOptions
 from convertor.data.results import Piece, Predictions, Reorderer, joined, write_arrays
 from convertor.dialects.ports import added_ports, lengths_name
 from convertor.dialects.table import dialect_of
-from convertor.ir import Array, DType, Model
+from convertor.ir import Array, DType, Model, refusal
 from convertor.running.batches import batches_for
 from convertor.running.runner import Runner
 
@@ -39,7 +39,7 @@ def evaluate(model: ModelOrPath, /, *inputs: Any, outputs: str | Sequence[str] =
         if twice := only.keys() & named.keys():
             raise ConvertorError(f"input {min(twice)!r} is given twice")
         inputs, named = (), {**only, **named}
-    with prediction_runner(*opened(model), outputs=outputs) as runner:
+    with _faithful(prediction_runner(*opened(model), outputs=outputs)) as runner:
         takes_text = any(spec.dtype is DType.STRING for spec in runner.inputs)
         if isinstance(only, os.PathLike) or (isinstance(only, str) and not takes_text):
             return _Run(runner, DataSet(only, DataOptions(**named), Report(), scored=False), keep=True).run().outputs
@@ -89,7 +89,7 @@ def run(
     expected = None if expect is None else Expected(expect, dataset.label_names, rtol, atol)
     source, subject = opened(model, source_format, report), "the model" if isinstance(model, Model) else model
     with about(subject):
-        runner = prediction_runner(*source, outputs=outputs)
+        runner = _faithful(prediction_runner(*source, outputs=outputs))
     with runner:
         predictions = Predictions(dataset.label_names, on_prediction) if on_prediction else None
         keep = keep_outputs or target is not None
@@ -97,6 +97,12 @@ def run(
     if target is not None:
         write_arrays(Path(target), result.outputs, force=force)
     return result
+
+
+def _faithful(runner: Runner) -> Runner:
+    if problems := dialect_of(runner.model).deviations(runner.model):
+        raise refusal(problems, "cannot be evaluated as CNTK does")
+    return runner
 
 
 class _Run:
@@ -107,8 +113,6 @@ class _Run:
         self._values = [spec.value for spec in runner.outputs]
         self._states = {value.label for value in added_ports(runner.model).states.values()}
         runner.preload(self._values)
-        for warning in dialect_of(runner.model).deviations(runner.model):
-            data.report.warn(warning)
 
     def run(self, expected: Expected | None = None, predictions: Predictions | None = None) -> RunResult:
         runner, report = self._runner, self._data.report

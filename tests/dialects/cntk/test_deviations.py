@@ -61,3 +61,9 @@ def test_the_export_refuses_the_node(build, refused, tmp_path):
             convertor.save(model, tmp_path / "net.onnx")
     else:
         assert not convertor.save(model, tmp_path / "net.onnx").warnings
+
+
+def test_a_run_refuses_the_node():
+    net = Net()
+    with pytest.raises(convertor.ConvertorError, match=r"\(node 'it'\): .*CNTK"):
+        convertor.evaluate(net.model(padded_channels(net, 3)), np.ones((1, 3, 9), np.float32))
