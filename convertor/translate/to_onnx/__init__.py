@@ -8,6 +8,7 @@ from convertor.core.errors import ConvertorError
 from convertor.core.formats import Format
 from convertor.core.options import Options
 from convertor.core.report import Report
+from convertor.dialects.cntk.axis_names import name_axes
 from convertor.dialects.cntk.deviations import deviations
 from convertor.dialects.cntk.inference import infer_types
 from convertor.dialects.cntk.interface import depends_on_time, require_shapes
@@ -17,7 +18,6 @@ from convertor.dialects.onnx.builder import OPSET
 from convertor.ir import Graph, Model, Problem, components, prune, refusal
 from convertor.ir.walk import is_cycle
 from convertor.passes.fold import fold_constants
-from convertor.translate.to_onnx.axis_names import name_axes
 from convertor.translate.to_onnx.ids import take_ids
 from convertor.translate.to_onnx.lowering import Lowering
 from convertor.translate.to_onnx.nodes import Operands, lower_node
