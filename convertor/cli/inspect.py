@@ -43,14 +43,15 @@ def run(arguments: Namespace, console: Console) -> int:
 
 
 def _sections(description: dict[str, Any], nodes: bool) -> dict[str, list[tuple[object, ...]]]:
-    parameters = description["parameters"]
+    parameters, sparse = description["parameters"], description["sparse_inputs"]
     total = f"{description['parameter_count']:,} values, {size_text(description['parameter_bytes'])}"
     shown = parameters if nodes else sorted(parameters, key=lambda each: -each["bytes"])[:5]
     rest = [(f"and {len(parameters) - len(shown)} smaller ones", "", "")] if len(shown) < len(parameters) else []
     return {
         "root groups": [(group, listing(names)) for group, names in description["groups"].items() if names],
-        "inputs": [(port["name"], _type(port)) for port in description["inputs"]],
+        "inputs": [(port["name"], _type(port), "sparse" * (port["name"] in sparse)) for port in description["inputs"]],
         "outputs": [(port["name"], _type(port)) for port in description["outputs"]],
+        "sizes that --dim can fix": [(", ".join(description["dims"]),)] if description["dims"] else [],
         "operators": list(description["operators"].items()),
         f"parameters: {len(parameters)}, with {total}": [
             *((each["name"], _type(each), size_text(each["bytes"])) for each in shown),

@@ -41,7 +41,7 @@ STEPS = (
         runtimes.free_batch,
         when=lambda r: r.source is ONNX,
         options=("free_batch",),
-        limit="it repairs ONNX files; the batch of a CNTK model is free already",
+        limit="it repairs ONNX files, and the batch of this model is free already",
     ),
     Step("fix sizes", interface.fix_early_sizes, lambda r: r.holds_graph, ("dims",), limit=_NO_GRAPH),
     Step("keep a copy for --verify", content.keep_reference, when=lambda r: r.options.verify),
@@ -62,7 +62,7 @@ STEPS = (
         content.translate_to_onnx,
         when=lambda r: r.exports,
         also_consumes=("ragged", "stateful", "sparse_as_ids"),
-        limit="it applies only when a CNTK model becomes ONNX",
+        limit="it applies only when ONNX or PyTorch is written from a source that is not ONNX",
     ),
     Step("translate to cntk", content.translate_to_cntk, when=lambda r: r.translates and r.target is CNTK),
     Step(

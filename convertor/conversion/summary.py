@@ -10,6 +10,7 @@ from typing import Any
 from convertor.conversion.plan import prepare_to_run
 from convertor.core.options import Options
 from convertor.core.report import Port, Report
+from convertor.dialects.cntk.axis_names import name_axes
 from convertor.dialects.cntk.interface import depends_on_time, exported_shape
 from convertor.dialects.cntk.shapes import BATCH
 from convertor.dialects.table import dialect_of
@@ -19,15 +20,25 @@ from convertor.passes.upgrade import upgrade
 
 def describe_interface(model: Model) -> tuple[list[Port], list[Port]]:
     """The inputs and the outputs of the prediction, with the names and shapes that their arrays have."""
+    return _ports(_typed_prediction(model))
+
+
+def _typed_prediction(model: Model) -> Model:
     dialect = dialect_of(model)
     if not dialect.is_export or any(value.type is None for value in model.graph.outputs):
         model = model.copy()
         if model.graph.outputs:
             prepare_to_run(model, Options(), Report())
         upgrade(model)
+        if dialect.has_dynamic_axes:
+            name_axes(model.graph)
         dialect.infer_types(model)
-    graph = model.graph
-    timed = dialect.has_dynamic_axes and depends_on_time(graph)
+    return model
+
+
+def _ports(prediction: Model) -> tuple[list[Port], list[Port]]:
+    graph = prediction.graph
+    timed = dialect_of(prediction).has_dynamic_axes and depends_on_time(graph)
     inputs = [_port(value, timed) for value in graph.inputs if value.tensor is None]
     return inputs, [_port(value, timed, graph) for value in graph.outputs]
 
@@ -45,8 +56,8 @@ def _port(value: Value, timed: bool, output_of: Graph | None = None) -> Port:
 
 def describe(model: Model, *, nodes: bool) -> dict[str, Any]:
     """The inputs and outputs are those of the default export; everything else is as stored in the file."""
-    graph = model.graph
-    inputs, outputs = describe_interface(model)
+    graph, prediction = model.graph, _typed_prediction(model)
+    inputs, outputs = _ports(prediction)
     parameters = [_parameter(value) for each in graph.all_graphs() for value in each.parameters]
     description = {
         "format": model.format,
@@ -54,6 +65,8 @@ def describe(model: Model, *, nodes: bool) -> dict[str, Any]:
         "groups": {group: [value.label for value in values] for group, values in graph.groups.items()},
         "inputs": [asdict(port) for port in inputs],
         "outputs": [asdict(port) for port in outputs],
+        "sparse_inputs": [value.label for value in prediction.graph.inputs if getattr(value.type, "sparse", False)],
+        "dims": list(dict.fromkeys(size for port in inputs for size in port.shape or () if isinstance(size, str))),
         "operators": dict(Counter(node.op for node in graph.all_nodes()).most_common()),
         "parameter_count": sum(math.prod(each["shape"]) for each in parameters),
         "parameter_bytes": sum(each["bytes"] for each in parameters),

@@ -1,12 +1,14 @@
+import dataclasses
 import json
 import shutil
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 import convertor
-from support import CNTK, UNANSWERED, assert_gives_recorded_answers
+from support import CNTK, UNANSWERED, Net, assert_gives_recorded_answers
 
 
 def test_a_conversion_says_what_it_made(cli):
@@ -68,6 +70,20 @@ def test_inspect_counts_what_the_file_holds(cli):
     assert sum(description["operators"].values()) == len(description["nodes"])
     assert description["parameter_bytes"] == sum(value.tensor.numpy().nbytes for value in parameters)
     assert "image  float32 [batch, 1, 12, 12]" in cli("inspect", CNTK / "digits_cnn.dnn").out
+
+
+def test_inspect_says_which_inputs_are_sparse_and_what_dim_takes(cli):
+    net = Net()
+    words, context = net.input("words", 9, sequence="queryAxis"), net.input("context", 9, sequence="otherAxis")
+    words.type = dataclasses.replace(words.type, sparse=True)
+    embedded = net.add("Times", net.parameter("E", np.ones((9, 2))), words)
+    outputs = [net.add("PastValue", x, name=f"y{i}") for i, x in enumerate([embedded, context])]
+    convertor.save(net.model(*outputs), "net.cntkmodel")
+    text, described = cli("inspect", "net.cntkmodel").out, json.loads(cli("inspect", "net.cntkmodel", "--json").out)
+    assert described["sparse_inputs"] == ["words"]
+    assert (text.count("9]    sparse"), "  batch, words_time, context_time\n" in text) == (1, True)
+    report = convertor.convert("net.cntkmodel", "net.onnx", dims=dict(zip(described["dims"], (1, 2, 3), strict=True)))
+    assert [port.shape for port in report.inputs] == [(1, 2, 9), (1, 3, 9)]
 
 
 def test_names_cannot_act_on_the_terminal(cli):

@@ -1,4 +1,4 @@
-"""Finds the nodes whose answers would change if a sequence came in chunks."""
+"""Finds the nodes whose answers would change if a sequence came in chunks, or with padding."""
 
 from __future__ import annotations
 
@@ -8,10 +8,30 @@ from convertor.core.errors import ConvertorError
 from convertor.dialects.cntk.binding import operator_of
 from convertor.dialects.cntk.operator import BUILT_IN, Operator
 from convertor.dialects.cntk.operators import sequences
-from convertor.ir import Graph, Problem, Value, sorted_nodes
+from convertor.dialects.cntk.operators.recurrent import OptimizedRNNStack
+from convertor.ir import Graph, Node, Problem, Value, sorted_nodes
 from convertor.translate.to_onnx.stream import NEEDS_WHOLE_SEQUENCES, lookahead
 
 _MOVE_STEPS = (sequences.GatherPacked, sequences.ScatterPacked, sequences.ToSequenceLike)
+_KEEP_ORDER_OF_STEPS = (*_MOVE_STEPS, sequences.PackedIndex, sequences.ToSequence)
+
+
+def first_to_read_padding(graph: Graph) -> Node | None:
+    """A node through which padding at the end of a sequence would change the results for its real steps."""
+    if not any(value.tensor_type.sequence for value in graph.inputs):
+        return None
+    return next((node for node in sorted_nodes(graph.nodes) if _reads_later_steps(operator_of(node))), None)
+
+
+def _reads_later_steps(operator: Operator) -> bool:
+    if isinstance(operator, sequences.SequenceSlice):
+        return operator.begin < 0 or (operator.end or 0) < 0
+    if isinstance(operator, sequences.PastValue):  # A state that is a sequence gives its last step.
+        return any(type.sequence for type in operator.input_types[1:])
+    if isinstance(operator, OptimizedRNNStack):
+        return operator.bidirectional and operator.over_time
+    reduces_time = any(type.sequence for type in operator.input_types) and not operator.output_type.sequence
+    return (operator.temporal or reduces_time) and not isinstance(operator, _KEEP_ORDER_OF_STEPS)
 
 
 def stream_problems(graph: Graph) -> list[Problem]:

@@ -6,7 +6,7 @@ from convertor.core.options import Options
 from convertor.core.report import Report
 from convertor.ir import Graph, refusal
 from convertor.translate.to_onnx.broadcasts import detach_layouts, drop_full_masks, postpone_broadcasts
-from convertor.translate.to_onnx.causality import stream_problems
+from convertor.translate.to_onnx.causality import first_to_read_padding, stream_problems
 from convertor.translate.to_onnx.cells import fuse_cells
 from convertor.translate.to_onnx.hoisting import split_products
 from convertor.translate.to_onnx.slices import find_slices
@@ -19,6 +19,11 @@ def simplify_sequences(source: Graph, options: Options, report: Report, hidden: 
     if not options.ragged:
         drop_full_masks(source)
     postpone_broadcasts(source)
+    if not options.ragged and (node := first_to_read_padding(source)):
+        report.note(
+            f"the sequences of a batch must have equal lengths: padding would change the answers, from node "
+            f"{node.label!r} on; --ragged takes padded sequences with their lengths"
+        )
     if options.stateful and (problems := stream_problems(source)):
         raise refusal(problems, "cannot run on a stream", "--outputs exports nodes that come earlier")
     fuse_cells(source, options, report, hidden)
