@@ -2,18 +2,27 @@
 
 from __future__ import annotations
 
-import re
+import ast
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from heapq import heappop, heappush
 
-from convertor_pytorch.program import PLACEHOLDER, VARIABLE, Program, Statement, renamed, walk
+from convertor_pytorch.program import Program, Statement, walk
+from convertor_pytorch.syntax import (
+    Tree,
+    begins_with,
+    captures,
+    changed,
+    contains,
+    fits,
+    placeholder,
+    placeholders,
+    printed,
+    renamed,
+    subtrees,
+)
 
-# The whole numbers that may differ between two instances of a class. 0 and 1 are axes more often than sizes.
-NUMBER = re.compile(r"(?<![\w.])(?<!e[-+])(?<!dim=)(?:[2-9]|\d\d+)(?![\w.])")
-_SHAPE_ONLY = re.compile(r"\bv\d+\.(?:shape|dtype|device|new_\w+)\b")
-_LAYER_CALL = re.compile(r"(m\d+)\(v\d+\)")
-_REGROUPING = re.compile(r"[vm]\d+ \+ [vm]\d+|v\d+(?:\.chunk|\.split|\[).*")
 _LARGEST_BLOCK = 300
 _FEWEST_CHAINS = 4
 
@@ -41,13 +50,14 @@ class Block:
 
     @property
     def numbers(self) -> list[str]:
-        return [number for each in walk(self.statements) for number in NUMBER.findall(each.text)]
+        nodes = (node for each in walk(self.statements) for node in subtrees(each.value, _is_axis))
+        return [str(number) for node in nodes if (number := _number(node))]
 
     @property
     def inputs(self) -> list[str]:
         """The variables that it reads, those that go through a layer or loop first, and then the shared members."""
         written = {name for each in self.statements for name in each.writes}
-        ordered = sorted(self.statements, key=lambda each: each.body is None and not _LAYER_CALL.match(each.text))
+        ordered = sorted(self.statements, key=lambda each: each.body is None and not begins_with(each.value, "M(V)"))
         variables = dict.fromkeys(name for each in ordered for name in each.reads if name not in written)
         return [*variables, *(name for name in self.members if name not in self.own)]
 
@@ -60,26 +70,48 @@ class Block:
 
     def pattern(self, program: Program) -> tuple[object, ...]:
         """Equal for blocks that differ only in their numbers and their weights."""
-        text = "\n".join(each.line for each in walk(self.statements))
-        names = {name: f"{name[0]}{index}" for index, name in enumerate(dict.fromkeys(PLACEHOLDER.findall(text)))}
+        statements = list(walk(self.statements))
+        used = dict.fromkeys(name for each in statements for name in (*each.targets, *each.operands))
+        names = {name: f"{name[0]}{index}" for index, name in enumerate(used)}
         members = [program.members[name] for name in self.members]
         forms = [
             (each.constructor, len(each.arguments), *each.tensors, "/", *each.frozen, *each.zeroed) for each in members
         ]
-        lines = ((NUMBER.sub("#", renamed(each.line, names)), len(each.body or ())) for each in walk(self.statements))
-        return (*lines, *forms)
+        heads = ((*map(names.get, each.targets), each.keyword, len(each.body or ())) for each in statements)
+        values = (printed(with_numbers(renamed(each.value, names), lambda: ast.Name("n"))) for each in statements)
+        return (*heads, *values, *forms)
+
+
+def with_numbers(tree: Tree, new: Callable[[], Tree]) -> Tree:
+    """The tree with something new for each number in which two instances of a class may differ."""
+    return changed(tree, lambda node: node if _is_axis(node) else new() if _number(node) else None)
+
+
+def _number(node: ast.AST) -> int:
+    """0 and 1 do not count, since they are axes more often than sizes."""
+    return node.value if isinstance(node, ast.Constant) and isinstance(node.value, int) and node.value > 1 else 0
+
+
+def _is_axis(node: ast.AST) -> bool:
+    return isinstance(node, ast.keyword) and node.arg == "dim"
+
+
+def _is_about_form(node: ast.AST) -> bool:
+    if not isinstance(node, ast.Attribute) or not placeholder(node.value):
+        return False
+    return node.attr in ("shape", "dtype", "device") or node.attr.startswith("new_")
 
 
 def data_reads(statement: Statement) -> list[str]:
     """The variables whose elements the statement reads, and not only their shape or type."""
-    return [name for each in walk([statement]) for name in VARIABLE.findall(_SHAPE_ONLY.sub("", each.text))]
+    return [name for each in walk([statement]) for name in placeholders(each.value, "v", _is_about_form)]
 
 
 def find_blocks(program: Program, body: list[Statement]) -> list[Block]:
     """Blocks that share no statement."""
     flow = _Flow(program, body)
     taken: set[Statement] = set()
-    loops = [flow.loop(statement) for statement in body if statement.body is not None and statement.targets]
+    loops = [flow.loop(statement) for statement in body if statement.is_loop]
     taken.update(statement for block in loops for statement in block.statements)
     branches = _repeated(program, filter(None, map(flow.branches, body)), taken, 2)
     return loops + branches + _repeated(program, flow.chains(), taken, _FEWEST_CHAINS)
@@ -88,8 +120,11 @@ def find_blocks(program: Program, body: list[Statement]) -> list[Block]:
 def _repeated(program: Program, candidates: Iterable[Block], taken: set[Statement], fewest: int) -> list[Block]:
     """The larger blocks go first."""
     groups: dict[object, list[Block]] = defaultdict(list)
-    for block in candidates:
-        groups[block.pattern(program)].append(block)
+    blocks = list(candidates)
+    lengths = Counter(len(block.statements) for block in blocks)
+    for block in blocks:
+        if lengths[len(block.statements)] >= fewest:
+            groups[block.pattern(program)].append(block)
     found = []
     for group in sorted(groups.values(), key=lambda group: -len(group[0].statements)):
         chosen, covered = [], set[Statement]()
@@ -104,87 +139,108 @@ def _repeated(program: Program, candidates: Iterable[Block], taken: set[Statemen
 
 
 class _Flow:
-    """Which statements of a function's body feed which."""
+    """Which statements of a function's body feed which. Each search looks only at the statements around its block."""
 
     def __init__(self, program: Program, body: list[Statement]) -> None:
         self.program, self.body = program, body
         self.position = {statement: index for index, statement in enumerate(body)}
+        self.first_writer: dict[str, Statement] = {}
         self.writer: dict[str, Statement] = {}
         self.readers: dict[str, set[Statement]] = defaultdict(set)
+        self.data: dict[Statement, set[str]] = {}
+        """The variables that bring the input's values to each statement."""
         self.steady: set[Statement] = set()
         """The statements that depend on the input only through its shape."""
+        self.far_joins: set[Statement] = set()
+        """The joins whose fork is out of reach, as is that of any block around them."""
         self.writes = Counter(name for each in body for name in set(each.writes))
         for statement in body:
             for name in statement.reads:
                 self.readers[name].add(statement)
-            if statement.body is None and statement.text != "[]" and not self.data(statement):
+            read = {name for name in data_reads(statement) if self.writer.get(name) not in self.steady}
+            self.data[statement] = read - set(statement.writes)
+            if statement.body is None and not statement.is_empty_list and not self.data[statement]:
                 self.steady.add(statement)
-            self.writer |= dict.fromkeys(statement.writes, statement)
-
-    def data(self, statement: Statement) -> set[str]:
-        """The variables that bring the input's values to the statement."""
-        names = {name for name in data_reads(statement) if self.writer.get(name) not in self.steady}
-        return names - set(statement.writes)
-
-    def consumers(self, statement: Statement) -> set[Statement]:
-        return {reader for name in statement.writes for reader in self.readers[name]} - {statement}
+            for name in statement.writes:
+                self.first_writer.setdefault(name, statement)
+                self.writer[name] = statement
+        self.consumers = {
+            each: {reader for name in each.writes for reader in self.readers[name]} - {each} for each in body
+        }
 
     def ordered(self, statements: Iterable[Statement]) -> list[Statement]:
         return sorted(statements, key=self.position.__getitem__)
 
     def layer(self, statement: Statement | None) -> str:
         """The constructor of the layer, if the statement only calls one."""
-        call = _LAYER_CALL.fullmatch(statement.text) if statement else None
-        return self.program.members[call[1]].constructor if call else ""
+        call = captures(statement.value, "M(V)") if statement else None
+        return self.program.members[call[0]].constructor if call else ""
 
     def is_projection(self, statement: Statement | None, depth: int = 4) -> bool:
-        if statement is None or not depth or not _REGROUPING.fullmatch(statement.text):
+        if statement is None or not depth or not fits(statement.value, "P + P", "V.chunk(...)", "V.split(...)", "V[X]"):
             return self.layer(statement) == "nn.Linear"
-        return all(self.is_projection(self.writer.get(name), depth - 1) for name in self.data(statement))
+        return all(self.is_projection(self.writer.get(name), depth - 1) for name in self.data[statement])
+
+    def queue_writers(self, queue: list[int], names: Iterable[str]) -> None:
+        """Add to a heap that gives the latest statement first."""
+        for name in names:
+            if name in self.writer:
+                heappush(queue, -self.position[self.writer[name]])
 
     def loop(self, loop: Statement) -> Block:
         """The loop with its first states and its results, and the projections of the input that only it reads."""
-        changed = set(loop.changes)
-        before = self.body[: self.position[loop]]
-        starts = [each for each in before if each.body is None and each.targets and each.targets[0] in changed]
-        stacks = [reader for each in starts if each.text == "[]" for reader in self.readers[each.targets[0]]]
-        inside = {loop, *starts, *stacks}
-        stepped = set(VARIABLE.findall(loop.text))
-        for statement in reversed(before):
-            is_single = statement.body is None and all(self.writes[name] == 1 for name in statement.targets)
-            if is_single and statement not in inside and self.consumers(statement) <= inside:
-                if statement in self.steady or self.is_start(statement, starts) or self.scales_for_a_gate(statement):
-                    inside.add(statement)
-                elif stepped.intersection(statement.targets) and self.is_projection(statement):
-                    inside.add(statement)
-                    stepped.update(() if self.layer(statement) else statement.reads)
+        starts = {self.first_writer[name] for name in loop.changes} - {loop}
+        stacks = [reader for each in starts if each.is_empty_list for reader in self.readers[each.targets[0]]]
+        inside, stepped, queue = {loop, *starts, *stacks}, set(loop.variables), list[int]()
+        self.queue_writers(queue, (name for each in inside for name in each.reads))
+        while queue:
+            statement = self.body[-heappop(queue)]
+            if statement in inside or statement.body is not None or not self.consumers[statement] <= inside:
+                continue
+            if any(self.writes[name] > 1 for name in statement.targets):
+                continue
+            if not (statement in self.steady or self.is_start(statement, starts) or self.scales_for_a_gate(statement)):
+                if stepped.isdisjoint(statement.targets) or not self.is_projection(statement):
+                    continue
+                stepped.update(() if self.layer(statement) else statement.reads)
+            inside.add(statement)
+            self.queue_writers(queue, statement.reads)
         return Block(self.ordered(inside), "loop")
 
     def scales_for_a_gate(self, statement: Statement) -> bool:
         """Whether it is one of several stabilizers of one input."""
         roles = [self.program.variables[name].role for name in statement.reads]
-        return "scale" in roles and all(len(self.readers[name]) > 1 for name in self.data(statement))
+        return "scale" in roles and all(len(self.readers[name]) > 1 for name in self.data[statement])
 
-    def is_start(self, statement: Statement, starts: list[Statement]) -> bool:
+    def is_start(self, statement: Statement, starts: set[Statement]) -> bool:
         """Whether it only spreads a first state over the batch."""
-        return ".expand(" in statement.text and self.consumers(statement) <= set(starts)
+        return contains(statement.value, "X.expand(...)") and self.consumers[statement] <= starts
+
+    def from_fork(self, join: Statement) -> set[Statement] | None:
+        """The statements that lead to the join from the latest variable that all its data come from."""
+        frontier, inside, queue = set(self.data[join]), {join}, list[int]()
+        self.queue_writers(queue, frontier)
+        while len(frontier) > 1:
+            latest = self.body[-heappop(queue)] if queue else None
+            if latest is None or latest.body is not None or latest in self.far_joins or len(inside) > _LARGEST_BLOCK:
+                self.far_joins.add(join)
+                return None
+            if latest not in inside:
+                inside.add(latest)
+                frontier.difference_update(latest.targets)
+                self.queue_writers(queue, self.data[latest] - frontier)
+                frontier |= self.data[latest]
+        return inside
 
     def branches(self, join: Statement) -> Block | None:
         """The statements from a fork to this join, and the activation after it."""
-        frontier, inside = self.data(join), {join}
-        if len(frontier) < 2 or join.body is not None or not join.targets:
+        is_join = len(self.data[join]) > 1 and join.body is None and join.targets
+        if not is_join or (inside := self.from_fork(join)) is None:
             return None
-        while len(frontier) > 1:
-            writers = [self.writer[name] for name in frontier if name in self.writer]
-            latest = max(writers, key=self.position.__getitem__, default=None)
-            if latest is None or latest.body is not None or len(inside) > _LARGEST_BLOCK:
-                return None
-            inside.add(latest)
-            frontier = frontier - set(latest.targets) | self.data(latest)
         inside.update(self.ending(join))
         self.add_steady_inputs(inside)
         last = self.ordered(inside)[-1]
-        is_closed = all(self.consumers(each) <= inside for each in inside if each is not last)
+        is_closed = all(self.consumers[each] <= inside for each in inside if each is not last)
         is_simple = all(self.writes[name] == 1 for each in inside for name in each.targets)
         block = Block(self.ordered(inside), "block")
         has_layers = sum(self.program.members[name].is_layer for name in block.members) >= 2
@@ -192,8 +248,8 @@ class _Flow:
 
     def ending(self, statement: Statement) -> list[Statement]:
         """The activation or layer normalization that alone reads the statement's result."""
-        after = self.consumers(statement)
-        following = after.pop() if len(after) == 1 else None
+        after = self.consumers[statement]
+        following = next(iter(after)) if len(after) == 1 else None
         if following is None or following.body is not None or len(following.targets) != 1:
             return []
         is_activation = self.program.variables[following.targets[0]].role == "activation"
@@ -203,13 +259,13 @@ class _Flow:
         pending = self.ordered(inside)
         while pending:
             for writer in {self.writer.get(name) for name in pending.pop().reads} - inside:
-                if writer and writer in self.steady and self.consumers(writer) <= inside:
+                if writer and writer in self.steady and self.consumers[writer] <= inside:
                     inside.add(writer)
                     pending.append(writer)
 
     def chains(self) -> Iterator[Block]:
         """Each convolution with its batch normalization and activation."""
         for statement in self.body:
-            after = list(self.consumers(statement)) if self.layer(statement).startswith("nn.Conv") else []
+            after = list(self.consumers[statement]) if self.layer(statement).startswith("nn.Conv") else []
             if len(after) == 1 and self.layer(after[0]).startswith("nn.BatchNorm") and (end := self.ending(after[0])):
                 yield Block([statement, after[0], *end], "conv_block")

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
 from dataclasses import replace
 
 from convertor.ir import UniqueNames
-from convertor_pytorch.blocks import NUMBER, Block, data_reads
+from convertor_pytorch.blocks import Block, data_reads, with_numbers
 from convertor_pytorch.loops import name_after_gates
 from convertor_pytorch.names import RESERVED_VARIABLES, attribute_names, common_prefix
-from convertor_pytorch.program import MEMBER, Argument, Class, Member, Path, Program, Statement, rename, walk
+from convertor_pytorch.program import Argument, Class, Member, Path, Program, Statement, rename, walk
+from convertor_pytorch.syntax import contains, parse, tuple_of
 
 _LARGEST_FACTOR = 8
 
@@ -65,7 +65,7 @@ class ClassWriter:
             (factor, name) for base, name in self.parameters.items() if (factor := _factor(texts, base, any_size=True))
         )
         factor, name = next(bases)
-        return f"({factor} * {prefix}{name})" if prefix else f"{factor} * {name}"
+        return f"{factor} * {prefix}{name}"
 
     def instances(self) -> list[str]:
         placeholders = []
@@ -90,12 +90,11 @@ class ClassWriter:
             members[placeholder] = attribute, replace(member, arguments=arguments)
         body = self.first.statements
         for each in walk(body):
-            each.text = NUMBER.sub(lambda _: self._expression(next(columns), "self."), each.text)
-        body.append(Statement((), f"return {', '.join(self.first.outputs)}"))
+            each.value = with_numbers(each.value, lambda: parse(self._expression(next(columns), "self.")))
+        body.append(Statement((), tuple_of(self.first.outputs), keyword="return"))
         inputs = {name: self._new_input(name) for name in self.first.inputs}
         rename(body, inputs)
-        code = " ".join(each.text for each in walk(body))
-        kept = [name for name in self.parameters.values() if re.search(rf"self\.{name}\b", code)]
+        kept = [name for name in self.parameters.values() if _has(body, f"self.{name}")]
         parameters = [
             name if self.defaults[texts] is None else f"{name}={self.defaults[texts]}"
             for texts, name in self.parameters.items()
@@ -103,7 +102,7 @@ class ClassWriter:
         return Class(self.name, list(inputs.values()), body, members, parameters, kept)
 
     def _new_input(self, name: str) -> str:
-        if MEMBER.fullmatch(name):
+        if name in self.program.members:
             member = self.program.members[name]
             return self.program.new_variable(member.path[-1:], member.kind)
         role = self.program.variables[name].role
@@ -123,8 +122,11 @@ def _factor(texts: tuple[str, ...], base: tuple[str, ...], *, any_size: bool = F
     return factor if fits and (any_size or factor <= _LARGEST_FACTOR) else None
 
 
+def _has(statements: list[Statement], *patterns: str) -> bool:
+    return any(contains(each.value, *patterns) for each in walk(statements))
+
+
 def _title(program: Program, block: Block) -> str:
-    code = "\n".join(each.text for each in walk(block.statements))
     if block.kind == "loop":
         states = {program.variables[name].role for each in block.statements for name in each.writes}
         if {"i", "f", "o", "h", "c"} <= states:
@@ -132,10 +134,10 @@ def _title(program: Program, block: Block) -> str:
         return "GRU" if {"z", "r", "n"} <= states else "Recurrence"
     if block.kind == "conv_block":
         return "ConvBlock"
-    if "softmax" in code:
+    if _has(block.statements, "F.softmax", "F.log_softmax"):
         return "AttentionBlock"
     join = next(each for each in reversed(block.statements) if len(set(each.reads)) > 1 or each is block.statements[0])
-    if " + " not in join.text:
+    if not contains(join.value, "X + X"):
         return "Block"
     written = {name for each in block.statements for name in each.targets}
     if not written.issuperset(join.reads):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 
@@ -14,6 +13,7 @@ from convertor_pytorch.loop_results import return_the_same
 from convertor_pytorch.loops import name_choices, order_by_use, run_forward
 from convertor_pytorch.names import attribute_names, name_tensors_by_use
 from convertor_pytorch.program import Class, Member, Path, Program, Statement
+from convertor_pytorch.syntax import captures
 
 _SHORTEST_SEQUENTIAL = 3
 
@@ -82,11 +82,11 @@ def _with_sequentials(program: Program, body: list[Statement]) -> list[Statement
     reads = Counter(name for each in body for name in (*each.reads, *each.members))
     runs: list[tuple[Path | None, list[Statement]]] = []
     for statement in body:
-        call = re.fullmatch(r"(m\d+)\((v\d+)\)", statement.text) if len(statement.targets) == 1 else None
-        member = program.members[call[1]] if call and reads[call[1]] == 1 else None
+        call = captures(statement.value, "M(V)") if len(statement.targets) == 1 else None
+        member = program.members[call[0]] if call and reads[call[0]] == 1 else None
         is_numbered = member and member.children and (not member.path or member.path[-1].isdigit())
         path = member.path[:-1] if member and is_numbered else None
-        follows = call and runs and runs[-1][1][-1].targets == (call[2],) and reads[call[2]] == 1
+        follows = call and runs and runs[-1][1][-1].targets == (call[1],) and reads[call[1]] == 1
         if path is not None and follows and runs[-1][0] == path:
             runs[-1][1].append(statement)
         else:

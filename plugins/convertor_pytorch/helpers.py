@@ -136,7 +136,7 @@ def flat_indices(x, indices, pads):
     places = F.pad(torch.arange(x.numel(), device=x.device).view(x.shape), pads)
     return places.flatten(2).gather(2, indices.flatten(2)).view_as(indices)
 ''',
-    "Unpool.apply": '''
+    "Unpool": '''
 class Unpool(torch.autograd.Function):
     """Max unpooling with CNTK's gradient: each value gets the largest in its window."""
 

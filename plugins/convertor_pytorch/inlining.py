@@ -3,30 +3,33 @@
 from __future__ import annotations
 
 import ast
-import re
 from collections import Counter
-from copy import deepcopy
-from itertools import accumulate, pairwise
+from itertools import accumulate
 
 from convertor_pytorch.loops import GATE_LETTERS
-from convertor_pytorch.program import (
-    LINE_LENGTH,
-    PLACEHOLDER,
-    VARIABLE,
-    Class,
-    Program,
-    Statement,
-    rename,
-    renamed,
+from convertor_pytorch.printing import line_of
+from convertor_pytorch.program import LINE_LENGTH, Class, Program, Statement, rename
+from convertor_pytorch.syntax import (
+    Tree,
+    beginnings,
+    begins_with,
+    captures,
+    contains,
+    fits,
+    items_of,
+    parse,
+    placeholder,
+    rewritten,
+    substituted,
+    subtrees,
+    tuple_of,
 )
 from convertor_pytorch.variables import name_variables
 
 _ROUNDS = 4
 _DEEPEST = 3
 _MOST_LAYERS = 2
-_LAYER_CALL = re.compile(r"\bm\d+\(")
-_ACTIVATED_SUM = re.compile(r"[\w.]+\(.* \+ ")
-_KEYWORD = re.compile(r"(?:if|return) |else$|break$|")
+_RESHAPES = ("flatten", "reshape", "reshape_as", "transpose", "permute")
 
 
 def drop_dead_code(body: list[Statement]) -> None:
@@ -48,53 +51,40 @@ def drop_dead_code(body: list[Statement]) -> None:
     prune(body)
 
 
-def tidied(text: str) -> str:
-    """The statement's text without needless brackets and flips."""
-    keyword = _KEYWORD.match(text)
-    assert keyword is not None
-    if not (code := text[keyword.end() :]):
-        return text
-    tree = ast.parse(code, mode="eval").body
-    result = ", ".join(map(ast.unparse, tree.elts)) if isinstance(tree, ast.Tuple) else ast.unparse(tree)
-    result = result.replace(".flip(1).flip(1)", "").replace(".flip(1)[:, 0]", "[:, -1]")
-    return keyword[0] + re.sub(r"(?<=\d)e\+", "e", result.replace("'", '"'))
-
-
 def finish(program: Program, function: Class) -> dict[str, str]:
     """Join the function's statements, and return the names of its variables.
 
     How much fits on a line depends on the names, and they on what was joined, so this takes a few rounds.
     """
-    statements, widths = function.body, dict[str, int]()
+    statements = function.body
+    widest = dict.fromkeys((name for each in statements for name in (*each.reads, *each.writes)), "x")
+    widest |= {key: f"self.{name}" for key, (name, _) in function.members.items()}
     for _ in range(_ROUNDS):
-        function.body = deepcopy(statements)
-        _Inliner(program, function, widths).run(function.body, 8, is_loop=False)
-        _share_first_states(function.body)
+        function.body = [each.copy() for each in statements]
+        _Inliner(program, function, widest).run(function.body, 8, is_loop=False)
+        function.body = _with_shared_starts(function.body)
         names = name_variables(program, function)
-        if not (longer := {key: len(name) for key, name in names.items() if len(name) > widths.get(key, 1)}):
+        if not (longer := {key: name for key, name in names.items() if len(name) > len(widest.get(key, "x"))}):
             break
-        widths |= longer
+        widest |= longer
     for statement in function.body:
-        if _is_relu_after_batch_norm(program, statement):
-            statement.text = statement.text.replace("F.relu(", "F.relu_(", 1)
+        if isinstance(call := statement.value, ast.Call) and _is_relu_after_batch_norm(program, call):
+            statement.value = ast.Call(parse("F.relu_"), call.args, [])
     return names
 
 
-def _is_relu_after_batch_norm(program: Program, statement: Statement) -> bool:
+def _is_relu_after_batch_norm(program: Program, tree: Tree) -> bool:
     """There, as in torchvision, ReLU may work in place. That saves up to a sixth of a ResNet's time on a CPU."""
-    code = statement.text.removeprefix("return ")
-    tree = ast.parse(code, mode="eval").body if code.startswith("F.relu(") and statement.body is None else None
-    if not isinstance(tree, ast.Call) or ast.unparse(tree.func) != "F.relu":
-        return False
-    (x,) = tree.args
-    terms = [x.left, x.right] if isinstance(x, ast.BinOp) else [x]
-    layers = (program.members.get(ast.unparse(term.func)) for term in terms if isinstance(term, ast.Call))
-    return any(layer and layer.kind == "bn" for layer in layers)
+    forms = ("F.relu(M(...))", "F.relu(M(...) + X)", "F.relu(X + M(...))")
+    called = [name for form in forms for name in captures(tree, form)]
+    return any(name in program.members and program.members[name].kind == "bn" for name in called)
 
 
 class _Inliner:
-    def __init__(self, program: Program, function: Class, widths: dict[str, int]) -> None:
-        self.program, self.function, self.widths = program, function, widths
+    """`names` gives each placeholder a name of the length that it had in the last round."""
+
+    def __init__(self, program: Program, function: Class, names: dict[str, str]) -> None:
+        self.program, self.names = program, names
         self.reads = Counter(name for each in function.body for name in each.reads)
         self.writes = Counter(name for each in function.body for name in each.writes)
         self.joined: set[Statement] = set()
@@ -104,13 +94,12 @@ class _Inliner:
         following = set(update.reads) if update else set()
         pending: dict[str, Statement] = {}
         for statement in statements:
-            statement.text = tidied(statement.text)
-            for name in VARIABLE.findall(statement.text):
+            for name in statement.variables:
                 if name in pending and self.join(pending[name], statement, indent, is_loop=is_loop):
                     self.joined.add(pending[name])
             if statement.body is not None:
-                self.run(statement.body, indent + 4, is_loop=bool(statement.targets))
-            elif len(statement.targets) == 1 and statement.text != "[]":
+                self.run(statement.body, indent + 4, is_loop=statement.is_loop)
+            elif len(statement.targets) == 1 and not statement.is_empty_list:
                 (name,) = statement.targets
                 if self.reads[name] == self.writes[name] == 1 and name not in following:
                     pending[name] = statement
@@ -120,57 +109,53 @@ class _Inliner:
 
     def join(self, source: Statement, reader: Statement, indent: int, *, is_loop: bool) -> bool:
         (name,) = source.targets
-        text = tidied(renamed(reader.text, {name: f"({source.text})"}))
-        if reader.text == f"return {name}":
-            reader.text = text
+        if reader.keyword == "return" and placeholder(reader.value):
+            reader.value = source.value
             return True
         role = self.program.variables[name].role
-        is_gate = is_loop and role in ("activation", *GATE_LETTERS) and _ACTIVATED_SUM.match(source.text)
-        if (
-            is_gate
-            or role == "shortcut"
-            or source.text.startswith("step_mask(")
-            or not self.keeps_layers_apart(source, reader, text)
-        ):
+        is_gate = is_loop and role in ("activation", *GATE_LETTERS) and _is_activated_sum(source.value)
+        is_too_long = len(reader.operands) > LINE_LENGTH
+        if is_gate or is_too_long or role == "shortcut" or fits(source.value, "step_mask(...)"):
             return False
-        depth = max(accumulate((each in "([") - (each in ")]") for each in text))
-        if depth > _DEEPEST or indent + self.width(Statement(reader.targets, text, reader.body)) > LINE_LENGTH:
+        value = substituted(reader.value, name, source.value)
+        if fits(source.value, "X.flip(1)"):
+            value = rewritten(rewritten(value, "X.flip(1).flip(1)", "X"), "X.flip(1)[:, 0]", "X[:, -1]")
+        if not self.keeps_layers_apart(source, reader, value):
             return False
-        reader.text = text
+        line = line_of(Statement(reader.targets, value, reader.body, reader.keyword), self.names)
+        depth = max(accumulate((each in "([") - (each in ")]") for each in line))
+        if depth > _DEEPEST or indent + len(line) > LINE_LENGTH:
+            return False
+        reader.value = value
         return True
 
-    def keeps_layers_apart(self, source: Statement, reader: Statement, text: str) -> bool:
+    def keeps_layers_apart(self, source: Statement, reader: Statement, joined: Tree) -> bool:
         """A line holds one layer with its normalization, activation and dropout."""
-        if not _LAYER_CALL.search(source.text):
+        if not source.members or not contains(source.value, "M(...)"):
             return True
-        called = _LAYER_CALL.match(source.text)
-        is_block = called and self.program.members[called[0][:-1]].children
-        if is_block and not re.fullmatch(rf"{source.targets[0]}(\.flip\(1\)|\[.*\])", reader.text):
+        (name,), members = source.targets, self.program.members
+        called = [layer for each in beginnings(source.value) for layer in captures(each, "M(...)")]
+        is_only_indexed = not reader.keyword and fits(reader.value, f"{name}.flip(1)", f"{name}[X]")
+        if called and members[called[0]].children and not is_only_indexed:
             return False
-        outer = re.search(rf"\b(m\d+)\({source.targets[0]}\b|run_padded", reader.text)
-        kind = self.program.members[outer[1]].kind if outer and outer[1] else "rnn" if outer else ""
+        outer = _layer_around(reader.value, name)
+        kind = members[outer].kind if outer else "rnn" if contains(reader.value, "run_padded") else ""
         follows = kind in ("", "dropout") or (kind in ("bn", "norm") and called)
         # A reshape belongs to the layer that needs it.
-        is_reshaped = re.match(rf"{source.targets[0]}\.(?:flatten|reshape|transpose|permute)", reader.text)
-        return bool(follows) and not is_reshaped and len(_LAYER_CALL.findall(text)) <= _MOST_LAYERS
-
-    def width(self, statement: Statement) -> int:
-        """The length of the line, with the names that its variables had in the last round."""
-
-        def name(match: re.Match[str]) -> str:
-            if match[0] in self.function.members:
-                return f"self.{self.function.members[match[0]][0]}"
-            return "x" * self.widths.get(match[0], 1)
-
-        return len(PLACEHOLDER.sub(name, statement.line))
+        is_reshaped = not reader.keyword and any(
+            isinstance(each, ast.Attribute) and each.attr in _RESHAPES and placeholder(each.value) == name
+            for each in beginnings(reader.value)
+        )
+        layers = sum(fits(each, "M(...)") for each in subtrees(joined))
+        return bool(follows) and not is_reshaped and layers <= _MOST_LAYERS
 
     def update_in_place(self, body: list[Statement], update: Statement) -> None:
         """Turn `h2 = f(h)` ... `h = h2` into `h = f(h)`, where the old `h` is not read in between."""
-        pairs = dict(zip(update.targets, update.text.split(", "), strict=False))
-        if not all(map(VARIABLE.fullmatch, pairs.values())) or len(pairs) < len(update.targets):
+        values = [placeholder(item, "v") for item in items_of(update.value)]
+        if not all(values) or len(values) < len(update.targets):
             return
         body.pop()
-        pairs = {state: new for state, new in pairs.items() if state != new}
+        pairs = {state: new for state, new in zip(update.targets, values, strict=True) if state != new}
         for state, new in list(pairs.items()):
             index = next((i for i, each in enumerate(body) if new in each.targets and each.body is None), None)
             later = [name for each in body[(index or 0) + 1 :] for name in each.reads]
@@ -179,13 +164,29 @@ class _Inliner:
                 del pairs[state]
                 pairs = {key: state if value == new else value for key, value in pairs.items()}
         if pairs:
-            body.append(Statement(tuple(pairs), ", ".join(pairs.values())))
+            body.append(Statement(pairs, tuple_of(pairs.values())))
 
 
-def _share_first_states(body: list[Statement]) -> None:
+def _is_activated_sum(tree: Tree) -> bool:
+    return begins_with(tree, "F.ANY(...)", "torch.ANY(...)") and contains(tree, "X + X")
+
+
+def _layer_around(tree: Tree, name: str) -> str:
+    """The member that is called with the variable, or with an expression that begins with it."""
+    calls = (
+        each for each in subtrees(tree) if isinstance(each, ast.Call) and each.args and placeholder(each.func, "m")
+    )
+    return next((placeholder(call.func) for call in calls if name in map(placeholder, beginnings(call.args[0]))), "")
+
+
+def _with_shared_starts(body: list[Statement]) -> list[Statement]:
     """Turn `h = zeros` and `c = zeros` into `h = c = zeros`."""
-    for first, second in reversed(list(pairwise(body))):
-        is_simple = first.body is None and second.body is None and len(first.targets) == 1
-        if is_simple and first.text == second.text and re.match(r"v\d+\.new_", first.text):
-            first.targets, first.separator = (*first.targets, *second.targets), " = "
-            body.remove(second)
+    result = body[:1]
+    for statement in body[1:]:
+        last = result[-1]
+        is_start = len(statement.targets) == 1 and last.targets and fits(statement.value, "V.new_ANY(...)")
+        if is_start and ast.dump(last.value) == ast.dump(statement.value):
+            last.targets, last.is_chained = (*last.targets, *statement.targets), True
+        else:
+            result.append(statement)
+    return result

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
 from typing import NamedTuple
 
 from convertor_pytorch.blocks import Block
 from convertor_pytorch.loops import state_letters
-from convertor_pytorch.program import Program, Statement, renamed
-
-_APPEND = re.compile(r"(v\d+)\.append\((v\d+)\)")
+from convertor_pytorch.program import Program, Statement
+from convertor_pytorch.syntax import captures, renamed
 
 
 class _Result(NamedTuple):
@@ -47,13 +45,13 @@ def _take_results(block: Block) -> dict[int, _Result]:
     """Remove the results from the block, and return each by the position of its variable in `_steps`."""
     results, body, steps = dict[int, _Result](), block.place.body or [], _steps(block)
     for append in list(body):
-        match = _APPEND.fullmatch(append.text)
-        if match and match[2] in steps and steps.index(match[2]) not in results:
+        match = captures(append.value, "V.append(V)")
+        if match and match[1] in steps and steps.index(match[1]) not in results:
             users = [
-                each for each in block.statements if each.body is None and match[1] in (*each.targets, *each.reads)
+                each for each in block.statements if each.body is None and match[0] in (*each.targets, *each.reads)
             ]
             if len(users) == 2:
-                results[steps.index(match[2])] = _Result(users[0], append, users[1])
+                results[steps.index(match[1])] = _Result(users[0], append, users[1])
                 block.statements = [each for each in block.statements if each not in users]
                 body.remove(append)
     return results
@@ -61,7 +59,7 @@ def _take_results(block: Block) -> dict[int, _Result]:
 
 def _copy(program: Program, result: _Result, step: str) -> _Result:
     steps = program.new_variable(role="outputs")
-    stack = Statement((program.new_variable(),), renamed(result.stack.text, {result.start.targets[0]: steps}))
+    stack = Statement((program.new_variable(),), renamed(result.stack.value, {result.start.targets[0]: steps}))
     return _Result(Statement((steps,), "[]"), Statement((), f"{steps}.append({step})"), stack)
 
 

@@ -2,23 +2,19 @@
 
 from __future__ import annotations
 
-import re
+import ast
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import permutations
 
 from convertor_pytorch.blocks import Block, data_reads
-from convertor_pytorch.program import VARIABLE, Member, Program, Statement, walk
+from convertor_pytorch.program import Member, Program, Statement, walk
+from convertor_pytorch.syntax import begins_with, captures, contains, fits, items_of, placeholder, rewritten
 
 GATE_LETTERS = frozenset("ifgozrn")
-_SEQUENCE = re.compile(r"reversed\(v\d+\.unbind\(-?\d+\)\)|v\d+\.unbind\(-?\d+\)")
-_REVERSED = re.compile(r"reversed\((v\d+\.unbind\(1\))\)")
-_STACKED_BACKWARD = re.compile(r"(torch\.stack\(v\d+)\[::-1\](, dim=1\))")
-_STEP_BY_STEP = re.compile(r"m\d+\(v\d+\)|v\d+\.(?:chunk|split)\(.*, dim=2\)|v\d+\[\.\.\., [^,]*\]")
-_PRODUCT = re.compile(r"(v\d+) \* (v\d+)")
-_CHOICE = re.compile(r"torch\.where\((v\d+), (v\d+), (v\d+)\)")
-_VARIABLES = re.compile(r"v\d+(?:, v\d+)*")
+_BACKWARD_STEPS, _BACKWARD_STACK = "reversed(V.unbind(1))", "torch.stack(V[::-1], dim=1)"
+_STEP_BY_STEP = ("M(V)", "V.chunk(X, dim=2)", "V.split(X, dim=2)", "V[..., X]")
 
 
 def order_by_use(block: Block) -> None:
@@ -26,17 +22,16 @@ def order_by_use(block: Block) -> None:
     loop = block.place
     index, order = block.statements.index(loop), dict.fromkeys(name for each in loop.body or () for name in each.reads)
     rank = {name: position for position, name in enumerate(order)}
-    sequences = _SEQUENCE.findall(loop.text)
-    if len(sequences) == len(loop.targets) > 1:
-        pairs = sorted(zip(loop.targets, sequences, strict=True), key=lambda pair: rank.get(pair[0], -1))
+    if len(loop.targets) > 1 and isinstance(call := loop.value, ast.Call):
+        pairs = sorted(zip(loop.targets, call.args, strict=True), key=lambda pair: rank.get(pair[0], -1))
         loop.targets = tuple(item for item, _ in pairs)
-        loop.text = f"zip({', '.join(sequence for _, sequence in pairs)}, strict=True)"
+        loop.value = ast.Call(call.func, [iterable for _, iterable in pairs], call.keywords)
     writers = {name: each for each in block.statements[:index] for name in each.targets}
     states = [name for name in order if name in loop.writes]
     ordered: dict[Statement, None] = {}
-    wanted = [*VARIABLE.findall(loop.text), *(name for name in order if name not in states), *states, *writers]
+    wanted = [*loop.variables, *(name for name in order if name not in states), *states, *writers]
     # The lists of results come last.
-    pending = [(name, False) for name in reversed(wanted) if name in writers and writers[name].text != "[]"]
+    pending = [(name, False) for name in reversed(wanted) if name in writers and not writers[name].is_empty_list]
     while pending:
         name, is_ready = pending.pop()
         if is_ready:
@@ -49,16 +44,16 @@ def order_by_use(block: Block) -> None:
 def run_forward(program: Program, block: Block) -> None:
     """Turn a backward loop into a forward one over flipped sequences, so that both directions can be one class."""
     loop = block.place
-    stepped = set(VARIABLE.findall(loop.text))
-    stacks = [each for each in block.statements if each.text.startswith("torch.stack(")]
-    is_backward = len(_REVERSED.findall(loop.text)) == len(VARIABLE.findall(loop.text)) > 0
-    if not is_backward or not all(_STACKED_BACKWARD.fullmatch(each.text) for each in stacks):
+    stepped = set(loop.variables)
+    stacks = [each for each in block.statements if begins_with(each.value, "torch.stack(...)")]
+    is_backward = all(fits(each, _BACKWARD_STEPS) for each in loop.iterables)
+    if not is_backward or not all(fits(each.value, _BACKWARD_STACK) for each in stacks):
         return
     sequences, other = set(stepped), {name for each in loop.body or () for name in data_reads(each)}
     for statement in reversed(block.statements):
         if statement is loop or stepped.isdisjoint(statement.targets):
             other.update(data_reads(statement) if statement is not loop else ())
-        elif _STEP_BY_STEP.fullmatch(statement.text) or _scaling(program, statement):
+        elif fits(statement.value, *_STEP_BY_STEP) or _scaling(program, statement):
             sources = {name for name in statement.reads if program.variables[name].role != "scale"}
             stepped |= sources
             sequences = sequences - set(statement.targets) | sources
@@ -66,21 +61,21 @@ def run_forward(program: Program, block: Block) -> None:
             return
     if not stepped.isdisjoint(other):
         return
-    loop.text = _REVERSED.sub(r"\1", loop.text)
+    loop.value = rewritten(loop.value, _BACKWARD_STEPS, "X.unbind(1)")
     for each in stacks:
-        each.text = _STACKED_BACKWARD.sub(r"\1\2", each.text)
+        each.value = rewritten(each.value, _BACKWARD_STACK, "torch.stack(X, dim=1)")
     block.flipped = sequences | {each.targets[0] for each in stacks}
 
 
 def _scaling(program: Program, statement: Statement) -> tuple[str, str] | None:
     """The factor and the other operand, if the statement applies a stabilizer."""
-    operands = product.groups() if (product := _PRODUCT.fullmatch(statement.text)) else ()
+    operands = captures(statement.value, "V * V")
     return next(((a, b) for a, b in permutations(operands, 2) if program.variables[a].role == "scale"), None)
 
 
 def _next_states(loop: Statement) -> dict[str, str]:
     """For each state, the variable that the loop's last statement assigns to it."""
-    updates = [each for each in (loop.body or [])[-1:] if _VARIABLES.fullmatch(each.text)]
+    updates = [each for each in (loop.body or [])[-1:] if all(placeholder(item, "v") for item in items_of(each.value))]
     return {state: new for each in updates for state, new in zip(each.targets, each.reads, strict=False)}
 
 
@@ -88,8 +83,8 @@ def _choices(loop: Statement) -> Iterator[tuple[str, ...]]:
     """Each `result = torch.where(mask, other, state)` as those four variables."""
     states = _next_states(loop)
     for statement in loop.body or ():
-        if (choice := _CHOICE.fullmatch(statement.text)) and choice[3] in states:
-            yield *statement.targets, *choice.groups()
+        if (choice := captures(statement.value, "torch.where(V, V, V)")) and choice[2] in states:
+            yield *statement.targets, *choice
 
 
 def state_letters(program: Program, loop: Statement) -> dict[str, str]:
@@ -102,7 +97,7 @@ def state_letters(program: Program, loop: Statement) -> dict[str, str]:
 
 def name_choices(program: Program, loop: Statement) -> None:
     """A cell may restart, `h_old = where(restart, h_start, h)`, or skip padding: `h = where(is_real, h_new, h)`."""
-    sequences = dict(zip(loop.targets, VARIABLE.findall(loop.text), strict=False))
+    sequences = loop.sequences
     items = {each.targets[0]: each.reads[0] for each in loop.body or () if len(each.targets) == len(each.reads) == 1}
     for result, mask, other, state in _choices(loop):
         letter = program.variables[state].role
@@ -118,13 +113,13 @@ def name_choices(program: Program, loop: Statement) -> None:
 def name_after_gates(program: Program, block: Block) -> list[Member]:
     """What feeds only one gate gets that gate's letter: `input_f`, `recurrent_f`, `x_f`. Returns the own members."""
     loop, letters = block.place, _spread_letters(program, block)
-    for item, sequence in zip(loop.targets, VARIABLE.findall(loop.text), strict=False):
+    for item, sequence in loop.sequences.items():
         if letter := letters.get(item):
             program.variables[item].role, program.variables[sequence].role = f"x_{letter}", f"xs_{letter}"
     letters |= _name_scales(program, block, letters)
     for statement in loop.body or ():
         variable = program.variables[statement.targets[0]] if len(statement.targets) == 1 else None
-        if variable and not variable.role and " + " in statement.text:
+        if variable and not variable.role and contains(statement.value, "X + X"):
             variable.role = letters.get(statement.targets[0], "")
     members = [replace(program.members[name], kind=_kind(program, name, loop)) for name in block.own]
     for member in members:
@@ -155,7 +150,7 @@ def _spread_letters(program: Program, block: Block) -> dict[str, str]:
     feeds: dict[str, set[str]] = defaultdict(set)
     for statement in reversed(list(walk(block.statements))):
         if statement is loop:
-            for item, sequence in zip(loop.targets, VARIABLE.findall(loop.text), strict=False):
+            for item, sequence in loop.sequences.items():
                 feeds[sequence] |= feeds[item]
             continue
         roles = {program.variables[name].role for name in statement.targets}
@@ -173,6 +168,6 @@ def _kind(program: Program, name: str, loop: Statement) -> str:
         return "input"
     hidden = {each for each in loop.writes if program.variables[each].role == "h"}
     for statement in body:
-        if re.fullmatch(r"[vm]\d+ \* [vm]\d+|torch\.where.*", statement.text) and hidden.intersection(statement.reads):
+        if fits(statement.value, "P * P", "torch.where(...)") and hidden.intersection(statement.reads):
             hidden.update(statement.targets)
     return "recurrent" if any(name in each.members and hidden.intersection(each.reads) for each in body) else kind

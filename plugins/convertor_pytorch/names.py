@@ -13,7 +13,8 @@ from collections.abc import Iterable, Sequence
 from convertor import ConvertorError
 from convertor.ir import Dim, Node, UniqueNames
 from convertor_pytorch.helpers import HELPERS
-from convertor_pytorch.program import MEMBER, Member, Path, Program, Statement, walk
+from convertor_pytorch.program import Member, Path, Program, Statement, walk
+from convertor_pytorch.syntax import captures, fits
 
 _LONGEST_WORD = 28
 _MOST_WORDS = 3
@@ -51,11 +52,11 @@ _MADE_UP = re.compile(
     re.VERBOSE,
 )
 _USES = {
-    "stabilizer": r"(?:softplus|exp)\({0}\b",
-    "mean": r"- {0}$",
-    "bias": r"\+ {0}$|^{0} \+",
-    "scale": r"\* {0}$|^{0} \*",
-    "start": r"^{0}\.expand",
+    "stabilizer": ["F.softplus(M, ...)", "torch.exp(M)"],
+    "mean": ["V - M"],
+    "bias": ["X + X"],
+    "scale": ["X * X"],
+    "start": ["M.expand(...)"],
 }
 # What CNTK's layers call their parameters.
 _LAYER_DEFAULTS = {("alpha",), ("b",), ("w",), ("stabilizer_param",)}
@@ -142,13 +143,11 @@ def joined(path: Path, kind: str) -> str:
 def name_tensors_by_use(program: Program, body: list[Statement]) -> None:
     """Give each parameter and buffer a word for what it does, in case the model has no telling name for it."""
     for statement in walk(body):
-        for name in MEMBER.findall(statement.text):
-            member = program.members[name]
-            uses = (kind for kind, form in _USES.items() if re.search(form.format(name), statement.text))
+        for name, member in ((name, program.members[name]) for name in statement.operands if name[0] == "m"):
+            uses = (kind for kind, forms in _USES.items() for form in forms if name in captures(statement.value, form))
             if not member.is_layer and (kind := next(uses, None)):
-                is_number = member.tensors[""].size == 1
-                member.kind = kind if kind != "stabilizer" or is_number else "weight"
-                is_one = member.kind == "scale" or (member.kind == "stabilizer" and "softplus(" in statement.text)
+                member.kind = kind if kind != "stabilizer" or member.tensors[""].size == 1 else "weight"
+                is_one = member.kind == "scale" or (member.kind == "stabilizer" and fits(statement.value, "F.ANY(...)"))
                 member.start = "torch.ones" if is_one else "" if member.kind == "weight" else "torch.zeros"
                 member.path = member.path[:-1] if member.path[-1:] in _LAYER_DEFAULTS else member.path
 

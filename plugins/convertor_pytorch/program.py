@@ -1,13 +1,13 @@
 """The module while it is being written.
 
-Its code is Python text in which variables are called v1, v2, ... and members m1, m2, ... Names from the model
-enter only at the very end, as checked identifiers, so none of them can become code.
+Its code is syntax trees with placeholders for variables and members. Names from the model enter only at the very end,
+as checked identifiers, so none of them can become code.
 """
 
 from __future__ import annotations
 
+import ast
 import math
-import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -15,11 +15,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from convertor_pytorch.stored import Stored
+from convertor_pytorch.syntax import Tree, captures, fits, parse, placeholders, renamed
 
-VARIABLE = re.compile(r"\bv\d+\b")
-MEMBER = re.compile(r"\bm\d+\b")
-PLACEHOLDER = re.compile(r"\b[vm]\d+\b")
-_APPEND = re.compile(r"(v\d+)\.append\(")
 PARAMETER, BUFFER = "nn.Parameter", "buffer"
 FROZEN_BATCH_NORM = "FrozenBatchNorm"
 COUNTERS = ("num_batches_tracked", "running_count")
@@ -30,25 +27,47 @@ Path = tuple[str, ...]
 """A name from the model, cut into identifiers: ("encoder", "conv1")."""
 
 
-@dataclass(eq=False)
 class Statement:
-    """`targets = text`, or `text` alone. With a `body` it is `for targets in text:`, or `text:` without targets."""
+    """`targets = value`, or `value` alone. With a `body` and targets it is `for targets in value:`.
 
-    targets: tuple[str, ...]
-    text: str
-    body: list[Statement] | None = None
-    separator: str = ", "
+    A statement with a `keyword` is a `return`, an `if`, an `else` or a `break`. The last two have no value.
+    """
+
+    def __init__(
+        self, targets: Iterable[str], value: Tree | str = "()", body: list[Statement] | None = None, keyword: str = ""
+    ) -> None:
+        self.targets, self.body, self.keyword = tuple(targets), body, keyword
+        self.value = parse(value) if isinstance(value, str) else value
+        self.is_chained = False
+        """Whether each target gets the whole value, as in `h = c = zeros`."""
 
     @property
-    def line(self) -> str:
-        targets = self.separator.join(self.targets)
-        if self.body is None:
-            return f"{targets} = {self.text}" if targets else self.text
-        return f"for {targets} in {self.text}:" if targets else f"{self.text}:"
+    def value(self) -> Tree:
+        return self._value
+
+    @value.setter
+    def value(self, tree: Tree) -> None:
+        self._value, self.operands = tree, placeholders(tree)
+
+    def copy(self) -> Statement:
+        return Statement(self.targets, self.value, self.body and [each.copy() for each in self.body], self.keyword)
+
+    @property
+    def is_loop(self) -> bool:
+        return self.body is not None and bool(self.targets)
+
+    @property
+    def is_empty_list(self) -> bool:
+        return isinstance(self.value, ast.List) and not self.value.elts
+
+    @property
+    def variables(self) -> list[str]:
+        """The variables that it reads in its own line."""
+        return [name for name in self.operands if name[0] == "v"]
 
     @property
     def reads(self) -> list[str]:
-        return [name for each in walk([self]) for name in VARIABLE.findall(each.text)]
+        return [name for each in walk([self]) for name in each.variables]
 
     @property
     def writes(self) -> list[str]:
@@ -57,11 +76,23 @@ class Statement:
     @property
     def changes(self) -> list[str]:
         """The variables that it writes, and the lists that it appends to."""
-        return [*self.writes, *(name for each in walk([self]) for name in _APPEND.findall(each.text))]
+        calls = (each.value for each in walk([self]) if not each.targets)
+        return [*self.writes, *(name for call in calls for name in captures(call, "V.append(X)")[:1])]
 
     @property
     def members(self) -> list[str]:
-        return [name for each in walk([self]) for name in MEMBER.findall(each.text)]
+        return [name for each in walk([self]) for name in each.operands if name[0] == "m"]
+
+    @property
+    def iterables(self) -> list[Tree]:
+        """What each target of a loop runs through."""
+        return self.value.args if isinstance(self.value, ast.Call) and fits(self.value, "zip(...)") else [self.value]
+
+    @property
+    def sequences(self) -> dict[str, str]:
+        """For the targets of a loop, the variable that each comes from."""
+        pairs = zip(self.targets, self.iterables, strict=True)
+        return {item: name for item, iterable in pairs for name in placeholders(iterable, "v")[:1]}
 
 
 @dataclass
@@ -164,13 +195,11 @@ def walk(statements: Iterable[Statement]) -> Iterator[Statement]:
         yield from walk(statement.body or ())
 
 
-def renamed(text: str, names: Mapping[str, str]) -> str:
-    return PLACEHOLDER.sub(lambda match: names.get(match[0], match[0]), text)
-
-
 def rename(statements: Iterable[Statement], names: Mapping[str, str]) -> None:
     for each in walk(statements):
-        each.targets, each.text = tuple(names.get(name, name) for name in each.targets), renamed(each.text, names)
+        each.targets = tuple(names.get(name, name) for name in each.targets)
+        if any(name in names for name in each.operands):
+            each.value = renamed(each.value, names)
 
 
 def literal(number: Any) -> str:

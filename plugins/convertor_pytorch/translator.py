@@ -17,7 +17,6 @@ from convertor_pytorch.origins import origin_of
 from convertor_pytorch.program import (
     BUFFER,
     PARAMETER,
-    VARIABLE,
     Argument,
     Member,
     Program,
@@ -26,6 +25,7 @@ from convertor_pytorch.program import (
     tuple_text,
 )
 from convertor_pytorch.stored import Origin, Stored
+from convertor_pytorch.syntax import parse, placeholders
 from convertor_pytorch.values import dims, dtype_of, optional, rank, torch_type
 
 Size: TypeAlias = int | str
@@ -70,8 +70,10 @@ class Translator:
         self.graph = Graph()
         self.statements: list[Statement] = []
         self.symbols: dict[Value, Symbol] = {}
-        self.dtypes: dict[str, DType] = {}
-        """The element types of the variables that are in scope, those to take a device or type from first."""
+        self.dtypes: ChainMap[str, DType] = ChainMap()
+        """The element types of the variables that are in scope."""
+        self._anchors: dict[DType, str] = {}
+        """For each element type, the variable to take a device or that type from."""
         self.shapes: dict[str, list[Size]] = {}
         """The sizes of some variables in terms of earlier ones."""
         self.swaps: dict[str, str] = {}
@@ -184,7 +186,8 @@ class Translator:
             symbol = self.emit(symbol)
         self.symbols[value] = as_symbol(symbol) if isinstance(symbol, Stored) else symbol
         if isinstance(symbol, str) and (variable := self.program.variables.get(symbol)):
-            torch_type(self.dtypes.setdefault(symbol, dtype_of(value)))
+            torch_type(dtype := self.dtypes.setdefault(symbol, dtype_of(value)))
+            self._anchors.setdefault(dtype, symbol)
             variable.path = variable.path or value_path(value.name)
 
     def swapped(self, variable: str, axes: int) -> str:
@@ -197,7 +200,12 @@ class Translator:
 
     def like(self, dtype: DType, near: str = "") -> str | None:
         """A variable of this element type, so that new tensors follow the model to another device or precision."""
-        return next((name for name in (*VARIABLE.findall(near), *self.dtypes) if self.dtypes.get(name) is dtype), None)
+        return next((name for name in self._near(near) if self.dtypes[name] is dtype), None)
+
+    def _near(self, expression: str) -> list[str]:
+        """Variables of a known type that are in scope, those in the expression first."""
+        names = placeholders(parse(expression), "v") if expression else ()
+        return [*(name for name in names if name in self.dtypes), *self._anchors.values()]
 
     def type_text(self, dtype: DType, near: str = "") -> str:
         like = self.like(dtype, near) if dtype.is_float else None
@@ -209,7 +217,7 @@ class Translator:
 
     def placement(self, dtype: DType, near: str = "", *, typed: bool = True) -> str:
         """The keyword arguments, each after a comma, for a function that makes a tensor."""
-        anchor = next((name for name in (*VARIABLE.findall(near), *self.dtypes) if name in self.dtypes), None)
+        anchor = next(iter(self._near(near)), None)
         return f", dtype={self.type_text(dtype, near)}" * typed + f", device={anchor}.device" * bool(anchor)
 
     def filled(self, shape: Sequence[Size], number: Any, dtype: DType) -> str:
@@ -253,13 +261,15 @@ class Translator:
     @contextmanager
     def block(self, body: list[Statement], anchors: dict[str, DType] | None = None) -> Iterator[None]:
         """Add statements to the body of a loop or branch. Its variables are not seen after it."""
-        outer = self.statements, self.dtypes, self._emitted
+        outer = self.statements, self.dtypes, self._anchors, self._emitted
         self.statements, self._emitted = body, self._emitted.new_child()
-        self.dtypes = (anchors or {}) | self.dtypes
+        self.dtypes, self._anchors = self.dtypes.new_child(dict(anchors or {})), {}
+        for name in (*(anchors or ()), *outer[2].values()):
+            self._anchors.setdefault(self.dtypes[name], name)
         try:
             yield
         finally:
-            self.statements, self.dtypes, self._emitted = outer
+            self.statements, self.dtypes, self._anchors, self._emitted = outer
 
 
 def as_symbol(stored: Stored) -> Symbol:

@@ -2,32 +2,32 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from itertools import chain, count
+from collections.abc import Sequence
+from heapq import heappop, heappush
 
 from convertor_pytorch.names import RESERVED_VARIABLES, joined
-from convertor_pytorch.program import VARIABLE, Class, Program, Statement, walk
+from convertor_pytorch.program import Class, Program, Statement, walk
+from convertor_pytorch.syntax import beginnings, begins_with, contains, fits, placeholders
 
 _PLAIN = ("x", "y", "z")
 # When the plain names are all in use, a value is called after the last thing that was done to it.
 _RESULTS = {
-    r"torch\.where\(": "chosen",
-    r"torch\.(?:cat|stack)\(": "joined",
-    r"F\.softmax\(": "weights",
-    r"F\.pad\(": "padded",
-    r"(?:F\.\w+\()?m\d+\(": "features",
-    r".*\.cumsum\(1\)$": "counts",
-    r".*\.scatter": "scattered",
-    r"v\d+\.new_ones": "ones",
-    r".*\.clamp\([^(]*\)$": "clamped",
-    r".*\.expand\(": "spread",
-    r".*\.bool\(\)$": "flags",
-    r".*\.long\(\)$": "indices",
-    r".*\]$": "part",
-    r".* [+-] ": "total",
-    r".* [*@/] ": "product",
+    "chosen": ["torch.where(...)"],
+    "joined": ["torch.cat(...)", "torch.stack(...)"],
+    "weights": ["F.softmax(...)"],
+    "padded": ["F.pad(...)"],
+    "features": ["M(...)", "F.ANY(M(...), ...)", "F.ANY(M(...) + X, ...)"],
+    "counts": ["X.cumsum(1)"],
+    "scattered": ["X.scatterANY(...)"],
+    "ones": ["X.new_ones(...)"],
+    "clamped": ["X.clamp(...)"],
+    "spread": ["X.expand(...)"],
+    "flags": ["X.bool()"],
+    "indices": ["X.long()"],
+    "part": ["X[X]"],
+    "total": ["X + X", "X - X"],
+    "product": ["X * X", "X @ X", "X / X"],
 }
 # Roles that are worth less than a name from the model.
 _VAGUE = ("", "activation", "part")
@@ -45,69 +45,83 @@ class _Namer:
         self.reads = Counter(name for each in function.body for name in each.reads)
         self.names: dict[str, str] = {}
         self.busy_until: dict[str, float] = {}
-        self.last_use: dict[str, float] = {}
+        self.numbers: dict[str, tuple[list[tuple[float, int]], list[int]]] = {}
+        """For each word, two heaps of the numbers behind it: those in use, by how long, and the others."""
+        self.first_use = dict.fromkeys(function.inputs, -1)
+        self.last_use: dict[str, float] = dict.fromkeys(function.inputs, 0)
         for index, statement in enumerate(self.statements):
-            self.last_use |= dict.fromkeys([*VARIABLE.findall(statement.text), *statement.targets], index)
+            for name in (*statement.variables, *statement.targets):
+                self.first_use.setdefault(name, index)
+                self.last_use[name] = index
         for index, statement in enumerate(self.statements):
-            if statement.body is not None and statement.targets:
+            if statement.is_loop:
                 self.extend_over_loop(index, statement)
 
     def extend_over_loop(self, index: int, loop: Statement) -> None:
         """What enters a loop is needed again in its next round."""
         end = index + len(list(walk(loop.body or ()))) + 0.5
-        earlier = {*self.function.inputs, *(name for each in self.statements[: index + 1] for name in each.targets)}
-        for name in earlier.intersection([*loop.reads, *loop.writes]):
-            self.last_use[name] = max(self.last_use[name], end)
+        for name in (*loop.reads, *loop.writes):
+            if self.first_use[name] <= index:
+                self.last_use[name] = max(self.last_use[name], end)
 
     def run(self) -> dict[str, str]:
         for variable in self.function.inputs:
             own = self.variables[variable]
             wanted = joined(own.path, "x") or (own.role if own.role not in _VAGUE else "")
-            self.last_use.setdefault(variable, 0)
-            self.claim(variable, _spellings(wanted) if wanted else _plain_names(), -1)
+            self.claim(variable, self.free_among(() if wanted else _PLAIN, -1) or self.spelled(wanted or "x", -1), -1)
         for index, statement in enumerate(self.statements):
             for position, variable in enumerate(statement.targets):
                 if not self.reads[variable]:
                     self.names[variable] = "_"
                 elif variable not in self.names:
-                    self.claim(variable, self.candidates(statement, position, index), index)
+                    word = self.own_word(statement, position, index)
+                    self.claim(variable, self.spelled(word, index) if word else self.plain(statement, index), index)
         return self.names
 
-    def claim(self, variable: str, candidates: Iterable[str], index: int) -> None:
-        name = next(each for each in candidates if self.busy_until.get(each, -1) <= index)
+    def claim(self, variable: str, name: str, index: int) -> None:
         self.names[variable], self.busy_until[name] = name, max(self.last_use[variable], index + 0.5)
 
-    def candidates(self, statement: Statement, position: int, index: int) -> Iterator[str]:
+    def free_among(self, names: Sequence[str], index: int) -> str:
+        return next((name for name in names if self.busy_until.get(name, -1) <= index), "")
+
+    def spelled(self, word: str, index: int) -> str:
+        """The word, or if that is in use, the word with the lowest number that is free."""
+        if word in RESERVED_VARIABLES:
+            word = "x" if word == "input" else f"{word}_"
+        busy, free = self.numbers.setdefault(word, ([], [1]))
+        while busy and busy[0][0] <= index:
+            heappush(free, heappop(busy)[1])
+        while True:
+            name = word if free[0] == 1 else f"{word}{'_' * word[-1].isdigit()}{free[0]}"
+            if self.free_among([name], index):
+                return name
+            heappush(busy, (self.busy_until[name], heappop(free)))
+            if not free:
+                free.append(len(busy) + 1)
+
+    def plain(self, statement: Statement, index: int) -> str:
+        operands = [self.names[name] for name in statement.variables if self.names[name] in _PLAIN]
+        steps = beginnings(statement.value)
+        words = (word for step in steps for word, forms in _RESULTS.items() if fits(step, *forms))
+        return self.free_among([*operands, *_PLAIN], index) or self.spelled(next(words, "value"), index)
+
+    def own_word(self, statement: Statement, position: int, index: int) -> str:
+        """What the variable's role or the model calls it, if that is worth more than a plain name."""
         variable = statement.targets[position]
-        own, operands = self.variables[variable], [self.names[name] for name in VARIABLE.findall(statement.text)]
+        own = self.variables[variable]
         if own.role == "step":
-            return _spellings(self.step_name(statement, position))
+            return self.step_name(statement, position)
         if own.role not in _VAGUE:
-            return _spellings(own.role)
+            return own.role
         is_looped, is_kept = statement in self.looped, self.last_use[variable] > index + 3
         if own.path and (is_looped or (is_kept and self.function.name == "Net")):
-            return _spellings(joined(own.path[-1:] if is_looped else own.path, "x"))
-        if own.role and own.role != "activation":
-            return _spellings(own.role)
-        if own.role and is_looped:
-            return _spellings("gate" if statement.text.startswith("torch.sigmoid") else "candidate")
-        result = next((word for form, word in _RESULTS.items() if re.match(form, statement.text)), "value")
-        return chain([name for name in operands if name in _PLAIN], _PLAIN, _spellings(result))
+            return joined(own.path[-1:] if is_looped else own.path, "x")
+        if own.role != "activation":
+            return own.role
+        return ("gate" if begins_with(statement.value, "torch.sigmoid") else "candidate") if is_looped else ""
 
     def step_name(self, loop: Statement, position: int) -> str:
-        sources = re.findall(r"(?:(m\d+)\()?(v\d+)[^,]*?\.unbind", loop.text)
-        if len(sources) != len(loop.targets):
-            return "step" if len(loop.targets) == 1 and "unbind" not in loop.text else "x_t"
-        return f"{self.names[sources[position][1]]}_t"
-
-
-def _spellings(wanted: str) -> Iterator[str]:
-    if wanted in RESERVED_VARIABLES:
-        wanted = "x" if wanted == "input" else f"{wanted}_"
-    yield wanted
-    yield from (f"{wanted}{'_' * wanted[-1].isdigit()}{number}" for number in count(2))
-
-
-def _plain_names() -> Iterator[str]:
-    yield from _PLAIN
-    yield from _spellings("x")
+        if not contains(loop.iterables[position], "X.unbind"):
+            return "step"
+        sequence = placeholders(loop.iterables[position], "v")
+        return f"{self.names[sequence[0]]}_t" if sequence else "x_t"

@@ -9,9 +9,10 @@ from convertor_pytorch.graphs import translate_graph
 from convertor_pytorch.inlining import drop_dead_code, finish
 from convertor_pytorch.names import as_prose, input_path, output_name, size_name
 from convertor_pytorch.preparing import opset_of, prepare
-from convertor_pytorch.printing import class_text, module_text
+from convertor_pytorch.printing import module_text
 from convertor_pytorch.program import COUNTERS, LINE_LENGTH, Statement
 from convertor_pytorch.stored import Origin, conflicts
+from convertor_pytorch.syntax import tuple_of
 from convertor_pytorch.translator import Translator
 from convertor_pytorch.values import known_dims
 from convertor_pytorch.weights_file import way_back, write_weights
@@ -26,16 +27,13 @@ def write(model: Model, target: Target) -> None:
     inputs = [value for value in model.graph.inputs if value.tensor is None]
     t, variables = _translated(model, inputs)
     classes = make_classes(t.program, variables, t.statements)
-    texts = []
-    for each in classes:
-        names = finish(t.program, each)
-        texts.append(class_text(each, names, documented=each is classes[-1]))
+    named = [(each, finish(t.program, each)) for each in classes]
     state = dict(entry for name, member in classes[-1].members.values() for entry in member.state(name))
     metadata = way_back(state)
-    arguments = {names[variable]: value for variable, value in zip(variables, inputs, strict=True)}
+    arguments = {named[-1][1][variable]: value for variable, value in zip(variables, inputs, strict=True)}
     returned = [f"{output_name(value.name)} {_shape(value, shape)}".strip() for value, shape in declared]
     docstring = _description(target.report.source_name, arguments, returned)
-    target.file.write(module_text(texts, docstring, with_save=metadata is not None).encode())
+    target.file.write(module_text(named, docstring, with_save=metadata is not None).encode())
     write_weights(state, metadata or {}, target.companion(weights_name), target.report)
     target.report.note(f"the weights are in {weights_name}, which must stay beside the module")
     if metadata is None:
@@ -55,7 +53,7 @@ def _translated(model: Model, inputs: list[Value]) -> tuple[Translator, list[str
         for value, variable in zip(inputs, variables, strict=True):
             t.define(value, variable)
         translate_graph(t, model.graph)
-        t.statements.append(Statement((), f"return {', '.join(map(t.tensor, model.graph.outputs))}"))
+        t.statements.append(Statement((), tuple_of(map(t.tensor, model.graph.outputs)), keyword="return"))
         drop_dead_code(t.statements)
         used = {name for statement in t.statements for name in statement.members}
         tensors = (

@@ -119,7 +119,7 @@ def loop(t: Translator, node: Node) -> list[str]:
 
     def step(states: list[str], items: list[str]) -> tuple[list[str], list[str]]:
         if condition:
-            t.statements.append(Statement((), f"if not {states[0]}", [Statement((), "break")]))
+            t.statements.append(Statement((), f"not {states[0]}", [Statement((), keyword="break")], "if"))
         shape = known_dims(body.inputs[0]) or ()
         index = t.emit(f"torch.full({shape and '(1,)'}, {items[0]}{t.placement(DType.INT64)})", role="index")
         results = _run_body(t, body, [index, *states])
@@ -137,10 +137,10 @@ def branch(t: Translator, node: Node) -> list[str]:
     if known is not None:
         return _run_body(t, branches[not known], [])
     results = [t.program.new_variable() for _ in node.outputs]
-    for header, graph in zip((f"if {t.tensor(node.operands[0])}", "else"), branches, strict=True):
+    for keyword, test, graph in zip(("if", "else"), (t.tensor(node.operands[0]), "()"), branches, strict=True):
         body: list[Statement] = []
         with t.block(body):
             chosen = _run_body(t, graph, [])
         body += [Statement((name,), value) for name, value in zip(results, chosen, strict=True)]
-        t.statements.append(Statement((), header, body))
+        t.statements.append(Statement((), test, body, keyword))
     return results

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
 
@@ -112,8 +112,8 @@ def binary(t: Translator, node: Node) -> str:
     left, right = operands(t, node.operands)
     if node.op == "Add" and right == "(0.0)":
         return left
-    if node.op == "Add" and (negative := re.fullmatch(r"\(-([\d.]+)\)", right)):
-        return f"{left} - {negative[1]}"
+    if node.op == "Add" and right.startswith("(-") and (number := t.number(node.operands[1])) is not None:
+        return f"{left} - {literal(number).removeprefix('-')}"
     if node.op == "Div" and not dtype_of(node.output).is_float:
         return f'torch.div({left}, {right}, rounding_mode="trunc")'
     return t.emit(f"{left} {_BINARY[node.op]} {right}", role="mask" * (dtype_of(node.output) is DType.BOOL))
@@ -132,7 +132,7 @@ def power_or_remainder(t: Translator, node: Node) -> str:
 
 @rule("Sum", "Mean")
 def total(t: Translator, node: Node) -> str:
-    text = " + ".join(operands(t, node.operands))
+    text = reduce(lambda left, right: t.emit(f"{left} + {right}"), operands(t, node.operands))
     return text if node.op == "Sum" else f"({text}) / {len(node.operands)}"
 
 
@@ -141,7 +141,8 @@ def extreme(t: Translator, node: Node) -> str:
     result, *others = sorted(operands(t, node.operands), key=lambda text: text.startswith("("))
     function, bound = ("maximum", "min") if node.op == "Max" else ("minimum", "max")
     for other in others:
-        result = f"{result}.clamp({bound}={other})" if other.startswith("(") else f"torch.{function}({result}, {other})"
+        is_number = other.startswith("(")
+        result = t.emit(f"{result}.clamp({bound}={other})" if is_number else f"torch.{function}({result}, {other})")
     return result
 
 
@@ -192,7 +193,7 @@ def cast(t: Translator, node: Node) -> Symbol | None:
         return t.symbol(source)
     x = t.tensor(source)
     compared = source.producer.operands if source.producer and source.producer.op in _BINARY else []
-    near = " ".join(symbol for value in compared if isinstance(symbol := t.symbol(value), str))
+    near = ", ".join(symbol for value in compared if isinstance(symbol := t.symbol(value), str))
     result = t.emit(f"{x}.{_CASTS.get(dtype) or f'to({t.type_text(dtype, near)})'}")
     if known_dims(source) is not None:
         t.shapes[result] = t.shape(source)
