@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any, Literal
 
 from convertor.conversion.pipeline import convert_file
-from convertor.conversion.workers import in_workers
 from convertor.core.diagnosis import PlaceholderError, placeholder, stands_for_model, unknown_format
 from convertor.core.errors import ConvertorError, NotAModelError, unexpected
 from convertor.core.files import map_file
@@ -22,6 +21,7 @@ from convertor.core.options import Options
 from convertor.core.registry import installed
 from convertor.core.report import Report
 from convertor.ir import UniqueNames
+from convertor.running.pool import in_workers
 
 _DIED = "the process that converted it died, perhaps for lack of memory"
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from convertor.comparison.expected import Expected
 from convertor.conversion.evaluation import ModelOrPath, opened, prediction_runner
 from convertor.core.errors import ConvertorError, about
 from convertor.core.files import InputFiles, StrPath, releasing_files
@@ -14,7 +15,6 @@ from convertor.core.report import Prediction, Report, RunResult
 from convertor.data.accuracy import AccuracyMeter
 from convertor.data.checking import checked_inputs
 from convertor.data.dataset import DataSet
-from convertor.data.expected import Expected
 from convertor.data.options import Data, DataOptions
 from convertor.data.results import Piece, Predictions, Reorderer, joined, write_arrays
 from convertor.dialects.ports import added_ports, lengths_name

@@ -20,7 +20,7 @@ from convertor.data.options import DataOptions
 from convertor.dialects.table import DIALECTS
 from convertor.ir import Model
 from convertor.passes.axis_order import with_axis_order_of
-from convertor.running.format_runner import FormatRunner
+from convertor.running.file_runner import FormatRunner
 from convertor.running.runner import Runner
 from convertor.running.runners import require_runtime
 
