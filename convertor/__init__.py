@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from convertor.conversion.validation import validate
     from convertor.data.samples import Samples
     from convertor.passes.upgrade import upgrade
+    from convertor.running.processes import run_program
 
 __all__ = [
     "Accuracy",
@@ -57,6 +58,7 @@ __all__ = [
     "load",
     "require",
     "run",
+    "run_program",
     "save",
     "upgrade",
     "validate",
@@ -69,6 +71,7 @@ _LAZY = {
     "convert": "convertor.conversion.pipeline",
     "evaluate": "convertor.conversion.predicting",
     "run": "convertor.conversion.predicting",
+    "run_program": "convertor.running.processes",
     "save": "convertor.conversion.pipeline",
     "upgrade": "convertor.passes.upgrade",
     "validate": "convertor.conversion.validation",

@@ -20,7 +20,7 @@ from convertor.data.options import DataOptions
 from convertor.dialects.table import DIALECTS
 from convertor.ir import Model
 from convertor.passes.axis_order import with_axis_order_of
-from convertor.running.file_runner import FormatRunner
+from convertor.running.file_runner import FileRunner
 from convertor.running.runner import Runner
 from convertor.running.runners import require_runtime
 
@@ -93,7 +93,8 @@ class Verification:
     def _compare(self, path: Path) -> Comparison:
         runner: Runner
         if self._format.runner:
-            runner = FormatRunner(self._format, path, prediction_runner(self._prepared.copy()))
+            title = f"the runner of the format {self._format.name}"
+            runner = FileRunner(title, self._format.runner, path, prediction_runner(self._prepared.copy()))
         elif holds_only_weights(written := load(path, format=self._format.name)):
             # Passes change weights on purpose, and with no graph to run only the writer is left to check.
             changed = self._report.lossy or self._options.passes

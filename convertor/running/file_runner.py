@@ -1,4 +1,4 @@
-"""Runs a written file through the runner that its format brings, in a child process."""
+"""Runs a written file through a runner that a plugin brings, in a child process."""
 
 from __future__ import annotations
 
@@ -6,27 +6,27 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from convertor.core.errors import ConvertorError
-from convertor.core.formats import Format
 from convertor.ir import Value
-from convertor.running.isolation import IsolatedModel
+from convertor.running.isolation import IsolatedModel, Loader
 from convertor.running.noise import Noise
 from convertor.running.runner import Feeds, Result, Runner
 
 
-class FormatRunner(Runner):
-    """The file has the inputs and outputs of `interface`, a runner for the model that the writer got."""
+class FileRunner(Runner):
+    """`loader(path)` returns a function from the inputs by name to the outputs in order. `title` names it in errors.
+
+    The file has the inputs and outputs of `interface`, a runner for the model that it holds.
+    """
 
     is_opaque = True
 
-    def __init__(self, format: Format, path: Path, interface: Runner) -> None:
+    def __init__(self, title: str, loader: Loader | str, path: Path, interface: Runner) -> None:
         self.model, self.inputs, self.outputs = interface.model, interface.inputs, interface.outputs
-        self._format, self._path = format, path.absolute()
-        self._title = f"the runner of the format {format.name}"
+        self._title, self._loader, self._path = title, loader, path.absolute()
         self._loaded: IsolatedModel | None = None
 
     def preload(self, wanted: Sequence[Value]) -> None:
-        assert self._format.runner is not None
-        self._loaded = self._loaded or IsolatedModel(self._title, self.model, self._format.runner, self._path)
+        self._loaded = self._loaded or IsolatedModel(self._title, self.model, self._loader, self._path)
 
     def run(self, feeds: Feeds, wanted: Sequence[Value], noise: Noise | None = None) -> dict[Value, Result]:
         self.preload(wanted)

@@ -1,16 +1,9 @@
-"""Runs a runtime in a child process, so that a crash in it becomes an ordinary error.
-
-The child is a new interpreter that imports nothing of the caller's script. Models and arrays reach it through a pipe,
-so there are no temporary files. It ends when that pipe closes, and so never outlives its parent.
-"""
+"""Runs a runtime in a child process, so that a crash in it becomes an ordinary error."""
 
 from __future__ import annotations
 
 import atexit
 import os
-import pickle
-import signal
-import subprocess
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -18,10 +11,9 @@ from typing import Any
 
 from convertor.core.errors import ConvertorError
 from convertor.ir import Model
-from convertor.running.worker import Host, answer
+from convertor.running.processes import Child, one_line, search_path
+from convertor.running.worker import Host, Reply, answer
 
-_START = "import sys; sys.path[:] = sys.argv[1:]; from convertor.running.worker import main; main()"
-_LONGEST_MESSAGE = 400
 _MOST_IDLE = 3
 # A process that held a model larger than this is not reused, as it may never give the memory back.
 _LARGE_BYTES = 1 << 25
@@ -40,14 +32,14 @@ class IsolatedModel:
     """
 
     def __init__(self, title: str, model: Model, loader: Loader | str, *arguments: Any) -> None:
-        self._host: _Child | _ThisProcess | None = None
+        self._host: Child | _ThisProcess | None = None
         self._title = title
         self._failure: RuntimeFailure | None = None
         self._is_loaded = False
         self._is_large = sum(value.tensor.nbytes for value in model.graph.parameters if value.tensor) > _LARGE_BYTES
         if (name := _importable_name(loader)) and _has_interpreter():
             self._host = _idle_child()
-            self._host.send("load", name, arguments, _search_path())
+            self._host.send("load", name, arguments, search_path())
         else:
             self._host = _ThisProcess()
             self._host.send("load", loader, arguments)
@@ -74,8 +66,7 @@ class IsolatedModel:
         elif isinstance(error, ConvertorError):
             message, hint = error.message, error.hint
         else:
-            reason = " ".join(str(error).split())[:_LONGEST_MESSAGE]
-            message, hint = f"{self._title} cannot {action} the model: {reason}", None
+            message, hint = f"{self._title} cannot {action} the model: {one_line(str(error))}", None
         if action == "load" or isinstance(error, ChildProcessError):
             self._failure = RuntimeFailure(message, hint)
             raise RuntimeFailure(message, hint)
@@ -84,64 +75,11 @@ class IsolatedModel:
     def close(self) -> None:
         """When this returns, the runtime has let go of the model's files."""
         host, self._host = self._host, None
-        if isinstance(host, _Child):
-            host.release(keep=not self._is_large)
+        if isinstance(host, Child):
+            _release(host, keep=not self._is_large)
 
     def __del__(self) -> None:
         self.close()
-
-
-class _Child:
-    def __init__(self) -> None:
-        try:
-            self._process = subprocess.Popen(
-                [sys.executable, "-c", _START, *_search_path()],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.DEVNULL,
-                cwd=os.path.abspath(os.sep),  # On Windows, a working directory cannot be deleted.
-                creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
-            )
-        except OSError as error:
-            raise ConvertorError(f"cannot start a process to run the model in: {error.strerror}") from error
-        self._parent = os.getpid()
-        self._is_busy = False
-
-    @property
-    def is_usable(self) -> bool:
-        """False also in a fork of the parent, where the pipes are shared."""
-        return self._parent == os.getpid() and not self._is_busy and self._process.poll() is None
-
-    def send(self, *request: Any) -> None:
-        assert self._process.stdin is not None
-        self._is_busy = True
-        with suppress(OSError):  # If the child has died, `receive` says how.
-            pickle.dump(request, self._process.stdin, protocol=5)
-            self._process.stdin.flush()
-
-    def receive(self) -> tuple[Any, Exception | None]:
-        assert self._process.stdout is not None
-        try:
-            reply = pickle.load(self._process.stdout)
-        except (EOFError, OSError, pickle.UnpicklingError):
-            return None, ChildProcessError(_cause_of_death(self._process.wait()))
-        self._is_busy = False
-        return reply
-
-    def release(self, *, keep: bool) -> None:
-        """With `keep`, an idle process waits for the next model, since starting one takes longer than most runs."""
-        if keep and self.is_usable and len(_IDLE) < _MOST_IDLE and not sys.is_finalizing():
-            self.send("unload")
-            self.receive()
-            _IDLE.append(self)
-        else:
-            self.stop()
-
-    def stop(self) -> None:
-        if self._parent == os.getpid():
-            self._process.kill()
-            with suppress(OSError), self._process:  # Closes the pipes, and waits.
-                pass
 
 
 class _ThisProcess(Host):
@@ -150,19 +88,29 @@ class _ThisProcess(Host):
     def send(self, *request: Any) -> None:
         self._reply = answer(self, *request)
 
-    def receive(self) -> tuple[Any, Exception | None]:
+    def receive(self) -> Reply:
         return self._reply
 
 
-_IDLE: list[_Child] = []
+_IDLE: list[Child] = []
 
 
-def _idle_child() -> _Child:
+def _idle_child() -> Child:
     with suppress(IndexError):
         while not (child := _IDLE.pop()).is_usable:
             child.stop()
         return child
-    return _Child()
+    return Child(os.path.abspath(os.sep))  # On Windows, a working directory cannot be deleted.
+
+
+def _release(child: Child, *, keep: bool) -> None:
+    """With `keep`, an idle process waits for the next model, since starting one takes longer than most runs."""
+    if keep and child.is_usable and len(_IDLE) < _MOST_IDLE and not sys.is_finalizing():
+        child.send("unload")
+        child.receive()
+        _IDLE.append(child)
+    else:
+        child.stop()
 
 
 @atexit.register
@@ -175,10 +123,6 @@ def _has_interpreter() -> bool:
     return bool(sys.executable) and not getattr(sys, "frozen", False)
 
 
-def _search_path() -> list[str]:
-    return [os.path.abspath(folder) for folder in sys.path]
-
-
 def _importable_name(loader: Loader | str) -> str | None:
     if isinstance(loader, str):
         return loader
@@ -187,11 +131,3 @@ def _importable_name(loader: Loader | str) -> str | None:
         return None
     package = module.partition(".")[0]
     return f"{module}:{name}" if any(finder.find_spec(package, None) for finder in sys.meta_path) else None
-
-
-def _cause_of_death(status: int) -> str:
-    if status >= 0:
-        return f"exit status {status:#x}" if status > 255 else f"exit status {status}"
-    cause = signal.strsignal(-status) or f"signal {-status}"
-    killed = -status == getattr(signal, "SIGKILL", 0)
-    return f"{cause.lower()}, perhaps for lack of memory" if killed else cause.lower()

@@ -1,4 +1,4 @@
-"""The child process that hosts a runtime. `isolation.py` starts it and speaks to it."""
+"""What runs in a child process. `processes.Child` starts it and speaks to it."""
 
 from __future__ import annotations
 
@@ -7,18 +7,29 @@ import os
 import pickle
 import signal
 import sys
+import time
+from collections.abc import Callable
 from pkgutil import resolve_name
 from queue import SimpleQueue
-from threading import Thread
+from threading import Thread, main_thread
 from typing import Any, BinaryIO
 
 from convertor.core.errors import ConvertorError
+from convertor.core.interruption import interruptible
+
+CLEANUP_SECONDS = 5
+
+Reply = tuple[Any, Exception | None]
+"""A result, or else an error."""
 
 
 class Host:
-    """Holds one loaded model. A request is the name of a method, and its arguments."""
+    """Does a task, or holds one loaded model. A request is the name of a method, and its arguments."""
 
     _function: Any = None
+
+    def apply(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        return function(*arguments)
 
     def load(self, loader: Any, arguments: tuple[Any, ...], search_path: list[str] | None = None) -> None:
         sys.path[:] = search_path or sys.path
@@ -39,24 +50,35 @@ def main() -> None:
     for number in (0, 1):  # What a runtime prints must not get into the replies.
         os.dup2(nowhere, number)
     requests: SimpleQueue[Any] = SimpleQueue()
-    Thread(target=_receive, args=(incoming, requests), daemon=True).start()
     host = Host()
-    while True:
-        pickle.dump(answer(host, *requests.get()), outgoing, protocol=5)
-        outgoing.flush()
+    with interruptible():
+        try:
+            Thread(target=_receive, args=(incoming, requests), daemon=True).start()
+            while request := requests.get():
+                pickle.dump(answer(host, *request), outgoing, protocol=5)
+                outgoing.flush()
+                del request  # It may hold a model's weights.
+        finally:
+            os._exit(1)  # The task has cleaned up, and a runtime's threads are not waited for.
 
 
 def _receive(incoming: BinaryIO, requests: SimpleQueue[Any]) -> None:
-    """The pipe closes when the parent dies. This thread then ends the process, even in the middle of a run."""
+    """The pipe closes when the parent is done, or dies. A task is then interrupted, and has a moment to clean up."""
     try:
         while True:
             requests.put(pickle.load(incoming))
     finally:
+        if sys.platform == "win32":
+            signal.raise_signal(signal.SIGTERM)
+        else:  # Only a signal to its own thread ends a system call.
+            signal.pthread_kill(main_thread().ident or 0, signal.SIGTERM)
+        requests.put(None)
+        time.sleep(CLEANUP_SECONDS)
         os._exit(1)
 
 
-def answer(host: Host, method: str, *arguments: Any) -> tuple[Any, Exception | None]:
-    """The result, or else the error, as a class that the parent can unpickle without importing the runtime."""
+def answer(host: Host, method: str, *arguments: Any) -> Reply:
+    """An error gets a class that the parent can unpickle without importing the runtime."""
     try:
         return getattr(host, method)(*arguments), None
     except MemoryError:

@@ -5,13 +5,12 @@ from __future__ import annotations
 import json
 import os
 import shutil
-import subprocess
 from typing import Any
 
-from convertor import ConvertorError, Report
+from convertor import ConvertorError, Report, run_program
 
 _INSTALL = "install Graphviz (apt install graphviz, brew install graphviz, winget install graphviz) and put it on PATH"
-_LONGEST_MESSAGE = 400
+_SOURCE = "<stdin>: "
 
 
 def render(text: str, format: str, report: Report) -> bytes:
@@ -52,10 +51,7 @@ def _run(text: str, arguments: list[str], task: str, alternative: str | None) ->
     environment = {name: value for name, value in os.environ.items() if name != "GV_FILE_PATH"}
     environment["SERVER_NAME"] = "convertor"
     try:
-        done = subprocess.run([program, *arguments], input=text.encode(), capture_output=True, env=environment)
-    except OSError as error:
-        raise ConvertorError(f"Graphviz's {program} cannot be run: {error.strerror}", _INSTALL) from error
-    remarks = " ".join(done.stderr.decode(errors="replace").replace("<stdin>: ", "").split())[:_LONGEST_MESSAGE]
-    if done.returncode:
-        raise ConvertorError(f"Graphviz could not {task}: {remarks or f'`dot` ended with status {done.returncode}'}")
-    return done.stdout, remarks
+        output, remarks = run_program([program, *arguments], text.encode(), environment=environment)
+    except ConvertorError as error:
+        raise ConvertorError(f"Graphviz could not {task}: {error.message.replace(_SOURCE, '')}") from error
+    return output, remarks.replace(_SOURCE, "")

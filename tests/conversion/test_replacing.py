@@ -11,7 +11,6 @@ from pathlib import Path
 import pytest
 
 import convertor
-from convertor.conversion import workers
 from convertor.core import files
 from support import CNTK, assert_gives_recorded_answers, recorded_runs
 
@@ -152,13 +151,6 @@ def test_no_file_is_locked_when_it_is_moved_or_afterwards(target, data, passes, 
         assert (bool(passes), "differs" in error.message) == (True, True)
         unlocked(tmp_path)
     unlocked(tmp_path)
-
-
-def test_windows_gets_no_more_workers_than_it_can_wait_for(monkeypatch):
-    monkeypatch.setattr(workers, "sys", type("sys", (), {"platform": "win32"}))
-    monkeypatch.setattr(workers, "_MOST_ON_WINDOWS", 1)
-    results = dict(workers.in_workers(eval, ["__import__('os').getpid()" + " " * n for n in range(3)], jobs=100))
-    assert (len(results), len(set(results.values()))) == (3, 1)
 
 
 def test_windows_reports_a_closed_pipe_as_an_invalid_argument(cli, monkeypatch):

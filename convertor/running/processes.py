@@ -1,0 +1,112 @@
+"""Child processes: a Python interpreter that answers requests, and another program that is run once."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import signal
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from convertor.core.errors import ConvertorError
+from convertor.running.worker import Reply
+
+_START = "import sys; sys.path[:] = sys.argv[1:]; from convertor.running.worker import main; main()"
+_NO_WINDOW = getattr(subprocess, "CREATE_NO_WINDOW", 0)
+_LONGEST_MESSAGE = 400
+
+
+def run_program(
+    command: Sequence[str], stdin: bytes = b"", *, environment: Mapping[str, str] | None = None
+) -> tuple[bytes, str]:
+    """Run a program without a shell. Returns its output, and what it wrote to stderr as one short line.
+
+    If it cannot start, fails or crashes, a `ConvertorError` says why.
+    """
+    try:
+        done = subprocess.run(command, input=stdin, capture_output=True, env=environment, creationflags=_NO_WINDOW)
+    except OSError as error:
+        raise ConvertorError(f"{command[0]} cannot be run: {error.strerror}") from error
+    remarks = one_line(done.stderr.decode(errors="replace"))
+    if done.returncode:
+        raise ConvertorError(remarks or f"{command[0]} failed ({_cause_of_death(done.returncode)})")
+    return done.stdout, remarks
+
+
+class Child:
+    """A new interpreter that imports nothing of the caller's script. `worker.Host` has the requests that it takes.
+
+    Requests and replies go through pipes, so there are no temporary files. It ends when its pipe closes, and so it
+    never outlives its parent. `folder` is its working directory, if not ours.
+    """
+
+    def __init__(self, folder: str | None = None) -> None:
+        try:
+            self._process = subprocess.Popen(
+                [sys.executable, "-c", _START, *search_path()],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+                cwd=folder,
+                creationflags=_NO_WINDOW,
+            )
+        except OSError as error:
+            raise ConvertorError(f"cannot start a child process: {error.strerror}") from error
+        self._parent = os.getpid()
+        self._is_busy = False
+
+    @property
+    def is_usable(self) -> bool:
+        """False also in a fork of the parent, where the pipes are shared."""
+        return self._parent == os.getpid() and not self._is_busy and self._process.poll() is None
+
+    def send(self, *request: Any) -> None:
+        assert self._process.stdin is not None
+        self._is_busy = True
+        with suppress(OSError):  # If the child has died, `receive` says how.
+            pickle.dump(request, self._process.stdin, protocol=5)
+            self._process.stdin.flush()
+
+    def receive(self) -> Reply:
+        """The error is a `ChildProcessError` if the child has died."""
+        assert self._process.stdout is not None
+        try:
+            reply: Reply = pickle.load(self._process.stdout)
+        except (EOFError, OSError, pickle.UnpicklingError):
+            return None, ChildProcessError(_cause_of_death(self._process.wait()))
+        self._is_busy = False
+        return reply
+
+    def interrupt(self) -> None:
+        """Ask the child to clean up and end, as after Ctrl-C."""
+        assert self._process.stdin is not None
+        with suppress(OSError):
+            self._process.stdin.close()
+
+    def stop(self, after: float = 0) -> None:
+        """Kill the child, unless it ends within so many seconds."""
+        if self._parent == os.getpid():
+            with suppress(subprocess.TimeoutExpired):
+                self._process.wait(after)
+            self._process.kill()
+            with suppress(OSError), self._process:  # Closes the pipes, and waits.
+                pass
+
+
+def search_path() -> list[str]:
+    return [os.path.abspath(folder) for folder in sys.path]
+
+
+def one_line(message: str) -> str:
+    return " ".join(message.split())[:_LONGEST_MESSAGE]
+
+
+def _cause_of_death(status: int) -> str:
+    if status >= 0:
+        return f"exit status {status:#x}" if status > 255 else f"exit status {status}"
+    cause = signal.strsignal(-status) or f"signal {-status}"
+    killed = -status == getattr(signal, "SIGKILL", 0)
+    return f"{cause.lower()}, perhaps for lack of memory" if killed else cause.lower()
