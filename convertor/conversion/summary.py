@@ -14,7 +14,7 @@ from convertor.dialects.cntk.axis_names import name_axes
 from convertor.dialects.cntk.interface import depends_on_time, exported_shape
 from convertor.dialects.cntk.shapes import BATCH
 from convertor.dialects.table import dialect_of
-from convertor.ir import Graph, Model, Node, TensorType, Value, sorted_nodes
+from convertor.ir import Graph, Model, Node, Value, sorted_nodes
 from convertor.passes.upgrade import upgrade
 
 
@@ -44,11 +44,9 @@ def _ports(prediction: Model) -> tuple[list[Port], list[Port]]:
 
 
 def _port(value: Value, timed: bool, output_of: Graph | None = None) -> Port:
-    type = value.type
-    if not isinstance(type, TensorType):
-        return Port(value.label, str(type or "unknown"), None)
-    if type.shape is None:
-        return Port(value.label, str(type.dtype or "unknown"), None)
+    type = value.known_type
+    if type is None or type.shape is None:
+        return Port(value.label, str((type.dtype if type else value.type) or "unknown"), None)
     dynamic = (BATCH, type.sequence)[: type.batch + (timed and type.sequence is not None)]
     sample = exported_shape(output_of, value) if output_of else type.shape
     return Port(value.label, str(type.dtype or "unknown"), dynamic + sample)
@@ -65,7 +63,7 @@ def describe(model: Model, *, nodes: bool) -> dict[str, Any]:
         "groups": {group: [value.label for value in values] for group, values in graph.groups.items()},
         "inputs": [asdict(port) for port in inputs],
         "outputs": [asdict(port) for port in outputs],
-        "sparse_inputs": [value.label for value in prediction.graph.inputs if getattr(value.type, "sparse", False)],
+        "sparse_inputs": [each.label for each in prediction.graph.inputs if each.known_type and each.known_type.sparse],
         "dims": list(dict.fromkeys(size for port in inputs for size in port.shape or () if isinstance(size, str))),
         "operators": dict(Counter(node.op for node in graph.all_nodes()).most_common()),
         "parameter_count": sum(math.prod(each["shape"]) for each in parameters),

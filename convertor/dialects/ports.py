@@ -9,7 +9,7 @@ from itertools import count, takewhile
 from typing import Any, NamedTuple
 
 from convertor.core.errors import ConvertorError
-from convertor.ir import DType, Model, TensorType, Value
+from convertor.ir import DType, Model, Value
 
 SEQUENCE_START = "sequence_start"
 # This metadata key gives the roles of added ports that were renamed, since their names no longer do.
@@ -64,14 +64,10 @@ def _roles_by_name(model: Model) -> dict[str, Any]:
     lengths = {
         name: lengths_name(name)
         for name, value in inputs.items()
-        if _rank(value) > 1 and (own := inputs.get(lengths_name(name))) and _rank(own) == 1
-        if own.tensor_type.dtype is DType.INT64
+        if (value.rank or 0) > 1 and (own := inputs.get(lengths_name(name))) and own.rank == 1
+        if own.dtype is DType.INT64
     }
     return {"lengths": lengths, "states": states, "start": SEQUENCE_START if states else ""}
-
-
-def _rank(value: Value) -> int:
-    return len(value.type.shape or ()) if isinstance(value.type, TensorType) else 0
 
 
 def _recorded_roles(model: Model) -> dict[str, Any] | None:

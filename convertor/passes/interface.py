@@ -9,7 +9,7 @@ from dataclasses import replace
 from convertor.core.errors import ConvertorError, listing, suggestion
 from convertor.dialects.ports import keeping_roles
 from convertor.dialects.table import dialect_of
-from convertor.ir import Graph, Model, Node, TensorType, UniqueNames, Value
+from convertor.ir import Graph, Model, Node, UniqueNames, Value
 
 
 def name_interface(model: Model) -> None:
@@ -57,8 +57,7 @@ def rename_interface(model: Model, renames: Mapping[str, str]) -> None:
 
 
 def symbolic_sizes(graph: Graph) -> list[str]:
-    shapes = [value.type.shape or () for value in graph.inputs if isinstance(value.type, TensorType)]
-    return list(dict.fromkeys(size for shape in shapes for size in shape if isinstance(size, str)))
+    return list(dict.fromkeys(size for value in graph.inputs for size in value.shape or () if isinstance(size, str)))
 
 
 def fix_sizes(graph: Graph, sizes: Mapping[str, int]) -> None:
@@ -72,6 +71,6 @@ def fix_sizes(graph: Graph, sizes: Mapping[str, int]) -> None:
             raise ConvertorError(f"the size {name!r} cannot be {size}", "give a whole number from 1 up")
     for each in graph.all_graphs() if sizes else ():
         for value in each.values():
-            if isinstance(value.type, TensorType) and value.type.shape:
-                shape = tuple(sizes.get(size, size) if isinstance(size, str) else size for size in value.type.shape)
-                value.type = replace(value.type, shape=shape)
+            if value.type and value.shape:
+                shape = tuple(sizes.get(size, size) if isinstance(size, str) else size for size in value.shape)
+                value.type = replace(value.tensor_type, shape=shape)

@@ -21,12 +21,17 @@ def rename(work: Work) -> None:
 
 def fix_early_sizes(work: Work) -> None:
     """Fix the sizes that the source has, and leave the others to the steps that add them."""
-    request, known = work.request, symbolic_sizes(work.model.graph)
-    if "batch" in work.options.dims and request.target.has_dynamic_axes and not request.translates:
+    request, dims = work.request, work.options.dims
+    if request.source.has_dynamic_axes:
+        from convertor.dialects.cntk.placeholders import shape_placeholders
+
+        dims = shape_placeholders(work.model.graph, dims)
+    known = symbolic_sizes(work.model.graph)
+    if "batch" in dims and request.target.has_dynamic_axes and not request.translates:
         message = f"the format {request.format.name} cannot fix the batch size"
         raise ConvertorError(message, "--dim batch=N applies to ONNX")
     early: dict[str, int] = {}
-    for name, size in work.options.dims.items():
+    for name, size in dims.items():
         if name not in known and work.options.image_input and name in ("height", "width"):
             work.image_sizes[name] = size
         elif name not in known and request.translates:
