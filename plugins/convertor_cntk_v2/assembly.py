@@ -9,9 +9,9 @@ from convertor.cntk import learning_rate
 from convertor.ir import Graph, Node, UniqueNames, Value
 from convertor_cntk_v2.attributes import CODES, encode_attributes, in_file_order
 from convertor_cntk_v2.blocks import Call, Ordering, common_block, enclosing, resolve
-from convertor_cntk_v2.origin import Origin
 from convertor_cntk_v2.packing import Size
 from convertor_cntk_v2.primitives import BLOCK, COMBINE, NO_OP
+from convertor_cntk_v2.source_file import Origin
 from convertor_cntk_v2.wiring import SECOND_OUTPUTS, Function, Link
 
 _FUNCTION_VERSION = 24

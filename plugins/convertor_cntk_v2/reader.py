@@ -6,9 +6,9 @@ from pathlib import Path
 
 from convertor import ConvertorError, NotAModelError, Source
 from convertor.ir import Model
-from convertor_cntk_v2.building import GraphReader
 from convertor_cntk_v2.records import Record
 from convertor_cntk_v2.tensors import TensorSource
+from convertor_cntk_v2.to_graph import GraphReader
 from convertor_cntk_v2.wire import decode, message_range, split_dictionary
 from convertor_cntk_v2.wiring import Wiring
 

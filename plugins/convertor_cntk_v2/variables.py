@@ -8,9 +8,9 @@ from convertor import ConvertorError
 from convertor.cntk import learning_rate
 from convertor.ir import Tensor, TensorType, Value
 from convertor_cntk_v2.attributes import dynamic_axes
-from convertor_cntk_v2.origin import Origin
 from convertor_cntk_v2.packing import Size
 from convertor_cntk_v2.records import FREE_SIZE, UNKNOWN_AXES, UNKNOWN_SHAPE
+from convertor_cntk_v2.source_file import Origin
 from convertor_cntk_v2.tensors import TYPE_CODES
 from convertor_cntk_v2.wire import Axis
 from convertor_cntk_v2.wiring import CONSTANT, INPUT, PARAMETER, PLACEHOLDER

@@ -14,11 +14,11 @@ from convertor.ir import DType, Graph, Model, Node, Tensor, Value
 from convertor_cntk_v2 import packing
 from convertor_cntk_v2.assembly import Assembly, function_fields
 from convertor_cntk_v2.blocks import Call, Ordering, enclosing
-from convertor_cntk_v2.origin import Origin
+from convertor_cntk_v2.element_types import uses_float16, widen_float16
+from convertor_cntk_v2.native_forms import needs_gpu, prepare
 from convertor_cntk_v2.packing import Size
-from convertor_cntk_v2.precision import uses_float16, widen_float16
-from convertor_cntk_v2.preparation import needs_gpu, prepare
 from convertor_cntk_v2.reader import KEY, NEWEST_VERSION
+from convertor_cntk_v2.source_file import Origin
 from convertor_cntk_v2.tensors import TYPE_CODES, stored_elements, stored_length
 from convertor_cntk_v2.variables import dense_tensor, variable_fields
 from convertor_cntk_v2.wire import DICTIONARY, FRAME, FRAME_MAGIC, VECTOR

@@ -8,8 +8,8 @@ from convertor import ConvertorError, Report
 from convertor.cntk import Builder, decompose, exported_shape, infer_types, operator_of
 from convertor.ir import DType, Graph, Node, TensorType, prune
 from convertor_cntk_v2.attributes import CODES, encode_attributes
-from convertor_cntk_v2.origin import ROOT_GROUPS, Origin
-from convertor_cntk_v2.precision import match_operands, unify_inputs
+from convertor_cntk_v2.element_types import match_operands, unify_inputs
+from convertor_cntk_v2.source_file import ROOT_GROUPS, Origin
 
 _NORMALIZED = """
     BatchNormalization Convolution CosDistance Crop MaxUnpooling Pooling ReduceElements ROIPooling Times

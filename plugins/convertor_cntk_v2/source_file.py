@@ -8,8 +8,8 @@ from typing import Any
 
 from convertor.cntk import infer_types
 from convertor.ir import Graph, Node, Tensor, TensorType, Value
-from convertor_cntk_v2.building import GraphReader
 from convertor_cntk_v2.tensors import TensorSource, stored_length
+from convertor_cntk_v2.to_graph import GraphReader
 from convertor_cntk_v2.wire import Range, StoredArray, message_range, split_dictionaries, split_dictionary
 from convertor_cntk_v2.wiring import Wiring
 
