@@ -7,11 +7,10 @@ from typing import Any
 from convertor import ConvertorError, Report
 from convertor.cntk import learning_rate
 from convertor.ir import Graph, Node, UniqueNames, Value
-from convertor_cntk_v2.attributes import CODES, encode_attributes, in_file_order
 from convertor_cntk_v2.blocks import Call, Ordering, common_block, enclosing, resolve
 from convertor_cntk_v2.packing import Size
-from convertor_cntk_v2.primitives import BLOCK, COMBINE, NO_OP
-from convertor_cntk_v2.source_file import Origin
+from convertor_cntk_v2.primitives import BLOCK, CODES, COMBINE, NO_OP, encode_attributes, in_file_order
+from convertor_cntk_v2.source_file import SourceFile
 from convertor_cntk_v2.wiring import SECOND_OUTPUTS, Function, Link
 
 _FUNCTION_VERSION = 24
@@ -20,7 +19,7 @@ _FUNCTION_VERSION = 24
 class Assembly:
     """Each value of the graph has a uid of its own, in `uids`. Blocks and aliases give it more; `values` has all."""
 
-    def __init__(self, graph: Graph, origin: Origin | None, unchanged: dict[Node, Node], report: Report) -> None:
+    def __init__(self, graph: Graph, origin: SourceFile | None, unchanged: dict[Node, Node], report: Report) -> None:
         self.graph, self.origin, self.unchanged, self.report = graph, origin, unchanged, report
         self.links: dict[str, Link] = origin.wiring.links if origin else {}
         self.stored: dict[str, Function] = origin.wiring.functions if origin else {}

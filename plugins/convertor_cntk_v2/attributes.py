@@ -1,63 +1,143 @@
-"""Encodes the attributes of `cntk` operators as those of v2 primitives. `primitives.py` decodes them."""
+"""The kinds of attribute that v2 primitives have. Each is declared once, for reading and for writing."""
 
 from __future__ import annotations
 
 import math
 import sys
 import zlib
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from convertor import ConvertorError
-from convertor.cntk import operator_of, training_setting
-from convertor.ir import DEFAULT_SEQUENCE_AXIS, DType, Node
+from convertor.cntk import training_setting
+from convertor.ir import DType
 from convertor_cntk_v2.packing import Float32, Size
-from convertor_cntk_v2.primitives import PADDING_MODES, POOLING_KINDS, PRIMITIVES, Attributes
-from convertor_cntk_v2.records import ALL_AXES, ALL_STATIC_AXES, BATCH_AXIS, DEFAULT_AXIS_NAME, DYNAMIC_AXIS
-from convertor_cntk_v2.tensors import TYPE_CODES
+from convertor_cntk_v2.records import (
+    ALL_AXES,
+    ALL_STATIC_AXES,
+    BATCH_AXIS,
+    DYNAMIC_AXIS,
+    END_OF_AXES,
+    FREE_SIZE,
+    INFERRED_SIZE,
+    UNKNOWN_SHAPE,
+    Record,
+    dynamic_axes,
+    is_sequence_axis,
+)
+from convertor_cntk_v2.tensors import ELEMENT_TYPES, TYPE_CODES
 from convertor_cntk_v2.wire import Axis
 
-_Item = TypeVar("_Item")
-_Encoder = Callable[[Any], Attributes]
-
-# The reader drops the settings of LatticeSequenceWithSoftmax. CNTK's Squeeze fails on free sizes.
-CODES = {each.op: code for code, each in PRIMITIVES.items() if each.op not in ("LatticeSequenceWithSoftmax", "Squeeze")}
-_ENCODERS: dict[str, _Encoder] = {}
-_RANDOM = ("Dropout", "RandomDistribution", "RandomSample", "RandomSampleInclusionFrequency")
+Entries = dict[str, Any]
 
 
-def encode_attributes(node: Node, uid: str, axis_names: Mapping[str, str]) -> Attributes:
-    """The attributes for a typed node whose operator is in `CODES`. Refuses settings that the primitive lacks."""
-    op = operator_of(node)
-    attributes = _ENCODERS[node.op](op) if node.op in _ENCODERS else {}
-    if node.op in ("Where", "ToSequence"):
-        attributes["newDynamicAxes"] = dynamic_axes(True, op.output_type.sequence, axis_names)
-    if node.op in _RANDOM:
-        attributes |= {"rngSeed": Size(zlib.crc32(uid.encode())), "rngOffset": Size(0)}
-    return attributes
+class Context(NamedTuple):
+    """The uid of the function that is written, and CNTK's name for each sequence axis of the graph."""
+
+    uid: str
+    axis_names: Mapping[str, str]
 
 
-def dynamic_axes(batch: bool, sequence: str | None, axis_names: Mapping[str, str]) -> list[Axis]:
-    if sequence is None:
-        return [BATCH_AXIS] * batch
-    name = DEFAULT_AXIS_NAME if sequence == DEFAULT_SEQUENCE_AXIS else axis_names.get(sequence, sequence)
-    return [Axis(DYNAMIC_AXIS, name, True), BATCH_AXIS]
+class Attribute:
+    """Some attributes of a node, and the entries that store them. `op` is the operator of a typed node."""
+
+    def read(self, stored: Record) -> Entries:
+        return {}
+
+    def metadata(self, stored: Record) -> dict[str, str]:
+        return {}
+
+    def write(self, op: Any, context: Context) -> Entries:
+        """Refuses the settings that the primitive lacks."""
+        return {}
 
 
-def in_file_order(code: int | None, inputs: list[_Item]) -> list[_Item]:
-    """A node's inputs in the order of its primitive."""
-    order = PRIMITIVES[code].order if code in PRIMITIVES else ()
-    if len(inputs) < len(order):
-        return inputs
-    return [*(inputs[order.index(position)] for position in range(len(order))), *inputs[len(order) :]]
+class Codec(NamedTuple):
+    """How one value is stored. `read` takes the record, the key and the default."""
+
+    read: Callable[[Record, str, Any], Any]
+    write: Callable[[Any], Any]
 
 
-def _encodes(*ops: str) -> Callable[[_Encoder], _Encoder]:
-    def enter(encoder: _Encoder) -> _Encoder:
-        _ENCODERS.update(dict.fromkeys(ops, encoder))
-        return encoder
+def _scalar(kind: type, written: Callable[[Any], Any]) -> Codec:
+    return Codec(lambda stored, key, default: stored.get(key, kind, default), written)
 
-    return enter
+
+def vector(kind: type, written: Callable[[Any], Any], step: int = 1) -> Codec:
+    """CNTK lists axes from the fastest one, so a vector with an item for each axis has the step -1."""
+    return Codec(
+        lambda stored, key, default: tuple(stored.each(key, kind, default)[::step]),
+        lambda items: list(map(written, items))[::step],
+    )
+
+
+def choice(names: Mapping[int, str], written: Callable[[int], int] = Size) -> Codec:
+    def read(stored: Record, key: str, default: int | None) -> str:
+        code = stored.get(key, int, default)
+        if code not in names:
+            raise stored.error(f"{key!r} is {code}")
+        return str(names[code])
+
+    codes = {name: code for code, name in names.items()}
+    return Codec(read, lambda name: written(codes[name]))
+
+
+BOOL, INT, SIZE, TEXT = _scalar(bool, bool), _scalar(int, int), _scalar(int, Size), _scalar(str, str)
+DOUBLE, FLOAT, SHAPE = _scalar(float, float), _scalar(float, Float32), _scalar(tuple, tuple)
+FLAG_PER_AXIS, SIZE_PER_AXIS = vector(bool, bool, -1), vector(int, Size, -1)
+ELEMENT_TYPE = choice(ELEMENT_TYPES, int)
+
+
+class Plain(Attribute):
+    """The attribute `name` is the entry `key`. Older files may lack one that has a default."""
+
+    def __init__(self, name: str, key: str, codec: Codec, default: Any = None) -> None:
+        self.name, self.key, self.codec, self.default = name, key, codec, default
+
+    def read(self, stored: Record) -> Entries:
+        return {self.name: self.codec.read(stored, self.key, self.default)}
+
+    def write(self, op: Any, context: Context) -> Entries:
+        return {self.key: self.codec.write(getattr(op, self.name))}
+
+
+class Optional(Plain):
+    """The entry is there only if the attribute is."""
+
+    def read(self, stored: Record) -> Entries:
+        return super().read(stored) if self.key in stored else {}
+
+    def write(self, op: Any, context: Context) -> Entries:
+        return super().write(op, context) if getattr(op, self.name) else {}
+
+
+class Derived(Attribute):
+    """Entries that CNTK needs and a node does not. Each is a value, or a function of the operator."""
+
+    def __init__(self, **entries: Any) -> None:
+        self.entries = entries
+
+    def write(self, op: Any, context: Context) -> Entries:
+        return {key: entry(op) if callable(entry) else entry for key, entry in self.entries.items()}
+
+
+class Training(Attribute):
+    """A setting that does not change a prediction, and so is the node's metadata `name`."""
+
+    def __init__(self, name: str, key: str, default: float) -> None:
+        self.name, self.key, self.default = name, key, default
+
+    def metadata(self, stored: Record) -> dict[str, str]:
+        setting = stored.entries.get(self.key)
+        return {self.name: repr(setting)} if isinstance(setting, float) else {}
+
+    def write(self, op: Any, context: Context) -> Entries:
+        return {self.key: training_setting(op.node, self.name, self.default)}
+
+
+class RandomState(Attribute):
+    def write(self, op: Any, context: Context) -> Entries:
+        return {"rngSeed": Size(zlib.crc32(context.uid.encode())), "rngOffset": Size(0)}
 
 
 def _require(condition: object, reason: str) -> None:
@@ -65,205 +145,262 @@ def _require(condition: object, reason: str) -> None:
         raise ConvertorError(f"{reason}, which no v2 primitive can express")
 
 
-def _static(index: int) -> Axis:
-    return Axis(index, f"staticAxisIdx={index}", True)
-
-
-def _axis(axis: int, rank: int) -> Axis:
-    """CNTK counts axes from the fastest one."""
-    return _static(-1 - axis if axis < 0 else rank - 1 - axis)
-
-
 def _rank(op: Any, position: int = 0) -> int:
     return len(op.input_types[position].dims)
 
 
-def _code_of(choice: str, choices: Mapping[int, str]) -> Size:
-    return Size(next(code for code, name in choices.items() if name == choice))
+def _read_axis(stored: Record, axis: Axis) -> int:
+    """CNTK counts axes from the fastest one."""
+    if axis.index >= ALL_AXES:
+        raise stored.error("its axis is not a single static one")
+    return -1 - axis.index
 
 
-def _sizes(row_major: Iterable[int]) -> list[Size]:
-    return [Size(size) for size in row_major][::-1]
+def _read_axes(stored: Record, axes: list[Axis]) -> tuple[int, ...]:
+    return tuple(_read_axis(stored, axis) for axis in axes)
 
 
-@_encodes("TransposeDimensions")
-def _transpose(op: Any) -> Attributes:
-    rank = len(op.output_type.dims)
-    if op.axes is not None:
-        return {"axis1": _axis(op.axes[0], rank), "axis2": _axis(op.axes[1], rank)}
-    _require(rank == _rank(op), "it permutes more axes than its input has")
-    return {"axisVec": [_axis(axis, rank) for axis in reversed(op.permutation)]}
+def _written_axis(axis: int, rank: int) -> Axis:
+    index = -1 - axis if axis < 0 else rank - 1 - axis
+    return Axis(index, f"staticAxisIdx={index}", True)
 
 
-@_encodes("Slice")
-def _slice(op: Any) -> Attributes:
-    _require(op.axes, "it cuts no axis")
-    axes = [_axis(axis, _rank(op)) for axis in op.axes]
-    # CNTK refuses a stride that is longer than the range. The range's length takes the same one element.
-    strides, shape = list(op.strides or [1] * len(axes)), op.input_types[0].dims
-    for index, (axis, begin, end) in enumerate(zip(op.axes, op.begins, op.ends, strict=True)):
-        size = shape[axis]
-        if length := len(range(size if isinstance(size, int) else sys.maxsize)[begin : end or None]):
-            strides[index] = max(-length, min(length, strides[index]))
-    lists = {"axis": axes, "beginIndex": op.begins, "endIndex": op.ends, "sliceStrides": strides}
-    if len(axes) == 1:
-        return {key: items[0] for key, items in lists.items()}
-    return {f"{key}Vec": list(items) for key, items in lists.items()}
+class OutputAxis(Attribute):
+    """The attribute "axis", which counts in the output."""
+
+    def __init__(self, key: str) -> None:
+        self.key = key
+
+    def read(self, stored: Record) -> Entries:
+        return {"axis": _read_axis(stored, stored.get(self.key, Axis))}
+
+    def write(self, op: Any, context: Context) -> Entries:
+        _require(op.op != "RowStack" or len(op.input_types) > 1, "it has a single input")
+        return {self.key: _written_axis(op.axis, len(op.output_type.dims))}
 
 
-@_encodes("Reshape")
-def _reshape(op: Any) -> Attributes:
-    if all(isinstance(size, int) for size in op.output_type.dims):
-        return {"newShape": op.output_type.dims}
-    gaps = _rank(op) + 1
-    _require(min(op.start, op.stop) >= -gaps, "it reshapes axes that its input does not have")
-    return {"newShape": op.shape, "beginAxis": _axis(op.stop, gaps), "endAxis": _axis(op.start, gaps)}
+class LastAxis(Attribute):
+    def read(self, stored: Record) -> Entries:
+        if "axis" in stored and _read_axis(stored, stored.get("axis", Axis)) != -1:
+            raise stored.error("its axis is not the last one")
+        return {}
+
+    def write(self, op: Any, context: Context) -> Entries:
+        return {"axis": _written_axis(-1, 1)}
 
 
-@_encodes("RowStack")
-def _splice(op: Any) -> Attributes:
-    _require(len(op.input_types) > 1, "it has a single input")
-    return {"axis": _axis(op.axis, len(op.output_type.dims))}
+class SqueezedAxes(Attribute):
+    """Only read: CNTK's Squeeze fails on free sizes, so a Reshape is written."""
+
+    def read(self, stored: Record) -> Entries:
+        if "axisVec" in stored:
+            return {"axes": _read_axes(stored, stored.each("axisVec", Axis))}
+        return {"axes": _read_axes(stored, [stored.get("axis", Axis)])} if "axis" in stored else {}
 
 
-@_encodes("ReduceElements")
-def _reduce(op: Any) -> Attributes:
-    _require(op.over != "time", "it reduces over time")
-    rank = _rank(op)
-    if op.over != "sample":
-        axes = [BATCH_AXIS if op.over == "batch" else Axis(ALL_AXES, "AllAxes", False)]
-    elif op.axes is None and not op.keep_dims:
-        axes = [Axis(ALL_STATIC_AXES, "AllStaticAxes", False)]
-    else:
-        axes = [_axis(axis, rank) for axis in (range(rank) if op.axes is None else op.axes) if axis >= -rank]
-    _require(axes, "it reduces no axis")
-    _require(len(axes) == 1 or not op.finds_index, "it finds an index along several axes")
-    _require(op.over != "all" or not op.keep_dims, "it reduces everything but keeps the axes")
-    where: Attributes = {"axis": axes[0]} if len(axes) == 1 else {"axisVec": axes}
-    return where | {"reductionOpName": op.reduction, "reductionKeepDimensions": op.keep_dims or op.over == "batch"}
+class Transposition(Attribute):
+    def read(self, stored: Record) -> Entries:
+        if "axisVec" not in stored:
+            return {"axes": _read_axes(stored, [stored.get("axis1", Axis), stored.get("axis2", Axis)])}
+        axes = _read_axes(stored, stored.each("axisVec", Axis))
+        return {"permutation": tuple(axis + len(axes) * (axis < 0) for axis in reversed(axes))}
+
+    def write(self, op: Any, context: Context) -> Entries:
+        rank = len(op.output_type.dims)
+        if op.axes is not None:
+            return {"axis1": _written_axis(op.axes[0], rank), "axis2": _written_axis(op.axes[1], rank)}
+        _require(rank == _rank(op), "it permutes more axes than its input has")
+        return {"axisVec": [_written_axis(axis, rank) for axis in reversed(op.permutation)]}
 
 
-@_encodes("Times", "TransposeTimes")
-def _times(op: Any) -> Attributes:
-    weights, x = op.input_types
-    mapped, reduced, out = op.contraction(weights.dims, x.dims)
-    _require(reduced and out and len(reduced + out) == len(weights.dims), "its weights are no matrix")
-    _require(len(mapped + reduced) == len(x.dims), "it flattens its input")
-    _require(not weights.batch or set(mapped + out) != {1}, "it is a dot product of two samples")
-    if op.op == "TransposeTimes":
+class Ranges(Attribute):
+    """A slice of one axis has single entries. One of several has vectors, whose keys end in "Vec"."""
+
+    def read(self, stored: Record) -> Entries:
+        if "axisVec" in stored:
+            axes = _read_axes(stored, stored.each("axisVec", Axis))
+            begins, ends = stored.each("beginIndexVec", int), stored.each("endIndexVec", int)
+            strides = stored.each("sliceStridesVec", int, [1] * len(axes))
+        else:
+            axes = _read_axes(stored, [stored.get("axis", Axis)])
+            begins, ends = [stored.get("beginIndex", int)], [stored.get("endIndex", int)]
+            strides = [stored.get("sliceStrides", int, 1)]
+        return {"axes": axes, "begins": tuple(begins), "ends": tuple(ends), "strides": tuple(strides)}
+
+    def write(self, op: Any, context: Context) -> Entries:
+        _require(op.axes, "it cuts no axis")
+        axes = [_written_axis(axis, _rank(op)) for axis in op.axes]
+        # CNTK refuses a stride that is longer than the range. The range's length takes the same one element.
+        strides, shape = list(op.strides or [1] * len(axes)), op.input_types[0].dims
+        for index, (axis, begin, end) in enumerate(zip(op.axes, op.begins, op.ends, strict=True)):
+            size = shape[axis]
+            if length := len(range(size if isinstance(size, int) else sys.maxsize)[begin : end or None]):
+                strides[index] = max(-length, min(length, strides[index]))
+        lists = {"axis": axes, "beginIndex": op.begins, "endIndex": op.ends, "sliceStrides": strides}
+        if len(axes) == 1:
+            return {key: items[0] for key, items in lists.items()}
+        return {f"{key}Vec": list(items) for key, items in lists.items()}
+
+
+class NewShape(Attribute):
+    """The shape replaces the axes between two gaps. There is one gap more than there are axes."""
+
+    def read(self, stored: Record) -> Entries:
+        def gap(key: str, default: int) -> int:
+            if key not in stored:
+                return default
+            axis = stored.get(key, Axis)
+            return 0 if axis.index == END_OF_AXES else _read_axis(stored, axis) + (axis.index < 0)
+
+        shape = tuple(INFERRED_SIZE if size == FREE_SIZE else size for size in stored.get("newShape", tuple))
+        return {"shape": shape, "start": gap("endAxis", 0), "stop": gap("beginAxis", -1)}
+
+    def write(self, op: Any, context: Context) -> Entries:
+        if (shape := op.node.output.fixed_shape) is not None:
+            return {"newShape": shape}
+        gaps = _rank(op) + 1
+        _require(min(op.start, op.stop) >= -gaps, "it reshapes axes that its input does not have")
+        return {
+            "newShape": op.shape,
+            "beginAxis": _written_axis(op.stop, gaps),
+            "endAxis": _written_axis(op.start, gaps),
+        }
+
+
+class Reduction(Attribute):
+    def read(self, stored: Record) -> Entries:
+        name = stored.get("reductionOpName", str)
+        axes = [stored.get("axis", Axis)] if "axis" in stored else stored.each("axisVec", Axis)
+        indices = {axis.index for axis in axes}
+        attributes: Entries = {
+            "reduction": "Sum" if name == "Plus" else name,
+            "keep_dims": stored.get("reductionKeepDimensions", bool, True),
+        }
+        if ALL_AXES in indices:
+            attributes["over"] = "all"
+        elif len(axes) == 1 and DYNAMIC_AXIS in indices:
+            attributes["over"] = "time" if is_sequence_axis(axes[0]) else "batch"
+        elif ALL_STATIC_AXES not in indices or DYNAMIC_AXIS in indices:
+            attributes["axes"] = _read_axes(stored, axes)
+        return attributes
+
+    def write(self, op: Any, context: Context) -> Entries:
+        _require(op.over != "time", "it reduces over time")
+        rank = _rank(op)
+        if op.over != "sample":
+            axes = [BATCH_AXIS if op.over == "batch" else Axis(ALL_AXES, "AllAxes", False)]
+        elif op.axes is None and not op.keep_dims:
+            axes = [Axis(ALL_STATIC_AXES, "AllStaticAxes", False)]
+        else:
+            axes = [
+                _written_axis(axis, rank) for axis in (range(rank) if op.axes is None else op.axes) if axis >= -rank
+            ]
+        _require(axes, "it reduces no axis")
+        _require(len(axes) == 1 or not op.finds_index, "it finds an index along several axes")
+        _require(op.over != "all" or not op.keep_dims, "it reduces everything but keeps the axes")
+        where: Entries = {"axis": axes[0]} if len(axes) == 1 else {"axisVec": axes}
+        return where | {"reductionOpName": op.reduction, "reductionKeepDimensions": op.keep_dims or op.over == "batch"}
+
+
+class OutputRank(Attribute):
+    def read(self, stored: Record) -> Entries:
+        return {"output_rank": stored.get("outputRank", int)}
+
+    def write(self, op: Any, context: Context) -> Entries:
+        weights, x = op.input_types
+        mapped, reduced, out = op.contraction(weights.dims, x.dims)
+        _require(reduced and out and len(reduced + out) == len(weights.dims), "its weights are no matrix")
+        _require(len(mapped + reduced) == len(x.dims), "it flattens its input")
+        _require(not weights.batch or set(mapped + out) != {1}, "it is a dot product of two samples")
         return {"outputRank": Size(op.output_rank)}
-    return {"outputRank": Size(op.output_rank), "inferInputRankToMap": min(op.input_rank_to_map, -1)}
 
 
-def _window(op: Any, rank: int = 0) -> Attributes:
-    return {
-        "strides": _extended(op.strides, rank),
-        "autoPadding": [*reversed(_extended(op.auto_pad, rank))],
-        "lowerPad": _extended(op.lower_pad, rank),
-        "upperPad": _extended(op.upper_pad, rank),
-    }
+MAPPED_RANK = Codec(INT.read, lambda rank: min(rank, -1))
+"""The shapes that are written match exactly, so CNTK has nothing to infer."""
 
 
-def _extended(entries: tuple[_Item, ...], rank: int) -> tuple[_Item, ...]:
-    return entries[:1] * (rank - len(entries)) + entries
+def _kernel_rank(op: Any) -> int:
+    """The window of a convolution over time has that axis too."""
+    return max(_rank(op, 1), 1) + 1 if op.op == "ConvolutionSequenceShape" else _rank(op, 1)
 
 
-@_encodes("Convolution", "ConvolutionSequenceShape")
-def _convolution(op: Any) -> Attributes:
-    sequential = op.op == "ConvolutionSequenceShape"
-    kernel, rank = op.input_types[0].dims, max(_rank(op, 1), 1) + 1 if sequential else _rank(op, 1)
-    _require(op.window in (None, kernel[-rank:]), "its kernel does not have the shape of its window")
-    _require(op.maps is None or op.maps[0] == math.prod(kernel[:-rank]), "it has maps on several axes")
-    return _window(op, rank) | {
-        "dilation": _extended(op.dilation, rank),
-        "sharing": [True] * rank,
-        "sequential": sequential,
-        "transpose": op.transpose,
-        "outputShape": op.output_shape or (0,),
-        "kernelShape": kernel[-rank:],
-        "groups": Size(op.groups),
-        "maxTempMemSizeInSamples": Size(0),
-    }
+class PerKernelAxis(Plain):
+    """CNTK does not extend the short lists of a stored convolution."""
+
+    def write(self, op: Any, context: Context) -> Entries:
+        items: Sequence[Any] = getattr(op, self.name)
+        return {self.key: self.codec.write([*items[:1]] * (_kernel_rank(op) - len(items)) + [*items])}
 
 
-@_encodes("Pooling")
-def _pooling(op: Any) -> Attributes:
-    settings = {"poolingWindowShape": op.window, "ceilOutDim": op.ceil, "includePad": op.include_pad}
-    return _window(op) | settings | {"poolingType": _code_of(op.kind, POOLING_KINDS)}
+class Kernel(Attribute):
+    def read(self, stored: Record) -> Entries:
+        transpose, shape = stored.get("transpose", bool, False), stored.get("outputShape", tuple, UNKNOWN_SHAPE)
+        is_stated = transpose and shape not in (UNKNOWN_SHAPE, (0,))
+        return {"transpose": transpose} | ({"output_shape": shape} if is_stated else {})
+
+    def write(self, op: Any, context: Context) -> Entries:
+        kernel, rank = op.input_types[0].dims, _kernel_rank(op)
+        _require(op.window in (None, kernel[-rank:]), "its kernel does not have the shape of its window")
+        _require(op.maps is None or op.maps[0] == math.prod(kernel[:-rank]), "it has maps on several axes")
+        return {"transpose": op.transpose, "outputShape": op.output_shape or (0,), "kernelShape": kernel[-rank:]}
 
 
-@_encodes("MaxUnpooling")
-def _unpooling(op: Any) -> Attributes:
-    return _window(op) | {"unpoolingWindowShape": op.window, "poolingType": Size(0)}
+class MaximumOnly(Attribute):
+    def read(self, stored: Record) -> Entries:
+        choice({0: "max"}).read(stored, "poolingType", 0)
+        return {}
+
+    def write(self, op: Any, context: Context) -> Entries:
+        return {"poolingType": Size(0)}
 
 
-@_encodes("ROIPooling")
-def _roi_pooling(op: Any) -> Attributes:
-    _require(not op.relative, "its boxes are fractions of the image")
-    return {"roiOutputShape": op.output_shape, "poolingType": Size(0), "spatialScale": float(op.scale)}
+class BoxScale(Attribute):
+    """Before the scale was introduced, boxes were fractions of the image."""
+
+    def read(self, stored: Record) -> Entries:
+        return {"scale": stored.get("spatialScale", float, 1.0), "relative": "spatialScale" not in stored}
+
+    def write(self, op: Any, context: Context) -> Entries:
+        _require(not op.relative, "its boxes are fractions of the image")
+        return {"spatialScale": float(op.scale)}
 
 
-@_encodes("BatchNormalization")
-def _batch_normalization(op: Any) -> Attributes:
-    return {
-        "spatial": op.spatial,
-        "epsilon": float(op.epsilon),
-        "normalizationTimeConstant": training_setting(op.node, "cntk.time_constant", 5000),
-        "blendTimeConstant": training_setting(op.node, "cntk.blend_constant", 0),
-        "useCuDNNEngine": False,
-        "disableRegularization": False,
-    }
+class Delay(Attribute):
+    def read(self, stored: Record) -> Entries:
+        return {"steps": stored.get("offset", int)}
+
+    def write(self, op: Any, context: Context) -> Entries:
+        _require(op.output_type.sequence, "it delays a value that is no sequence")
+        return {"offset": Size(op.steps)}
 
 
-@_encodes("PastValue", "FutureValue")
-def _delay(op: Any) -> Attributes:
-    _require(op.output_type.sequence, "it delays a value that is no sequence")
-    return {"offset": Size(op.steps)}
+class OwnType(Attribute):
+    """The shape and element type of random numbers, unless an input gives them."""
+
+    def read(self, stored: Record) -> Entries:
+        if "newShape" not in stored:
+            return {}
+        return {"shape": stored.get("newShape", tuple), "dtype": ELEMENT_TYPE.read(stored, "newDataType", None)}
+
+    def write(self, op: Any, context: Context) -> Entries:
+        return {} if op.input_types else {"newShape": op.shape, "newDataType": TYPE_CODES[DType(op.dtype)]}
 
 
-@_encodes("UnpackSequence")
-def _unpack_sequence(op: Any) -> Attributes:
-    has_mask = len(op.node.outputs) > 1
-    return {"sequenceUnpackPaddingValue": float(op.padding), "sequenceUnpackSuppressMaskOutput": not has_mask}
+class NewAxis(Attribute):
+    def read(self, stored: Record) -> Entries:
+        declared = [axis.name for axis in stored.each("newDynamicAxes", Axis, []) if is_sequence_axis(axis)]
+        return {"axis": declared[0] if declared else "sequence"}
+
+    def write(self, op: Any, context: Context) -> Entries:
+        return {"newDynamicAxes": dynamic_axes(True, op.output_type.sequence, context.axis_names)}
 
 
-@_encodes("Padding")
-def _pad(op: Any) -> Attributes:
-    amounts = {"paddingHead": _sizes(op.head), "paddingFoot": _sizes(op.foot)}
-    return amounts | {"paddingMode": _code_of(op.mode, PADDING_MODES), "paddingConstantValue": float(op.value)}
-
-
-@_encodes("OneHot")
-def _one_hot(op: Any) -> Attributes:
-    return {"numClass": Size(op.classes), "onehotAxis": _axis(op.axis, _rank(op) + 1), "oneHotOutputSparse": False}
-
-
-@_encodes("RandomDistribution")
-def _random(op: Any) -> Attributes:
-    draw = {"randomDistributionType": op.distribution, "randomDistributionArgs": list(map(float, op.arguments))}
-    return draw if op.input_types else draw | {"newShape": op.shape, "newDataType": TYPE_CODES[DType(op.dtype)]}
-
-
-@_encodes("EditDistanceError")
-def _edit_distance(op: Any) -> Attributes:
-    return {
-        "SubstitutionPenalty": Float32(op.substitution_cost),
-        "DeletionPenalty": Float32(op.deletion_cost),
-        "InsertionPenalty": Float32(op.insertion_cost),
-        "SquashInputs": op.squash,
-        "TokensToIgnore": list(map(Size, op.ignored_tokens)),
-    }
-
-
-_ENCODERS |= {
-    "Cast": lambda op: {"newDataType": TYPE_CODES[DType(op.dtype)]},
-    "ConstantOp": lambda op: {"fillValue": float(op.value)},
-    "Crop": lambda op: {"offset": _sizes(op.offsets)} if op.offsets else {},
-    "Dropout": lambda op: {"dropoutRate": training_setting(op.node, "cntk.dropout_rate", 0)},
-    "EyeLikeOp": lambda op: {"OutputSparse": False},
-    "ForwardBackward": lambda op: {"BlankTokenId": Size(op.blank_token), "DelayConstraint": op.delay_limit},
-    "RandomSample": lambda op: {"numSamples": Size(op.count), "allowDuplicates": op.duplicates},
-    "ToSequence": lambda op: {"sequenceAxis": op.axis},
-    "TopK": lambda op: {"axis": _static(0), "numItems": Size(op.count)},
-}
-_ENCODERS["RandomSampleInclusionFrequency"] = _ENCODERS["RandomSample"]
+class NewAxisOrNone(NewAxis):
+    def read(self, stored: Record) -> Entries:
+        axes = [axis for axis in stored.each("newDynamicAxes", Axis, []) if axis.index == DYNAMIC_AXIS]
+        if axes:
+            keeps_time = any(map(is_sequence_axis, axes))
+        else:  # The new length is scale * old length + offset, and a fixed length of 1 means no time axis.
+            scale = stored.get("newSequenceAxisLengthScalingFactor", int, 1)
+            keeps_time = scale != 0 or stored.get("newSequenceAxisLengthAdditiveFactor", int, 0) > 1
+        return super().read(stored) if keeps_time else {"axis": None}

@@ -7,8 +7,8 @@ from dataclasses import replace
 
 from convertor import ConvertorError, Report
 from convertor.cntk import Builder, learning_rate, operator_of
-from convertor.ir import DType, Graph, Node, TensorType, Value
-from convertor_cntk_v2.variables import dense_tensor
+from convertor.ir import DType, Graph, Node, Value
+from convertor_cntk_v2.tensors import dense_tensor
 
 
 def uses_float16(graph: Graph) -> bool:
@@ -55,7 +55,7 @@ def match_operands(b: Builder, node: Node, stored: Node | None) -> None:
 
 
 def _element_types(values: Iterable[Value]) -> list[DType | None]:
-    return [getattr(value.type, "dtype", None) for value in values]
+    return [value.dtype for value in values]
 
 
 def _target_type(node: Node) -> object:
@@ -65,5 +65,5 @@ def _target_type(node: Node) -> object:
 
 def _retype_inputs(graph: Graph, old: DType, new: DType) -> None:
     for value in graph.inputs:
-        if isinstance(value.type, TensorType) and value.type.dtype is old:
-            value.type = replace(value.type, dtype=new)
+        if value.dtype is old:
+            value.type = replace(value.tensor_type, dtype=new)

@@ -7,9 +7,9 @@ from typing import Any
 from convertor import ConvertorError, Report
 from convertor.cntk import Builder, decompose, exported_shape, infer_types, operator_of
 from convertor.ir import DType, Graph, Node, TensorType, prune
-from convertor_cntk_v2.attributes import CODES, encode_attributes
 from convertor_cntk_v2.element_types import match_operands, unify_inputs
-from convertor_cntk_v2.source_file import ROOT_GROUPS, Origin
+from convertor_cntk_v2.primitives import CODES, encode_attributes
+from convertor_cntk_v2.source_file import ROOT_GROUPS, SourceFile
 
 _NORMALIZED = """
     BatchNormalization Convolution CosDistance Crop MaxUnpooling Pooling ReduceElements ROIPooling Times
@@ -18,7 +18,7 @@ _NORMALIZED = """
 _FIX_THE_SIZES = "fix the sizes with --dim"
 
 
-def prepare(graph: Graph, origin: Origin | None, rewritten: set[Node], report: Report) -> dict[Node, Node]:
+def prepare(graph: Graph, origin: SourceFile | None, rewritten: set[Node], report: Report) -> dict[Node, Node]:
     """Change the graph in place. Returns the nodes whose stored functions are kept, which are none of `rewritten`.
 
     Each comes with its counterpart in the source's graph.

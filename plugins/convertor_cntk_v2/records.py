@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from convertor import ConvertorError
+from convertor.ir import DEFAULT_SEQUENCE_AXIS
 from convertor_cntk_v2.wire import Axis, StoredArray
 
 DYNAMIC_AXIS, ALL_STATIC_AXES, UNKNOWN_AXES, END_OF_AXES, ALL_AXES = range(2**31 - 1, 2**31 - 6, -1)
@@ -55,6 +57,13 @@ class Record:
 
     def error(self, what: str) -> ConvertorError:
         return ConvertorError(f"{self.owner}: {what}")
+
+
+def dynamic_axes(batch: bool, sequence: str | None, axis_names: Mapping[str, str]) -> list[Axis]:
+    if sequence is None:
+        return [BATCH_AXIS] * batch
+    name = DEFAULT_AXIS_NAME if sequence == DEFAULT_SEQUENCE_AXIS else axis_names.get(sequence, sequence)
+    return [Axis(DYNAMIC_AXIS, name, True), BATCH_AXIS]
 
 
 def is_sequence_axis(axis: Axis) -> bool:

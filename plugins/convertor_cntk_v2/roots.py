@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from convertor_cntk_v2.primitives import BLOCK, REDUCE, SUM_ALL, translate
+from convertor_cntk_v2.primitives import BLOCK, REDUCE, SUM_ALL, decode_primitive
 from convertor_cntk_v2.wiring import Function, Wiring
 
 # Primitives by their code, and blocks by their label.
@@ -73,7 +73,7 @@ def _sums(wiring: Wiring) -> dict[str, str]:
 def _sums_everything(function: Function) -> bool:
     if function.code != REDUCE:
         return function.code == SUM_ALL
-    _, attributes, _ = translate(REDUCE, function.attributes, function.inputs)
+    attributes = decode_primitive(REDUCE, function.attributes, function.inputs).attributes
     return attributes.get("over") == "all" and attributes["reduction"] == "Sum"
 
 

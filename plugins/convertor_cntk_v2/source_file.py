@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from convertor.cntk import infer_types
-from convertor.ir import Graph, Node, Tensor, TensorType, Value
+from convertor.ir import Graph, Node, Tensor, Value
 from convertor_cntk_v2.tensors import TensorSource, stored_length
 from convertor_cntk_v2.to_graph import GraphReader
 from convertor_cntk_v2.wire import Range, StoredArray, message_range, split_dictionaries, split_dictionary
@@ -16,7 +16,7 @@ from convertor_cntk_v2.wiring import Wiring
 ROOT_GROUPS = ("outputs", "criteria", "evaluation")
 
 
-class Origin:
+class SourceFile:
     """Builds the file's graph a second time. Values of the two graphs correspond by their uids."""
 
     def __init__(self, data: memoryview, wiring: Wiring) -> None:
@@ -71,10 +71,10 @@ class Origin:
         """Where the elements of each parameter lie in the file, in the file's order."""
         ranges, end = {}, self._end
         for parameter in self.graph.parameters:
-            assert isinstance(parameter.tensor, Tensor)
+            assert parameter.dense is not None
             stored = self.wiring.variables[parameter.uid].get("value", StoredArray)
             if self._start:  # They follow the message, back to back.
-                size = stored_length(parameter.tensor)
+                size = stored_length(parameter.dense)
                 end += size
             else:  # They are the last field of the variable's value.
                 size, end = len(stored.elements), self._variable_ranges[parameter.uid]["value"][1]
@@ -134,5 +134,5 @@ def _comparable(attribute: Any) -> object:
 
 def _layouts(node: Node) -> object:
     """The shapes and dynamic axes of the inputs."""
-    types = (value and value.type for value in node.inputs)
-    return [(type.shape, type.batch, type.sequence) if isinstance(type, TensorType) else None for type in types]
+    types = (value and value.known_type for value in node.inputs)
+    return [type and (type.shape, type.batch, type.sequence) for type in types]

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import json
 import math
+from collections.abc import Iterable
+from dataclasses import asdict
+from typing import Any
 
-from convertor.ir import DEFAULT_SEQUENCE_AXIS, DType, Graph, Node, TensorType, UniqueNames, Value, upstream
-from convertor_cntk_v2.naming import name_values
-from convertor_cntk_v2.primitives import BLOCK, TRAINING_SETTINGS, translate
+from convertor.cntk import USER_DOMAIN
+from convertor.ir import DEFAULT_SEQUENCE_AXIS, Alias, DType, Graph, Node, TensorType, UniqueNames, Value, upstream
+from convertor_cntk_v2.primitives import BLOCK, decode_primitive
 from convertor_cntk_v2.records import (
     DEFAULT_AXIS_NAME,
     FREE_SIZE,
@@ -17,8 +20,7 @@ from convertor_cntk_v2.records import (
     is_sequence_axis,
 )
 from convertor_cntk_v2.roots import find_roots
-from convertor_cntk_v2.tensors import ELEMENT_TYPES, TensorSource
-from convertor_cntk_v2.user_functions import user_node
+from convertor_cntk_v2.tensors import ELEMENT_TYPES, TensorSource, inline_tensor
 from convertor_cntk_v2.wire import Axis, StoredArray
 from convertor_cntk_v2.wiring import CONSTANT, PARAMETER, Function, Wiring
 
@@ -44,7 +46,7 @@ class GraphReader:
         self.tensors = tensors
         self.graph = Graph(name=wiring.name)
         self.roots = find_roots(wiring)
-        self.values, self.copies = name_values(wiring, [*wiring.outputs, *self.roots.outputs])
+        self.values, self.copies = _named_values(wiring, [*wiring.outputs, *self.roots.outputs])
         # Equal names mean equal sizes, so the names of sequence axes and of free sizes must all differ.
         self.symbols = UniqueNames([DEFAULT_SEQUENCE_AXIS, "batch"])
         self.sequence_axes: dict[tuple[str | Value, ...], str] = {(DEFAULT_AXIS_NAME,): DEFAULT_SEQUENCE_AXIS}
@@ -127,8 +129,8 @@ class GraphReader:
         uids = [function.output_uid(index) for index in range(output_count)]
         outputs = [self.values.get(uid) or Value(function.name, uid=uid) for uid in uids]
         if function.code is None:
-            return user_node(function.record, [self.value(uid) for uid in function.inputs], outputs)
-        op, attributes, operands = translate(function.code, function.attributes, function.inputs)
+            return _user_node(function.record, [self.value(uid) for uid in function.inputs], outputs)
+        op, attributes, metadata, operands = decode_primitive(function.code, function.attributes, function.inputs)
         inputs = [self.value(uid) for uid in operands]
         if op in ("Where", "ToSequence") and attributes["axis"] is not None:
             attributes["axis"] = self.sequence_axis(attributes["axis"], op, *inputs)
@@ -137,9 +139,7 @@ class GraphReader:
                 if value in self.declared_shapes:
                     attributes["shape"] = self.declared_shapes[value]
         node = Node(op, inputs, outputs, attributes, name=outputs[0].name)
-        for key, stored_key in TRAINING_SETTINGS.get(op, {}).items():
-            if isinstance(setting := function.attributes.entries.get(stored_key), float):
-                node.metadata[key] = repr(setting)
+        node.metadata |= metadata
         return node
 
     def add_groups(self) -> None:
@@ -154,3 +154,75 @@ class GraphReader:
             "evaluation": evaluation,
             "outputs": list(outputs),
         }
+
+
+def _named_values(wiring: Wiring, roots: Iterable[str]) -> tuple[dict[str, Value], dict[str, Value]]:
+    """An untyped value for each source uid. The second result has an extra value for each further uid of a root.
+
+    Blocks and aliases give one value many names and uids. This chooses the main one.
+    """
+    links = wiring.links
+    chosen = {uid: uid for uid, link in links.items() if link.target is None and link.function is None}
+    copies: dict[str, None] = {}
+    for uid in sorted(roots, key=lambda uid: links[uid].distance):
+        if chosen.setdefault(links[uid].source, uid) != uid:
+            copies[uid] = None
+
+    identities: dict[str, list[str]] = {}
+    for uid, link in links.items():
+        if uid not in copies and (link.function or link.target is None):
+            identities.setdefault(link.source, []).append(uid)
+
+    values = {
+        source: _value(wiring, chosen[source] if source in chosen else _outermost_named(wiring, uids), uids)
+        for source, uids in identities.items()
+    }
+    return values, {uid: _value(wiring, uid, [uid]) for uid in copies}
+
+
+def _name(wiring: Wiring, uid: str) -> str:
+    link = wiring.links[uid]
+    if link.function:
+        return link.function.output_name(link.output)
+    return wiring.variables[uid].get("name", str, "") if uid in wiring.variables else ""
+
+
+def _outermost_named(wiring: Wiring, uids: list[str]) -> str:
+    """The outermost uid that has a name. If there is none, the first, which is the source."""
+    named = [uid for uid in uids if _name(wiring, uid)] if len(uids) > 1 else []
+    return max(named, key=lambda uid: (wiring.links[uid].height, wiring.links[uid].distance), default=uids[0])
+
+
+def _value(wiring: Wiring, own: str, uids: list[str]) -> Value:
+    aliases = []
+    for uid in reversed(uids):
+        name, function = _name(wiring, uid), wiring.links[uid].function
+        if uid != own:
+            aliases.append(Alias(name, uid))
+        if function:
+            aliases.append(Alias(name, function.uid))
+    return Value(_name(wiring, own), uid=own, aliases=tuple(aliases))
+
+
+def _user_node(function: Record, inputs: list[Value], outputs: list[Value]) -> Node:
+    """An opaque node. The module that the function names is never imported."""
+    stored = Record(function.get("user_defined_state", dict), function.owner)
+    if function.get("native", bool, False):
+        op_key, class_key, state_key = "op", "deserialize_method", "user_defined_state"
+    else:
+        op_key, class_key, state_key = "op_name", "class", "state"
+    op = stored.get(op_key, str, "") or "UserFunction"
+    state = _attribute(stored.get(state_key, dict, {}), function.owner)
+    node = Node(op, inputs, outputs, state, name=outputs[0].name, domain=USER_DOMAIN)
+    node.metadata.update({"module": stored.get("module", str, ""), "class": stored.get(class_key, str, "")})
+    return node
+
+
+def _attribute(stored: Any, owner: str) -> Any:
+    if isinstance(stored, dict):
+        return {key: _attribute(item, owner) for key, item in stored.items()}
+    if isinstance(stored, list):
+        return tuple(_attribute(item, owner) for item in stored)
+    if isinstance(stored, StoredArray):
+        return inline_tensor(stored, owner)
+    return asdict(stored) if isinstance(stored, Axis) else stored

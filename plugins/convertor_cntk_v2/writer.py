@@ -8,9 +8,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from convertor import Report, Target
+from convertor import ConvertorError, Report, Target
 from convertor.cntk import learning_rate
-from convertor.ir import DType, Graph, Model, Node, Tensor, Value
+from convertor.ir import DType, Graph, Model, Node, Tensor, TensorType, Value
 from convertor_cntk_v2 import packing
 from convertor_cntk_v2.assembly import Assembly, function_fields
 from convertor_cntk_v2.blocks import Call, Ordering, enclosing
@@ -18,10 +18,11 @@ from convertor_cntk_v2.element_types import uses_float16, widen_float16
 from convertor_cntk_v2.native_forms import needs_gpu, prepare
 from convertor_cntk_v2.packing import Size
 from convertor_cntk_v2.reader import KEY, NEWEST_VERSION
-from convertor_cntk_v2.source_file import Origin
-from convertor_cntk_v2.tensors import TYPE_CODES, stored_elements, stored_length
-from convertor_cntk_v2.variables import dense_tensor, variable_fields
-from convertor_cntk_v2.wire import DICTIONARY, FRAME, FRAME_MAGIC, VECTOR
+from convertor_cntk_v2.records import FREE_SIZE, UNKNOWN_AXES, UNKNOWN_SHAPE, dynamic_axes
+from convertor_cntk_v2.source_file import SourceFile
+from convertor_cntk_v2.tensors import TYPE_CODES, dense_tensor, stored_elements, stored_length
+from convertor_cntk_v2.wire import DICTIONARY, FRAME, FRAME_MAGIC, VECTOR, Axis
+from convertor_cntk_v2.wiring import CONSTANT, INPUT, PARAMETER, PLACEHOLDER
 
 LARGEST_MESSAGE = 2**31 - 2
 """Protobuf's limit. The tensors of a larger model follow the message."""
@@ -32,7 +33,7 @@ _Variable = tuple[dict[str, Any], Tensor | None]
 def write(model: Model, target: Target) -> None:
     graph, report = model.graph, target.report
     _warn_of_descriptions(model, report)
-    origin = Origin(*graph.private[KEY]) if KEY in graph.private else None
+    origin = SourceFile(*graph.private[KEY]) if KEY in graph.private else None
     # A lossy conversion may be `--dtype float16`, which must not be undone.
     has_float16 = uses_float16(graph)
     if has_float16 and (target.options.cpu or not (origin or report.lossy)):
@@ -60,7 +61,7 @@ def write(model: Model, target: Target) -> None:
     report.target_version = model.format_version if origin else str(NEWEST_VERSION)
 
 
-def _write_patched(graph: Graph, origin: Origin, target: Target) -> bool:
+def _write_patched(graph: Graph, origin: SourceFile, target: Target) -> bool:
     """Copy the source, with the graph's tensors in place of its own. False if they would not fit."""
     tensors = {value.uid: dense_tensor(value) for value in graph.parameters}
     for old in origin.graph.parameters:
@@ -81,7 +82,7 @@ def _write_patched(graph: Graph, origin: Origin, target: Target) -> bool:
     return True
 
 
-def _roots(graph: Graph, origin: Origin | None) -> list[Value]:
+def _roots(graph: Graph, origin: SourceFile | None) -> list[Value]:
     """The file's outputs: the prediction, and the losses and metrics that a v2 source had beside it."""
     if origin is None:
         return graph.outputs
@@ -102,12 +103,12 @@ def _variables(assembly: Assembly, ordering: Ordering) -> list[_Variable]:
     graph, origin = assembly.graph, assembly.origin
     own = {assembly.uids[value]: value for value in (*graph.inputs, *graph.parameters)}
     variables = [
-        (variable_fields(uid, assembly.name_of(value), value, origin), dense_tensor(value) if value.tensor else None)
+        (_variable_fields(uid, assembly.name_of(value), value, origin), dense_tensor(value) if value.tensor else None)
         for uid, value in own.items()
         if uid in ordering.variables
     ]
     placeholders = (uid for uid in ordering.variables if uid not in own)
-    return variables + [(variable_fields(uid, None, assembly.values[uid], origin), None) for uid in placeholders]
+    return variables + [(_variable_fields(uid, None, assembly.values[uid], origin), None) for uid in placeholders]
 
 
 def _write_file(other_entries: bytes, variables: list[_Variable], target: Target) -> None:
@@ -174,3 +175,45 @@ def _report_changes(assembly: Assembly, ordering: Ordering, report: Report) -> N
 def _some(calls: list[Call], noun: str) -> str:
     names = ", ".join(repr(call.name or call.uid) for call in calls[:4]) + ", ..." * (len(calls) > 4)
     return f"the {noun} {names}" if len(calls) == 1 else f"{len(calls)} {noun}s ({names})"
+
+
+def _variable_fields(uid: str, name: str | None, value: Value, origin: SourceFile | None) -> dict[str, Any]:
+    """The stored entries that still hold, and new ones for the rest. A placeholder for `value` has the name None.
+
+    The entry "value" of a parameter is left to the caller.
+    """
+    is_stored = origin is not None and uid in origin.wiring.variables
+    old = origin.counterpart(uid) if origin and is_stored else None
+    fields: dict[str, Any] = {"version": Size(1), "type": "Variable", "uid": uid, "needs_gradient": False}
+    if origin and is_stored:
+        fields |= origin.variable_fields(uid)
+        fields.pop("value", None)
+    if name is None:
+        fields["kind"] = Size(PLACEHOLDER)
+    elif value.tensor is not None:
+        if not (old and old.tensor and bool(learning_rate(old)) == bool(learning_rate(value))):
+            is_trained = bool(learning_rate(value))
+            fields |= {"kind": Size(PARAMETER if is_trained else CONSTANT), "needs_gradient": is_trained}
+    elif not old or old.tensor:
+        fields |= {"kind": Size(INPUT), "needs_gradient": False}
+    if name is not None and (name or "name" in fields):
+        fields["name"] = name
+    if not old or old.type != value.type or value.tensor is not None:
+        fields |= _type_fields(value, origin)
+    return fields
+
+
+def _type_fields(value: Value, origin: SourceFile | None) -> dict[str, Any]:
+    type = TensorType(value.tensor.dtype, value.tensor.shape) if value.tensor else value.type
+    if not isinstance(type, TensorType):
+        unknown = [Axis(UNKNOWN_AXES, "UnknownAxes", True)]
+        return {"data_type": Size(0), "shape": UNKNOWN_SHAPE, "dynamic_axis": unknown, "is_sparse": False}
+    if type.dtype not in TYPE_CODES:
+        raise ConvertorError(f"{value.label!r} is {type.dtype}, which a CNTK v2 file cannot hold")
+    sizes = UNKNOWN_SHAPE if type.shape is None else type.shape
+    return {
+        "data_type": Size(TYPE_CODES[type.dtype]),
+        "shape": tuple(size if isinstance(size, int) else FREE_SIZE for size in sizes),
+        "dynamic_axis": dynamic_axes(type.batch, type.sequence, origin.axis_names if origin else {}),
+        "is_sparse": type.sparse,
+    }
