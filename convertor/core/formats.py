@@ -50,8 +50,9 @@ class Format:
     "module:name", so that they are imported only when needed.
 
     The writer gets a valid model that it may change. It is in `dialect` (None: whichever the source has), and its
-    floating-point types are among `dtypes` (None: any). With `whole_graph` it keeps the nodes that the outputs do not
-    need. With `literal`, a model that no option changes comes as it was read, old operators included.
+    floating-point types are among `dtypes` (None: any). Without `mixes_dtypes` the file has one throughout, so
+    --keep-io-types is refused. With `whole_graph` it keeps the nodes that the outputs do not need.
+    With `literal`, a model that no option changes comes as it was read, old operators included.
     `weights_only` says that the file holds no graph, so options that change a graph are refused, and `graph_only` that
     it holds no weights. Such a file is no whole model, so an output replaces it only if convertor wrote it.
 
@@ -76,6 +77,7 @@ class Format:
     writer: Callable[[Model, Target], None] | str | None = None
     dialect: str | None = None
     dtypes: tuple[str, ...] | None = None
+    mixes_dtypes: bool = True
     whole_graph: bool = False
     literal: bool = False
     weights_only: bool = False

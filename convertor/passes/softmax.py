@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from convertor.core.errors import ConvertorError, suggestion
+from convertor.core.errors import ConvertorError, require, suggestion
 from convertor.core.report import Report
-from convertor.dialects.cntk.operator import require
 from convertor.dialects.ports import added_ports
 from convertor.dialects.table import dialect_of
-from convertor.ir import Graph, Model, TensorType, Value
+from convertor.ir import Graph, Model, Value, refusal, upstream
 
 _TRANSPARENT = ("Pass", "Dropout", "Reshape", "Squeeze", "Identity", "Flatten")
 
@@ -23,7 +22,7 @@ class Softmax:
 
     def run(self, model: Model, report: Report) -> None:
         graph, dialect = model.graph, dialect_of(model)
-        dialect.infer_types(model)
+        problems = dialect.infer_types(model)
         require(graph.outputs, "the model has no output to turn into probabilities")
         fed_back = set(added_ports(model).states.values())
         chosen = [value for value in graph.outputs if self.output in (value.name, value.uid)]
@@ -37,13 +36,16 @@ class Softmax:
         for scores in chosen:
             if _is_softmax(scores):
                 report.warn(f"output {scores.label!r} holds probabilities already, and was left as it is")
-            elif scores.type is not None or dialect.is_export:  # Otherwise a later step names the node at fault.
-                axis = self._class_axis(scores, dialect.has_dynamic_axes)
-                _take_place(graph, scores, dialect.add_softmax(model, scores, axis))
+                continue
+            if scores.type is None and isinstance(problems, list):
+                needed = upstream([scores])
+                if causes := [each for each in problems if not needed.isdisjoint(each.node.results)]:
+                    raise refusal(causes, f"cannot be typed, so the classes of {scores.label!r} are unknown")
+            axis = self._class_axis(scores, dialect.has_dynamic_axes)
+            _take_place(graph, scores, dialect.add_softmax(model, scores, axis))
 
     def _class_axis(self, scores: Value, has_dynamic_axes: bool) -> int:
-        is_typed = isinstance(scores.type, TensorType) and scores.type.shape is not None
-        require(is_typed, f"the shape of {scores.label!r} is unknown")
+        require(scores.shape is not None, f"the shape of {scores.label!r} is unknown")
         first = 0 if has_dynamic_axes else int(len(scores.tensor_type.dims) > 1)
         sample = scores.tensor_type.dims[first:]
         if self.axis is not None:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Literal
 
 import convertor
 
@@ -14,6 +15,8 @@ _START = re.compile(rb"ktnc|\x08[\x01\x02]\x12[\x80-\xff]{0,9}[\x01-\x7f]\x0a[\x
 class WriterOptions:
     cpu: bool = False
     """Also rewrite the nodes and types of a v2 source that need a GPU. Those of other sources always are."""
+    release: Literal["2.0", "2.1", "2.2", "2.3", "2.4", "2.5", "2.6", "2.7"] | None = None
+    """The release of CNTK that must run the file: by default that which wrote a v2 source, or else the oldest one."""
 
 
 def looks_like_v2(data: memoryview) -> bool:

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from typing import Any
 
 from convertor import ConvertorError, Report
 from convertor.cntk import learning_rate
-from convertor.ir import Graph, Node, UniqueNames, Value
+from convertor.ir import DType, Graph, Node, UniqueNames, Value
 from convertor_cntk_v2.blocks import Call, Ordering, common_block, enclosing, resolve
 from convertor_cntk_v2.packing import Size
 from convertor_cntk_v2.primitives import BLOCK, CODES, COMBINE, NO_OP, encode_attributes, in_file_order
 from convertor_cntk_v2.source_file import SourceFile
 from convertor_cntk_v2.wiring import SECOND_OUTPUTS, Function, Link
-
-_FUNCTION_VERSION = 24
 
 
 class Assembly:
@@ -47,6 +46,7 @@ class Assembly:
         self._place_new_calls(root_nodes)
         for node, call in self.calls.items():
             self._connect(node, call)
+        self._open_blocks_of_mixed_types()
         self._apply_names(set(roots))
         uids = [self._root_uid(value) for value in roots]
         shortcuts = self._open_blocks()
@@ -63,8 +63,7 @@ class Assembly:
         return self.names.claim(wanted if is_free else f"{kind}_{len(self.values)}")
 
     def _new_call(self, uid: str, code: int, name: str) -> Call:
-        fields = {"version": Size(_FUNCTION_VERSION), "type": "PrimitiveFunction", "op": Size(code), "attributes": {}}
-        return Call(uid, code, name, fields)
+        return Call(uid, code, name, {"type": "PrimitiveFunction", "op": Size(code), "attributes": {}})
 
     def _keep_blocks(self) -> None:
         """Take over the functions that have no node in the graph: blocks, aliases and combinations."""
@@ -137,7 +136,10 @@ class Assembly:
                 call.root = self.kept.get(self.stored[call.uid].root)
 
     def _place_new_calls(self, root_nodes: list[Node]) -> None:
-        """Put each new function into the innermost block that holds all of its readers."""
+        """Put each new function into the innermost block that holds all of its readers.
+
+        The cast of a block's argument stays outside, so that the block has one element type.
+        """
         new = {node for node, call in self.calls.items() if call.uid not in self.kept}
         placed = {node: None for node in self.calls if node not in new} | dict.fromkeys(root_nodes)
         pending = [node for node in placed if node in self.calls]
@@ -147,6 +149,8 @@ class Assembly:
                 assert node is not None
                 call, block = self.calls[node], self.calls[reader].parent
                 block = common_block(call.parent, block) if node in placed else block
+                if node.op == "Cast" and (source := node.operands[0].producer) not in new:
+                    block = common_block(self.calls[source].parent if source in self.calls else None, block)
                 if node not in placed or block is not call.parent:
                     call.parent, placed[node] = block, None
                     pending.append(node)
@@ -157,6 +161,24 @@ class Assembly:
             value = self._unaliased(value)
             old = stored[position] if position < len(stored) else ""
             call.inputs.append(old if self.values.get(old) is value else self._reference(value, call.parent, old))
+
+    def _open_blocks_of_mixed_types(self) -> None:
+        """CNTK converts a block's constants to the type of its first other input, and can do that only from float32."""
+        constants: dict[Call, set[DType | None]] = defaultdict(set)
+        others: dict[Call, set[DType | None]] = defaultdict(set)
+        if len({value.dtype for value in self.values.values()} - {None}) < 2:
+            return
+        for node, call in self.calls.items():
+            for value in map(self._unaliased, node.operands):
+                home = common_block(self.calls[value.producer].parent, call.parent) if value.producer else None
+                for block in enclosing(call.parent):
+                    if block is home:
+                        break
+                    is_constant = value.tensor is not None and not learning_rate(value)
+                    (constants if is_constant else others)[block].add(value.dtype)
+        for block, dtypes in constants.items():
+            if any(others[block] - {dtype, DType.FLOAT16, None} for dtype in dtypes - {DType.FLOAT32}):
+                self.opened[block] = None
 
     def _unaliased(self, value: Value) -> Value:
         while value in self.aliases:
@@ -271,9 +293,9 @@ class Assembly:
         return 2 if call.code == CODES["TopK"] else count
 
 
-def function_fields(call: Call) -> dict[str, Any]:
-    """The dictionary of a function that has been through `Ordering`."""
-    fields = call.fields | {"uid": call.uid, "inputs": call.inputs}
+def function_fields(call: Call, version: int) -> dict[str, Any]:
+    """The dictionary of a function that has been through `Ordering`. A new one gets the version."""
+    fields: dict[str, Any] = {"version": Size(version)} | call.fields | {"uid": call.uid, "inputs": call.inputs}
     if call.name or "name" in fields:
         fields["name"] = call.name
     if call.code == BLOCK:

@@ -27,10 +27,13 @@ def widen_float16(graph: Graph, report: Report) -> None:
             node.attributes["dtype"] = "float32"
 
 
+def float_input_types(graph: Graph) -> set[DType]:
+    return {dtype for dtype in _element_types(graph.inputs) if dtype and dtype.is_float}
+
+
 def unify_inputs(graph: Graph, report: Report) -> None:
     """CNTK evaluates a model only if all of its inputs have one element type."""
-    dtypes = {dtype for dtype in _element_types(graph.inputs) if dtype and dtype.is_float}
-    if len(dtypes) > 1:
+    if len(dtypes := float_input_types(graph)) > 1:
         widest = max(dtypes, key=lambda dtype: dtype.bits)
         report.warn(f"CNTK needs one element type for all inputs of a model, so they are now all {widest}")
         for dtype in dtypes:

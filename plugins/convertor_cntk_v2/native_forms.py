@@ -1,30 +1,38 @@
-"""Rewrites a graph until each of its nodes is a v2 primitive that CNTK 2.7 runs on a CPU."""
+"""Rewrites a graph until each of its nodes is a v2 primitive that the wanted release of CNTK runs on a CPU."""
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 from convertor import ConvertorError, Report
 from convertor.cntk import Builder, decompose, exported_shape, infer_types, operator_of
-from convertor.ir import DType, Graph, Node, TensorType, prune
-from convertor_cntk_v2.element_types import match_operands, unify_inputs
+from convertor.ir import DType, Graph, Node, prune
+from convertor_cntk_v2.element_types import float_input_types, match_operands, unify_inputs
 from convertor_cntk_v2.primitives import CODES, encode_attributes
+from convertor_cntk_v2.releases import FIRST_STABLE, FIRST_VERSION_WITH_SAMPLE_COUNT, Release, release_needed
 from convertor_cntk_v2.source_file import ROOT_GROUPS, SourceFile
 
 _NORMALIZED = """
     BatchNormalization Convolution CosDistance Crop MaxUnpooling Pooling ReduceElements ROIPooling Times
     TransposeDimensions TransposeTimes
 """
+_COMPOSED_FREELY = ("Atan", "Convolution", "EyeLikeOp", "Padding", "Slice", "Tan")
+_COMPOSED_IF_NEEDED = ("Asinh", "Atanh", "ConstantOp", "ExponentialLinearUnit", "Gather", "OneHot", "Pow", "TopK")
+"""Their compositions are larger or slower by far."""
 _FIX_THE_SIZES = "fix the sizes with --dim"
 
 
-def prepare(graph: Graph, origin: SourceFile | None, rewritten: set[Node], report: Report) -> dict[Node, Node]:
+def prepare(
+    graph: Graph, origin: SourceFile | None, rewritten: set[Node], release: Release | None, report: Report
+) -> dict[Node, Node]:
     """Change the graph in place. Returns the nodes whose stored functions are kept, which are none of `rewritten`.
 
-    Each comes with its counterpart in the source's graph.
+    Each comes with its counterpart in the source's graph. Without a `release`, new nodes get their oldest forms.
     """
     if origin is None:
         _keep_prediction(graph, report)
+    if origin is None or len(float_input_types(origin.graph)) < 2:
         unify_inputs(graph, report)
     problems = infer_types(graph)
     kept = origin.unchanged_nodes(graph) if origin else {}
@@ -37,13 +45,15 @@ def prepare(graph: Graph, origin: SourceFile | None, rewritten: set[Node], repor
     for node in graph.nodes:
         if node not in unchanged and _does_nothing(node):
             node.op, node.attributes = "Pass", {}
-    decompose(graph, faults, report, "a CNTK v2 file", is_native=_is_native, unchanged=unchanged)
+    decompose(
+        graph, faults, report, "a CNTK v2 file", is_native=partial(_is_native, release=release), unchanged=unchanged
+    )
     for node in list(graph.nodes):
         if node.output.type is not None:
-            b.dtype = node.output.tensor_type.dtype or DType.FLOAT32
+            b.dtype = node.output.dtype or DType.FLOAT32
             match_operands(b, node, unchanged.get(node))
             if node not in unchanged:
-                _add_missing_inputs(b, node)
+                _fit_inputs(b, node, origin.version if origin else FIRST_STABLE.version)
     return unchanged
 
 
@@ -67,11 +77,11 @@ def _keep_prediction(graph: Graph, report: Report) -> None:
 def _shape_outputs(b: Builder) -> None:
     """Give each output the shape that convertor reports for it, and a node, since CNTK evaluates no other output."""
     for position, value in enumerate(b.graph.outputs):
-        if isinstance(value.type, TensorType) and value.type.shape is not None:
+        if value.shape is not None:
             shape = exported_shape(b.graph, value)
-            if shape != value.type.shape or value.producer is None:
+            if shape != value.shape or value.producer is None:
                 name = value.name if value not in b.graph.inputs else f"{value.label}_output"
-                op, attributes = ("Pass", {}) if shape == value.type.shape else ("Reshape", {"shape": shape})
+                op, attributes = ("Pass", {}) if shape == value.shape else ("Reshape", {"shape": shape})
                 b.graph.outputs[position] = b.add(op, value, name=name, **attributes)
                 if value.producer:
                     value.name = value.producer.name = ""
@@ -87,23 +97,37 @@ def _does_nothing(node: Node) -> bool:
     return node.op == "RowStack" or not (op.finds_index or op.sample_axes(len(op.output_type.dims)))
 
 
-def _is_native(node: Node) -> bool:
+def _is_native(node: Node, release: Release | None) -> bool:
     if node.domain or node.op not in CODES or needs_gpu(node):
         return False
     if node.op == "ReduceElements" and node.attributes.get("axes") and not node.attributes.get("keep_dims", True):
         return False  # CNTK's primitive reduces the wrong axes then. CNTK itself keeps them, and adds a Reshape.
-    has_fixed_sizes = all(isinstance(size, int) for value in node.operands for size in value.tensor_type.dims)
+    has_fixed_sizes = all(value.fixed_shape is not None for value in node.operands)
     if has_fixed_sizes and _needs_normalizing(node):
         return False
     if not has_fixed_sizes and (setting := _setting_that_needs_fixed_sizes(node)):
         raise ConvertorError(f"CNTK cannot run it with free sizes and {setting}", _FIX_THE_SIZES)
+    has_groups = node.op == "Convolution" and node.attributes.get("groups", 1) > 1
+    if has_groups and not _is_plain_grouped_convolution(node):
+        return False
     try:
-        encode_attributes(node, "", {})
+        needed = release_needed(CODES[node.op], encode_attributes(node, "", {}))
     except ConvertorError as error:
         if not has_fixed_sizes:
             raise ConvertorError(f"{error.message} with free sizes", _FIX_THE_SIZES) from None
         return False
-    return True
+    if needed <= (release or FIRST_STABLE) or not (has_fixed_sizes or has_groups):
+        return True
+    return not _is_worth_composing(node, is_needed=release is not None)
+
+
+def _is_worth_composing(node: Node, *, is_needed: bool) -> bool:
+    """Whether to replace a primitive by older ones."""
+    if node.op == "EyeLikeOp" and node.output.tensor_type.batch:
+        return False
+    if node.op == "Slice" and min(node.attributes.get("strides") or [1]) < 0:  # It takes a node for each element.
+        return is_needed
+    return node.op in _COMPOSED_FREELY or (is_needed and node.op in _COMPOSED_IF_NEEDED)
 
 
 def _needs_normalizing(node: Node) -> bool:
@@ -127,14 +151,12 @@ def _setting_that_needs_fixed_sizes(node: Node) -> str | None:
         return "padding as well as rounding up"
     if node.op == "Convolution" and any(size > 0 for size in (op.output_shape or ())[1:]):
         return "a fixed output size"
-    if node.op == "Convolution" and op.groups > 1 and not _is_plain_grouped_convolution(node):
-        return "groups"
     return None
 
 
 def _is_plain_grouped_convolution(node: Node) -> bool:
     """CNTK's CPU kernel for groups takes float32 images. It pads wrongly around an even window."""
-    if node.op != "Convolution" or node.output.tensor_type.dtype is not DType.FLOAT32:
+    if node.op != "Convolution" or node.output.dtype is not DType.FLOAT32:
         return False
     op: Any = operator_of(node)
     if op.groups == 1 or op.window is None or len(op.window) != 3 or len(op.auto_pad) != 3 or op.auto_pad[0]:
@@ -145,9 +167,11 @@ def _is_plain_grouped_convolution(node: Node) -> bool:
     return pads_evenly and fits and not any(op.lower_pad + op.upper_pad)
 
 
-def _add_missing_inputs(b: Builder, node: Node) -> None:
+def _fit_inputs(b: Builder, node: Node, version: int) -> None:
     """In v2, a delay's initial value and the sample count of batch normalization are always inputs."""
     if node.op in ("PastValue", "FutureValue") and len(node.inputs) == 1:
         node.inputs = [*node.inputs, b.number(node.attributes.pop("initial_value", 0.0))]
+    elif node.op == "BatchNormalization" and version < FIRST_VERSION_WITH_SAMPLE_COUNT:
+        node.inputs = node.inputs[:5]
     elif node.op == "BatchNormalization" and len(node.inputs) == 5:
         node.inputs = [*node.inputs, b.filled((), 1)]

@@ -8,6 +8,7 @@ from typing import Any
 
 from convertor.cntk import infer_types
 from convertor.ir import Graph, Node, Tensor, Value
+from convertor_cntk_v2.releases import Release, function_version, release_needed
 from convertor_cntk_v2.tensors import TensorSource, stored_length
 from convertor_cntk_v2.to_graph import GraphReader
 from convertor_cntk_v2.wire import Range, StoredArray, message_range, split_dictionaries, split_dictionary
@@ -26,6 +27,7 @@ class SourceFile:
         self.graph = builder.build()
         self.axis_names = {name: str(key[0]) for key, name in builder.sequence_axes.items()}
         """CNTK's name for each sequence axis of the graph."""
+        self.version = function_version(wiring)
         self._values = {value.uid: value for value in self.graph.values()}
         self._by_source = builder.values
         self._top = split_dictionary(data, self._start, self._end)
@@ -55,6 +57,18 @@ class SourceFile:
             if old and _settings(node) == _settings(old) and (old in problems or _layouts(node) == _layouts(old)):
                 found[node] = old
         return found
+
+    def nodes_newer_than(self, release: Release, graph: Graph) -> set[Node]:
+        """The nodes whose stored functions the release does not run."""
+        links = self.wiring.links
+        stored = {node: links[link.source].function for node in graph.nodes if (link := links.get(node.output.uid))}
+        return {
+            node
+            for node, function in stored.items()
+            if function
+            and function.code is not None
+            and release_needed(function.code, function.attributes.entries) > release
+        }
 
     @cached_property
     def model_fields(self) -> dict[str, memoryview]:

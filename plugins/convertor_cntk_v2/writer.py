@@ -10,7 +10,7 @@ from typing import Any
 
 from convertor import ConvertorError, Report, Target
 from convertor.cntk import learning_rate
-from convertor.ir import DType, Graph, Model, Node, Tensor, TensorType, Value
+from convertor.ir import DType, Graph, Model, Node, Problem, Tensor, TensorType, Value, refusal, upstream
 from convertor_cntk_v2 import packing
 from convertor_cntk_v2.assembly import Assembly, function_fields
 from convertor_cntk_v2.blocks import Call, Ordering, enclosing
@@ -19,6 +19,15 @@ from convertor_cntk_v2.native_forms import needs_gpu, prepare
 from convertor_cntk_v2.packing import Size
 from convertor_cntk_v2.reader import KEY, NEWEST_VERSION
 from convertor_cntk_v2.records import FREE_SIZE, UNKNOWN_AXES, UNKNOWN_SHAPE, dynamic_axes
+from convertor_cntk_v2.releases import (
+    FIRST_STABLE,
+    RELEASES,
+    WITH_FREE_SIZES,
+    Release,
+    release_for_types,
+    release_needed,
+    release_that_wrote,
+)
 from convertor_cntk_v2.source_file import SourceFile
 from convertor_cntk_v2.tensors import TYPE_CODES, dense_tensor, stored_elements, stored_length
 from convertor_cntk_v2.wire import DICTIONARY, FRAME, FRAME_MAGIC, VECTOR, Axis
@@ -40,25 +49,59 @@ def write(model: Model, target: Target) -> None:
         widen_float16(graph, report)
     elif has_float16:
         report.note("CNTK runs most float16 models only on a GPU; -t cntk-v2:cpu=true writes float32")
+    own = release_that_wrote(origin.wiring) if origin else None
+    release = RELEASES[target.options.release] if target.options.release else own
     gpu_nodes = {node for node in graph.nodes if needs_gpu(node)}
     rewritten = gpu_nodes if target.options.cpu else set()
-    if origin and not rewritten and origin.has_same_graph(graph) and _write_patched(graph, origin, target):
+    is_for_older = bool(own and release and release < own)
+    if origin and release and is_for_older:
+        rewritten = rewritten | origin.nodes_newer_than(release, graph)
+    may_patch = not (rewritten or (is_for_older and has_float16))
+    if origin and may_patch and origin.has_same_graph(graph) and _write_patched(graph, origin, target):
         _note_gpu_nodes(gpu_nodes, report)
         report.target_version = model.format_version
         return
-    unchanged = prepare(graph, origin, rewritten, report)
+    unchanged = prepare(graph, origin, rewritten, release, report)
     _note_gpu_nodes(gpu_nodes & unchanged.keys(), report)
     assembly = Assembly(graph, origin, unchanged, report)
     root, ordering = assembly.run(_roots(graph, origin))
+    needed = _release_needed(assembly, ordering, release, is_chosen=target.options.release is not None)
+    if own is None or needed > own:
+        report.requires = f"CNTK {needed.name} or later"
     _report_changes(assembly, ordering, report)
+    version = origin.version if origin else needed.version
     top: dict[str, Any] = {"version": Size(NEWEST_VERSION), "type": "CompositeFunction", "uid": "CompositeFunction_0"}
     top |= origin.model_fields if origin else {}
-    top |= {"root": root.uid, "primitive_functions": [function_fields(call) for call in ordering.calls]}
+    top |= {"root": root.uid, "primitive_functions": [function_fields(call, version) for call in ordering.calls]}
     if graph.name or "name" in top:
         top["name"] = graph.name
     top.pop("inputs", None)
     _write_file(packing.dictionary(top), _variables(assembly, ordering), target)
     report.target_version = model.format_version if origin else str(NEWEST_VERSION)
+
+
+def _release_needed(assembly: Assembly, ordering: Ordering, wanted: Release | None, *, is_chosen: bool) -> Release:
+    """The first release that runs the new functions and all types. Refuses what the `wanted` one lacks."""
+    nodes, graph = {call: node for node, call in assembly.calls.items()}, assembly.graph
+    input_types = {value.dtype for value in graph.inputs}
+    needs: list[tuple[Node, Release]] = []
+    for call in ordering.calls:
+        node = nodes.get(call) or Node("Pass", name=call.name or call.uid)
+        releases = [release_for_types(node, input_types)]
+        if call.code is not None and isinstance(attributes := call.fields["attributes"], dict):  # It is new.
+            releases.append(release_needed(call.code, attributes))
+        if assembly.origin is None:
+            has_free_sizes = any(value.fixed_shape is None for value in node.operands)
+            releases.append(WITH_FREE_SIZES if has_free_sizes else FIRST_STABLE)
+        needs.append((node, max(releases)))
+    needed = max(release for _, release in needs)
+    if wanted and needed > wanted:
+        problems = [
+            Problem(node, ConvertorError(f"it needs CNTK {each.name}")) for node, each in needs if each > wanted
+        ]
+        failing = f"cannot be written for CNTK {wanted.name}{'' if is_chosen else ', the release of the source'}"
+        raise refusal(problems, failing, f"-t cntk-v2:release={max(needed, FIRST_STABLE).name} allows that")
+    return needed
 
 
 def _write_patched(graph: Graph, origin: SourceFile, target: Target) -> bool:
@@ -91,7 +134,10 @@ def _roots(graph: Graph, origin: SourceFile | None) -> list[Value]:
     if origin.has_same_roots(graph):
         by_uid = {value.uid: value for value in (*outputs, *training)}
         if by_uid.keys() >= set(origin.wiring.outputs):
-            return [by_uid[uid] for uid in origin.wiring.outputs]
+            roots = [by_uid[uid] for uid in origin.wiring.outputs]
+            # A checkpoint may hold only the losses. Its prediction joins them if they no longer read it.
+            computed = upstream(roots)
+            return roots + [value for value in outputs if value not in computed]
     stored = [value.uid for value in origin.graph.outputs]
     if group and [value.uid for value in outputs] == stored:  # Only the group was edited, if anything.
         outputs = group

@@ -26,6 +26,15 @@ def require_supported(plan: Plan, format: Format) -> None:
             )
 
 
+def require_one_type(types: TypeGraph, asked: DType, format: Format) -> None:
+    """A format that has one type for the whole model cannot keep another for the inputs and outputs."""
+    if port := next((each for each in types.groups if each.role is Role.PORT and each.dtype is not asked), None):
+        raise ConvertorError(
+            f"{port.label!r} cannot stay {port.dtype} in a {asked} model, since {format.name} has one type throughout",
+            "leave out --keep-io-types",
+        )
+
+
 def require_exact(types: TypeGraph, plan: Plan, format: Format) -> None:
     """Without --dtype, a type that the format lacks is narrowed only if nothing is lost."""
     for value, tensor in types.constants.items():

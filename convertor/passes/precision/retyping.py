@@ -8,7 +8,13 @@ from convertor.dialects.precision import PrecisionRules
 from convertor.ir import DType, Model
 from convertor.passes.precision.casting import apply_plan
 from convertor.passes.precision.plan import make_plan
-from convertor.passes.precision.reporting import report_exceptions, report_rounding, require_exact, require_supported
+from convertor.passes.precision.reporting import (
+    report_exceptions,
+    report_rounding,
+    require_exact,
+    require_one_type,
+    require_supported,
+)
 from convertor.passes.precision.type_graph import TypeGraph
 
 
@@ -16,6 +22,8 @@ def retype(
     model: Model, rules: PrecisionRules, asked: DType | None, format: Format, report: Report, *, keep_interface: bool
 ) -> None:
     types = TypeGraph(model.graph, rules, keep_interface=keep_interface)
+    if asked and keep_interface and not format.mixes_dtypes:
+        require_one_type(types, asked, format)
     plan = make_plan(types, asked, tuple(map(DType, format.dtypes)) if format.dtypes else None)
     require_supported(plan, format)
     if asked:

@@ -115,10 +115,12 @@ def test_all_nodes_without_a_v2_form_are_named_at_once(tmp_path):
 
 
 @pytest.mark.parametrize(("window", "is_padded_by_cntk"), [(3, True), (7, False)])
-def test_groups_stay_one_node_and_no_window_exceeds_its_input(window, is_padded_by_cntk, tmp_path):
+def test_for_a_late_release_groups_stay_one_node_and_no_window_exceeds_its_input(window, is_padded_by_cntk, tmp_path):
     net, settings = Net(), {"window": (1, window, window), "auto_pad": (False, True, True), "groups": 2}
     kernel = net.parameter("K", np.ones((2, 1, window, window)))
-    model, _ = written(net.model(net.add("Convolution", kernel, net.input("x", 2, 4, 4), **settings)), tmp_path)
+    y = net.add("Convolution", kernel, net.input("x", 2, 4, 4), **settings)
+    model, report = written(net.model(y), tmp_path, target_options={"release": "2.7"})
+    assert report.requires == "CNTK 2.6 or later"
     (node,) = [node for node in model.graph.nodes if node.op == "Convolution"]
     assert (node.attributes["groups"], any(node.attributes["auto_pad"])) == (2, is_padded_by_cntk)
 
@@ -127,7 +129,6 @@ def test_groups_stay_one_node_and_no_window_exceeds_its_input(window, is_padded_
     ("op", "settings", "reason"),
     [
         ("Convolution", {"lower_pad": (0, 1, 1), "groups": 2}, "explicit padding"),
-        ("Convolution", {"auto_pad": (False, True, True), "groups": 2}, "groups"),
         ("Convolution", {"transpose": True, "output_shape": (1, 5, 5)}, "a fixed output size"),
         ("Pooling", {"upper_pad": (0, 1, 1)}, "explicit padding"),
         ("Pooling", {"auto_pad": (False, True, True), "ceil": True}, "padding as well as rounding up"),
@@ -146,6 +147,17 @@ def test_windows_that_cntk_gets_wrong_with_free_sizes_are_refused(op, settings, 
     fixed, _ = written(model, tmp_path, dims={"height": 4, "width": 4})
     image = np.arange(32.0).reshape(1, 2, 4, 4)
     assert_agrees(*(convertor.evaluate(each, image).popitem()[1] for each in (fixed, model)))
+
+
+@pytest.mark.parametrize("sizes", [(5, 6), ("height", "width")])
+@pytest.mark.parametrize("window", [1, 3])
+def test_groups_are_split_since_cntk_before_2_6_ignores_them(sizes, window, tmp_path):
+    rng, net = np.random.default_rng(0), Net()
+    kernel, settings = net.parameter("K", rng.normal(size=(6, 1, window, window))), {"auto_pad": (False, True, True)}
+    old = net.model(net.add("Convolution", kernel, net.input("x", 3, *sizes), groups=3, name="y", **settings))
+    new, image = written(old, tmp_path)[0], rng.normal(size=(2, 3, 5, 6)).astype("f")
+    assert [node.attributes["groups"] for node in new.graph.nodes if node.op == "Convolution"] == [1, 1, 1]
+    assert_agrees(convertor.evaluate(new, image)["y"], convertor.evaluate(old, image)["y"])
 
 
 def test_a_stride_is_no_longer_than_its_slice_of_a_free_axis(tmp_path):

@@ -7,13 +7,13 @@ import pytest
 
 import convertor
 from convertor import ConvertorError
-from convertor.cntk import Builder, infer_types
+from convertor.cntk import Builder, infer_types, learning_rate
 from convertor.ir import Tensor
 from convertor_cntk_v2 import writer
-from plugins.cntk_v2.encoding import NEGATE, Stored, framed, function, model, parameter
+from plugins.cntk_v2.encoding import NEGATE, Stored, framed, function, model, out, parameter, variable
 from support import CNTK, UNANSWERED, assert_agrees, recorded_runs
 
-BLOCK = 57
+SUM_ALL, TIMES, CROSS_ENTROPY, COMBINE, BLOCK = 18, 31, 35, 44, 57
 ALL = sorted([*CNTK.glob("*.model"), *UNANSWERED.glob("*.model")])
 
 
@@ -252,6 +252,44 @@ def test_float16_is_widened_on_request(tmp_path):
     assert {value.tensor.dtype for value in wide.graph.parameters} == {"float32"}
 
 
-def test_a_v2_source_written_as_v1_gets_a_note(tmp_path):
-    assert "-t cntk-v2" in convertor.convert(CNTK / "mlp.model", tmp_path / "new.model").notes[0]
-    assert not convertor.convert(CNTK / "mlp.dnn", tmp_path / "new.model").notes
+@pytest.mark.parametrize("dtype", ["float64", "float16"])
+@pytest.mark.parametrize("name", ["mlp", "nested_blocks", "resnet", "seq_lstm", "activations", "checkpoint"])
+def test_no_block_has_a_constant_that_cntk_cannot_convert(name, dtype, tmp_path):
+    """CNTK converts a block's constants to the type of its first other input, and only from float32."""
+    new, _ = rewritten(convertor.load(CNTK / f"{name}.model"), tmp_path, dtype=dtype, keep_io_types=True)
+    infer_types(new.graph)
+    stored, values = wiring(new), {}
+    for value in new.graph.values():
+        values[stored.links[value.uid].source] = value
+    assert {value.dtype for value in (*new.graph.inputs, *new.graph.outputs)} == {"float32"}
+    for uid in blocks(new):
+        inputs = [values[stored.links[each].source] for each in stored.functions[uid].inputs]
+        constants = [value for value in inputs if value.tensor and not learning_rate(value)]
+        others = {value.dtype for value in inputs if value not in constants} - {"float16"}
+        assert all(value.dtype == "float32" or others <= {value.dtype} for value in constants), uid
+
+
+@pytest.mark.parametrize("format", ["cntk-v2", "cntk-v1"])
+@pytest.mark.parametrize("has_prediction", [True, False])
+def test_a_softmax_is_written_and_the_loss_still_reads_the_scores(has_prediction, format, tmp_path):
+    rng = np.random.default_rng(0)
+    weights = parameter("W", Stored(1, (3, 4), rng.normal(size=12).astype("<f4").tobytes()))
+    roots = [out("Times")] * has_prediction + [out("Loss"), out("Sum")]
+    functions = [
+        function("Times", TIMES, "W", "X", outputRank=1),
+        function("Loss", CROSS_ENTROPY, out("Times"), "Y"),
+        function("Sum", SUM_ALL, out("Loss")),
+        function("All", COMBINE, *roots),
+    ]
+    (tmp_path / "old").write_bytes(model([weights, variable("X", (4,)), variable("Y", (3,))], functions))
+    convertor.convert(tmp_path / "old", tmp_path / "new", target_format=format, softmax=True)
+    x, new = rng.normal(size=(2, 4)).astype("f"), convertor.load(tmp_path / "new")
+    (scores,), (probabilities,) = (convertor.evaluate(each, x).values() for each in (tmp_path / "old", new))
+    assert_agrees(probabilities, np.exp(scores) / np.exp(scores).sum(axis=1, keepdims=True))
+    assert first_node(new, "CrossEntropyWithSoftmax").inputs[1].producer.op == "Times"
+
+
+def test_a_softmax_after_a_user_function_is_refused(tmp_path):
+    old = next(each for each in map(convertor.load, ALL) if any(node.domain for node in each.graph.nodes))
+    with pytest.raises(ConvertorError, match="user-defined"):
+        rewritten(old, tmp_path, softmax=True)
