@@ -24,6 +24,9 @@ CONSTANTS = {
     "pads": np.int64([0, 2, 1, 0, 1, 2]),
     "twice": np.float32([1, 1, 2, 2]),
     "odd": np.float32([1, 1, 1.5, 0.6]),
+    "last_row": np.int64([[-1]]),
+    "cells": np.int64([[0, -1, 2], [2, 1, 0]]),
+    "pair": weights(2),
     "w": weights(4),
     "m": weights(4, 2),
 }
@@ -50,6 +53,9 @@ GRAPHS = [
     (7, "(float[n,t,4] x, int64[n,2,1] i) => (float[?,?,?] y)", "y = GatherND<batch_dims=1>(x, i)"),
     (9, INDEXED, 'y = ScatterElements<axis=1, reduction="add">(x, i, x)'),
     (9, INDEXED, 'y = ScatterElements<axis=1, reduction="max">(x, i, x)'),
+    (9, SEQUENCES, "u = Gather(x, v1) y = ScatterND(x, last_row, u)"),
+    (9, SEQUENCES, "y = ScatterND(x, cells, pair)"),
+    (9, SEQUENCES, 'y = ScatterND<reduction="add">(x, cells, pair)'),
     (7, SEQUENCES, "y = CumSum<exclusive=1, reverse=1>(x, i1)"),
     (7, SEQUENCES, SCAN),
     (7, SEQUENCES, "y = Pad(x, pads, half)"),
@@ -82,6 +88,10 @@ GRAPHS = [
     (7, IMAGES, 'y = DepthToSpace<blocksize=2, mode="CRD">(x)'),
     (7, IMAGES, 'y = Resize<mode="linear">(x, , twice)'),
     (7, IMAGES, "y = Resize(x, , odd)"),
+    (7, IMAGES, 'y = Resize<mode="cubic">(x, , twice)'),
+    (7, IMAGES, 'y = Resize<mode="linear", antialias=1>(x, , odd)'),
+    (7, IMAGES, 'y = Resize<mode="linear", coordinate_transformation_mode="half_pixel_symmetric">(x, , odd)'),
+    (7, "(float[n,4,h,t] x) => (float[?,?,?,?] y)", "y = MaxPool<kernel_shape=[2,2], strides=[3,3], ceil_mode=1>(x)"),
     (7, "(float[n,4,h,t] x) => (float[?,?,?,?] y)", "y = Resize(x, , twice)"),
     (7, IMAGES, 'y = Resize<coordinate_transformation_mode="asymmetric", nearest_mode="floor">(x, , twice)'),
 ]
@@ -131,6 +141,7 @@ OLD_GRAPHS = [
     (7, "y = Softmax(x)", softmax_of_rows),
     (7, "y = ImageScaler<scale=2.0, bias=[1.0,2.0,3.0,4.0]>(x)", lambda x: 2 * x + np.arange(1, 5)[:, None, None]),
     (7, "y = Crop<border=[2,1,0,3]>(x)", lambda x: x[:, :, 1:-3, 2:]),
+    (7, "f = ConstantFill<value=2.0>(x) y = Mul(x, f)", lambda x: 2 * x),
     (9, "y = Clip<min=0.5>(x)", lambda x: np.maximum(x, 0.5)),
     (10, "y = Resize(x, twice)", lambda x: x.repeat(2, 2).repeat(2, 3)),
 ]
@@ -182,5 +193,38 @@ def test_an_old_prelu_has_a_slope_for_each_channel_even_if_their_number_is_free(
 def test_a_resize_that_only_crops_is_not_dropped(tmp_path):
     body = 'y = Resize<coordinate_transformation_mode="tf_crop_and_resize">(x, roi, same)'
     source = write(tmp_path, IMAGES, body, roi=np.float32([0, 0, 0, 0, 1, 1, 0.5, 0.5]), same=np.ones(4, np.float32))
-    with pytest.raises(ConvertorError, match="coordinates are tf_crop_and_resize"):
+    with pytest.raises(ConvertorError, match="'tf_crop_and_resize' is not supported"):
         converted(source, opset=10)
+
+
+@pytest.mark.parametrize("rounding", ["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"])
+@pytest.mark.parametrize("coordinates", ["half_pixel", "align_corners", "asymmetric", "tf_half_pixel_for_nn"])
+def test_a_nearest_resize_picks_the_same_pixels_at_opset_9(coordinates, rounding, tmp_path):
+    """From 14 to 19 cells, one coordinate is a tie but for rounding."""
+    settings = f'coordinate_transformation_mode="{coordinates}", nearest_mode="{rounding}"'
+    signature = "(float[1,1,14,3] x) => (float[?,?,?,?] y, float[?,?,?,?] z)"
+    body = f"y = Resize<{settings}>(x, , , sizes) z = Resize<{settings}>(x, , twice)"
+    source = write(tmp_path, signature, body, 13, sizes=np.int64([1, 1, 19, 9]), **CONSTANTS)
+    assert_same(source, converted(source, opset=9))
+
+
+@pytest.mark.parametrize("opset", [9, 18])
+def test_tensorflows_upsampling_converts_for_any_image_size(opset, tmp_path):
+    body = 'y = Resize<coordinate_transformation_mode="tf_half_pixel_for_nn", nearest_mode="floor">(x, none, twice)'
+    source = write(tmp_path, "(float[n,4,h,t] x) => (float[?,?,?,?] y)", body, 11, none=np.float32([]), **CONSTANTS)
+    assert_same(source, converted(source, opset=opset))
+
+
+def test_the_first_resize_may_enlarge_one_axis_and_shrink_another(tmp_path):
+    source = write(tmp_path, IMAGES, "y = Resize(x, odd)", 10, **CONSTANTS)
+    assert_same(source, converted(source, opset=18))
+
+
+def test_a_file_from_before_opsets_and_attribute_types_were_stated_is_read(tmp_path):
+    source = write(tmp_path, IMAGES, "y = Add<broadcast=1, axis=1>(x, w)", 1, ir_version=3, w=weights(4))
+    model, x = onnx.load(source), inputs_for(source)["x"]
+    model.ClearField("opset_import")
+    for attribute in model.graph.node[0].attribute:
+        attribute.ClearField("type")
+    onnx.save(model, source)
+    np.testing.assert_array_equal(run_onnx(converted(source, opset=18), {"x": x})["y"], x + CHANNELS)

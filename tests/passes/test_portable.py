@@ -110,7 +110,14 @@ def test_openvino_gets_peepholes_right(tmp_path):
 
 @pytest.mark.parametrize(
     ("kind", "attributes"),
-    [("LSTM", ""), ("GRU", ""), ("GRU", ", linear_before_reset=1"), ("RNN", ', direction="reverse"')],
+    [
+        ("LSTM", ""),
+        ("GRU", ""),
+        ("GRU", ", linear_before_reset=1"),
+        ("RNN", ', direction="reverse"'),
+        ("LSTM", ", input_forget=1"),
+        ("GRU", ', activations=["HardSigmoid", "Softsign"], activation_alpha=[0.3], activation_beta=[0.4]'),
+    ],
 )
 def test_a_fixed_length_unrolls_recurrent_nodes(kind, attributes, tmp_path):
     source = recurrent(tmp_path, kind, attributes)

@@ -98,8 +98,7 @@ def _dense(tensor: Tensor | SparseTensor) -> Tensor:
 
 def _outputs_are_typed(graph: Graph) -> bool:
     return not any(
-        value.type is None or (isinstance(value.type, TensorType) and None in (value.type.dtype, value.type.shape))
-        for value in graph.outputs
+        value.type is None or (value.known_type and None in (value.dtype, value.shape)) for value in graph.outputs
     )
 
 

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Sequence
 from convertor.dialects.onnx.builder import Builder
 from convertor.dialects.onnx.inference import infer_types
 from convertor.dialects.precision import float_of
-from convertor.ir import DType, Graph, Model, Node, TensorType, Value
+from convertor.ir import DType, Graph, Model, Node, Value, downstream
 
 # The optimizer moves no Transpose past these operators.
 _BARRIERS = {"Conv", "ConvTranspose", "Flatten", "GRU", "Gemm", "LSTM", "Loop", "MatMul", "RNN", "Scan", "Shape"}
@@ -40,26 +40,14 @@ def _endangered_matmuls(graph: Graph) -> set[Node]:
 
 def _reach(values: Iterable[Value]) -> set[Value]:
     """The values to which the optimizer might move a Transpose that produces one of `values`."""
-    found = set(values)
-    pending = list(found)
-    while pending:
-        value = pending.pop()
-        for node, _ in value.uses:
-            if node.op not in _BARRIERS and not _merges_axes(node):
-                pending += [result for result in node.results if result not in found]
-                found.update(node.results)
-    return found
+    return set(downstream(values, lambda node, _: node.op not in _BARRIERS and not _merges_axes(node)))
 
 
 def _merges_axes(node: Node) -> bool:
     if node.op != "Reshape" or node.domain:
         return False
-    before, after = _rank(node.operands[0]), _rank(node.output)
+    before, after = node.operands[0].rank, node.output.rank
     return before is not None and after is not None and after < before
-
-
-def _rank(value: Value) -> int | None:
-    return len(value.type.shape) if isinstance(value.type, TensorType) and value.type.shape is not None else None
 
 
 def _rewrite(graph: Graph, node: Node, typed: Sequence[Value], opset: int) -> None:
@@ -73,7 +61,7 @@ def _rewrite(graph: Graph, node: Node, typed: Sequence[Value], opset: int) -> No
         attributes = {"axes": tuple(axes)} if axes else {}
         return graph.add(Node(op, inputs, attributes=attributes, name=f"{node.label}/{op}")).output
 
-    left, right = map(_rank, typed)
+    left, right = (value.rank for value in typed)
     if left is None or right is None:
         if opset >= 5:  # No Transpose moves past a Reshape whose shape is computed.
             node.inputs = [add("Reshape", value, add("Shape", value)) for value in node.operands]

@@ -55,7 +55,8 @@ def _decode(message: ModelProto, external: ExternalData, report: Report) -> Mode
     decoder = Decoder(external)
     # Before IR version 4, every weight had to be listed as an input.
     graph = decoder.graph(message.graph, Scope(), inputs_have_defaults=message.ir_version >= 4)
-    opsets = read_opsets(message.opset_import)
+    # Exporters of early 2018 named no opset, since there was only the first.
+    opsets = read_opsets(message.opset_import) or {"": 1} | {node.domain: 1 for node in graph.all_nodes()}
     model = Model(graph, "onnx", opsets=opsets, functions=list(map(decoder.function, message.functions)))
     model.format_version = f"opset {opsets['']}" if "" in opsets else f"IR {message.ir_version}"
     read_notes(message, model)
@@ -82,7 +83,7 @@ def _check_header(message: ModelProto) -> None:
         )
     if message.ir_version < 3 and not message.opset_import:
         raise ConvertorError(f"IR version {message.ir_version} is from before ONNX 1.0, and is not supported")
-    if not message.opset_import:
+    if message.ir_version > 3 and not message.opset_import:
         raise ConvertorError("the model names no opset; is the file truncated?")
 
 

@@ -52,7 +52,11 @@ def encode(model: Model, report: Report, *, for_inference: bool = False) -> Enco
     else:
         _restore(origin, encoder, message, report)
     known = origin.opsets if origin else {}
-    if known.get("") != model.opsets.get(""):  # The runtimes that stop at an opset also stop at its IR version.
+    if known.get("") != model.opsets.get(""):
+        if message.training_info:
+            message.ClearField("training_info")
+            report.warn(f"left out the training info: its graphs are written for opset {known.get('')}")
+        # The runtimes that stop at an opset also stop at its IR version.
         known, message.ir_version = {}, 0
     opsets = [each for each in message.opset_import if known.get(each.domain) != each.version]
     message.ir_version = max(message.ir_version, needed, helper.find_min_ir_version_for(opsets, ignore_unknown=True))

@@ -68,7 +68,7 @@ def normalize(model: Model, report: Report, supported: Container[str] | None = N
 def _raised(model: Model, supported: Container[str] | None) -> Facts:
     source = model.opsets[""]
     infer_anew(model)
-    editor = Editor(model, NEWEST_OPSET, keeps_weights=True)
+    editor = Editor(model, NEWEST_OPSET, translating=True)
     if problems := convert_nodes(editor, source):
         raise refusal(problems, "cannot be read")
     if supported is not None:

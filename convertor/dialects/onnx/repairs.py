@@ -1,12 +1,14 @@
-"""Repairs the faults in a ModelProto that ONNX Runtime tolerates, but that the IR cannot represent."""
+"""Repairs the faults in a ModelProto that ONNX Runtime tolerates or once did, but that the IR cannot represent."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Any
 
-from onnx import GraphProto, ModelProto, NodeProto
+from onnx import AttributeProto, GraphProto, ModelProto, NodeProto
 
 from convertor.core.errors import ConvertorError, listing
+from convertor.dialects.onnx.attributes import FIELDS
 from convertor.dialects.onnx.fields import messages_in
 from convertor.dialects.onnx.tensors import ExternalData, read_tensor
 
@@ -21,7 +23,17 @@ def repair(message: ModelProto, external: ExternalData) -> list[str]:
         warnings.append(f"left out initializers that have no name, or whose name is defined again: {listing(names)}")
     if reasons := list(_drop_unused_malformed_initializers(message, external)):
         warnings.append(f"left out malformed initializers that nothing uses: {listing(reasons)}")
+    if message.ir_version <= 3 and _state_attribute_types(message):
+        warnings.append("attributes that state no type, as in the first ONNX files, now have that of their content")
     return warnings
+
+
+def _state_attribute_types(model: ModelProto) -> bool:
+    kinds: dict[str, Any] = {field: kind for kind, field in FIELDS.items()}
+    untyped = [each for each in messages_in(model) if isinstance(each, AttributeProto) and not each.type]
+    for each in untyped:  # One without content is an empty list.
+        each.type = next((kinds[field.name] for field, _ in each.ListFields() if field.name in kinds), each.INTS)
+    return bool(untyped)
 
 
 def _escape_invalid_text(root: ModelProto) -> Iterator[bytes]:

@@ -7,7 +7,7 @@ import math
 from convertor.core.report import Report
 from convertor.dialects.onnx.types import code_of
 from convertor.dialects.precision import float_of, is_cast
-from convertor.ir import DType, Model, Node
+from convertor.ir import DType, Model, Node, downstream
 
 _NEVER_FLOAT64 = """Acos Acosh Asin Asinh Atan Atanh Attention AveragePool Col2Im Conv ConvTranspose Cosh Det Elu Erf
     GeGLU Gelu GlobalAveragePool GlobalLpPool GlobalMaxPool GroupNormalization GRU Hardmax HardSigmoid HardSwish
@@ -42,19 +42,11 @@ def may_lack_kernels(model: Model) -> bool:
         return True
     if not any(node.op in NO_FLOAT64 for node in nodes):
         return False
-    pending = [value for value in leaves if float_of(value.type) is DType.FLOAT64]
-    pending += [value for node in nodes if _makes_float64(node) for value in node.results]
+    sources = [value for value in leaves if float_of(value.type) is DType.FLOAT64]
+    sources += [value for node in nodes if _makes_float64(node) for value in node.results]
     returned = {value for graph in graphs[1:] for value in graph.outputs}
-    seen = set(pending)
-    while pending:
-        value = pending.pop()
-        readers = [use.node for use in value.uses if not is_cast(use.node) and use.node.op not in ("Shape", "Size")]
-        if value in returned or any(node.op in NO_FLOAT64 for node in readers):
-            return True
-        fresh = {result for node in readers for result in node.results} - seen
-        seen |= fresh
-        pending += fresh
-    return False
+    reached = downstream(sources, lambda node, _: not is_cast(node) and node.op not in ("Shape", "Size"))
+    return any(value in returned or any(node.op in NO_FLOAT64 for node in value.readers) for value in reached)
 
 
 def _makes_float64(node: Node) -> bool:

@@ -7,12 +7,13 @@ from collections import defaultdict
 from convertor.core.errors import listing
 from convertor.core.report import Report
 from convertor.ir import Model
-from convertor.passes.portable.features import features_of
+from convertor.passes.portable.features import FEATURES, rules_for
 
 
 def apply_free_workarounds(model: Model, report: Report) -> None:
     """Avoid the features where that costs nothing, and name the others in one note."""
-    found = [(node, each) for node in model.graph.all_nodes() for each in features_of(node, model.opsets[""])]
+    rules = rules_for(FEATURES, model.opsets[""], lambda feature: feature)
+    found = [(node, rule()) for node in model.graph.all_nodes() for rule in rules.for_node(node)]
     labels = defaultdict(list)
     for node, each in found:
         if not each.is_free:

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from convertor.dialects.onnx.inference import constant_of
+from convertor.dialects.onnx.operators import REDUCTIONS, traits_of
 from convertor.dialects.onnx.types import dtype_of
-from convertor.ir import Array, DType, Node, Tensor, TensorType, Value
+from convertor.ir import Array, DType, Graph, Node, Rule, Rules, Value
 
 _BATCH_OF_ONE = {"Add", "Div", "Flatten", "Max", "Min", "Mul", "Pow", "Sub", "Where"}
 _LONGEST_SEARCH = 64
-_WHOLE_RESULT = {"ArgMax", "ArgMin", "Ceil", "Floor", "Round"}
 
 
 class Feature(NamedTuple):
@@ -62,10 +64,9 @@ def _pads_front_more(node: Node) -> bool:
 
 def _stored(node: Node, position: int) -> Array | None:
     """An input that is an initializer or comes from a Constant node."""
-    value = node.inputs[position] if position < len(node.inputs) else None
-    source = value and value.producer
-    tensor = source.attributes.get("value") if source and source.op == "Constant" else value and value.tensor
-    return tensor.numpy() if isinstance(tensor, Tensor) else None
+    value = node.input(position)
+    tensor = value and constant_of(value, Graph())
+    return tensor.numpy() if tensor else None
 
 
 def _has_negative(node: Node, position: int) -> bool:
@@ -79,11 +80,11 @@ def _may_reduce_three_axes(node: Node) -> bool:
 
 def _truncates(node: Node) -> bool:
     x, target = node.operands[0], dtype_of(node.attributes["to"])
-    if target.is_float or target is DType.STRING or (x.producer and x.producer.op in _WHOLE_RESULT):
+    if target.is_float or target is DType.STRING or (x.producer and traits_of(x.producer).whole_result):
         return False
-    if isinstance(x.type, TensorType) and x.type.dtype:
-        return x.type.dtype.is_float
-    return any(use.node.op == "Gather" for use in node.output.uses)  # An export has no inner types yet.
+    if x.dtype:
+        return x.dtype.is_float
+    return any(reader.op == "Gather" for reader in node.output.readers)  # An export has no inner types yet.
 
 
 def _copies_or_cuts(node: Node) -> bool:
@@ -108,7 +109,7 @@ def _joins_unlike_rows(node: Node) -> bool:
 
 
 _WINDOWS = "AveragePool Conv ConvTranspose MaxPool"
-_REDUCTIONS = "ReduceL1 ReduceL2 ReduceLogSum ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare"
+_REDUCTIONS = " ".join(op for op in REDUCTIONS if op != "ReduceLogSumExp")
 FEATURES = (
     Feature("AveragePool Conv MaxPool", "OpenCV 4 misreads SAME_LOWER", "windows:state_pads", _pads_front_more),
     Feature("ConvTranspose", "OpenCV 4 ignores dilations in ConvTranspose", "windows:spread_kernel", _is_dilated),
@@ -132,11 +133,12 @@ FEATURES = (
     Feature("Pad", "OpenCV 4 lacks some kinds of Pad", "indexing:pad_without_modes", _copies_or_cuts),
     Feature("Slice", "OpenCV 4 cannot reverse", "indexing:slice_by_gathering", lambda node: _has_negative(node, 4)),
 )
-_OPERATORS = {op for feature in FEATURES for op in feature.ops.split()}
 
 
-def features_of(node: Node, opset: int) -> Iterator[Feature]:
-    if node.op in _OPERATORS and not node.domain:
-        for each in FEATURES:
-            if node.op in each.ops.split() and opset <= each.last_opset and each.applies(node):
-                yield each
+def rules_for(features: Iterable[Feature], opset: int, action: Callable[..., object]) -> Rules:
+    """Rules that call `action(feature, ...)` on each node that has one of the features at this opset."""
+    rules = Rules()
+    for each in features:
+        if opset <= each.last_opset:
+            rules.add(Rule(partial(action, each), each.applies), *each.ops.split())
+    return rules

@@ -6,7 +6,7 @@ import numpy as np
 
 from convertor.core.errors import require
 from convertor.dialects.onnx.opsets.editor import Editor
-from convertor.dialects.onnx.opsets.rules.loops import ScanParts, scan_as_loop
+from convertor.dialects.onnx.opsets.rules.loops import scan_as_loop, scan_of
 from convertor.dialects.onnx.opsets.table import Result
 from convertor.ir import Array, Graph, Node, Value, sorted_nodes
 from convertor.ir.graph import map_subgraphs
@@ -16,25 +16,25 @@ _MOST_NODES = 1_000_000
 
 def without_scan(b: Editor, node: Node) -> Result:
     require(b.opset >= 9, "it is the Scan of opset 8")
-    parts = ScanParts(b, node)
-    lengths = [b.shape(x)[axis] for x, axis, _ in parts.sequences]
-    length = next((each for each in lengths if isinstance(each, int)), None)
-    if not length:
+    scan = scan_of(node)
+    if not (length := scan.length):
         return scan_as_loop(b, node)
-    require(length * len(parts.body.nodes) <= _MOST_NODES, f"unrolled, it would have over {_MOST_NODES:,} nodes")
-    b.graph.parameters += parts.body.parameters
-    states = [x if (array := b.facts.constant(x)) is None else b.constant(array) for x in parts.states]
-    stacks = [list[Value]() for _ in parts.results]
+    require(length * len(scan.body.nodes) <= _MOST_NODES, f"unrolled, it would have over {_MOST_NODES:,} nodes")
+    b.graph.parameters += scan.body.parameters
+    states = [
+        x if (array := b.facts.constant(x)) is None else b.constant(array) for x in node.operands[: len(scan.states)]
+    ]
+    stacks = [list[Value]() for _ in scan.outputs]
     for step in range(length):
         b.scope = f"{node.label}/{step}"
-        slices = [b.take(x, length - 1 - step if backward else step, axis) for x, axis, backward in parts.sequences]
-        outputs = _add_copy(b, parts.body, dict(zip(parts.body.inputs, [*states, *slices], strict=True)))
+        slices = [b.take(x, length - 1 - step if backward else step, axis) for x, _, axis, backward in scan.inputs]
+        outputs = _add_copy(b, scan.body, dict(zip(scan.body.inputs, [*states, *slices], strict=True)))
         states = outputs[: len(states)]
-        for stack, value, (_, axis, _) in zip(stacks, outputs[len(states) :], parts.results, strict=True):
-            stack.append(b.Unsqueeze(value, [axis]))
+        for stack, value, each in zip(stacks, outputs[len(states) :], scan.outputs, strict=True):
+            stack.append(b.Unsqueeze(value, [each.axis]))
     b.scope = node.label
-    joined = zip(stacks, parts.results, strict=True)
-    return [*states, *(b.Concat(*stack[:: -1 if backward else 1], axis=axis) for stack, (_, axis, backward) in joined)]
+    joined = zip(stacks, scan.outputs, strict=True)
+    return [*states, *(b.Concat(*stack[:: -1 if each.backward else 1], axis=each.axis) for stack, each in joined)]
 
 
 def _add_copy(b: Editor, body: Graph, values: dict[Value, Value]) -> list[Value]:

@@ -13,8 +13,8 @@ from convertor.dialects.onnx.opsets import finish, prepare
 from convertor.dialects.onnx.opsets.editor import Editor, OpsetError
 from convertor.dialects.onnx.opsets.table import LOWEST_OPSET
 from convertor.dialects.onnx.simplifying import fold_shapes, weights_as_constants
-from convertor.ir import Graph, Model, Node, Rule, Rules, Value, refusal, rewrite
-from convertor.passes.portable.features import FEATURES, Feature
+from convertor.ir import Graph, Model, Node, Value, refusal, rewrite
+from convertor.passes.portable.features import FEATURES, Feature, rules_for
 
 
 def avoid_features(model: Model, report: Report, *, only_free: bool) -> None:
@@ -25,10 +25,8 @@ def avoid_features(model: Model, report: Report, *, only_free: bool) -> None:
     if not only_free:
         weights_as_constants(model.graph, report)
     prepare(model)
-    rules = Rules()
-    for feature in FEATURES:
-        if (feature.is_free or not only_free) and opset <= feature.last_opset:
-            rules.add(Rule(partial(_avoid, feature, report), feature.applies), *feature.ops.split())
+    features = [each for each in FEATURES if each.is_free or not only_free]
+    rules = rules_for(features, opset, partial(_avoid, report))
     # What a rewrite builds may need another, as when an LSTM becomes a Scan, which is then unrolled.
     if problems := rewrite(model.graph, rules, Editor(model), again=True):
         needed = max(error.version for _, error in problems if isinstance(error, OpsetError))
@@ -39,7 +37,7 @@ def avoid_features(model: Model, report: Report, *, only_free: bool) -> None:
     finish(model)
 
 
-def _avoid(feature: Feature, report: Report, b: Editor, node: Node, *_: Value | None) -> Any:
+def _avoid(report: Report, feature: Feature, b: Editor, node: Node, *_: Value | None) -> Any:
     try:
         require(feature.rule, "convertor has no other form for it")
         return resolve_name(f"{__package__}.{feature.rule}")(b, node)

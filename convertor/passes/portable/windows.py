@@ -9,6 +9,7 @@ import numpy as np
 from convertor.core.errors import require
 from convertor.dialects.onnx.opsets.editor import Editor
 from convertor.dialects.onnx.opsets.table import Result
+from convertor.dialects.onnx.window import Window
 from convertor.ir import Node, Tensor, Value
 from convertor.passes.portable.features import pads_of
 
@@ -47,17 +48,9 @@ def pad_first(b: Editor, node: Node) -> Result:
 
 
 def state_pads(b: Editor, node: Node) -> Result:
-    settings, sizes = node.attributes, b.shape(node.operands[0])[2:]
-    kernel: Any = settings.get("kernel_shape") or b.shape(node.operands[1])[2:]
-    strides, dilations = (settings.get(name, [1] * len(sizes)) for name in ("strides", "dilations"))
-    totals = []
-    for size, width, stride, dilation in zip(sizes, kernel, strides, dilations, strict=True):
-        require(isinstance(width, int) and (stride == 1 or isinstance(size, int)), "its sizes are not fixed")
-        beyond_last_start = (size - 1) % stride if isinstance(size, int) else 0
-        totals.append(max((width - 1) * dilation - beyond_last_start, 0))
-    del settings["auto_pad"]
-    settings.pop("ceil_mode", None)  # It has no effect beside auto_pad.
-    settings["pads"] = (*(total - total // 2 for total in totals), *(total // 2 for total in totals))
+    node.attributes["pads"] = Window.of(node).pads
+    del node.attributes["auto_pad"]
+    node.attributes.pop("ceil_mode", None)  # It has no effect beside auto_pad.
     return None
 
 

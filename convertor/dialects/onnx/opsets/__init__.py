@@ -89,7 +89,7 @@ def _check_arguments(node: Node, opset: int) -> None:
 def _replace_experimental(b: Editor, node: Node, opset: int) -> None:
     """Some operators were taken out of ONNX altogether, but live on in old files."""
     require(node.op in EXPERIMENTAL_RULES, f"opset {opset} has no such operator")
-    require(node.operands and node.results, "it has no input or no output")
+    require(node.results and (node.operands or node.op == "ConstantFill"), "it has no input or no output")
     b.change(node, EXPERIMENTAL_RULES.for_node(node))
 
 

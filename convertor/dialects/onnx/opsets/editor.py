@@ -20,8 +20,8 @@ from convertor.ir.rewriting import rewrite_node
 class OpsetError(ConvertorError):
     """A node cannot be carried past the change in opset `version`."""
 
-    def __init__(self, reason: str, version: int) -> None:
-        super().__init__(reason)
+    def __init__(self, reason: str, hint: str | None, version: int) -> None:
+        super().__init__(reason, hint)
         self.version = version
 
 
@@ -29,16 +29,17 @@ class Editor(Builder):
     """The builder for `rewrite` on a typed ONNX model of any opset.
 
     It types each new node, converts it to `opset`, which is by default the model's, and replaces it by a constant
-    where its inputs are known. With `keeps_weights`, it makes no such constant from trained weights.
+    where its inputs are known. `translating` says that a translation will read the result, and no runtime.
+    Then trained weights stay as they are.
     """
 
-    def __init__(self, model: Model, opset: int | None = None, *, keeps_weights: bool = False) -> None:
+    def __init__(self, model: Model, opset: int | None = None, *, translating: bool = False) -> None:
         super().__init__(model.graph)
         self.facts = Facts(model)
         self.root, self.opset = model.graph, opset or self.facts.opset
         self.roots = model.graph.roots()
         """The values that must stay the outputs of nodes. A rule adds the outputs of the subgraphs that it makes."""
-        self._keeps_weights = keeps_weights
+        self.translating = translating
         self._shapes: dict[tuple[Graph, Value], list[Value]] = {}
         self._shared: set[Value] = set()
         self._subject: str | None = None
@@ -90,7 +91,7 @@ class Editor(Builder):
         return None if array is None or (array.dtype.kind == "f" and any(map(self._is_kept, node.operands))) else array
 
     def _is_kept(self, x: Value) -> bool:
-        if not (self._keeps_weights and x.dtype and x.dtype.is_float):
+        if not (self.translating and x.dtype and x.dtype.is_float):
             return False
         return self.facts.is_trained(x) if self.facts.stored(x) else self.facts.constant(x) is not None
 
@@ -102,7 +103,7 @@ class Editor(Builder):
     def cast(self, x: Value, dtype: DType) -> Value:
         if self.dtype(x) is dtype:
             return x
-        needs_node = x.tensor is not None and (self._keeps_weights or x in self.root.inputs)
+        needs_node = x.tensor is not None and (self.translating or x in self.root.inputs)
         return self.Cast(x, to=dtype) if needs_node else super().cast(x, dtype)
 
     def reshaped(self, x: Value, shape: Any) -> Value | None:
@@ -123,10 +124,10 @@ class Editor(Builder):
             if (version := lowest_opset_for_types(node, self.opset)) > self.opset:
                 return self.change(node, [as_rule(adapt_types)]) or node.outputs
         except OpsetError as error:  # From `version` on, the rule that built the failing node is not needed.
-            raise OpsetError(error.message, min(error.version, version)) from None
+            raise OpsetError(error.message, error.hint, min(error.version, version)) from None
         except ConvertorError as error:
             reason = error.message if op == self._subject else f"it needs {node.op}, and {error.message}"
-            raise OpsetError(reason, version) from None
+            raise OpsetError(reason, error.hint, version) from None
         return node.outputs
 
     def change(self, node: Node, rules: Iterable[Rule]) -> list[Value | None] | None:

@@ -9,9 +9,10 @@ import numpy as np
 from onnx.defs import onnx_opset_version
 
 from convertor.core.errors import ConvertorError
+from convertor.dialects.onnx.operators import traits_of
 from convertor.dialects.onnx.opsets.schemas import signature, tensor_text, type_text, variables
 from convertor.dialects.onnx.opsets.table import Result
-from convertor.ir import DType, Node, TensorType, Value
+from convertor.ir import DType, Node, Value
 
 if TYPE_CHECKING:
     from convertor.dialects.onnx.opsets.editor import Editor
@@ -21,11 +22,6 @@ _KERNEL_SINCE = {
     "DepthToSpace": {DType.INT8: 11, DType.UINT8: 11},
     "Max": {DType.FLOAT64: 8},
     "Min": {DType.FLOAT64: 8},
-}
-# These only pick or move elements, so floats give the same result as the integers that they hold exactly.
-_PICKING = {
-    *("ArgMax", "ArgMin", "Clip", "DepthToSpace", "Equal", "Expand", "Greater", "IsInf", "IsNaN", "Less", "Max"),
-    *("MaxPool", "Min", "Pad", "ReduceMax", "ReduceMin", "Relu", "Tile", "TopK", "Where"),
 }
 _WIDEST = (DType.INT32, DType.UINT32, DType.INT64, DType.FLOAT64)
 _WIDER = (DType.INT32, DType.INT64, DType.FLOAT32, DType.FLOAT64)
@@ -57,7 +53,7 @@ def lowest_opset_for_types(node: Node, opset: int) -> int:
 
 
 def adapt_types(b: Editor, node: Node) -> Result:
-    if all(isinstance(value.type, TensorType) for value in node.operands):
+    if all(value.known_type for value in node.operands):
         dtypes = [b.dtype(value) for value in node.operands]
         if node.op == "Pow" and dtypes[0].is_float and dtypes[1] is not dtypes[0]:
             return b.Pow(node.inputs[0], b.cast(node.operands[1], dtypes[0]))
@@ -81,21 +77,22 @@ def adapt_types(b: Editor, node: Node) -> Result:
 
 
 def _wider(node: Node, variable: str, values: list[Value], opset: int) -> DType:
-    dtypes = [value.type.dtype if isinstance(value.type, TensorType) else None for value in values]
+    dtypes = [value.dtype for value in values]
     if node.op != "Cast" and not any(node.subgraphs()) and set(values) & set(node.operands):
         for wide in _WIDER:
             if tensor_text(wide) in _allowed(node.op, opset)[variable] and all(
-                _holds(wide, each, node.op) for each in dtypes
+                _holds(wide, each, node) for each in dtypes
             ):
                 return wide
     names = sorted({str(dtype or value.type) for dtype, value in zip(dtypes, values, strict=True)})
     raise ConvertorError(f"it works on {' and '.join(names)}")
 
 
-def _holds(wide: DType, dtype: DType | None, op: str) -> bool:
+def _holds(wide: DType, dtype: DType | None, node: Node) -> bool:
     if dtype is None or dtype.numpy.kind not in "biuf" or not np.can_cast(dtype.numpy, wide.numpy):
         return False
-    return dtype.is_float == wide.is_float or (op in _PICKING and dtype.bits < wide.bits)
+    # Where nothing is rounded, floats give the same result as the integers that they hold exactly.
+    return dtype.is_float == wide.is_float or (traits_of(node).exact and dtype.bits < wide.bits)
 
 
 def _from_comparisons(b: Editor, node: Node) -> Result:

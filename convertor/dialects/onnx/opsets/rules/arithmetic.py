@@ -11,7 +11,9 @@ from convertor.core.errors import require
 from convertor.dialects.onnx.opsets.editor import Editor
 from convertor.dialects.onnx.opsets.rules.ranges import flat_positions
 from convertor.dialects.onnx.opsets.table import Result, down, up
-from convertor.ir import DType, Node, Value
+from convertor.ir import DType, Node, Op, Value, match
+
+_RECTIFIER = Op("Where", Op("Less", "x", "zero"), Op("Mul", "slope", "x", either_order=True), "x")
 
 
 def _is_number(b: Editor, x: Value) -> Value:
@@ -68,16 +70,9 @@ def where(b: Editor, node: Node) -> Result:
 
 
 def _rectifier(b: Editor, node: Node) -> Value | None:
-    """Recognise `x < 0 ? slope * x : x`."""
-    test, product, x = node.operands[0].producer, node.operands[1].producer, node.operands[2]
-    if (
-        not test
-        or not product
-        or (test.op, product.op, test.inputs[0]) != ("Less", "Mul", x)
-        or x not in product.inputs
-    ):
+    if (found := match(_RECTIFIER, node.output)) is None:
         return None
-    slope, zero = product.operands[product.inputs[0] is x], b.facts.constant(test.operands[1])
+    x, slope, zero = found["x"], found["slope"], b.facts.constant(found["zero"])
     if zero is None or zero.any() or b.dtype(x) is not DType.FLOAT32 or b.shape(node.output) != b.shape(x):
         return None
     number = b.facts.constant(slope)
@@ -153,7 +148,7 @@ def remainder(b: Editor, node: Node) -> Result:
 @down(13, "Ceil")
 def ceiling_as_count(b: Editor, node: Node) -> Result:
     """The runtimes of these opsets have no float64 Ceil, and where it only makes an integer, none is needed."""
-    x, readers = node.operands[0], [use.node for use in node.output.uses]
+    x, readers = node.operands[0], node.output.readers
     counts = all(each.op == "Cast" and b.dtype(each.output) is DType.INT64 for each in readers)
     if b.dtype(x) is not DType.FLOAT64 or not counts or node.output in b.roots:
         return None

@@ -6,6 +6,7 @@ from convertor.core.errors import require
 from convertor.dialects.onnx.opsets.editor import Editor
 from convertor.dialects.onnx.opsets.rules.ranges import along
 from convertor.dialects.onnx.opsets.table import EXPERIMENTAL, Result, up
+from convertor.dialects.onnx.types import dtype_of
 from convertor.ir import Node
 
 _END = 2**31 - 1
@@ -32,6 +33,14 @@ def scaled_activation(b: Editor, node: Node) -> Result:
 @up(EXPERIMENTAL, "ThresholdedRelu")
 def thresholded(b: Editor, node: Node) -> Result:
     return b.ThresholdedRelu(node.inputs[0], **node.attributes)
+
+
+@up(EXPERIMENTAL, "ConstantFill")
+def fill(b: Editor, node: Node) -> Result:
+    settings, x = node.attributes, node.input(0)
+    sizes = settings.get("shape", ()) if x is None else x if settings.get("input_as_shape") else b.Shape(x)
+    number = b.constant(settings.get("value", 0), dtype_of(settings.get("dtype", 1)))
+    return b.Expand(number, b.sizes(sizes, settings.get("extra_shape", ())))
 
 
 @up(EXPERIMENTAL, "Crop")

@@ -9,7 +9,7 @@ import numpy as np
 
 from convertor.core.errors import require
 from convertor.dialects.onnx.opsets.editor import Editor
-from convertor.dialects.onnx.opsets.rules.ranges import count_to, offsets, own_copy, strides
+from convertor.dialects.onnx.opsets.rules.ranges import along, count_to, offsets, own_copy, strides
 from convertor.dialects.onnx.opsets.table import Result, down, up
 from convertor.ir import DType, Graph, Node, TensorType, Value
 
@@ -52,8 +52,12 @@ def gather_in_batches(b: Editor, node: Node) -> Result:
 
 @down(11, "GatherND")
 def gather_nd(b: Editor, node: Node) -> Result:
-    x, indices = node.operands
-    batch, last, count = node.attributes.get("batch_dims", 0), b.rank(indices) - 1, b.shape(indices)[-1]
+    return b.take(*_as_rows(b, *node.operands, batch=node.attributes.get("batch_dims", 0)))
+
+
+def _as_rows(b: Editor, x: Value, indices: Value, *, batch: int = 0) -> tuple[Value, Value]:
+    """`x` with the axes that the index tuples span joined into its first, and the row that each tuple names."""
+    last, count = b.rank(indices) - 1, b.shape(indices)[-1]
     require(isinstance(count, int), "the length of its index tuples is unknown")
     assert isinstance(count, int)
     steps = strides(b, x, batch + count)
@@ -63,7 +67,18 @@ def gather_nd(b: Editor, node: Node) -> Result:
     ]
     terms += offsets(b, indices, dict(enumerate(steps[:batch])), last)
     rows = b.Reshape(x, b.vector(-1, *(b.size(x, axis) for axis in range(batch + count, b.rank(x)))))
-    return b.take(rows, reduce(b.Add, terms))
+    return rows, reduce(b.Add, terms)
+
+
+@down(11, "ScatterND")
+def scatter_rows(b: Editor, node: Node) -> Result:
+    x, indices, updates = node.operands
+    rows, places = _as_rows(b, x, indices)
+    row = [b.size(rows, axis) for axis in range(1, b.rank(rows))]
+    places = along(b, b.Reshape(places, [-1]), len(row))
+    shape = b.vector(b.size(places, 0), *row)
+    places = b.Expand(places, shape) if row else places
+    return b.Reshape(b.ScatterElements(rows, places, b.Reshape(updates, shape), **node.attributes), b.Shape(x))
 
 
 @up(11, "Scatter")
@@ -97,7 +112,8 @@ def scatter_reducing(b: Editor, node: Node) -> Result:
     """Updates can collide only along the axis, so a Scan applies one slice of them at a time."""
     if (reduction := node.attributes.get("reduction", "none")) == "none":
         return None
-    require(node.op == "ScatterElements", f"it reduces by {reduction}")
+    if node.op == "ScatterND":
+        return scatter_rows(b, node)
     x, *scanned = node.operands
     rank, axis = b.rank(x), b.axis(node.attributes.get("axis", 0), x)
     state = Value("scattered", TensorType(b.dtype(x), (None,) * rank))

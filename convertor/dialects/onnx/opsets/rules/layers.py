@@ -9,7 +9,7 @@ from convertor.dialects.onnx.opsets.editor import Editor
 from convertor.dialects.onnx.opsets.rules.legacy import is_per_channel
 from convertor.dialects.onnx.opsets.table import Result, down, up
 from convertor.dialects.onnx.types import dtype_of
-from convertor.ir import DType, Node, Tensor
+from convertor.ir import DType, Node
 
 _SOFTMAXES = "Hardmax LogSoftmax Softmax"
 
@@ -31,6 +31,8 @@ def softmax_of_later_axes(b: Editor, node: Node) -> Result:
     x, axis = node.operands[0], node.attributes.setdefault("axis", 1)
     if axis == -1:
         return None
+    if x.rank is None:
+        return b.Reshape(b.node(node.op, b.Flatten(x, axis=axis), axis=-1)[0], b.Shape(x))
     axis = b.axis(axis, x)
     longer = [each for each, size in enumerate(b.shape(x)) if each >= axis and size != 1]
     if len(longer) < 2:
@@ -111,7 +113,7 @@ def dropout_for_inference(b: Editor, node: Node) -> Result:
         return [node.inputs[0], b.Expand(np.array(True), b.Shape(node.inputs[0]))]
     ratio = (given := node.input(1)) and b.facts.stored(given)
     node.inputs = node.inputs[:1]
-    node.attributes = {"ratio": float(ratio.numpy().item())} if isinstance(ratio, Tensor) else {}
+    node.attributes = {"ratio": float(ratio.numpy().item())} if ratio else {}
     return None
 
 

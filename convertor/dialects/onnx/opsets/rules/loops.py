@@ -6,28 +6,15 @@ from convertor.core.errors import require
 from convertor.dialects.onnx.opsets.editor import Editor
 from convertor.dialects.onnx.opsets.rules.ranges import count_to, loop_body, own_copy
 from convertor.dialects.onnx.opsets.table import Result, down, up
+from convertor.dialects.onnx.scan import Scan
 from convertor.ir import DType, Graph, Node, TensorType, Value
 
 
-class ScanParts:
-    """A Scan's inputs and outputs by role. `sequences` and `results` pair each with its axis and direction."""
-
-    def __init__(self, b: Editor, node: Node) -> None:
-        self.body: Graph = node.attributes["body"]
-        count = len(node.inputs) - node.attributes["num_scan_inputs"]
-        self.states = node.operands[:count]
-        self.sequences = self._described(b, node, node.operands[count:], "input")
-        self.results = self._described(b, node, self.body.outputs[count:], "output")
-
-    @staticmethod
-    def _described(b: Editor, node: Node, values: list[Value], side: str) -> list[tuple[Value, int, int]]:
-        axes, backward = (
-            node.attributes.get(f"scan_{side}_{name}", [0] * len(values)) for name in ("axes", "directions")
-        )
-        return [
-            (value, b.axis(axis, value, side == "output"), direction)
-            for value, axis, direction in zip(values, axes, backward, strict=True)
-        ]
+def scan_of(node: Node) -> Scan:
+    """The node's parts, with every axis counted from the front."""
+    scan = Scan.of(node)
+    require(all(each.axis >= 0 for each in (*scan.inputs, *scan.outputs)), "the rank of a scanned value is unknown")
+    return scan
 
 
 @down(11, "If")
@@ -53,35 +40,35 @@ def branches_of_one_shape(b: Editor, node: Node) -> Result:
 
 @down(11, "Scan")
 def scan_axes_from_front(b: Editor, node: Node) -> Result:
-    parts = ScanParts(b, node)
-    for name, described in (("scan_input_axes", parts.sequences), ("scan_output_axes", parts.results)):
+    scan = scan_of(node)
+    for name, parts in (("scan_input_axes", scan.inputs), ("scan_output_axes", scan.outputs)):
         if name in node.attributes:
-            node.attributes[name] = tuple(axis for _, axis, _ in described)
+            node.attributes[name] = tuple(each.axis for each in parts)
     return None
 
 
 @down(9, "Scan")
 def scan_as_loop(b: Editor, node: Node) -> Result:
-    parts = ScanParts(b, node)
-    body, count = parts.body, len(parts.states)
-    length = b.size(*parts.sequences[0][:2])
+    scan = scan_of(node)
+    body, count = scan.body, len(scan.states)
+    length = b.size(scan.inputs[0].whole, scan.inputs[0].axis)
     last = b.Sub(length, 1)
     # An early Loop must carry a value.
-    states, starts = (body.inputs[:count], parts.states) if count else ([Value("idle", length.type)], [length])
+    states, starts = (body.inputs[:count], node.operands[:count]) if count else ([Value("idle", length.type)], [length])
     head = loop_body(body.name, states)
     step = head.inputs[0]
     for each in head.nodes:
         body.add(each)
     with b.inside(body):
         indices = (step, b.Sub(last, step))
-        slices = [b.take(x, indices[backward], axis) for x, axis, backward in parts.sequences]
+        slices = [b.take(x, indices[backward], axis) for x, _, axis, backward in scan.inputs]
     body.replace(dict(zip(body.inputs[count:], slices, strict=True)))
     idle = [] if count else [own_copy(body, states[0])]
     body.inputs, body.outputs = head.inputs, [*head.outputs, *idle, *body.outputs]
     b.roots.update(body.outputs)
     dtypes = [b.dtype(value) for value in body.outputs[1:]]
     outputs = b.native("Loop", length, b.constant(True, DType.BOOL), *starts, outputs=dtypes, body=body)[len(idle) :]
-    for position, (result, axis, backward) in enumerate(parts.results, count):
+    for position, (_, result, axis, backward) in enumerate(scan.outputs, count):
         stacked, sample = outputs[position], result.shape
         stacked.type = TensorType(b.dtype(result), None if sample is None else (None, *sample))
         if backward:  # ONNX Runtime would turn a Gather of a falling Range into a wrong Slice.

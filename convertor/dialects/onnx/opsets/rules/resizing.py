@@ -2,24 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 
-from convertor.core.errors import ConvertorError, require
+from convertor.core.errors import require
 from convertor.dialects.onnx.opsets.editor import Editor
 from convertor.dialects.onnx.opsets.rules.ranges import along
 from convertor.dialects.onnx.opsets.table import Result, down, up
-from convertor.ir import Array, DType, Node, Value
+from convertor.dialects.onnx.resize import Resize, ResizedAxis
+from convertor.ir import DType, Node, Value
 
 _COORDINATES = "coordinate_transformation_mode"
-_CENTRED = ("half_pixel", "pytorch_half_pixel")
-_ROUNDINGS: dict[str, Callable[[Array], Array]] = {
-    "floor": np.floor,
-    "ceil": np.ceil,
-    "round_prefer_floor": lambda x: np.ceil(x - 0.5),
-    "round_prefer_ceil": lambda x: np.floor(x + 0.5),
-}
+# A size to try a resize on, where the real one is free.
+_TRIAL_SIZE = 64
 _SAMPLING_MODES = {"linear": "bilinear", "cubic": "bicubic"}
 
 
@@ -29,16 +26,22 @@ def _given(node: Node, position: int) -> Value | None:
 
 
 @down(19, "Resize")
+def symmetric_coordinates(b: Editor, node: Node) -> Result:
+    return _from_older_nodes(b, node) if node.attributes.get(_COORDINATES) == "half_pixel_symmetric" else None
+
+
 @up(13, "Resize")
-def shared_coordinates(b: Editor, node: Node) -> Result:
-    mode = node.attributes.get(_COORDINATES)
-    require(mode not in ("half_pixel_symmetric", "tf_half_pixel_for_nn"), f"its coordinates are {mode}")
+def absent_for_empty(b: Editor, node: Node) -> Result:
+    if node.attributes.get(_COORDINATES) == "tf_half_pixel_for_nn" and not b.translating:  # Opset 13 dropped it.
+        return _from_older_nodes(b, node)
     node.inputs = [_given(node, position) if position else value for position, value in enumerate(node.inputs)]
     return None
 
 
 @down(18, "Resize")
 def resize_all_axes(b: Editor, node: Node) -> Result:
+    if node.attributes.get("antialias") or node.attributes.get("keep_aspect_ratio_policy", "stretch") != "stretch":
+        return _from_older_nodes(b, node)
     if axes := [b.axis(axis, node.operands[0]) for axis in node.attributes.pop("axes", ())]:
         x, rank = node.operands[0], b.rank(node.operands[0])
         require(_given(node, 1) is None, "it crops some of the axes")
@@ -63,48 +66,52 @@ def empty_for_absent(b: Editor, node: Node) -> Result:
 
 @down(11, "Resize")
 def resize_by_scales(b: Editor, node: Node) -> Result:
-    """The first Resize has asymmetric coordinates, and rounds down where it enlarges. The rest becomes Gather."""
-    x, settings, given = node.operands[0], node.attributes, _given(node, 2)
-    mode, scales = settings.get("mode", "nearest"), b.facts.constant(given) if given else None
-    require(mode != "cubic", "it is cubic")
-    coordinates, rounding = settings.get(_COORDINATES, "half_pixel"), settings.get("nearest_mode", "round_prefer_floor")
-    require(coordinates in (*_CENTRED, "align_corners", "asymmetric"), f"its coordinates are {coordinates}")
-    is_asymmetric = coordinates == "asymmetric" and (mode == "linear" or rounding == "floor")
-    is_nearest_centre = coordinates in _CENTRED and mode == "nearest" and rounding.startswith("round")
-    if scales is not None and (scales >= 1).all() and (is_asymmetric or (is_nearest_centre and not any(scales % 1))):
-        node.inputs, node.attributes = [x, given], {"mode": mode}
-        return None
-    sizes = None if given else b.facts.partly(node.operands[-1])
-    require(scales is not None or sizes is not None, "its sizes are computed at run time")
-    for axis, old in enumerate(b.shape(x)):
-        wanted = None if sizes is None else sizes[axis]
-        if (scales is not None and scales[axis] == 1) or (wanted is not None and wanted == old):
+    """The first Resize has asymmetric coordinates, and rounds down where it enlarges."""
+    settings, given = node.attributes, _given(node, 2)
+    mode, scales = settings.get("mode", "nearest"), given and b.facts.constant(given)
+    is_alike = mode == "linear" or (mode == "nearest" and settings.get("nearest_mode") == "floor")
+    if scales is None or (scales < 1).any() or not is_alike or settings.get(_COORDINATES) != "asymmetric":
+        return _from_older_nodes(b, node)
+    node.inputs, node.attributes = [node.inputs[0], given], {"mode": mode}
+    return None
+
+
+def _from_older_nodes(b: Editor, node: Node) -> Value:
+    """A Resize that every opset has if the node only repeats cells, and otherwise a Gather for each axis."""
+    x, resize = node.operands[0], Resize.of(node, b.facts.partly)
+    if repeats := _repeats(resize):
+        scales = np.array([repeats.get(axis, 1) for axis in range(b.rank(x))], np.float32)
+        (repeated,) = b.node("Resize", x, None, scales, nearest_mode="floor", **{_COORDINATES: "asymmetric"})
+        return repeated
+    for axis in resize.axes:
+        if resize.mode == "nearest":
+            x = b.take(x, resize.nearest(axis), axis)
             continue
-        if not isinstance(old, int) or (scales is None and not isinstance(wanted, int | np.integer)):
-            raise ConvertorError("it resizes an axis whose size is not fixed")
-        scale = np.float32(wanted) / np.float32(old) if scales is None else scales[axis]
-        places = _coordinates(coordinates, old, int(wanted or scale * np.float32(old)), scale)
-        if mode == "nearest":
-            x = b.take(x, _ROUNDINGS[rounding](places).clip(0, old - 1).astype(np.int64), axis)
-        else:
-            x = _interpolated(b, x, axis, places.clip(0, old - 1))
+        require(b.dtype(x).is_float, "it interpolates integers")
+        terms = [
+            b.Mul(b.take(x, cells, axis), along(b, b.constant(weights, b.dtype(x)), b.rank(x) - axis - 1))
+            for cells, weights in zip(*resize.taps(axis), strict=True)
+        ]
+        x = reduce(b.Add, terms)
     return x
 
 
-def _coordinates(mode: str, old: int, new: int, scale: np.float32) -> Array:
-    cells = np.arange(new, dtype=np.float32)
-    if mode == "asymmetric":
-        return cells / scale
-    if mode == "align_corners":
-        return cells * (old - 1) / max(new - 1, 1)
-    return cells if new == 1 and mode == "pytorch_half_pixel" else (cells + 0.5) / scale - 0.5
-
-
-def _interpolated(b: Editor, x: Value, axis: int, places: Array) -> Value:
-    require(b.dtype(x).is_float, "it interpolates integers")
-    share = along(b, b.constant(places % 1, b.dtype(x)), b.rank(x) - axis - 1)
-    below, above = (b.take(x, each(places).astype(np.int64), axis) for each in (np.floor, np.ceil))
-    return b.Add(b.Mul(below, b.Sub(1, share)), b.Mul(above, share))
+def _repeats(resize: Resize) -> dict[int, int] | None:
+    """How often each cell is repeated along each axis that changes, if that is all that happens."""
+    counts = {}
+    for axis, each in resize.axes.items():
+        if resize.mode != "nearest" or each.scale is None or each.scale % 1:
+            return None
+        count, tried = int(each.scale), resize
+        if not each.is_fixed:  # Only with aligned corners does the pattern depend on the size.
+            if resize.coordinate_mode == "align_corners":
+                return None
+            tried = replace(resize, axes={axis: ResizedAxis(_TRIAL_SIZE, _TRIAL_SIZE * count, each.scale)})
+        cells = tried.nearest(axis)
+        if (cells != np.arange(len(cells)) // count).any():
+            return None
+        counts[axis] = count
+    return counts
 
 
 @up(11, "Resize")
@@ -124,7 +131,8 @@ def state_coordinates(b: Editor, node: Node) -> Result:
 
 @down(10, "Resize")
 def resize_as_upsample(b: Editor, node: Node) -> Result:
-    require((b.facts.required(node.operands[1], "scales") >= 1).all(), "it shrinks")
+    if (b.facts.required(node.operands[1], "scales") < 1).any():
+        return _from_older_nodes(b, node)
     node.op = "Upsample"
     return None
 
