@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from convertor.core.errors import ConvertorError
 from convertor.dialects.cntk.binding import declaration_of
-from convertor.ir import Node, Value, components
+from convertor.ir import Graph, Node, Value, components
 from convertor.ir.walk import Reads, is_cycle
 
 DELAYS = ("PastValue", "FutureValue")
@@ -23,6 +23,10 @@ def data_inputs(node: Node) -> list[Value]:
     declaration = declaration_of(node)
     layout = declaration.layout_inputs if declaration else ()
     return [value for position, value in enumerate(node.operands) if position not in layout]
+
+
+def loops_of(graph: Graph) -> list[list[Node]]:
+    return [component for component in components(graph.nodes, all_inputs) if is_cycle(component, all_inputs)]
 
 
 def check_directions(loop: list[Node]) -> None:

@@ -22,6 +22,7 @@ from convertor.translate.to_onnx.ids import take_ids
 from convertor.translate.to_onnx.lowering import Lowering
 from convertor.translate.to_onnx.nodes import Operands, lower_node
 from convertor.translate.to_onnx.ports import lower_leaves, lower_outputs
+from convertor.translate.to_onnx.saturation import mark_magnified
 from convertor.translate.to_onnx.tidying import forget_inner_types, tidy
 from convertor.translate.to_onnx.training.weights import hide_weights
 
@@ -46,6 +47,8 @@ def to_onnx(model: Model, format: Format, options: Options, report: Report) -> M
             from convertor.translate.to_onnx.sequence_rewrites import simplify_sequences
 
             simplify_sequences(source, options, report, hidden)
+        elif hidden is None:
+            mark_magnified(source)
     graph, modes = Graph(name=source.name or "model"), {"timed": timed, "stateful": options.stateful and not problems}
     training = None
     if hidden is not None:

@@ -16,7 +16,6 @@ from convertor.ir import DType, Graph, Node, Shape, Tensor, TensorType, Value
 from convertor.ir.types import dense_type
 from convertor.translate.to_onnx.operand import Operand
 from convertor.translate.to_onnx.reshaping import reshape_sample
-from convertor.translate.to_onnx.saturation import Exposures
 from convertor.translate.to_onnx.stream import Stream
 from convertor.translate.to_onnx.time_axes import TimeAxes
 
@@ -48,7 +47,6 @@ class Lowering(Builder):
         self.timed = timed
         """Whether sequences have a time axis here. In a loop's body they have none."""
         self.time = TimeAxes(self)
-        self.exposures = Exposures()
         self.stream = Stream(self) if stateful else None
         self._reshaped: dict[tuple[Graph, Value, Shape], Value] = {}
 

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from convertor.core.options import Options
 from convertor.core.report import Report
+from convertor.dialects.cntk.inference import infer_types
 from convertor.ir import Graph, refusal
+from convertor.passes.decompose import decompose
 from convertor.translate.to_onnx.broadcasts import detach_layouts, drop_full_masks, postpone_broadcasts
 from convertor.translate.to_onnx.causality import first_to_read_padding, stream_problems
 from convertor.translate.to_onnx.cells import fuse_cells
 from convertor.translate.to_onnx.hoisting import split_products
+from convertor.translate.to_onnx.saturation import mark_magnified, needs_loop
 from convertor.translate.to_onnx.slices import find_slices
 from convertor.translate.to_onnx.training.weights import Weight
 
@@ -24,7 +27,19 @@ def simplify_sequences(source: Graph, options: Options, report: Report, hidden: 
             f"the sequences of a batch must have equal lengths: padding would change the answers, from node "
             f"{node.label!r} on; --ragged takes padded sequences with their lengths"
         )
+    if hidden is None:
+        mark_magnified(source)
+        _open_magnified_stacks(source)
     if options.stateful and (problems := stream_problems(source)):
         raise refusal(problems, "cannot run on a stream", "--outputs exports nodes that come earlier")
     fuse_cells(source, options, report, hidden)
     split_products(source)
+
+
+def _open_magnified_stacks(graph: Graph) -> None:
+    """Write as loops the cuDNN stacks for which ONNX's LSTM, GRU and RNN are not accurate enough."""
+    others = {node for node in graph.nodes if node.op != "OptimizedRNNStack" or not needs_loop(node)}
+    if len(others) < len(graph.nodes):
+        decompose(graph, {}, Report(), "ONNX with exact gates", unchanged=others)
+        infer_types(graph)
+        mark_magnified(graph)

@@ -33,9 +33,19 @@ def decay(net):
     return net.add("Exp", net.add("ElementTimes", net.parameter("rate", -0.5), net.graph.inputs[0]))
 
 
-def running_sum(net, x):
+def scaled(net, x, *factors):
+    for factor in factors:
+        x = net.add("ElementTimes", x, net.parameter("factor", factor))
+    return x
+
+
+def product(net, x, size):
+    return net.add("Times", net.parameter("W", W * size), x)
+
+
+def running_sum(net, x, *factors):
     delay = net.add("PastValue", x)
-    total = net.add("Plus", x, delay)
+    total = net.add("Plus", x, scaled(net, delay, *factors))
     delay.producer.set_input(0, total)
     return total
 
@@ -60,6 +70,12 @@ MAGNIFYING = {
     "positive": lambda net, s: net.add("Greater", s, net.parameter("zero", 0)),
     "ceiling": lambda net, s: net.add("Floor", net.add("Negate", s)),
     "large factor": lambda net, s: net.add("ElementTimes", s, net.parameter("factor", 1e12)),
+    "moderate factors": lambda net, s: scaled(net, s, 40, 50, 60),
+    "moderate factors before a bias": lambda net, s: dense(net, scaled(net, s, 60, 60, 60)),
+    "moderate matrices": lambda net, s: product(net, product(net, product(net, s, 9), 9), 9),
+    "moderate factors around a tanh": lambda net, s: scaled(net, net.add("Tanh", scaled(net, s, 90)), 90),
+    "a growing loop": lambda net, s: running_sum(net, s, 3),
+    "an input as a factor": lambda net, s: net.add("ElementTimes", s, net.graph.inputs[0]),
     "exponential factor": lambda net, s: net.add("ElementTimes", s, far_away(net, decay(net))),
 }
 HARMLESS = {
@@ -67,10 +83,12 @@ HARMLESS = {
     "log of a softmax": lambda net, s: net.add("Log", net.add("Softmax", dense(net, s, bias=[0, 0, 0, 0]))),
     "argmax of a layer": lambda net, s: reduced(net, dense(net, s), "Argmax"),
     "threshold": lambda net, s: net.add("Greater", s, net.parameter("half", 0.5)),
-    "gate": lambda net, s: net.add("ElementTimes", one_minus(net, s), net.graph.inputs[0]),
+    "gate": lambda net, s: net.add("ElementTimes", one_minus(net, s), net.add("Tanh", net.graph.inputs[0])),
     "bounded factor": lambda net, s: net.add("ElementTimes", s, net.add("Sin", net.add("Cosh", net.graph.inputs[0]))),
-    "square": lambda net, s: net.add("Pow", s, net.parameter("two", 2)),
-    "log of one more": lambda net, s: net.add("Log", net.add("Plus", net.add("Abs", s), net.parameter("one", 1))),
+    "square": lambda net, s: net.add("ElementTimes", s, s),
+    "small factors": lambda net, s: scaled(net, s, 2, 3),
+    "a running sum": running_sum,
+    "a moderate factor before a bias": lambda net, s: dense(net, scaled(net, s, 30)),
     "leaky relu": leaky,
 }
 NEAR_ONE = {
@@ -86,9 +104,9 @@ def exported(op, use, folder):
     return net.export(folder, y), net.model(y)
 
 
-def assert_exact(path, model, x):
+def assert_exact(path, model, x, rtol=1e-5):
     x = x[:, None] if "Scan" in operators_in(path) else x
-    np.testing.assert_allclose(run_onnx(path, {"x": x})["y"], convertor.evaluate(model, x)["y"], rtol=1e-5, atol=1e-6)
+    np.testing.assert_allclose(run_onnx(path, {"x": x})["y"], convertor.evaluate(model, x)["y"], rtol=rtol, atol=1e-6)
 
 
 @pytest.mark.parametrize("op", ["Sigmoid", "StableSigmoid"])
@@ -151,18 +169,47 @@ def lstm(net):
     return result
 
 
-@pytest.mark.parametrize(
-    ("use", "warned"),
-    [(HARMLESS["argmax of a layer"], False), (MAGNIFYING["division"], True)],
-)
-def test_an_lstm_keeps_its_operator_unless_one_closed_gate_would_show(use, warned, tmp_path):
-    net = Net()
-    report = convertor.save(net.model(use(net, lstm(net))), tmp_path / "net.onnx")
-    assert "LSTM" in operators_in(tmp_path / "net.onnx")
-    assert any("'h'" in each and "closes all the gates" in each for each in report.warnings) == warned
+def stack(net, cell):
+    count = {"lstm": 4, "gru": 3}[cell] * 4 * (4 + 4 + 2)
+    weights = net.parameter("stack", np.random.default_rng(1).uniform(0.1, 1, count))
+    x = net.input("x", 4, sequence="time")
+    return net.add("OptimizedRNNStack", weights, x, cell=cell, hidden_size=4)
 
 
-def test_the_log_of_an_lstm_with_closed_gates_is_exact(tmp_path):
+def attended(net, h):
+    scores = dense(net, h)
+    shares = net.add("Exp", net.add("Minus", scores, reduced(net, scores, "Max")))
+    return net.add("ElementTimes", h, net.add("ElementTimes", shares, net.add("Reciprocal", reduced(net, shares))))
+
+
+CELLS = {"loop": lstm, "stack": lambda net: stack(net, "lstm")}
+UNDER_A_CELL = {
+    "cosine": lambda net, h: net.add("CosDistance", h, net.parameter("q", BIAS)),
+    "log": lambda net, h: net.add("Log", net.add("Abs", h)),
+    "division": MAGNIFYING["division"],
+    "moderate factors": lambda net, h: scaled(net, h, 90, 90, 90, 90, 90, 90),
+}
+
+
+@pytest.mark.parametrize("cell", CELLS)
+@pytest.mark.parametrize("use", [HARMLESS["argmax of a layer"], attended, lambda net, h: scaled(net, h, 5)])
+def test_an_lstm_keeps_its_operator_where_closed_gates_would_not_show(cell, use, tmp_path):
     net = Net()
-    y = net.add("Log", net.add("Abs", lstm(net)), name="y")
-    assert_exact(net.export(tmp_path, y), net.model(y), X[:1] / 4)
+    assert "LSTM" in operators_in(net.export(tmp_path, use(net, CELLS[cell](net))))
+
+
+@pytest.mark.parametrize("cell", CELLS)
+@pytest.mark.parametrize("use", UNDER_A_CELL)
+def test_an_lstm_with_closed_gates_is_exact_where_they_show(cell, use, tmp_path):
+    net = Net()
+    y = net.add("Pass", UNDER_A_CELL[use](net, CELLS[cell](net)), name="y")
+    assert not convertor.save(net.model(y), tmp_path / "net.onnx").warnings
+    assert "LSTM" not in operators_in(tmp_path / "net.onnx")
+    assert_exact(tmp_path / "net.onnx", net.model(y), X[:1] / 4, rtol=1e-4)
+
+
+def test_a_gru_stack_under_a_cosine_is_a_loop(tmp_path):
+    net = Net()
+    y = net.add("Pass", UNDER_A_CELL["cosine"](net, stack(net, "gru")), name="y")
+    assert "GRU" not in operators_in(net.export(tmp_path, y))
+    assert_exact(tmp_path / "net.onnx", net.model(y), X[3:] / 4)

@@ -5,33 +5,31 @@ from __future__ import annotations
 from convertor.core.errors import listing
 from convertor.core.options import Options
 from convertor.core.report import Report
-from convertor.dialects.cntk.loops import all_inputs, is_delay
-from convertor.ir import Graph, Node, components
-from convertor.ir.walk import is_cycle
+from convertor.dialects.cntk.loops import is_delay, loops_of
+from convertor.ir import Graph, Node
 from convertor.translate.to_onnx.cells.forms import NotPlainError, expect
 from convertor.translate.to_onnx.cells.layers import Layer, make_layer
 from convertor.translate.to_onnx.cells.matching import match_cell
 from convertor.translate.to_onnx.cells.rewriting import replace_loops
 from convertor.translate.to_onnx.cells.tracing import trace
 from convertor.translate.to_onnx.cells.trainable import trainable_layer
-from convertor.translate.to_onnx.saturation import Exposures
+from convertor.translate.to_onnx.saturation import needs_loop
 from convertor.translate.to_onnx.training.weights import Weight
 
 
 def fuse_cells(graph: Graph, options: Options, report: Report, hidden: list[Weight] | None) -> None:
     """Replace each such loop of a typed, folded graph by one node. Only a trainable model has `hidden` weights."""
-    loops = [each for each in components(graph.nodes, all_inputs) if is_cycle(each, all_inputs)]
+    loops = loops_of(graph)
     looped, outputs = {node for loop in loops for node in loop}, set(graph.outputs)
     layers: list[Layer] = []
-    exposures = Exposures()
     declined: dict[str, list[str]] = {}
     for loop in loops:
         if not _is_candidate(loop, options):
             continue
         try:
             if hidden is None:
+                expect(not any(map(needs_loop, loop)), "a later node would magnify their rounding errors")
                 layer = make_layer(match_cell(trace(loop, looped)), loop, outputs)
-                expect(not any(map(exposures.forbids_fusing, loop)), "a later node would magnify their rounding errors")
             else:
                 layer = trainable_layer(loop, looped, outputs, hidden)
             layers.append(layer)

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from convertor.core.errors import ConvertorError
-from convertor.dialects.cntk.operator import Operator
 from convertor.dialects.cntk.operators.recurrent import OptimizedRNNStack
 from convertor.dialects.cntk.shapes import size_of
 from convertor.dialects.onnx.builder import dtype_of
@@ -16,7 +15,6 @@ from convertor.ir import Array, DType, Tensor, Value
 from convertor.translate.to_onnx.fused_cell import FusedCell
 from convertor.translate.to_onnx.lowering import Lowering, lowers
 from convertor.translate.to_onnx.operand import Operand
-from convertor.translate.to_onnx.saturation import Exposure
 
 _SWAP = [1, 0, 2]
 _USUAL_ACTIVATIONS = {"LSTM": ("Sigmoid", "Tanh", "Tanh"), "GRU": ("Sigmoid", "Tanh"), "RNN": ("Tanh",)}
@@ -33,7 +31,6 @@ _CUDNN_CELLS = {
 def fused_cell(
     b: Lowering, op: FusedCell, x: Operand, w: Operand, r: Operand, bias: Operand, *rest: Operand
 ) -> list[Operand | Value]:
-    _warn_of_closed_gates(b, op, op.kind)
     directions, size = 1 + (op.direction == "bidirectional"), op.hidden_size
     peepholes, starts = (rest[0].value, rest[1:]) if op.peepholes else (None, rest)
     result, *finals = _layer(
@@ -63,7 +60,6 @@ def rnn_stack(b: Lowering, op: OptimizedRNNStack, weights: Operand, x: Operand) 
     width = op.input_width(weights.shape)
     value = b.transpose(b.shaped(x, (width,)) if op.over_time else b.rows(x, (*steps, width)), _SWAP)
     kind = _CUDNN_CELLS[op.cell][0]
-    _warn_of_closed_gates(b, op, kind)
     for number, arrays in enumerate(_cudnn_layers(op, weights.constant.reshape(-1), width)):
         names = (f"{weights.value.name}.{number}.{letter}" for letter in "WRB")
         value, *_ = _layer(
@@ -81,15 +77,6 @@ def rnn_stack(b: Lowering, op: OptimizedRNNStack, weights: Operand, x: Operand) 
         )
     value, stored = b.transpose(value, _SWAP), op.output_type.dims
     return b.operand(value, stored, x) if op.over_time else b.from_rows(value, stored, x)
-
-
-def _warn_of_closed_gates(b: Lowering, op: Operator, kind: str) -> None:
-    exposed = Exposure.ONE_TINY | Exposure.ALL_TINY
-    if kind != "RNN" and any(b.exposures.of(value) & exposed for value in op.node.results):
-        b.report.warn(
-            f"{op.node.label!r} becomes ONNX's {kind}, whose gates ONNX Runtime rounds to 0 below about 1e-7, and its "
-            "result reaches a logarithm, division or comparison; results may differ if an input closes all the gates"
-        )
 
 
 def _cudnn_layers(op: OptimizedRNNStack, flat: Array, width: int) -> list[list[Array]]:

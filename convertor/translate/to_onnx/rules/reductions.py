@@ -14,6 +14,7 @@ from convertor.ir import DType, Value
 from convertor.translate.to_onnx.lowering import Lowering, lowers
 from convertor.translate.to_onnx.operand import Operand
 from convertor.translate.to_onnx.reshaping import free_count
+from convertor.translate.to_onnx.saturation import needs_formula
 
 _REDUCERS = {
     "Sum": "ReduceSum",
@@ -39,7 +40,7 @@ def softmax(b: Lowering, op: Operator, x: Operand) -> Operand | Value:
     if isinstance(op, cntk.Hardmax) and x.dtype is DType.FLOAT64:  # Rounding to float32 could move the maximum.
         positions = b.Range(0, b.Gather(b.Shape(scores), -1), 1)
         result = b.cast(b.Equal(b.ArgMax(scores, axis=-1), positions), x.dtype)
-    elif b.exposures.needs_formula(op.node):
+    elif needs_formula(op.node):
         result = b.Exp(b.LogSoftmax(scores, axis=-1))
     else:
         result = b.node(op.op, scores, axis=-1)[0]

@@ -10,6 +10,7 @@ from convertor.dialects.cntk.operators import elementwise as cntk
 from convertor.ir import Value
 from convertor.translate.to_onnx.lowering import Lowering, lowers
 from convertor.translate.to_onnx.operand import Operand
+from convertor.translate.to_onnx.saturation import needs_formula
 
 
 def _sigmoid(b: Lowering, x: Value) -> Value:
@@ -40,4 +41,4 @@ _FORMS: dict[type[Operator], tuple[str, Callable[[Lowering, Value], Value]]] = {
 @lowers(*_FORMS)
 def saturating(b: Lowering, op: Operator, x: Operand) -> Operand:
     plain, formula = _FORMS[type(op)]
-    return b.elementwise(partial(formula, b) if b.exposures.needs_formula(op.node) else getattr(b, plain), x)
+    return b.elementwise(partial(formula, b) if needs_formula(op.node) else getattr(b, plain), x)
