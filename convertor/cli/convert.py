@@ -8,7 +8,6 @@ from argparse import ArgumentParser, Namespace
 from typing import Any
 
 import convertor
-from convertor.cli.accuracy import show_accuracy
 from convertor.cli.arguments import (
     SUBCOMMANDS,
     AddPair,
@@ -22,7 +21,6 @@ from convertor.cli.arguments import (
     positive,
     two_names,
 )
-from convertor.cli.compare import show_comparison
 from convertor.cli.console import Console, format_text, report_data, shape_text
 from convertor.cli.progress import progress_bar
 from convertor.core.errors import ConvertorError
@@ -181,6 +179,9 @@ def _show(arguments: Namespace, report: Report, console: Console) -> None:
     for topic, rows in report.tables.items():
         console.records(topic, rows)
     if report.comparison is not None:
+        from convertor.cli.accuracy import show_accuracy
+        from convertor.cli.compare import show_comparison
+
         show_comparison(report.comparison, console, "verified", "not verified")
-    show_accuracy(report.accuracy, console)
+        show_accuracy(report.accuracy, console)
     console.notes(report.notes)

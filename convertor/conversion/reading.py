@@ -7,7 +7,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from convertor.core.diagnosis import line_end_damage, placeholder, unknown_format
 from convertor.core.errors import ConvertorError, about
 from convertor.core.files import StrPath, map_file
 from convertor.core.formats import Format, Source
@@ -16,6 +15,8 @@ from convertor.core.report import Report
 
 if TYPE_CHECKING:
     from convertor.ir import Model
+
+_LARGEST_PLACEHOLDER = 1 << 13
 
 
 def load(path: StrPath, *, format: str | None = None, report: Report | None = None) -> Model:
@@ -33,9 +34,12 @@ def format_of_file(path: StrPath | None) -> Format | None:
 
 def read_model(path: Path, format_name: str | None, report: Report, mapper: Callable[[Path], memoryview]) -> Model:
     def map_content(file: Path) -> memoryview:
-        if error := placeholder(content := mapper(file)):
-            with about(file):
-                raise error
+        if len(content := mapper(file)) <= _LARGEST_PLACEHOLDER:
+            from convertor.core.diagnosis import placeholder
+
+            if error := placeholder(content):
+                with about(file):
+                    raise error
         return content
 
     registry = installed()
@@ -45,12 +49,16 @@ def read_model(path: Path, format_name: str | None, report: Report, mapper: Call
         report.warn(warning)
     with about(path):
         if format is None or not data:
+            from convertor.core.diagnosis import unknown_format
+
             raise unknown_format(data)
         if format.reader is None:
             raise ConvertorError(f"the format {format.name} can only be written")
         try:
             model: Model = imported(format.reader)(Source(path=path, data=data, report=report, map=map_content))
         except ConvertorError as error:
+            from convertor.core.diagnosis import line_end_damage
+
             raise line_end_damage(data) or error from error.__cause__
     model.format = report.source_format = format.name
     report.source_version = model.format_version

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, BinaryIO
 
 from convertor.conversion.reading import format_of_file, load
 from convertor.conversion.summary import describe_interface
-from convertor.core.diagnosis import stands_for_model
 from convertor.core.errors import ConvertorError, about
 from convertor.core.files import InputFiles, map_file, releasing_files
 from convertor.core.formats import Format, Target
@@ -106,6 +105,8 @@ def _is_model_format(format: Format | None) -> bool:
 def _holds_model(path: Path) -> bool:
     format = format_of_file(path)
     if format is None:
+        from convertor.core.diagnosis import stands_for_model
+
         return stands_for_model(path, map_file(path))
     if not _is_model_format(format) or format.has_ending_of(path):
         return _is_model_format(format)

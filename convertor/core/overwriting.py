@@ -44,8 +44,8 @@ class OverwriteGuard:
         if lost:
             names = " and ".join(old.name for old in lost)
             raise ConvertorError(
-                f"cannot write {path}: it would replace {names}, which convertor did not write for this purpose, "
-                "or which changed since",
+                f"cannot write {path}: it would replace {names}, which may hold your own work: "
+                "convertor has no record of writing that content there",
                 "choose another name, or add --force",
             )
         for old, new in written.items():
