@@ -15,7 +15,7 @@ def write(model: Model, target: Target) -> None:
     if model.format == "cntk-v2":
         target.report.note("this is a v1 file, and the source was v2; -t cntk-v2 keeps its blocks, names and uids")
     if "" not in model.opsets:
-        from convertor_cntk_v1.rewriting import rewrite_for_newest_version
+        from convertor_cntk_v1.new_file import rewrite_for_newest_version
 
         rewrite_for_newest_version(model, target.report)
     write_listing(list_model(model, target.report), target)

@@ -8,7 +8,7 @@ from typing import Any
 from convertor import ConvertorError, Report
 from convertor.cntk import Builder, decompose, exported_shape, infer_types, learning_rate
 from convertor.ir import Graph, Model, Node, TensorType, Value
-from convertor_cntk_v1.naming import name_interface, name_values, rename_sequence_axes
+from convertor_cntk_v1.names import name_interface, name_values, rename_sequence_axes
 from convertor_cntk_v1.precision import unify_precision
 from convertor_cntk_v1.records import INPUTS, PARAMETERS
 from convertor_cntk_v1.roots import prediction
