@@ -7,10 +7,12 @@ from convertor.dialects.cntk.interface import exported_shape
 from convertor.dialects.cntk.operator import Operator
 from convertor.dialects.cntk.training import learning_rate, training_setting
 from convertor.passes.decompose import decompose
+from convertor.passes.upgrade import MODEL_VERSION, old_nodes
 from convertor.translate.to_onnx.lowering import Lowering
 from convertor.translate.to_onnx.operand import Operand
 
 __all__ = [
+    "MODEL_VERSION",
     "USER_DOMAIN",
     "Builder",
     "Lowering",
@@ -22,6 +24,7 @@ __all__ = [
     "exported_shape",
     "infer_types",
     "learning_rate",
+    "old_nodes",
     "operator_of",
     "training_setting",
     "traits_of",

@@ -17,6 +17,7 @@ def register_formats(register: Callable[[convertor.Format], None]) -> None:
             sniff=lambda data: data[: len(MAGIC)] == MAGIC,
             reader="convertor_cntk_v1.reader:read",
             writer="convertor_cntk_v1.writer:write",
+            options="convertor_cntk_v1.writer:Settings",
             dialect="cntk",
             dtypes=("float32", "float64"),
             whole_graph=True,

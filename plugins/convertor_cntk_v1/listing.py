@@ -9,15 +9,14 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from convertor import ConvertorError, Report
-from convertor.ir import DType, Graph, Model, Node, TensorType, UniqueNames, Value, sorted_nodes
+from convertor.ir import DType, Graph, Model, Node, UniqueNames, Value, sorted_nodes
 from convertor_cntk_v1.codecs import sequence_axis, stored_axis
 from convertor_cntk_v1.records import INPUTS, PARAMETERS, RECORDS, USER_DEFINED
-from convertor_cntk_v1.roots import SECTIONS, prediction
 from convertor_cntk_v1.stored import (
     KEY,
-    NEWEST_VERSION,
     OUTSIDE_BMP,
     PRECISION_NAMES,
+    SECTIONS,
     UNKNOWN_DOMAIN,
     Section,
     StoredFile,
@@ -25,10 +24,11 @@ from convertor_cntk_v1.stored import (
     folded,
     joined_name,
     positions,
+    prediction,
     split_name,
     stored_record,
+    with_settings,
 )
-from convertor_cntk_v1.training import with_settings
 
 _NEW_FILE = StoredFile(
     has_version=True,
@@ -62,8 +62,6 @@ class Listing(NamedTuple):
 
 def list_model(model: Model, report: Report) -> Listing:
     graph, version = model.graph, model.opsets[""]
-    if not 1 <= version <= NEWEST_VERSION:
-        raise ConvertorError(f"there is no model version {version}; they run from 1 to {NEWEST_VERSION}")
     stored: StoredFile = graph.private.get(KEY, _NEW_FILE)
     for node in graph.nodes:
         _check_node(node)
@@ -126,7 +124,7 @@ def _precisions(graph: Graph, version: int) -> dict[Value, str]:
     tags = {value: record.precision for value in graph.values() if (record := stored_record(value))}
     as_read = set(tags)
     for value in (*graph.inputs, *graph.parameters):
-        dtype = value.tensor.dtype if value.tensor else getattr(value.type, "dtype", None)
+        dtype = value.tensor.dtype if value.tensor else value.dtype
         if dtype not in PRECISION_NAMES:
             raise _refusal(value, f"a v1 file cannot hold {dtype or 'an unknown type'}")
         if tags.setdefault(value, PRECISION_NAMES[dtype]) != PRECISION_NAMES[dtype]:
@@ -161,8 +159,8 @@ def _entry(value: Value, names: dict[Value, str], precision: str) -> Entry:
         operation = record.operation if record and record.operation in PARAMETERS else PARAMETERS[0]
         attributes = {"shape": value.tensor.shape, "tensor": value.tensor}
         return Entry(precision, operation, names[value], [], attributes, with_settings(value, extras))
-    type = value.type
-    if not isinstance(type, TensorType) or not type.batch or type.shape is None:
+    type = value.known_type
+    if type is None or not type.batch or type.shape is None:
         raise _refusal(value, "an input of a v1 file has a batch axis and a known shape")
     axis = extras.get("axis", "")
     axis = axis if sequence_axis(axis) == type.sequence else stored_axis(type.sequence)

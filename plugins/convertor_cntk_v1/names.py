@@ -1,4 +1,4 @@
-"""Names for a file that is written anew. Where possible they carry no uid, so that `cntk.exe` can refer to them."""
+"""Names for new records. Where possible they carry no uid, so that `cntk.exe` can refer to them."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from convertor import ConvertorError, Report
-from convertor.ir import Graph, Node, TensorType, UniqueNames, Value, upstream
+from convertor.ir import Graph, Node, UniqueNames, Value, upstream
 from convertor_cntk_v1.codecs import stored_axis
-from convertor_cntk_v1.stored import OUTSIDE_BMP, folded
+from convertor_cntk_v1.stored import OUTSIDE_BMP, folded, split_name, stored_record
 
 # A stored name is UTF-16 and ends at a NUL. CNTK splits one that contains the uid mark.
 _UNWRITABLE = re.compile("[\0\ud800-\udfff]")
@@ -45,7 +45,7 @@ def name_interface(graph: Graph, report: Report) -> None:
 
 def rename_sequence_axes(graph: Graph) -> None:
     """Replace the characters that CNTK cannot load in the names of sequence axes. Call it before inferring types."""
-    inputs = {value: value.type for value in graph.inputs if isinstance(value.type, TensorType)}
+    inputs = {value: type for value in graph.inputs if (type := value.known_type)}
     creators = [node for node in graph.nodes if node.op == "Where" and isinstance(node.attributes.get("axis"), str)]
     axes = [*(type.sequence or "" for type in inputs.values()), *(node.attributes["axis"] for node in creators)]
     names = UniqueNames(axes, fold=folded)
@@ -77,7 +77,24 @@ def name_values(graph: Graph, helpers: Mapping[Value, str], with_uid: Collection
         kind = value.producer.op if value.producer else "Constant" if value.tensor else "Input"
         is_shared = counts[folded(value.name)] > 1 and value.name in taken
         wanted = f"{helpers[value]}.{kind}" if value in helpers else value.uid * is_shared or value.label or kind
-        writable = OUTSIDE_BMP.sub("_", _UNWRITABLE.sub("_", wanted)).replace(_UID_MARK, "_")
-        value.name, value.uid = taken.claim(writable), ""
+        value.name, value.uid = taken.claim(_writable(wanted)), ""
     for node in graph.nodes:
         node.name = node.output.name
+
+
+def name_new_values(graph: Graph, helpers: Mapping[Value, str]) -> None:
+    """Name the values that an edit added to a file. Those that it had, and its inputs and outputs, keep their names."""
+    # A copy of a parameter has the same record.
+    stored = {record.position: value for value in reversed(graph.values()) if (record := stored_record(value))}
+    named = {*graph.inputs, *graph.outputs, *stored.values()}
+    taken = UniqueNames((value.name for value in named), fold=folded)
+    for value in graph.values():
+        kind = value.producer.op if value.producer else "Constant"
+        if value not in named and not value.uid:
+            value.name = taken.claim(_writable(f"{helpers[value]}.{kind}" if value in helpers else value.name or kind))
+        if value.producer and not ((record := stored_record(value)) and split_name(record.name)[0] == value.name):
+            value.producer.name = value.name
+
+
+def _writable(name: str) -> str:
+    return OUTSIDE_BMP.sub("_", _UNWRITABLE.sub("_", name)).replace(_UID_MARK, "_")

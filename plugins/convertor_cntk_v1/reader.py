@@ -7,19 +7,19 @@ from typing import Any
 
 from convertor import ConvertorError, Report, Source
 from convertor.cntk import USER_DOMAIN
-from convertor.ir import DType, Graph, Model, Node, TensorType, Value
+from convertor.ir import DType, Graph, Model, Node, Tensor, TensorType, Value
 from convertor_cntk_v1.codecs import sequence_axis
 from convertor_cntk_v1.fields import Decoder
 from convertor_cntk_v1.lookahead import Lookahead
 from convertor_cntk_v1.matrices import DTYPES_BY_SIZE
 from convertor_cntk_v1.primitives import NAMES, U64, Cursor, Malformed, pack_text
 from convertor_cntk_v1.records import INPUTS, PARAMETERS, RECORDS, UNVERSIONED, USER_DEFINED
-from convertor_cntk_v1.roots import SECTIONS, prediction
 from convertor_cntk_v1.stored import (
     KEY,
     NEWEST_VERSION,
     PRECISION_NAMES,
     PRECISIONS,
+    SECTIONS,
     UNKNOWN_DOMAIN,
     Section,
     StoredFile,
@@ -27,9 +27,10 @@ from convertor_cntk_v1.stored import (
     dtype_of,
     folded,
     positions,
+    prediction,
+    settings_metadata,
     split_name,
 )
-from convertor_cntk_v1.training import settings_metadata
 
 _TAGS = {*PRECISIONS, *(f"{result},{operand}" for result in PRECISIONS for operand in PRECISIONS)}
 _MATRIX_HEAD = re.compile(pack_text("BMAT") + b"([\4\10])\0{7}")
@@ -38,24 +39,29 @@ _NODES_PER_UPDATE = 1000
 
 
 def read(source: Source) -> Model:
-    cursor = Cursor(source.data)
+    return read_content(source.data, source.report)
+
+
+def read_content(data: memoryview, report: Report) -> Model:
+    cursor = Cursor(data)
     cursor.expect("BCN")
     has_version = cursor.skips("BVersion")
     version = _read_version(cursor) if has_version else 1
     count = U64.read(cursor)
     cursor.need(count * _SMALLEST_NODE, f"a list of {count} nodes")
     cursor.expect("BNodeList")
-    network = _read_nodes(cursor, version, count, source.report)
+    network = _read_nodes(cursor, version, count, report)
     network.read_relations()
     sections = network.read_groups()
     cursor.expect("ECN")
-    if cursor.offset < len(source.data):
-        source.report.warn(f"{len(source.data) - cursor.offset} bytes after the end of the model were ignored")
+    if cursor.offset < len(data):
+        report.warn(f"{len(data) - cursor.offset} bytes after the end of the model were ignored")
     graph = network.graph
     graph.outputs = prediction(graph, graph.groups)
     undeclared = frozenset(axis for axis in network.axes if folded(axis) not in network.values)
     output_group = positions(graph.groups.get("outputs", []))
-    graph.private[KEY] = StoredFile(has_version, sections, positions(graph.outputs), output_group, undeclared)
+    content = Tensor.from_buffer(DType.UINT8, (cursor.offset,), data[: cursor.offset])
+    graph.private[KEY] = StoredFile(has_version, sections, positions(graph.outputs), output_group, undeclared, content)
     return Model(graph, "cntk", opsets={"": version}, format_version=str(version))
 
 
@@ -164,7 +170,7 @@ class _Network:
         else:
             domain = USER_DOMAIN if operation in USER_DEFINED else "" if operation in RECORDS else UNKNOWN_DOMAIN
             self.graph.add(Node(operation, (), [value], attributes, name=name, domain=domain))
-        (value.producer or value).private[KEY] = record
+        value.private[KEY] = record
         (value.producer or value).metadata.update(settings_metadata(value, record.extras, self.version))
         return value
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import replace
 
 from convertor.core.errors import ConvertorError
@@ -10,42 +9,39 @@ from convertor.core.report import Report
 from convertor.dialects.cntk.builder import producer_of
 from convertor.dialects.cntk.inference import infer_types
 from convertor.dialects.cntk.loops import all_inputs, is_delay, step_order
-from convertor.ir import DType, Graph, Node, TensorType, components, upstream
+from convertor.ir import DType, Graph, Node, Rules, TensorType, components, upstream
 from convertor.ir.walk import is_cycle
 from convertor.passes.upgrade import flat_samples, images, old_operators
-from convertor.passes.upgrade.editor import LAST_FLAT_VERSION, Editor, Rule, known_type
+from convertor.passes.upgrade.editor import LAST_FLAT_VERSION, Editor
 
 
-def upgrade_graph(graph: Graph, version: int, report: Report) -> None:
+def upgrade_graph(graph: Graph, version: int, report: Report) -> Editor:
     editor = Editor(graph, version, report)
     old_operators.upgrade_inputs_and_parameters(editor)
     built_in = [node for node in graph.nodes if not node.domain]
     for node in built_in:
         node.op = old_operators.NEW_NAMES.get(node.op, node.op)
-    for node in built_in:
-        _apply(editor, old_operators.RULES, node)
+    editor.upgrade(old_operators.RULES, built_in)
 
-    rules = {**flat_samples.RULES, **images.RULES, **(flat_samples.FLAT_RULES if version <= LAST_FLAT_VERSION else {})}
+    rules = Rules(flat_samples.RULES, images.RULES)
+    if version <= LAST_FLAT_VERSION:
+        rules = Rules(rules, flat_samples.FLAT_RULES)
     needed = upstream((node.output for node in graph.nodes if node.op in rules and not node.domain), all_inputs)
     for component in components([node for node in graph.nodes if not needed.isdisjoint(node.results)], all_inputs):
         if is_cycle(component, all_inputs):
             _upgrade_loop(editor, rules, component)
         else:
             _upgrade_node(editor, rules, component[0])
+    return editor
 
 
-def _apply(editor: Editor, rules: Mapping[str, Rule], node: Node) -> None:
-    if node.op in rules and not node.domain:
-        editor.apply(rules[node.op], node)
-
-
-def _upgrade_node(editor: Editor, rules: Mapping[str, Rule], node: Node) -> None:
-    _apply(editor, rules, node)
+def _upgrade_node(editor: Editor, rules: Rules, node: Node) -> None:
+    editor.upgrade(rules, [node])
     if node in editor.graph.nodes:
         editor.infer(node)
 
 
-def _upgrade_loop(editor: Editor, rules: Mapping[str, Rule], loop: list[Node]) -> None:
+def _upgrade_loop(editor: Editor, rules: Rules, loop: list[Node]) -> None:
     """Upgrade a loop's nodes in the order of one time step, taking each delay's shape from the file."""
     try:
         order = step_order(loop)
@@ -53,7 +49,7 @@ def _upgrade_loop(editor: Editor, rules: Mapping[str, Rule], loop: list[Node]) -
         order = loop
     for node in loop:
         node.output.type = None
-    fed = (type for node in loop for value in node.operands if (type := known_type(value)) and type.batch)
+    fed = (type for node in loop for value in node.operands if (type := value.known_type) and type.batch)
     like = next(fed, TensorType(DType.FLOAT32, (), batch=True))
     delays = [node for node in loop if is_delay(node)]
     for node in delays:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 
+from convertor.core.errors import ConvertorError
 from convertor.dialects.cntk.shapes import text, trimmed
 from convertor.dialects.cntk.training import PRECOMPUTED
-from convertor.ir import Node, Tensor, Value
+from convertor.ir import Node, Rules, Value
 from convertor.passes.upgrade.editor import (
     LAST_FLAT_VERSION,
     Editor,
-    NoEquivalent,
-    Rule,
+    as_dense,
     attribute,
     is_vector,
     known_shape,
@@ -20,26 +20,32 @@ from convertor.passes.upgrade.editor import (
     shape_of,
 )
 
+RULES = Rules()
+FLAT_RULES = Rules()
+"""For files up to `LAST_FLAT_VERSION`."""
 
+
+@RULES.on("InvStdDev", "Mean")
 def _statistic(editor: Editor, node: Node) -> None:
     if not node.attributes:
         return
     op, stored = node.op, attribute(node, "value")
-    tensor = Tensor.lazy(stored.dtype, stored.shape, stored.numpy) if not isinstance(stored, Tensor) else stored
+    tensor = as_dense(stored)
     shape = known_shape(operands(node, 1)[0])
     if shape is not None and math.prod(shape) != tensor.size:
-        raise NoEquivalent(f"holds {tensor.size} numbers for an input of shape {text(shape)}")
+        raise ConvertorError(f"holds {tensor.size} numbers for an input of shape {text(shape)}")
     value = editor.make_parameter(node, tensor.reshape((tensor.size,) if shape is None else shape))
     value.metadata[PRECOMPUTED] = op
 
 
+@RULES.on("LegacyReshape")
 def _legacy_reshape(editor: Editor, node: Node) -> None:
     (x,), rows, image = operands(node, 1), attribute(node, "rows"), attribute(node, "image")
     size = math.prod(shape_of(x))
     if not rows or (size % rows and rows % size):
-        raise NoEquivalent(f"cannot make {rows} rows of {size} elements")
+        raise ConvertorError(f"cannot make {rows} rows of {size} elements")
     if size != rows and x.tensor_type.batch:
-        raise NoEquivalent(f"regroups time steps, from {size} to {rows} elements each, which no current node can do")
+        raise ConvertorError(f"regroups time steps, from {size} to {rows} elements each, which no current node can do")
     if size != rows:
         replace_operator(node, "Reshape", shape=(-1, rows))
     elif image.count(0) > 1 or not image:
@@ -56,18 +62,21 @@ def flattened(editor: Editor, value: Value) -> Value:
     return editor.reshape(value, (math.prod(shape),))
 
 
+@RULES.on("RowSlice")
 def _row_slice(editor: Editor, node: Node) -> None:
     (x,), begin, length = operands(node, 1), attribute(node, "begin"), attribute(node, "length")
     if not length:
-        raise NoEquivalent("takes no rows")
+        raise ConvertorError("takes no rows")
     x = flattened(editor, x) if editor.version <= LAST_FLAT_VERSION else x
     replace_operator(node, "Slice", x, axes=(-1,), begins=(begin,), ends=(begin + length,))
 
 
+@FLAT_RULES.on("Slice")
 def _slice(editor: Editor, node: Node) -> None:
     node.inputs = [flattened(editor, value) for value in node.operands]
 
 
+@FLAT_RULES.on("RowStack")
 def _row_stack(editor: Editor, node: Node) -> None:
     """Images that differ only in their first axis are joined along it, so that a convolution can read the result."""
     shapes = [known_shape(value) or () for value in node.operands]
@@ -77,6 +86,7 @@ def _row_stack(editor: Editor, node: Node) -> None:
         node.inputs = [flattened(editor, value) for value in node.operands]
 
 
+@FLAT_RULES.on("ElementTimes", "Minus", "PerDimMeanVarDeNormalization", "PerDimMeanVarNormalization", "Plus")
 def _elementwise(editor: Editor, node: Node) -> None:
     """Operands with equally many elements were paired element by element, and never broadcast."""
     known = [(value, shape) for value in node.operands if (shape := known_shape(value)) is not None]
@@ -87,19 +97,3 @@ def _elementwise(editor: Editor, node: Node) -> None:
         value for value, shape in known if math.prod(shape) == math.prod(model) and trimmed(shape) != trimmed(model)
     ]
     node.inputs = [editor.reshape(value, model) if value in unlike else value for value in node.operands]
-
-
-RULES: dict[str, Rule] = {
-    "InvStdDev": _statistic,
-    "LegacyReshape": _legacy_reshape,
-    "Mean": _statistic,
-    "RowSlice": _row_slice,
-}
-FLAT_RULES: dict[str, Rule] = {
-    **dict.fromkeys(
-        ("ElementTimes", "Minus", "PerDimMeanVarDeNormalization", "PerDimMeanVarNormalization", "Plus"), _elementwise
-    ),
-    "RowStack": _row_stack,
-    "Slice": _slice,
-}
-"""For files up to `LAST_FLAT_VERSION`."""

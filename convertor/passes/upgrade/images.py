@@ -8,14 +8,13 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
+from convertor.core.errors import ConvertorError
 from convertor.dialects.cntk.builder import Sizes
 from convertor.dialects.cntk.shapes import text
-from convertor.ir import Node, Value
+from convertor.ir import Node, Rules, Value
 from convertor.passes.upgrade.editor import (
     LAST_FLAT_VERSION,
     Editor,
-    NoEquivalent,
-    Rule,
     attribute,
     is_vector,
     known_shape,
@@ -25,6 +24,8 @@ from convertor.passes.upgrade.editor import (
 )
 
 _FIRST_VERSION_WITH_GROUPS = 30
+
+RULES = Rules()
 
 
 class _Planes(NamedTuple):
@@ -37,7 +38,7 @@ class _Planes(NamedTuple):
     def spatial(self, sizes: Sizes) -> Sizes:
         """A window's or stride's height and width, in the order of these planes."""
         if len(sizes) < 2 or min(sizes[-2:]) < 1:
-            raise NoEquivalent(f"has a window or stride of {text(sizes)}")
+            raise ConvertorError(f"has a window or stride of {text(sizes)}")
         return sizes[-2:][::-1] if self.is_hwc else sizes[-2:]
 
 
@@ -46,7 +47,7 @@ def _planes(editor: Editor, x: Value, layout: str) -> _Planes:
     if editor.version <= LAST_FLAT_VERSION and len(shape) < 3 and is_vector(shape):
         shape = (math.prod(shape), 1, 1)
     if len(shape) < 3 or not is_vector(shape[:-2]):
-        raise NoEquivalent(f"needs an image, but {x.label!r} has the shape {text(shape)}")
+        raise ConvertorError(f"needs an image, but {x.label!r} has the shape {text(shape)}")
     if layout == "CHW":
         return _Planes(editor.reshape(x, shape[-3:]), shape[-3], is_hwc=False)
     height, width, channels = shape[-3:]
@@ -67,12 +68,13 @@ def _finish(editor: Editor, node: Node, planes: _Planes, op: str, *inputs: Value
     replace_operator(node, "Reshape", editor.transposed(result, (1, 2, 0)), shape=(height, width, channels))
 
 
+@RULES.on("Convolution", "ConvolutionSequenceShape")
 def _convolution(editor: Editor, node: Node) -> None:
     layout = node.attributes.pop("layout", "CHW")
     if node.attributes.pop("two_dimensional", False):
         _planar_convolution(editor, node, layout)
     elif layout != "CHW":
-        raise NoEquivalent("has the HWC layout, which CNTK supports only for 2-D convolution")
+        raise ConvertorError("has the HWC layout, which CNTK supports only for 2-D convolution")
     elif node.attributes.get("window") and node.attributes.get("maps"):
         _recover_groups(editor, node)
         _shape_kernel(editor, node)
@@ -81,12 +83,12 @@ def _convolution(editor: Editor, node: Node) -> None:
 def _planar_convolution(editor: Editor, node: Node, layout: str) -> None:
     kernel, x = operands(node, 2)
     if node.attributes.get("transpose"):
-        raise NoEquivalent("is transposed, which CNTK's 2-D convolution cannot be")
+        raise ConvertorError("is transposed, which CNTK's 2-D convolution cannot be")
     planes = _planes(editor, x, layout)
     window, strides = (planes.spatial(attribute(node, name)) for name in ("window", "strides"))
     channels, maps = planes.channels, math.prod(attribute(node, "maps"))
     if math.prod(shape_of(kernel)) != maps * channels * math.prod(window):
-        raise NoEquivalent(
+        raise ConvertorError(
             f"has a kernel of shape {text(shape_of(kernel))} for {maps} maps of {text((channels, *window))}"
         )
     if planes.is_hwc:
@@ -109,14 +111,14 @@ def _recover_groups(editor: Editor, node: Node) -> None:
     if editor.version < _FIRST_VERSION_WITH_GROUPS or not node.output.uid or node.attributes.get("transpose"):
         return
     window, x = node.attributes["window"], operands(node, 2)[1]
-    shape = (x.tensor_type.shape if x.type else None) or ()
+    shape = x.shape or ()
     if len(shape) != len(window) or not isinstance(shape[0], int) or window[0] < 1:
         return
     groups, rest = divmod(shape[0], window[0])
     if groups < 2 or rest or math.prod(node.attributes["maps"]) % groups:
         return
     if len(shape) > 3:  # With fewer axes, CNTK refuses to slide a window along the channels.
-        raise NoEquivalent(
+        raise ConvertorError(
             f"either has {groups} groups or slides along the channels, and a v1 file does not say which; "
             "convert the model's v2 file"
         )
@@ -132,6 +134,7 @@ def _shape_kernel(editor: Editor, node: Node) -> None:
         node.inputs = [editor.rearranged(kernel, shape), x]
 
 
+@RULES.on("AveragePooling", "MaxPooling")
 def _old_pooling(editor: Editor, node: Node) -> None:
     planes = _planes(editor, operands(node, 1)[0], node.attributes.get("layout", "CHW"))
     window, strides = ((1, *planes.spatial(attribute(node, name))) for name in ("window", "strides"))
@@ -139,6 +142,7 @@ def _old_pooling(editor: Editor, node: Node) -> None:
     _finish(editor, node, planes, "Pooling", planes.value, kind=kind, window=window, strides=strides)
 
 
+@RULES.on("BatchNormalization")
 def _batch_normalization(editor: Editor, node: Node) -> None:
     if node.attributes.pop("layout", "CHW") == "CHW" or not node.attributes.get("spatial") or not node.operands:
         return
@@ -148,12 +152,3 @@ def _batch_normalization(editor: Editor, node: Node) -> None:
         return
     planes = _planes(editor, x, "HWC")
     _finish(editor, node, planes, node.op, planes.value, *statistics, **node.attributes)
-
-
-RULES: dict[str, Rule] = {
-    "AveragePooling": _old_pooling,
-    "BatchNormalization": _batch_normalization,
-    "Convolution": _convolution,
-    "ConvolutionSequenceShape": _convolution,
-    "MaxPooling": _old_pooling,
-}

@@ -56,8 +56,12 @@ def _pooling_window(rng, rank):
 def pooling(net, rng):
     rank = _pick(rng, 1, 2, 2, 3)
     x = net.input("x", _pick(rng, 1, 3), *_sizes(rng, rank, 1, 9))
-    flags = {"ceil": _pick(rng, False, True), "include_pad": _pick(rng, False, True)}
-    return net.add("Pooling", x, kind=_pick(rng, "max", "average"), **flags, **_pooling_window(rng, rank))
+    window = _pooling_window(rng, rank)
+    # Otherwise the centre of the last window could lie outside the input, where CNTK reads other cells.
+    rooms = zip(window["window"], window["strides"], window.get("upper_pad", [9] * 4), strict=False)
+    may_round_up = all(stride + pad <= size // 2 + 1 for size, stride, pad in rooms) or max(window["strides"]) == 1
+    flags = {"ceil": may_round_up and _pick(rng, False, True, True), "include_pad": _pick(rng, False, True)}
+    return net.add("Pooling", x, kind=_pick(rng, "max", "average"), **flags, **window)
 
 
 def unpooling(net, rng):

@@ -15,7 +15,7 @@ from support import CNTK
 
 @pytest.fixture
 def model(tmp_path):
-    return convertor.load(statistics(3).save(tmp_path))
+    return convertor.load(statistics(5).save(tmp_path))
 
 
 @pytest.fixture
@@ -107,8 +107,8 @@ def _disagree(model):
         (lambda m: setattr(named(m, "W"), "tensor", named(m, "W").tensor.astype(DType.FLOAT64)), "has become float64"),
         (lambda m: named(m, "W*x").producer.attributes.update(input_rank_to_map=-2), "cannot hold its input_rank"),
         (lambda m: named(m, "z").producer.attributes.update(colour=1), "cannot hold its colour"),
-        (lambda m: m.graph.add(Node("Squeeze", [named(m, "z")])), "no record for Squeeze"),
-        (lambda m: m.graph.add(Node("TopK", [named(m, "z")], attributes={"count": 2})), "cannot hold its count"),
+        (lambda m: m.graph.add(Node("Mystery", [named(m, "z")], domain="other")), "no record for Mystery"),
+        (lambda m: m.graph.add(Node("TopK", [named(m, "z")], attributes={"count": 2})), "it needs CNTK 1.7"),
         (lambda m: m.graph.add(Node("RowStack", [named(m, "z")], attributes={"axis": 0})), "cannot hold its axis"),
         (lambda m: setattr(named(m, "x"), "type", replace(named(m, "x").type, sequence=None)), "cannot hold its axis"),
         (_disagree, "both changed"),

@@ -1,4 +1,4 @@
-"""A model that was changed, or came from another format, is written so that CNTK 2.7 loads it and computes the same."""
+"""A model from another format, or for another version, is written so that CNTK loads it and computes the same."""
 
 import numpy as np
 import pytest
@@ -24,10 +24,10 @@ LOADED = """
 HONOURED = {
     "Slice": lambda settings: "strides" not in settings,
     "TransposeDimensions": lambda settings: "permutation" not in settings,
-    "Convolution": lambda settings: settings["dilation"] == (1,) and settings["layout"] == "CHW",
-    "OptimizedRNNStack": lambda settings: settings["over_time"],
+    "Convolution": lambda settings: settings.get("dilation", (1,)) == (1,) and settings["layout"] == "CHW",
+    "OptimizedRNNStack": lambda settings: settings.get("over_time", True),
     "ReduceElements": lambda settings: (
-        settings["keep_dims"] and (settings["over"] == "batch" or len(settings["axes"]) == 1)
+        settings.get("keep_dims", True) and (settings["over"] == "batch" or len(settings["axes"]) == 1)
     ),
 }
 REFUSED = {
@@ -47,10 +47,10 @@ WRITTEN = [path for path in recorded_models() if path.stem not in REFUSED]
 
 def rewritten(model, folder, **options):
     """The model as it is read back from a file that CNTK can load, and the report."""
-    convertor.upgrade(model)
-    report = convertor.save(model, folder / "new.dnn", **options)
+    format = "cntk-v1:version=30" if model.format == "cntk-v1" else "cntk-v1"
+    report = convertor.save(model, folder / "new.dnn", format=format, **options)
     model = convertor.load(folder / "new.dnn")
-    assert model.format_version == "31"
+    assert 8 <= int(model.format_version) <= 30
     for node in model.graph.nodes:
         assert node.op in LOADED.split()
         assert node.op not in HONOURED or HONOURED[node.op](node.attributes), node.attributes
@@ -96,7 +96,7 @@ def test_fixture_survives_the_way_through_onnx(name, tmp_path):
 @pytest.mark.parametrize(("name", "reason"), REFUSED.items())
 def test_fixture_that_no_v1_file_can_hold_is_refused(name, reason, tmp_path):
     with pytest.raises(ConvertorError, match=reason):
-        convertor.convert(CNTK / f"{name}.model", tmp_path / "new.dnn")
+        convertor.convert(CNTK / f"{name}.model", tmp_path / "new.dnn", target_format="cntk-v1")
     assert not list(tmp_path.iterdir())
 
 
@@ -173,7 +173,7 @@ def test_plain_nodes_stay_as_they_are(tmp_path):
 
 def test_same_model_gives_the_same_bytes(tmp_path):
     for name in ("a.dnn", "b.dnn"):
-        convertor.convert(CNTK / "seq_reductions.model", tmp_path / name)
+        convertor.convert(CNTK / "seq_reductions.model", tmp_path / name, target_format="cntk-v1")
     assert (tmp_path / "a.dnn").read_bytes() == (tmp_path / "b.dnn").read_bytes()
 
 
@@ -217,13 +217,15 @@ def test_what_no_output_needs_is_left_out_if_it_cannot_be_written(tmp_path):
     net, z, _ = _with_opaque_nodes()
     model, report = rewritten(net.model(z), tmp_path)
     assert (model.graph.groups["criteria"], names(model.graph.groups["evaluation"])) == ([], ["total"])
-    assert "Mystery ('loss')" in report.notes[0]
+    assert "Mystery (node 'loss')" in report.notes[0]
 
 
 def test_refusals_come_together(tmp_path):
     net, z, opaque = _with_opaque_nodes()
     net.graph.inputs.append(Value("table", TensorType(z.type.dtype, (3,))))
-    with pytest.raises(ConvertorError, match=r"(?s)3 nodes .*Mystery.*input \('table'\).*UnpackBatchAxis.*-t cntk-v2"):
+    with pytest.raises(
+        ConvertorError, match=r"(?s)3 nodes .*Mystery.*input \(node 'table'\).*UnpackBatchAxis.*-t cntk-v2"
+    ):
         rewritten(net.model(opaque, net.add("UnpackBatchAxis", z), net.graph.inputs[-1]), tmp_path)
 
 
