@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from convertor.conversion.steps import Request, Step, Work, content, interface, runtimes, training
-from convertor.conversion.validation import check_structure
+from convertor.conversion.validation import check_structure, require_graph
 from convertor.core.errors import ConvertorError
 from convertor.core.files import map_file
 from convertor.core.formats import Format
@@ -15,7 +15,6 @@ from convertor.core.report import Report
 from convertor.core.settings import writer_options
 from convertor.dialects.table import CNTK, ONNX, dialect_of
 from convertor.ir import Model
-from convertor.passes.weights import require_graph
 
 _NO_GRAPH = "the format {r.format.name} holds no graph"
 _ONLY_ONNX = "it applies only when ONNX is written"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from convertor.core.errors import ConvertorError, listing
+from convertor.core.errors import ConvertorError, NotAModelError, listing
 from convertor.dialects.table import dialect_of
 from convertor.ir import Model
 from convertor.ir.structure import structural_problems
@@ -20,6 +20,13 @@ def validate(model: Model) -> None:
     model = model.copy()
     upgrade(model)
     dialect_of(model).check(model)
+
+
+def require_graph(model: Model) -> None:
+    """Refuse a file that holds only weights, for a conversion that needs a graph."""
+    graph = model.graph
+    if graph.parameters and not (graph.nodes or graph.inputs or graph.outputs or any(graph.groups.values())):
+        raise NotAModelError("it holds weights, but no graph", "load it into one: convertor GRAPH OUT --weights FILE")
 
 
 def check_structure(model: Model) -> None:

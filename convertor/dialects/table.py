@@ -37,6 +37,8 @@ class Dialect:
     """Types the model for a writer, and refuses the nodes that a format of predictions cannot do without."""
     deviations: Callable[[Model], Iterable[str]]
     """Warnings for the nodes of a typed model whose results are known to differ from the original framework's."""
+    is_trained: Callable[[Value], bool]
+    """Whether training changes a parameter that has data."""
     add_softmax: Callable[[Model, Value, int], Value]
     """Adds a softmax along an axis of the value's shape."""
     batch_norms: Callable[[Model, Report], BatchNorms]
@@ -59,6 +61,7 @@ CNTK = Dialect(
     check=_lazy("dialects.cntk.checks:check"),
     require_types=_lazy("dialects.cntk.checks:require_types"),
     deviations=lambda model: _lazy("dialects.cntk.deviations:deviations")(model.graph),
+    is_trained=lambda value: _lazy("dialects.cntk.training:learning_rate")(value) != 0,
     add_softmax=_lazy("dialects.cntk.softmax:add_softmax"),
     batch_norms=_lazy("dialects.cntk.batch_norm:CntkBatchNorms"),
     linear_layers=_lazy("dialects.cntk.linear:CntkLayers"),
@@ -75,6 +78,7 @@ ONNX = Dialect(
     check=_lazy("dialects.onnx.inference:check"),
     require_types=None,
     deviations=lambda model: (),
+    is_trained=lambda value: _lazy("dialects.onnx.trained:looks_trained")(value, value.tensor),
     add_softmax=_lazy("dialects.onnx.softmax:add_softmax"),
     batch_norms=_lazy("dialects.onnx.batch_norm:OnnxBatchNorms"),
     linear_layers=_lazy("dialects.onnx.linear:OnnxLayers"),

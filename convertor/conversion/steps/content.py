@@ -17,8 +17,7 @@ from convertor.passes.upgrade import upgrade
 
 
 def load_weights(work: Work) -> None:
-    from convertor.ir.pieces import PIECES_KEY
-    from convertor.passes import pieces, weights
+    from convertor.passes import weights
 
     assert work.options.weights is not None
     path, own = Path(work.options.weights), Report()  # The conversion's report describes the graph's file.
@@ -26,8 +25,8 @@ def load_weights(work: Work) -> None:
     for warning in own.warnings:
         work.report.warn(warning)
     upgrade(work.model, work.report)
-    load = pieces.load_pieces if PIECES_KEY in stored.metadata else weights.load_weights
-    load(work.model, stored, path, work.report)
+    chosen, whole_graph = work.options.outputs, work.request.format.whole_graph
+    weights.load_weights(work.model, stored, path, work.report, outputs=chosen, whole_graph=whole_graph)
     check_structure(work.model)
 
 

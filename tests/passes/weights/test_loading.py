@@ -3,9 +3,9 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 import convertor
+from convertor.conversion.validation import require_graph
 from convertor.ir import DType, named_parameters
 from convertor.passes import weights as loading
-from convertor.passes.weights import require_graph
 from support import CNTK, Net, assert_gives_recorded_answers, run_onnx
 
 W, B = np.arange(6, dtype="float32").reshape(2, 3), np.float32([1, 2, 3])
@@ -66,7 +66,7 @@ def test_new_weights_reach_an_onnx_model_that_is_overwritten(tmp_path):
 
 def test_the_weights_file_may_be_the_target(tmp_path):
     path = tmp_path / "w.safetensors"
-    save_file({"W": W, "bias": B}, path)
+    save_file({"W": W, "bias": B, "spare": B}, path)
     convertor.save(layer(), path, weights=path)
     assert {name: array.tolist() for name, array in load_file(path).items()} == {
         "W": W.tolist(),
@@ -96,7 +96,83 @@ def test_what_does_no_harm_is_reported(load):
     assert named_parameters(model.graph)["bias"].tensor.shape == (3,)
     assert "loaded 2 of 4 parameters" in report.notes[0]
     assert "'gain'" in report.notes[1]
-    assert ["'other'" in report.warnings[0], "'spare'" in report.warnings[1]] == [True, True]
+    assert ["'other'" in warning for warning in report.warnings] == [True]
+
+
+@pytest.mark.parametrize("target", ["net.onnx", "net.cntkmodel", "net.dnn"])
+def test_a_trained_number_must_be_in_the_file(target, tmp_path):
+    net = Net()
+    bias = net.parameter("b", [0.3])
+    bias.uid = "Parameter2"
+    model = net.model(
+        net.add("Plus", net.add("Times", net.parameter("W", W[:, :1]), net.input("x", 2)), bias, name="y")
+    )
+    convertor.save(model, tmp_path / target)
+    save_file({"W": W[:, :1].copy()}, tmp_path / "w.safetensors")
+    with pytest.raises(convertor.ConvertorError, match="'b': the graph needs float32"):
+        convertor.convert(tmp_path / target, tmp_path / "out.onnx", weights=tmp_path / "w.safetensors")
+
+
+def test_a_number_that_is_left_over_is_not_ignored(load):
+    with pytest.raises(convertor.ConvertorError, match="'gain': the graph needs"):
+        load(layer(), W=W, bias=B, factor=np.float32([3]))
+
+
+@pytest.mark.parametrize(
+    ("target", "outputs", "is_stale"),
+    [("a.onnx", (), False), ("a.onnx", "loss", True), ("a.dnn", (), True), ("a.dnn", "z", False)],
+)
+def test_every_weight_that_is_written_must_be_in_the_file(target, outputs, is_stale, tmp_path):
+    save_file({"W": W, "bias": B}, weights := tmp_path / "w.safetensors")
+    if is_stale:
+        with pytest.raises(convertor.ConvertorError, match="'spare': the graph needs"):
+            convertor.save(layer(), tmp_path / target, weights=weights, outputs=outputs)
+    else:
+        assert not convertor.save(layer(), tmp_path / target, weights=weights, outputs=outputs).warnings
+
+
+def test_a_module_must_have_had_the_weights_of_the_chosen_outputs(tmp_path):
+    convertor.save(layer(), tmp_path / "net.py")
+    weights = tmp_path / "net.safetensors"
+    convertor.save(layer(), tmp_path / "whole.dnn", weights=weights)
+    with pytest.raises(convertor.ConvertorError, match="'spare': an output needs it"):
+        convertor.save(layer(), tmp_path / "loss.onnx", weights=weights, outputs="loss")
+
+
+def square(matrix, op="Times", name="fc.weight"):
+    net = Net()
+    return net.model(net.add(op, net.parameter(name, matrix), net.input("x", len(matrix)), name="y"))
+
+
+SQUARE, CHANGE, UNRELATED = np.random.default_rng(0).normal(size=(3, 6, 6)).astype("f")
+
+
+@pytest.mark.parametrize(
+    ("name", "given", "doubt"),
+    [
+        ("fc.weight", SQUARE + CHANGE / 4, None),
+        ("W", UNRELATED, None),
+        ("W", (SQUARE + CHANGE / 4).T.copy(), "has it transposed"),
+        ("fc.weight", UNRELATED, "the name is PyTorch's"),
+    ],
+)
+def test_a_square_matrix_is_loaded_only_in_its_own_layout(name, given, doubt, load):
+    model = square(SQUARE, name=name)
+    if doubt:
+        with pytest.raises(convertor.ConvertorError, match=doubt):
+            load(model, **{name: given})
+    else:
+        load(model, **{name: given})
+    np.testing.assert_array_equal(model.graph.parameters[0].tensor.numpy(), SQUARE if doubt else given)
+
+
+def test_another_model_must_read_a_square_matrix_the_same_way(tmp_path):
+    convertor.save(square(UNRELATED), tmp_path / "same.onnx")
+    convertor.save(square(UNRELATED, "TransposeTimes"), tmp_path / "other.dnn")
+    load_weights(model := square(SQUARE), tmp_path / "same.onnx", convertor.Report())
+    np.testing.assert_array_equal(model.graph.parameters[0].tensor.numpy(), UNRELATED)
+    with pytest.raises(convertor.ConvertorError, match="by its transpose"):
+        load_weights(model, tmp_path / "other.dnn", convertor.Report())
 
 
 def test_a_constant_without_data_is_missing(load):

@@ -3,30 +3,65 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
 
-from convertor.core.errors import ConvertorError, NotAModelError, about, listing, suggestion
+from convertor.core.errors import ConvertorError, about, listing, suggestion
 from convertor.core.report import Report
+from convertor.dialects.cntk.builder import producer_of
+from convertor.dialects.cntk.training import PRECOMPUTED
+from convertor.dialects.table import dialect_of
 from convertor.ir import DType, Graph, Model, SparseTensor, Tensor, TensorType, Value, named_parameters, upstream
+from convertor.ir.pieces import PIECES_KEY
 from convertor.ir.walk import reads
-from convertor.passes.upgrade import upgrade
+from convertor.passes.select import select_outputs
+from convertor.passes.upgrade import MODEL_VERSION, upgrade
+from convertor.passes.weights.layouts import Layouts
+from convertor.passes.weights.pieces import load_pieces, misfit
 
 # Each search for near names looks at every name, so only the first few mismatches get one.
 _MOST_SUGGESTIONS = 50
 _VARIANCE_SUFFIX = re.compile(r"\.variance(_\d+)?$")
+_EDITED = ".edited"
+"""The DOT reader appends it to the name of a parameter whose value was typed in."""
+_QUANTIZED = re.compile("[Qq]uantize|QLinear|Integer$|NBits$")
 
 Item = TypeVar("Item")
 
 
-def load_weights(model: Model, weights: Model, path: Path, report: Report) -> None:
-    """Give each parameter the data under its key in `weights`, read from `path`. A mismatch changes nothing."""
+def load_weights(
+    model: Model,
+    weights: Model,
+    path: Path,
+    report: Report,
+    *,
+    outputs: str | Sequence[str] = (),
+    whole_graph: bool = False,
+) -> None:
+    """Give the parameters the data in `weights`, read from `path`. A mismatch changes nothing.
+
+    The file must have every trained weight that the result keeps: those of the chosen `outputs`, or else of the
+    model's own, and with `whole_graph` those of its other roots too.
+    """
+    if PIECES_KEY in weights.metadata:
+        load_pieces(model, weights, path, report, _chosen(model, outputs), all_outputs=bool(outputs))
+        return
+    with about(path):
+        upgrade(weights)
+    roots = model.graph.roots() if whole_graph and not outputs else ()
+    _load_by_name(model, weights, path, report, _needed(model.graph, _chosen(model, outputs)), upstream(roots))
+
+
+def _load_by_name(
+    model: Model, weights: Model, path: Path, report: Report, needed: set[Value], also_kept: set[Value]
+) -> None:
     wanted = named_parameters(model.graph)
-    stored = with_variance_keys(_stored_tensors(weights, path), wanted)
+    held = {key: value for key, value in named_parameters(weights.graph).items() if value.tensor is not None}
+    stored, layouts = with_variance_keys(held, wanted), Layouts(model, weights)
     if wanted and not stored:
         raise ConvertorError(f"{path} holds no weights", "give --weights a .safetensors file or a trained model")
     loaded: dict[Value, Tensor | SparseTensor] = {}
@@ -38,19 +73,35 @@ def load_weights(model: Model, weights: Model, path: Path, report: Report) -> No
         if source not in stored:
             absent[key] = value
             continue
+        given = stored.pop(source)
+        assert given.tensor is not None
         try:
-            loaded[value] = _fitted(stored.pop(source), value)
+            loaded[value] = _fitted(given.tensor, value)
+            layouts.add(key, value, given)
         except ConvertorError as error:
             mismatches.append(f"{key!r}: {error.message}")
 
-    needed = _needed(model.graph)
-    constants = {key: value for key, value in absent.items() if _is_constant(value)}
-    missing = [key for key, value in absent.items() if value in needed and key not in constants]
+    is_drawing = any(value.tensor is None for value in wanted.values())
+    # A number that is left over may be a trained one under another name. In a drawing, it was deleted or edited.
+    spare = (each.dense for each in stored.values() if not is_drawing)
+    has_spare_number = any(each and each.size == 1 and each.dtype.is_float for each in spare)
+    constants = {key: value for key, value in absent.items() if _is_setting(model, value, has_spare_number)}
+    lacking = {key: value for key, value in absent.items() if key not in constants}
+    stale = [key for key, value in lacking.items() if value in also_kept and value not in needed and value.tensor]
+    missing = [*(key for key, value in lacking.items() if value in needed), *stale]
     mismatches += [f"{key!r}: the graph needs {_expected(absent[key])}, but the file lacks it" for key in missing]
+    computed = {value.name for node in model.graph.all_nodes() if not node.inputs for value in node.results}
+    mismatches += [
+        f"{key!r}: the graph has it inside a node, and not as a parameter" for key in stored if key in computed
+    ]
+    mismatches += [f"{key!r}: {doubt}" for key, doubt in layouts.doubts().items()]
     if mismatches or (stored and not loaded):
         mismatches += [_unmatched(key, absent, index < _MOST_SUGGESTIONS) for index, key in enumerate(stored)]
-        raise ConvertorError("\n  ".join([f"the weights in {path} do not fit the graph:", *mismatches]))
+        hint = f"the model's outputs do not need {listing(map(repr, stale))}; --outputs keeps only what they need"
+        raise misfit(path, mismatches, hint if stale else None)
 
+    if is_drawing:
+        _adopt_records(model, weights)
     for value, tensor in loaded.items():
         if value not in model.graph.inputs or value.type is None:
             value.type = replace(_expected(value), dtype=tensor.dtype, shape=tensor.shape, sparse=tensor.type.sparse)
@@ -60,18 +111,9 @@ def load_weights(model: Model, weights: Model, path: Path, report: Report) -> No
         report.warn(f"{path} also holds {listing(map(repr, stored))}, which the graph has no parameter for")
     if constants:
         report.note(f"{path} lacks the constants {listing(map(repr, constants))}, which keep the graph's values")
-    if stale := [repr(key) for key, value in absent.items() if key not in constants and value.tensor is not None]:
-        report.warn(f"{path} lacks {listing(stale)}, which the model's own outputs do not need; they are unchanged")
     if empty := {key: value for key, value in absent.items() if value.tensor is None}:
         _drop(model.graph, list(empty.values()))
         report.warn(f"{path} lacks {listing(map(repr, empty))}; they and the nodes that need them are left out")
-
-
-def require_graph(model: Model) -> None:
-    """Refuse a file that holds only weights, for a conversion that needs a graph."""
-    graph = model.graph
-    if graph.parameters and not (graph.nodes or graph.inputs or graph.outputs or any(graph.groups.values())):
-        raise NotAModelError("it holds weights, but no graph", "load it into one: convertor GRAPH OUT --weights FILE")
 
 
 def with_variance_keys(stored: Mapping[str, Item], wanted: Collection[str]) -> dict[str, Item]:
@@ -85,30 +127,54 @@ def with_variance_keys(stored: Mapping[str, Item], wanted: Collection[str]) -> d
     }
 
 
-def _stored_tensors(source: Model, path: Path) -> dict[str, Tensor | SparseTensor]:
-    with about(path):
-        upgrade(source)
-    return {key: value.tensor for key, value in named_parameters(source.graph).items() if value.tensor is not None}
+def _chosen(model: Model, outputs: str | Sequence[str]) -> list[Value]:
+    """The values that --outputs will select, or else the model's outputs."""
+    if not outputs:
+        return model.graph.outputs
+    copy = model.copy()
+    originals = dict(zip(copy.graph.values(), model.graph.values(), strict=True))
+    select_outputs(copy, outputs)
+    return [originals.get(value) or originals[producer_of(value).operands[0]] for value in copy.graph.outputs]
 
 
-def _needed(graph: Graph) -> set[Value]:
-    """The values that the outputs depend on, or all values if the graph names no outputs."""
-    needed = upstream(graph.outputs or graph.values())
+def _needed(graph: Graph, outputs: list[Value]) -> set[Value]:
+    """The values that the outputs depend on, or all values if there are no outputs."""
+    needed = upstream(outputs or graph.values())
     for node in graph.nodes:
         if not needed.isdisjoint(node.results):
             needed.update(value for body in node.subgraphs() for each in body.all_graphs() for value in each.parameters)
     return needed
 
 
-def _is_constant(value: Value) -> bool:
-    """Whether the parameter is a setting and not a weight: a single number such as an epsilon, or integers."""
-    tensor = value.tensor
-    return isinstance(tensor, Tensor) and (tensor.size <= 1 or not tensor.dtype.is_float)
+def _is_setting(model: Model, value: Value, has_spare_number: bool) -> bool:
+    """Whether the parameter does not come from training: a single number such as an epsilon, or indices and sizes."""
+    tensor = value.dense
+    if tensor is not None and value.name.endswith(_EDITED):
+        return True
+    is_derived = PRECOMPUTED in value.metadata or any(
+        _QUANTIZED.search(node.op) or (node.op == "BatchNormalization" and position < 5)
+        for node, position in value.uses
+    )
+    if tensor is None or (is_derived and tensor.size):
+        return False
+    if not tensor.dtype.is_float or not tensor.size:
+        return True
+    return tensor.size == 1 and not has_spare_number and not dialect_of(model).is_trained(value)
+
+
+def _adopt_records(model: Model, weights: Model) -> None:
+    """A drawing lacks the records of its v1 file. If that file gives the weights, it gives those too."""
+    version = weights.metadata.get(MODEL_VERSION)
+    if version and model.dialect == weights.dialect and model.metadata.setdefault(MODEL_VERSION, version) == version:
+        records = {(value.name, value.uid): value.private for value in weights.graph.values()}
+        model.graph.private = weights.graph.private | model.graph.private
+        for value in model.graph.values():
+            value.private = records.get((value.name, value.uid), {}) | value.private
 
 
 def _expected(value: Value) -> TensorType:
-    if isinstance(value.type, TensorType) and (value.tensor is None or value.type.shape == value.tensor.shape):
-        return value.type
+    if (type := value.known_type) and (value.tensor is None or type.shape == value.tensor.shape):
+        return type
     return TensorType(None, None) if value.tensor is None else value.tensor.type
 
 

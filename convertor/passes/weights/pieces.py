@@ -10,12 +10,24 @@ import numpy as np
 
 from convertor.core.errors import ConvertorError, about
 from convertor.core.report import Report
-from convertor.ir import Array, Model, Piece, Tensor, Value, named_parameters
+from convertor.dialects.table import dialect_of
+from convertor.ir import Array, Model, Piece, Tensor, Value, named_parameters, upstream
 from convertor.ir.pieces import PIECES_KEY, checksum, read_pieces
 
 
-def load_pieces(model: Model, weights: Model, path: Path, report: Report) -> None:
-    """Copy each piece to its place. All other elements keep their values, and a mismatch changes nothing."""
+def misfit(path: Path, mismatches: list[str], hint: str | None) -> ConvertorError:
+    return ConvertorError(
+        "\n  ".join([f"the weights in {path} do not fit the graph:", *dict.fromkeys(mismatches)]), hint
+    )
+
+
+def load_pieces(
+    model: Model, weights: Model, path: Path, report: Report, outputs: list[Value], *, all_outputs: bool
+) -> None:
+    """Copy each piece to its place. All other elements keep their values.
+
+    The pieces must reach the trained weights of one of the `outputs`, or with `all_outputs` those of each.
+    """
     with about(path):
         pieces, constants = read_pieces(weights.metadata[PIECES_KEY])
     stored, named = named_parameters(weights.graph), named_parameters(model.graph)
@@ -34,10 +46,16 @@ def load_pieces(model: Model, weights: Model, path: Path, report: Report) -> Non
         except ConvertorError as error:
             mismatches.append(f"{key!r}: {error.message}")
     if mismatches:
-        raise ConvertorError(
-            "\n  ".join([f"the weights in {path} do not fit the graph:", *dict.fromkeys(mismatches)]),
-            "give the model file that the module was written from, and keep the module's layers as they were",
-        )
+        hint = "give the model file that the module was written from, and keep the module's layers as they were"
+        raise misfit(path, mismatches, hint)
+    is_trained = dialect_of(model).is_trained
+    others = {value: key for key, value in named.items() if value.tensor and value not in arrays and is_trained(value)}
+    stale = [[others[value] for value in upstream([output]) if value in others] for output in outputs if others]
+    if stale and (any if all_outputs else all)(stale):
+        lines = [
+            f"{key!r}: an output needs it, but the module did not have it" for keys in stale for key in sorted(keys)
+        ]
+        raise misfit(path, lines, "choose the module's outputs with --outputs")
     for value, array in arrays.items():
         value.tensor = Tensor(array)
     report.note(f"loaded {len(arrays)} of {len(named)} parameters from {path}; the others keep their values")
@@ -47,7 +65,7 @@ def _put_back(piece: Piece, source: Value | None, wanted: Mapping[str, Value], a
     value = wanted.get(piece.parameter)
     if source is None or source.tensor is None:
         raise ConvertorError("the file lacks it")
-    if value is None or not isinstance(value.tensor, Tensor):
+    if value is None or value.tensor is None or value.dense is None:
         raise ConvertorError(f"it belongs in the parameter {piece.parameter!r}, which the graph lacks")
     if value.tensor.size != piece.size:
         raise ConvertorError(f"it belongs in {piece.size} elements, but {piece.parameter!r} is {value.tensor.type}")
