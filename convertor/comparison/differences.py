@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from convertor.comparison.tolerances import Tolerance
+from convertor.comparison.tolerances import Tolerance, single_run_tolerance
 from convertor.dialects.cntk.shapes import text
 from convertor.ir import Array
 from convertor.running.runner import Result
@@ -46,12 +46,12 @@ class Difference:
         """The error that the largest element may have."""
         if tolerance.exact_integers and self._holds_integers:
             return 0
-        return tolerance.atol + tolerance.rtol * self.magnitude
+        return tolerance.limit(self.magnitude)
 
     def limits(self, tolerance: Tolerance) -> Array | float:
         """The error that each element may have, flat. It is less for elements far smaller than the largest."""
         overall = self.overall_limit(tolerance)
-        if self.magnitude <= 1 or self.largest_error <= tolerance.atol + tolerance.rtol or not overall:
+        if self.magnitude <= 1 or self.largest_error <= tolerance.limit(1) or not overall:
             return overall
         sizes = np.fmax(np.abs(self.expected).reshape(-1), self._typical_magnitude)
         with np.errstate(all="ignore"):
@@ -124,6 +124,8 @@ def difference(expected: Result, actual: Result, *, any_shape: bool = False) -> 
     if a is None or b is None:
         same = repr(_listed(expected.array)) == repr(_listed(actual.array))
         return _mismatch("" if same else "the values are not equal", is_text=True)
+    if _keys(expected.array) != _keys(actual.array):
+        return _mismatch("the keys of its maps are not equal")
     if a.size != b.size or not (any_shape or a.squeeze().shape == b.squeeze().shape):
         return _mismatch(f"the shape is {text(b.shape)} in place of {text(a.shape)}")
     if expected.lengths is None:
@@ -146,6 +148,20 @@ def difference(expected: Result, actual: Result, *, any_shape: bool = False) -> 
         matched = ((a == b) | overflowed | (np.isnan(a) & np.isnan(b))).reshape(-1)
         errors = np.where(matched, 0, np.where(np.isnan(errors), np.inf, errors))
     return Difference(a, b, errors, lengths=lengths, has_integer_type=has_integer_type)
+
+
+def agree(expected: Any, actual: Any) -> bool:
+    """Whether two results of a runner have one shape and, but for rounding, the same numbers."""
+    if getattr(expected, "shape", None) != getattr(actual, "shape", None):
+        return False
+    tolerance = single_run_tolerance(getattr(expected, "dtype", np.dtype(np.float32)))
+    return not difference(Result(expected), Result(actual)).exceeds(tolerance)
+
+
+def _keys(value: Any) -> list[Any]:
+    """The keys of a map, or of a list of maps such as ZipMap gives."""
+    maps = value if isinstance(value, list) else [value]
+    return [list(each) for each in maps if isinstance(each, dict)]
 
 
 def _numbers(value: Any) -> Array | None:

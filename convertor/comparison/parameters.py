@@ -136,7 +136,7 @@ def _match_by_values(
         altered = [value for value in theirs if _are_few(added[value], theirs[value])]
         allowed = tolerance.for_inner(tolerance_of(DType.FLOAT32))
         for value in suspects:
-            numbers, limit = ours[value], allowed.atol + allowed.rtol * ours[value][-1]
+            numbers, limit = ours[value], allowed.limit(ours[value][-1])
             matches = [
                 each
                 for each in altered

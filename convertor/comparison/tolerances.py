@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from convertor.core.options import check_tolerances
 from convertor.dialects.table import dialect_of
@@ -26,6 +28,9 @@ class Tolerance(NamedTuple):
     largest: float = math.inf
     spread: float = 8
     exact_integers: bool = True
+
+    def limit(self, magnitude: float) -> float:
+        return self.atol + self.rtol * magnitude
 
 
 EXACT = Tolerance(0, 0, 0)
@@ -72,6 +77,11 @@ class UserTolerance:
 
 def tolerance_of(dtype: DType | None) -> Tolerance:
     return _DEFAULTS.get(dtype, _COARSEST) if dtype and dtype.is_float else EXACT
+
+
+def single_run_tolerance(dtype: np.dtype[Any]) -> Tolerance:
+    """For results that cannot be computed again with noise. It is wider, to leave room for rounding."""
+    return Tolerance(1e-2 if dtype.itemsize == 2 else 1e-4, 0, 0, spread=_SPREAD_OF_GIVEN_RTOL)
 
 
 def default_tolerances(model: Model) -> dict[Value, Tolerance]:

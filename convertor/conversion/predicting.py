@@ -16,7 +16,7 @@ from convertor.data.accuracy import AccuracyMeter
 from convertor.data.checking import checked_inputs
 from convertor.data.dataset import DataSet
 from convertor.data.options import Data, DataOptions
-from convertor.data.results import Piece, Predictions, Reorderer, joined, write_arrays
+from convertor.data.results import Predictions, Reorderer, Stretch, joined, write_arrays
 from convertor.dialects.ports import added_ports, lengths_name
 from convertor.dialects.table import dialect_of
 from convertor.ir import Array, DType, Model, refusal
@@ -117,7 +117,7 @@ class _Run:
     def run(self, expected: Expected | None = None, predictions: Predictions | None = None) -> RunResult:
         runner, report = self._runner, self._data.report
         meter = AccuracyMeter(report) if self._data.scored_labels is not None else None
-        reorderer, pieces, sequences = Reorderer(), list[Piece](), 0
+        reorderer, stretches, sequences = Reorderer(), list[Stretch](), 0
         unjoined: dict[str, Any] = {}
         for number, batch in enumerate(batches_for(runner, self._data, "running")):
             with about(self._subject):
@@ -132,20 +132,20 @@ class _Run:
             sequences = max(sequences, int(batch.sequences.max(initial=-1)) + 1)
             if meter:
                 meter.add(batch, self._without_states(rows))
-            if (self._keep or expected or predictions) and (piece := reorderer.add(batch, rows)):
+            if (self._keep or expected or predictions) and (stretch := reorderer.add(batch, rows)):
                 if self._keep:
-                    pieces.append(piece)
-                piece = piece._replace(outputs=self._without_states(piece.outputs))
+                    stretches.append(stretch)
+                stretch = stretch._replace(outputs=self._without_states(stretch.outputs))
                 if expected:
-                    expected.add(piece)
+                    expected.add(stretch)
                 if predictions:
-                    predictions.add(piece, meter.output if meter else None)
+                    predictions.add(stretch, meter.output if meter else None)
         if predictions:
             predictions.finish()
         names = [spec.name for spec in runner.outputs]
         return RunResult(
             count=sequences,
-            outputs=self._arrays(names, unjoined, pieces) if self._keep else {},
+            outputs=self._arrays(names, unjoined, stretches) if self._keep else {},
             accuracy=meter.result() if meter else None,
             comparison=expected.result(report, [name for name in names if name not in self._states])
             if expected
@@ -155,13 +155,13 @@ class _Run:
     def _without_states(self, outputs: dict[str, Any]) -> dict[str, Any]:
         return {name: each for name, each in outputs.items() if name not in self._states}
 
-    def _arrays(self, names: list[str], unjoined: dict[str, Any], pieces: list[Piece]) -> dict[str, Any]:
+    def _arrays(self, names: list[str], unjoined: dict[str, Any], stretches: list[Stretch]) -> dict[str, Any]:
         """`unjoined` has the results to keep as they are, if there was only one batch. Sequences get their lengths."""
         arrays, lengths = {}, {}
         for name in names:
             if name in unjoined:  # It may be a view of an input or of the model's file.
                 arrays[name] = unjoined[name].copy() if hasattr(unjoined[name], "copy") else unjoined[name]
-            elif (packed := joined(name, pieces)).lengths is None:
+            elif (packed := joined(name, stretches)).lengths is None:
                 arrays[name] = packed.rows
             else:
                 arrays[name], lengths[lengths_name(name)] = packed.padded(), packed.lengths

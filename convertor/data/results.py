@@ -20,7 +20,7 @@ from convertor.dialects.cntk.shapes import text
 from convertor.ir import Array
 
 
-class Piece(NamedTuple):
+class Stretch(NamedTuple):
     """The results for consecutive entries of the data. The other fields are those of `Batch`."""
 
     outputs: dict[str, Packed]
@@ -31,29 +31,29 @@ class Piece(NamedTuple):
 
 class Reorderer:
     def __init__(self) -> None:
-        self._waiting: list[tuple[Array, Piece]] = []
+        self._waiting: list[tuple[Array, Stretch]] = []
         self._count = self._end = 0
 
-    def add(self, batch: Batch, outputs: dict[str, Packed]) -> Piece | None:
+    def add(self, batch: Batch, outputs: dict[str, Packed]) -> Stretch | None:
         """Returns the results that were waiting, once no earlier entry is missing."""
-        self._waiting.append((batch.positions, Piece(outputs, batch.sequences, batch.steps, batch.names)))
+        self._waiting.append((batch.positions, Stretch(outputs, batch.sequences, batch.steps, batch.names)))
         self._count, self._end = self._count + batch.count, max(self._end, batch.positions.max(initial=-1) + 1)
         if self._count < self._end:
             return None
-        (positions, pieces), self._waiting = zip(*self._waiting, strict=True), []
-        if len(pieces) == 1:
-            return pieces[0]
-        order, names = np.concatenate(positions).argsort(), [name for each in pieces for name in each.names]
-        return Piece(
-            {name: _reordered(joined(name, pieces), order) for name in outputs},
-            np.concatenate([each.sequences for each in pieces])[order],
-            np.concatenate([each.steps for each in pieces])[order],
+        (positions, stretches), self._waiting = zip(*self._waiting, strict=True), []
+        if len(stretches) == 1:
+            return stretches[0]
+        order, names = np.concatenate(positions).argsort(), [name for each in stretches for name in each.names]
+        return Stretch(
+            {name: _reordered(joined(name, stretches), order) for name in outputs},
+            np.concatenate([each.sequences for each in stretches])[order],
+            np.concatenate([each.steps for each in stretches])[order],
             [names[each] for each in order] if names else (),
         )
 
 
-def joined(name: str, pieces: Sequence[Piece]) -> Packed:
-    parts = [each.outputs.get(name) for each in pieces]
+def joined(name: str, stretches: Sequence[Stretch]) -> Packed:
+    parts = [each.outputs.get(name) for each in stretches]
     if len({part and (part.rows.shape[1:], part.lengths is None) for part in parts}) > 1 or not parts[0]:
         raise ConvertorError(
             f"the output {name!r} does not have a result of one shape for each sample, so batches cannot be joined",
@@ -76,9 +76,9 @@ class Predictions:
         self._label_names, self._deliver = label_names, deliver
         self._sequence, self._open = -1, Prediction("", "", [])
 
-    def add(self, piece: Piece, output: str | None = None) -> None:
-        output = output or self._open.output or self._choose(piece.outputs)
-        rows, lengths = piece.outputs[output].rows, piece.outputs[output].lengths
+    def add(self, stretch: Stretch, output: str | None = None) -> None:
+        output = output or self._open.output or self._choose(stretch.outputs)
+        rows, lengths = stretch.outputs[output].rows, stretch.outputs[output].lengths
         scores = rows.reshape(len(rows), -1)
         values = (scores.argmax(axis=1) if scores.shape[1] > 1 else scores[:, 0]).tolist()
         if names := self._label_names:
@@ -89,10 +89,10 @@ class Predictions:
                 )
             values = [names[each] for each in values]
         start, ends = 0, range(1, len(rows) + 1) if lengths is None else np.cumsum(lengths).tolist()
-        for entry, (sequence, end) in enumerate(zip(piece.sequences.tolist(), ends, strict=True)):
+        for entry, (sequence, end) in enumerate(zip(stretch.sequences.tolist(), ends, strict=True)):
             if sequence != self._sequence:
                 self.finish()
-                name = piece.names[entry] if piece.names else str(sequence)
+                name = stretch.names[entry] if stretch.names else str(sequence)
                 self._sequence, self._open = sequence, Prediction(name, output, [])
             self._open.values.extend(values[start:end])
             start = end

@@ -8,6 +8,7 @@ import onnx
 import pytest
 
 import convertor
+from convertor.comparison.differences import agree
 from convertor.ir import Tensor
 from support import CNTK, Net
 
@@ -157,3 +158,21 @@ def test_a_large_model_is_compared_on_its_first_samples(most_elements, monkeypat
     monkeypatch.setattr("convertor.comparison.inner_values._MOST_ELEMENTS", most_elements)
     convertor.save(masked(op="Minus"), tmp_path / "m.onnx")
     assert convertor.compare(masked(), tmp_path / "m.onnx").node == "shifted"
+
+
+@pytest.mark.parametrize(
+    ("expected", "actual", "verdict"),
+    [
+        (np.float32([1, np.nan]), np.float32([1.00005, np.nan]), True),
+        (np.float32([1, 0.5]), np.float32([1, 0.5002]), False),
+        (np.float16([1, 0.5]), np.float16([1, 0.505]), True),
+        (np.float32([-1e9, 0.5]), np.float32([-1e9, 0.9]), False),
+        (np.float32([1, 2]), np.float32([[1, 2]]), False),
+        (np.int64([10**6]), np.int64([10**6 + 1]), False),
+        (np.array(["a"], object), np.array(["b"], object), False),
+        ([{"cat": 0.25, "dog": 0.75}], [{"cat": 0.25, "dog": 0.75001}], True),
+        ([{"cat": 0.25, "dog": 0.75}], [{"cat": 0.25, "fox": 0.75}], False),
+    ],
+)
+def test_two_results_of_any_kind_are_judged(expected, actual, verdict):
+    assert agree(expected, actual) == verdict

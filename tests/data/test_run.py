@@ -188,3 +188,7 @@ def test_expected_steps_that_the_model_did_not_give_are_noticed():
 def test_a_list_of_names_of_another_size_is_refused():
     with pytest.raises(ConvertorError, match="has 7 names, but the output 'scores' has the size 6"):
         convertor.run(TAGGER, TEST, labels="tags", label_names=["silence", *TAGS])
+
+
+def test_scores_of_nan_have_no_expected_class(tmp_path):
+    assert not convertor.run(echo(2), {"x": [[np.nan, np.nan]]}, expect=written(tmp_path, "0\n")).comparison
