@@ -7,8 +7,7 @@ from argparse import ArgumentParser, Namespace
 
 from convertor.cli.accuracy import show_accuracy
 from convertor.cli.arguments import add_comparing, add_data_options, add_reporting, data_options, new_parser
-from convertor.cli.console import Console, counted
-from convertor.cli.progress import progress_bar
+from convertor.cli.console import Console, counted, progress_bar
 from convertor.core.errors import ConvertorError
 from convertor.core.report import Comparison, Report
 

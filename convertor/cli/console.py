@@ -8,13 +8,18 @@ import io
 import json
 import os
 import sys
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
-from typing import Any, TextIO
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Any, TextIO
 
 from convertor.core.errors import ConvertorError
 from convertor.core.report import Report
 
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+_DELAY_SECONDS = 0.3
 _COLOURS = {"error": "bold red", "warning": "yellow", "hint": "cyan"}
 
 
@@ -141,3 +146,35 @@ def _silence(stream: TextIO) -> None:
     """Point a failed stream at the null device. Otherwise Python tries its buffer again on exit, and complains."""
     with suppress(OSError), open(os.devnull, "wb") as null:
         os.dup2(null.fileno(), stream.fileno())
+
+
+@contextmanager
+def progress_bar(*, quiet: bool) -> Iterator[Callable[[str, int, int], None] | None]:
+    """Yield a callback for `Report.on_progress`, or None off a terminal. Only long work shows the bar."""
+    started = time.monotonic()
+    bar: Progress | None = None
+
+    def update(task: str, done: int, total: int) -> None:
+        nonlocal bar
+        if bar is None:
+            if time.monotonic() - started < _DELAY_SECONDS:
+                return
+            bar = _start_bar()
+        bar.update(bar.task_ids[0], description=printable(task), completed=done, total=total)
+
+    try:
+        yield update if sys.stderr.isatty() and not quiet else None
+    finally:
+        if bar is not None:
+            bar.stop()
+
+
+def _start_bar() -> Progress:
+    from rich.console import Console as Terminal
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn()
+    bar = Progress(*columns, console=Terminal(stderr=True), transient=True, redirect_stdout=False)
+    bar.add_task("")
+    bar.start()
+    return bar

@@ -21,8 +21,7 @@ from convertor.cli.arguments import (
     positive,
     two_names,
 )
-from convertor.cli.console import Console, format_text, report_data, shape_text
-from convertor.cli.progress import progress_bar
+from convertor.cli.console import Console, format_text, progress_bar, report_data, shape_text
 from convertor.core.errors import ConvertorError
 from convertor.core.options import Options
 from convertor.core.report import Report

@@ -8,8 +8,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from convertor.cli.console import Console, report_data
-from convertor.cli.progress import progress_bar
+from convertor.cli.console import Console, progress_bar, report_data
 from convertor.conversion.folders import Outcome, convert_folder
 from convertor.core.errors import ConvertorError
 from convertor.core.options import Options

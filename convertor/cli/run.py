@@ -19,8 +19,7 @@ from convertor.cli.arguments import (
     new_parser,
 )
 from convertor.cli.compare import show_comparison
-from convertor.cli.console import Console, shape_text
-from convertor.cli.progress import progress_bar
+from convertor.cli.console import Console, progress_bar, shape_text
 from convertor.core.errors import ConvertorError
 from convertor.core.report import Prediction, Report, RunResult
 
