@@ -12,7 +12,7 @@ from convertor.core.errors import ConvertorError
 from convertor.core.report import Report
 from convertor.dialects.onnx.attributes import FIELDS, ITEM_KINDS, kind_of, schema_kinds
 from convertor.dialects.onnx.fields import PRIVATE, write_notes, write_opsets
-from convertor.dialects.onnx.naming import node_names, value_names
+from convertor.dialects.onnx.names import node_names, value_names
 from convertor.dialects.onnx.tensors import write_sparse_tensor, write_tensor
 from convertor.dialects.onnx.types import ir_version_of, read_type, write_type
 from convertor.ir import AttributeRef, Function, Graph, Node, SparseTensor, Tensor, UniqueNames, Value, sorted_nodes

@@ -14,7 +14,7 @@ from convertor.core.report import Report
 from convertor.dialects.onnx.checking import ONNX_ERRORS, check_message, invalid
 from convertor.dialects.onnx.fields import PRIVATE
 from convertor.dialects.onnx.model_encoding import Encoded, encode
-from convertor.dialects.onnx.naming import check_interface_names
+from convertor.dialects.onnx.names import check_interface_names
 from convertor.dialects.onnx.origin import Origin
 from convertor.dialects.onnx.types import read_type
 from convertor.ir import Array, Graph, Model, OptionalType, SequenceType, SparseTensor, Tensor, TensorType, Type, Value
