@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import convertor
-from convertor_onnx.sniffing import looks_like_onnx
+from convertor_onnx.wire import looks_like_onnx
 
 
 @dataclass(frozen=True)

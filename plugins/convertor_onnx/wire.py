@@ -1,4 +1,4 @@
-"""Just enough of protobuf's wire format to find the tensors in a model, and to exchange them."""
+"""Just enough of protobuf's wire format to recognize a model, and to find and exchange its tensors."""
 
 from __future__ import annotations
 
@@ -18,6 +18,9 @@ _PATHS = {
     "attribute": {5: "tensor", 6: "graph", 10: "tensor", 11: "graph"},
 }
 _MAX_DEPTH = 100  # Protobuf's own limit
+_IR_VERSION, _GRAPH = 1, 7
+_MODEL_FIELDS = {1: VARINT, 5: VARINT} | dict.fromkeys((2, 3, 4, 6, 7, 8, 14, 20, 25, 26), DELIMITED)
+_FIELDS_TO_TRY = 256
 
 
 class Sized(Protocol):
@@ -64,6 +67,23 @@ def fields(data: memoryview, position: int, end: int) -> Iterator[tuple[int, int
             )
         yield position, number, kind, start, stop
         position = stop
+
+
+def looks_like_onnx(data: memoryview) -> bool:
+    """Whether it has a ModelProto's IR version and graph. A CNTK v2 file starts alike, but has fields 1 and 2 only."""
+    position, versioned, has_graph = 0, False, False
+    try:
+        for _ in range(_FIELDS_TO_TRY):
+            number, kind, _, position = field_at(data, position, len(data))
+            if _MODEL_FIELDS.get(number) != kind:
+                break
+            versioned |= number == _IR_VERSION
+            has_graph |= number == _GRAPH
+            if versioned and has_graph:
+                return True
+    except ConvertorError:
+        pass
+    return False
 
 
 def header(number: int, length: int) -> memoryview:

@@ -10,8 +10,7 @@ from onnx import ModelProto, TensorProto, checker, shape_inference
 
 from convertor.core.errors import ConvertorError
 from convertor.core.report import Report
-from convertor.dialects.onnx.fields import messages_in
-from convertor.dialects.onnx.origin import Origin
+from convertor.dialects.onnx.fields import SourceFile, messages_in
 
 # ONNX's C++ code also reports through the standard exceptions, which arrive as the last four.
 ONNX_ERRORS = (
@@ -37,7 +36,7 @@ def invalid(reason: object) -> ConvertorError:
     return ConvertorError(f"the model is not valid ONNX: {_shortened(reason)}")
 
 
-def check_message(message: ModelProto, origin: Origin | None, report: Report) -> None:
+def check_message(message: ModelProto, origin: SourceFile | None, report: Report) -> None:
     """Raise a ConvertorError for a fault. One that the ONNX source `origin` had already is only a warning."""
     faults = _faults(message)
     if not faults:
@@ -106,7 +105,7 @@ def _subject(fault: str) -> str:
     return node[0] if node else re.sub(r"'.*?'|\d+", "", fault.partition("\n")[0])
 
 
-def _as_read(origin: Origin) -> ModelProto:
+def _as_read(origin: SourceFile) -> ModelProto:
     """The source's message, changed so that the checker does not look for its data files."""
     message = ModelProto()
     message.CopyFrom(origin.message)

@@ -19,8 +19,7 @@ from onnx import (
 
 from convertor.core.errors import ConvertorError
 from convertor.dialects.onnx.attributes import FIELDS, ITEM_KINDS
-from convertor.dialects.onnx.fields import PRIVATE, domain_of, part_of, read_notes, read_opsets, text
-from convertor.dialects.onnx.origin import Declaration
+from convertor.dialects.onnx.fields import PRIVATE, Declaration, domain_of, part_of, read_notes, read_opsets, text
 from convertor.dialects.onnx.tensors import ExternalData, read_sparse_tensor, read_tensor
 from convertor.dialects.onnx.types import read_type
 from convertor.ir import AttributeRef, Function, Graph, Node, SparseTensor, Tensor, Value

@@ -1,19 +1,40 @@
-"""The small fields that many ONNX messages share."""
+"""The small fields that many ONNX messages share, and the details of a source file that a faithful rewrite needs."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from google.protobuf.message import Message
-from onnx import OperatorSetIdProto, StringStringEntryProto
+from onnx import ModelProto, OperatorSetIdProto, StringStringEntryProto, ValueInfoProto
 
 from convertor.core.errors import ConvertorError
+from convertor.ir import Type
 
 PRIVATE = "onnx"
 """The key in `private` for the fields of a message that the IR cannot represent."""
 
 AnyMessage = TypeVar("AnyMessage", bound=Message)
+
+
+class SourceFile(NamedTuple):
+    """`message` is the file as it was parsed, and `rest` has those of its fields that the IR has no place for.
+
+    `trained` names the values that the training info uses.
+    """
+
+    message: ModelProto
+    rest: ModelProto
+    opsets: dict[str, int]
+    input_names: tuple[str, ...]
+    trained: frozenset[str]
+
+
+class Declaration(NamedTuple):
+    """A ValueInfoProto that the value's type cannot reproduce. It is written back while the value still has `type`."""
+
+    message: ValueInfoProto
+    type: Type | None
 
 
 def text(field: str | bytes) -> str:

@@ -12,10 +12,9 @@ from onnx import GraphProto, ModelProto, ValueInfoProto, shape_inference
 from convertor.core.errors import ConvertorError
 from convertor.core.report import Report
 from convertor.dialects.onnx.checking import ONNX_ERRORS, check_message, invalid
-from convertor.dialects.onnx.fields import PRIVATE
+from convertor.dialects.onnx.fields import PRIVATE, SourceFile
 from convertor.dialects.onnx.model_encoding import Encoded, encode
 from convertor.dialects.onnx.names import check_interface_names
-from convertor.dialects.onnx.origin import Origin
 from convertor.dialects.onnx.types import read_type
 from convertor.ir import Array, Graph, Model, OptionalType, SequenceType, SparseTensor, Tensor, TensorType, Type, Value
 
@@ -60,7 +59,7 @@ def to_message(model: Model, report: Report) -> tuple[ModelProto, dict[str, Tens
     return encoded.message, encoded.left_out
 
 
-def _checked(model: Model, origin: Origin | None, report: Report) -> Encoded:
+def _checked(model: Model, origin: SourceFile | None, report: Report) -> Encoded:
     check_interface_names(model.graph)
     if not _outputs_are_typed(model.graph):
         with suppress(ConvertorError):  # The check below reports it.

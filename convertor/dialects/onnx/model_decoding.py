@@ -13,13 +13,13 @@ from convertor.core.report import Report
 from convertor.dialects.onnx.decoding import Decoder, Scope
 from convertor.dialects.onnx.fields import (
     PRIVATE,
+    SourceFile,
     messages_in,
     part_of,
     read_notes,
     read_opsets,
 )
 from convertor.dialects.onnx.groups import restore_groups
-from convertor.dialects.onnx.origin import Origin
 from convertor.dialects.onnx.repairs import repair
 from convertor.dialects.onnx.tensors import ExternalData, read_tensor, write_tensor
 from convertor.ir import Model
@@ -69,7 +69,7 @@ def _decode(message: ModelProto, external: ExternalData, report: Report) -> Mode
         trained.update(_names_in(info))
     trained &= {value.name for value in graph.values()}
     input_names = tuple(info.name for info in message.graph.input)
-    model.private[PRIVATE] = Origin(message, rest, dict(opsets), input_names, frozenset(trained))
+    model.private[PRIVATE] = SourceFile(message, rest, dict(opsets), input_names, frozenset(trained))
     return model
 
 

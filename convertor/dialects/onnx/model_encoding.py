@@ -14,9 +14,8 @@ from convertor.core.errors import ConvertorError, listing
 from convertor.core.report import Report
 from convertor.core.version import __version__
 from convertor.dialects.onnx.encoding import Encoder
-from convertor.dialects.onnx.fields import PRIVATE, write_notes, write_opsets
+from convertor.dialects.onnx.fields import PRIVATE, SourceFile, write_notes, write_opsets
 from convertor.dialects.onnx.groups import groups_entry
-from convertor.dialects.onnx.origin import Origin
 from convertor.ir import Graph, Model, Tensor, Value
 
 
@@ -30,7 +29,7 @@ class Encoded(NamedTuple):
 
 def encode(model: Model, report: Report, *, for_inference: bool = False) -> Encoded:
     """`for_inference` states every known type, and lets no two values share a name."""
-    origin: Origin | None = model.private.get(PRIVATE)
+    origin: SourceFile | None = model.private.get(PRIVATE)
     share = origin is not None and not for_inference
     left_out: dict[str, Tensor] = {}
     message = ModelProto()
@@ -65,7 +64,7 @@ def encode(model: Model, report: Report, *, for_inference: bool = False) -> Enco
     return Encoded(message, left_out, encoder.names)
 
 
-def _restore(origin: Origin, encoder: Encoder, message: ModelProto, report: Report) -> None:
+def _restore(origin: SourceFile, encoder: Encoder, message: ModelProto, report: Report) -> None:
     message.MergeFrom(origin.rest)
     if gone := sorted(repr(name) for name in origin.trained if name not in encoder.taken):
         message.ClearField("training_info")

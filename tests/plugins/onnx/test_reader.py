@@ -11,7 +11,7 @@ from onnx import TensorProto, helper
 
 import convertor
 from convertor import ConvertorError
-from convertor_onnx.sniffing import looks_like_onnx
+from convertor_onnx.wire import looks_like_onnx
 from plugins.onnx.models import everything, linear, ramp
 
 
