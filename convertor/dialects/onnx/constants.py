@@ -29,7 +29,7 @@ def evaluate(node: Node, inputs: Sequence[Array | None], limit: int = MOST_ELEME
         return None
     try:
         with np.errstate(all="ignore"):
-            size = _broadcast_size if node.op in ELEMENTWISE else _SIZES.get(node.op)
+            size = _broadcast_size if node.op in _ELEMENTWISE else _SIZES.get(node.op)
             if size and size(*inputs, **node.attributes) > limit:
                 return None
             result = np.asarray(_EVALUATORS[node.op](*inputs, **node.attributes))
@@ -102,7 +102,7 @@ def _product(x: Array, *, keepdims: int = 1) -> Array:
     return np.asarray(np.prod(x, keepdims=bool(keepdims), dtype=x.dtype))
 
 
-ELEMENTWISE: dict[str, Callable[..., Array]] = {
+_ELEMENTWISE: dict[str, Callable[..., Array]] = {
     "Abs": np.abs,
     "Add": np.add,
     "And": np.logical_and,
@@ -144,7 +144,7 @@ _MOVING: dict[str, Callable[..., Any]] = {
     "Unsqueeze": lambda x, axes: np.expand_dims(x, tuple(np.ravel(axes))),
 }
 _EVALUATORS: dict[str, Callable[..., Any]] = {
-    **ELEMENTWISE,
+    **_ELEMENTWISE,
     **_MOVING,
     "CastLike": lambda x, like: _cast(x, code_of(DType.of(like.dtype))),
     "ConstantOfShape": _filled,

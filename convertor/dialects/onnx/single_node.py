@@ -10,6 +10,7 @@ from onnx import (
     AttributeProto,
     FunctionProto,
     NodeProto,
+    SparseTensorProto,
     TypeProto,
     checker,
     defs,
@@ -20,8 +21,9 @@ from onnx import (
 
 from convertor.dialects.onnx.attributes import kind_of, schema_kinds
 from convertor.dialects.onnx.decoding import Decoder
+from convertor.dialects.onnx.tensors import write_sparse_tensor
 from convertor.dialects.onnx.types import read_type, write_type
-from convertor.ir import Array, Function, Node, Tensor, Type
+from convertor.ir import Array, Function, Node, SparseTensor, Tensor, Type
 
 
 def output_types(node: Node, opset: int, constants: Sequence[Array | None]) -> list[Type | None]:
@@ -54,6 +56,8 @@ def operators_with_functions() -> frozenset[str]:
 def definition(node: Node, opset: int) -> Function | None:
     """The function by which ONNX defines the node in terms of other operators, if there is one."""
     schema: Any = defs.get_schema(node.op, opset, "")
+    if any(node.subgraphs()):
+        return None
     if versions := schema.context_dependent_function_opset_versions:
         types = [type.SerializeToString() for type in _input_types(node)]
         version, message = min(versions), _message(node, opset).SerializeToString()
@@ -68,7 +72,9 @@ def definition(node: Node, opset: int) -> Function | None:
     if not encoded:
         return None
     body = FunctionProto.FromString(encoded)
-    del body.output[len(node.outputs) :]  # It lists the optional outputs that it does not compute.
+    # It lists optional outputs that it does not compute. Nothing reads what stands in for those.
+    computed = {name for each in body.node for name in each.output}
+    body.output[:] = [name if name in computed else body.input[0] for name in body.output]
     function = Decoder(lambda entries, size: memoryview(b"")).function(body)
     function.opsets.setdefault("", version)
     return function
@@ -90,7 +96,18 @@ def _message(node: Node, opset: int) -> NodeProto:
     kinds = schema_kinds(node.op, "", opset)
     for name, value in node.attributes.items():
         kind: Any = kind_of(value, kinds.get(name))
-        content: Any = numpy_helper.from_array(value.numpy()) if isinstance(value, Tensor) else value
-        content = float(content) if kind == AttributeProto.FLOAT else content
+        content = float(value) if kind == AttributeProto.FLOAT else _content(value)
         message.attribute.append(helper.make_attribute(name, content, attr_type=kind if content == () else None))
     return message
+
+
+def _content(attribute: Any) -> Any:
+    if isinstance(attribute, Tensor):
+        return numpy_helper.from_array(attribute.numpy())
+    if isinstance(attribute, SparseTensor):
+        write_sparse_tensor(attribute, sparse := SparseTensorProto())
+        return sparse
+    if isinstance(attribute, Type):
+        write_type(attribute, type := TypeProto())
+        return type
+    return attribute

@@ -149,3 +149,17 @@ def test_traits_tell_data_from_other_inputs(tmp_path):
     less, where = model.graph.nodes
     assert traits_of(less).compares and not traits_of(less).moves_elements and traits_of(where).moves_elements
     assert [each.name for each in data_inputs(where)] == ["x", "w"]
+
+
+def test_attention_stays_one_node_and_its_function_may_leave_out_outputs(tmp_path):
+    source = write(tmp_path, "(float[2,2,3,4] x) => (float[?,?,?,?] y)", "a, , , y = Attention(x, x, x)", 23)
+    assert operators(normalized(source)[0]) == {"Attention"}
+    model, _ = normalized(source, {each.name for each in onnx.defs.get_all_schemas()} - {"Attention"})
+    assert "Attention" not in operators(model) and model.graph.outputs[0].shape == (2, 2, 3, 3)
+
+
+def test_an_attribute_may_be_a_type(tmp_path):
+    model = convertor.load(write(tmp_path, SAME, "y = Relu(x)"))
+    node = Node("Optional", attributes={"type": model.graph.inputs[0].type})
+    Facts(model).infer(node)
+    assert node.output.type.element.shape == ("n", 4)

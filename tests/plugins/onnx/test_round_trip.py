@@ -1,3 +1,4 @@
+import importlib
 import json
 import warnings
 
@@ -41,14 +42,20 @@ def test_a_copy_writes_the_same_bytes(tmp_path):
     assert (tmp_path / "a.onnx").read_bytes() == (tmp_path / "b.onnx").read_bytes()
 
 
-def test_a_sample_of_the_onnx_node_tests_survives(tmp_path_factory):
-    from onnx.backend.test.loader import load_model_tests
+VARIED_OPERATORS = """adam ai_onnx_ml.label_encoder ai_onnx_ml.tree_ensemble cast clip constant constantofshape dropout
+    identity if_ layernormalization loop lstm optionalgetelement quantizelinear scan sequenceinsert tfidfvectorizer"""
 
+
+def test_a_sample_of_the_onnx_node_tests_survives(tmp_path_factory):
+    """Each of ONNX's modules makes its cases when it is imported, and all of them together take long."""
+    package = importlib.import_module("onnx.backend.test.case.node")
     with warnings.catch_warnings(action="ignore"):
-        cases = load_model_tests(kind="node")[::10]
+        for name in VARIED_OPERATORS.split():
+            importlib.import_module(f"{package.__name__}.{name}")
+    cases = package._NodeTestCases
     assert len(cases) > 100
     for case in cases:
-        assert_survives(case.model or onnx.load(f"{case.model_dir}/model.onnx"), tmp_path_factory.mktemp("case"))
+        assert_survives(case.model, tmp_path_factory.mktemp("case"))
 
 
 @pytest.mark.parametrize("count", [7, 20_001])

@@ -142,6 +142,13 @@ def state_axes(b: Editor, node: Node) -> Result:
     return None
 
 
+@up(24, "Attention")
+@up(25, "Attention")
+def attention_as_it_is(b: Editor, node: Node) -> Result:
+    """These versions only added to it. Going down, the function that defines it also serves for what they added."""
+    return None
+
+
 @down(11, "TopK")
 def largest_only(b: Editor, node: Node) -> Result:
     x = node.operands[0]
