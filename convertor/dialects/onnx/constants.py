@@ -43,7 +43,7 @@ def can_evaluate(node: Node) -> bool:
     return not node.domain and node.op in _EVALUATORS
 
 
-def _broadcast_size(*arrays: Array, **_: Any) -> int:
+def _broadcast_size(*arrays: Any, **_: Any) -> int:
     return math.prod(np.broadcast_shapes(*(array.shape for array in arrays)))
 
 

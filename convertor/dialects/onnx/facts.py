@@ -68,7 +68,7 @@ class Facts:
         return self._arrays[value]
 
     def _evaluate(self, node: Node) -> Array | None:
-        inputs = [value and self._arrays[value] for value in node.inputs]
+        inputs = [self._arrays[value] if value else None for value in node.inputs]
         if node.op == "CastLike" and (dtype := node.operands[-1].dtype):
             inputs[-1] = np.empty(0, dtype.numpy)
         is_known = all(array is not None for value, array in zip(node.inputs, inputs, strict=True) if value)
@@ -119,7 +119,7 @@ class Facts:
         """
         if node.domain or any(node.subgraphs()) or not all(value.type for value in node.operands):
             return
-        constants = [value and self.constant(value) for value in node.inputs]
+        constants = [self.constant(value) if value else None for value in node.inputs]
         for value, type in zip(node.outputs, output_types(node, opset or self.opset, constants), strict=True):
             if value is not None and type is not None:
                 self._refine(value, type)

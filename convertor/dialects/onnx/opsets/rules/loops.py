@@ -13,7 +13,8 @@ from convertor.ir import DType, Graph, Node, TensorType, Value
 def scan_of(node: Node) -> Scan:
     """The node's parts, with every axis counted from the front."""
     scan = Scan.of(node)
-    require(all(each.axis >= 0 for each in (*scan.inputs, *scan.outputs)), "the rank of a scanned value is unknown")
+    axes = [each.axis for each in scan.inputs] + [each.axis for each in scan.outputs]
+    require(min(axes) >= 0, "the rank of a scanned value is unknown")
     return scan
 
 

@@ -68,7 +68,7 @@ def empty_for_absent(b: Editor, node: Node) -> Result:
 def resize_by_scales(b: Editor, node: Node) -> Result:
     """The first Resize has asymmetric coordinates, and rounds down where it enlarges."""
     settings, given = node.attributes, _given(node, 2)
-    mode, scales = settings.get("mode", "nearest"), given and b.facts.constant(given)
+    mode, scales = settings.get("mode", "nearest"), b.facts.constant(given) if given else None
     is_alike = mode == "linear" or (mode == "nearest" and settings.get("nearest_mode") == "floor")
     if scales is None or (scales < 1).any() or not is_alike or settings.get(_COORDINATES) != "asymmetric":
         return _from_older_nodes(b, node)
@@ -81,8 +81,7 @@ def _from_older_nodes(b: Editor, node: Node) -> Value:
     x, resize = node.operands[0], Resize.of(node, b.facts.partly)
     if repeats := _repeats(resize):
         scales = np.array([repeats.get(axis, 1) for axis in range(b.rank(x))], np.float32)
-        (repeated,) = b.node("Resize", x, None, scales, nearest_mode="floor", **{_COORDINATES: "asymmetric"})
-        return repeated
+        return b.Resize(x, None, scales, nearest_mode="floor", **{_COORDINATES: "asymmetric"})
     for axis in resize.axes:
         if resize.mode == "nearest":
             x = b.take(x, resize.nearest(axis), axis)
