@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from convertor.core.formats import Format
     from convertor.core.report import Report
     from convertor.dialects.batch_norm import BatchNorms
-    from convertor.dialects.linear import LinearLayers
+    from convertor.dialects.layers import LinearLayers
     from convertor.dialects.precision import PrecisionRules
     from convertor.dialects.traits import Traits
     from convertor.ir import Model, Value
@@ -64,7 +64,7 @@ CNTK = Dialect(
     is_trained=lambda value: _lazy("dialects.cntk.training:learning_rate")(value) != 0,
     add_softmax=_lazy("dialects.cntk.softmax:add_softmax"),
     batch_norms=_lazy("dialects.cntk.batch_norm:CntkBatchNorms"),
-    linear_layers=_lazy("dialects.cntk.linear:CntkLayers"),
+    linear_layers=_lazy("dialects.cntk.layers:CntkLayers"),
     precision_rules=_lazy("dialects.cntk.precision:CntkPrecision"),
     traits=_lazy("dialects.cntk.traits:CntkTraits"),
 )
@@ -81,7 +81,7 @@ ONNX = Dialect(
     is_trained=lambda value: _lazy("dialects.onnx.trained:looks_trained")(value, value.tensor),
     add_softmax=_lazy("dialects.onnx.softmax:add_softmax"),
     batch_norms=_lazy("dialects.onnx.batch_norm:OnnxBatchNorms"),
-    linear_layers=_lazy("dialects.onnx.linear:OnnxLayers"),
+    linear_layers=_lazy("dialects.onnx.layers:OnnxLayers"),
     precision_rules=_lazy("dialects.onnx.precision:OnnxPrecision"),
     traits=_lazy("dialects.onnx.traits:OnnxTraits"),
 )

@@ -6,7 +6,7 @@ from convertor.core.formats import Format
 from convertor.core.report import Report
 from convertor.dialects.precision import PrecisionRules
 from convertor.ir import DType, Model
-from convertor.passes.precision.casting import apply_plan
+from convertor.passes.precision.casts import apply_plan
 from convertor.passes.precision.plan import make_plan
 from convertor.passes.precision.reporting import (
     report_exceptions,

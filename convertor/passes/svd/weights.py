@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from convertor.dialects.linear import FLOATS, Layer
+from convertor.dialects.layers import FLOATS, Layer
 from convertor.dialects.table import dialect_of
 from convertor.ir import Array, Model, Node, SparseTensor, Tensor, UniqueNames, Value, named_parameters
 

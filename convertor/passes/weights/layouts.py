@@ -14,7 +14,7 @@ from convertor.dialects.table import dialect_of
 from convertor.ir import Array, Model, Value
 
 if TYPE_CHECKING:
-    from convertor.dialects.linear import LinearLayers
+    from convertor.dialects.layers import LinearLayers
 
 _PYTORCH_MATRIX = re.compile(r"(^|[._])weight$")
 _PYTORCH_GATES = re.compile(r"(^|\.)(weight|bias)_(ih|hh)")

@@ -10,7 +10,7 @@ from convertor.dialects.cntk.operators.convolution import Convolution
 from convertor.dialects.cntk.operators.elementwise import Cast, Identity
 from convertor.dialects.cntk.operators.products import LookupTable, Times, TransposeTimes
 from convertor.dialects.cntk.operators.rearranging import Reshape, Squeeze, TransposeDimensions
-from convertor.dialects.linear import RANK, Layer, LinearLayers
+from convertor.dialects.layers import RANK, Layer, LinearLayers
 from convertor.ir import Array, Graph, Model, Node, Value
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto
 
-from convertor.dialects.linear import Layer, LinearLayers
+from convertor.dialects.layers import Layer, LinearLayers
 from convertor.dialects.onnx.inference import constant_of
 from convertor.ir import Array, Graph, Node, Tensor, Value
 
