@@ -1,4 +1,4 @@
-"""What a dialect tells the SVD pass: which nodes are linear layers, and how to split one."""
+"""What a dialect tells SVD and fold-batch-norm: which nodes are linear layers, and how to split or join them."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
+from convertor.core.report import Report
 from convertor.ir import Array, DType, Graph, Model, Node, Tensor, Value
 
 FLOATS = (DType.FLOAT64, DType.FLOAT32, DType.FLOAT16, DType.BFLOAT16)
@@ -13,7 +14,7 @@ RANK = -1
 
 
 @dataclass(frozen=True, eq=False)
-class Layer:
+class LinearLayer:
     """A node that multiplies its input at `1 - position` by the weights at `position`.
 
     The weights lie in memory as `[inputs, outputs]`, or if `transposed` as `[outputs, inputs]`, and so do both factors.
@@ -32,7 +33,7 @@ class Layer:
     @classmethod
     def of_matrix(
         cls, node: Node, position: int, shape: tuple[int, ...], *, transposed: bool = False, trailing: int = 0
-    ) -> Layer:
+    ) -> LinearLayer:
         """Any axes in front of the last two have size 1, and stay with the second factor."""
         *ones, rows, columns = shape
         if transposed:
@@ -40,7 +41,7 @@ class Layer:
         return cls(node, position, rows, columns, ((rows, RANK), (*ones, RANK, columns)), False, trailing)
 
     @classmethod
-    def of_kernel(cls, node: Node, position: int, shape: tuple[int, ...]) -> Layer:
+    def of_kernel(cls, node: Node, position: int, shape: tuple[int, ...]) -> LinearLayer:
         """A convolution whose kernel is `[maps, channels, 1, ...]`."""
         maps, channels, *ones = shape
         return cls(node, position, channels, maps, ((RANK, channels, *ones), (maps, RANK, *ones)), True, len(ones))
@@ -69,11 +70,11 @@ class LinearLayers(ABC):
         self.model = model
 
     @abstractmethod
-    def layer(self, node: Node, position: int, shape: tuple[int, ...]) -> Layer | None:
+    def layer(self, node: Node, position: int, shape: tuple[int, ...]) -> LinearLayer | None:
         """The node as a layer, if constant weights of this shape at this position make it one."""
 
     @abstractmethod
-    def split(self, graph: Graph, layer: Layer, first: Value, second: Value, name: str) -> None:
+    def split(self, graph: Graph, layer: LinearLayer, first: Value, second: Value, name: str) -> None:
         """Insert a node called `name` that applies the first factor. The layer's own node then applies the second."""
 
     @abstractmethod
@@ -92,3 +93,56 @@ class LinearLayers(ABC):
     def constant_nodes(self) -> dict[Value, Tensor]:
         """The outputs of nodes that store a tensor, such as ONNX's Constant, with those tensors."""
         return {}
+
+
+@dataclass(frozen=True)
+class NormalizedLayer:
+    """A linear layer whose output, perhaps after the node `add`, goes only to a batch normalization.
+
+    Seen in the shape `layout`, the weights at input `position` broadcast against one number for each channel in the
+    shape `weight_channels`. `bias` broadcasts in the same way against `output_channels`.
+    """
+
+    layer: Node
+    position: int
+    weights: Tensor
+    layout: tuple[int, ...]
+    weight_channels: tuple[int, ...]
+    output_channels: tuple[int, ...]
+    bias: Array | float
+    add: Node | None
+
+
+class BatchNorms(ABC):
+    """One dialect's answers about one model."""
+
+    def __init__(self, model: Model, report: Report) -> None:
+        self.model = model
+        self.roots = model.graph.roots()
+
+    def sole_source(self, graph: Graph, value: Value) -> Node | None:
+        """The node that computes a value which has one reader only."""
+        node = value.producer
+        is_private = len(value.uses) == 1 and value not in self.roots
+        return node if node and is_private and node in graph.nodes and not node.domain else None
+
+    def before_bias(self, graph: Graph, x: Value, op: str) -> tuple[Node | None, Node | None, Array | float]:
+        """The node that computes `x` apart from a stored bias, the node `op` that adds that bias, and the bias."""
+        add = self.sole_source(graph, x)
+        for value, other in (add.operands, add.operands[::-1]) if add and add.op == op else ():
+            if bias := self.stored(other):
+                return self.sole_source(graph, value), add, bias.numpy()
+        return add, None, 0.0
+
+    @abstractmethod
+    def stored(self, value: Value) -> Tensor | None: ...
+
+    @abstractmethod
+    def epsilon(self, norm: Node) -> float: ...
+
+    @abstractmethod
+    def find(self, graph: Graph, norm: Node, channels: int) -> NormalizedLayer | None: ...
+
+    @abstractmethod
+    def add_bias(self, graph: Graph, found: NormalizedLayer, bias: Value, output: Value) -> None:
+        """Compute `output` as the layer's result plus the bias, which has taken in the layer's own."""

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass, field, replace
 from enum import Enum, auto
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from convertor.ir import DType, Graph, Node, OptionalType, SequenceType, SparseTensor, Tensor, TensorType, Type, Value
 
 
-class Role(Enum):
+class Effect(Enum):
     """What an operator does to the numbers that pass through it."""
 
     PORT = auto()
@@ -47,7 +47,7 @@ class TypeGroup:
     """The operands and results of a node that must all have the same floating-point type, which is now `dtype`."""
 
     dtype: DType
-    role: Role
+    effect: Effect
     node: Node | None = None
     reads: list[Read] = field(default_factory=list)
     results: list[Value] = field(default_factory=list)
@@ -143,5 +143,10 @@ def is_cast(node: Node) -> bool:
     return node.op == "Cast" and not node.domain
 
 
-def role_table(names: dict[Role, str]) -> dict[str, Role]:
-    return {op: role for role, ops in names.items() for op in ops.split()}
+def declared_effect(traits: Any) -> Effect:
+    """What follows from an operator's traits, in either dialect."""
+    return Effect.MOVE if traits.moves_elements else Effect.COMPARISON if traits.compares else Effect.LAYER
+
+
+def effect_table(names: dict[Effect, str]) -> dict[str, Effect]:
+    return {op: effect for effect, ops in names.items() for op in ops.split()}

@@ -12,11 +12,10 @@ from convertor.core.errors import ConvertorError
 if TYPE_CHECKING:
     from convertor.core.formats import Format
     from convertor.core.report import Report
-    from convertor.dialects.batch_norm import BatchNorms
-    from convertor.dialects.layers import LinearLayers
+    from convertor.dialects.layers import BatchNorms, LinearLayers
     from convertor.dialects.precision import PrecisionRules
     from convertor.dialects.traits import Traits
-    from convertor.ir import Model, Value
+    from convertor.ir import Model, Node, Value
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,6 +38,8 @@ class Dialect:
     """Warnings for the nodes of a typed model whose results are known to differ from the original framework's."""
     is_trained: Callable[[Value], bool]
     """Whether training changes a parameter that has data."""
+    keeps_order: Callable[[Node], bool]
+    """The trait of that name: the node changes at most the shape."""
     add_softmax: Callable[[Model, Value, int], Value]
     """Adds a softmax along an axis of the value's shape."""
     batch_norms: Callable[[Model, Report], BatchNorms]
@@ -62,8 +63,9 @@ CNTK = Dialect(
     require_types=_lazy("dialects.cntk.checks:require_types"),
     deviations=lambda model: _lazy("dialects.cntk.deviations:deviations")(model.graph),
     is_trained=lambda value: _lazy("dialects.cntk.training:learning_rate")(value) != 0,
-    add_softmax=_lazy("dialects.cntk.softmax:add_softmax"),
-    batch_norms=_lazy("dialects.cntk.batch_norm:CntkBatchNorms"),
+    keeps_order=lambda node: _lazy("dialects.cntk.binding:traits_of")(node).keeps_order,
+    add_softmax=_lazy("dialects.cntk.layers:add_softmax"),
+    batch_norms=_lazy("dialects.cntk.layers:CntkBatchNorms"),
     linear_layers=_lazy("dialects.cntk.layers:CntkLayers"),
     precision_rules=_lazy("dialects.cntk.precision:CntkPrecision"),
     traits=_lazy("dialects.cntk.traits:CntkTraits"),
@@ -79,8 +81,9 @@ ONNX = Dialect(
     require_types=None,
     deviations=lambda model: (),
     is_trained=lambda value: _lazy("dialects.onnx.trained:looks_trained")(value, value.tensor),
-    add_softmax=_lazy("dialects.onnx.softmax:add_softmax"),
-    batch_norms=_lazy("dialects.onnx.batch_norm:OnnxBatchNorms"),
+    keeps_order=lambda node: _lazy("dialects.onnx.operators:traits_of")(node).keeps_order,
+    add_softmax=_lazy("dialects.onnx.layers:add_softmax"),
+    batch_norms=_lazy("dialects.onnx.layers:OnnxBatchNorms"),
     linear_layers=_lazy("dialects.onnx.layers:OnnxLayers"),
     precision_rules=_lazy("dialects.onnx.precision:OnnxPrecision"),
     traits=_lazy("dialects.onnx.traits:OnnxTraits"),

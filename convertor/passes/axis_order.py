@@ -32,7 +32,7 @@ def with_axis_order_of(translated: Model, source: Model) -> Model:
 
 
 def _transposed_type(value: Value, order: tuple[int, ...]) -> TensorType | None:
-    type = value.type
-    if not isinstance(type, TensorType) or type.shape is None:
+    type = value.known_type
+    if type is None or type.shape is None:
         return None
     return replace(type, shape=tuple(type.shape[axis] for axis in order), axis_denotations=())

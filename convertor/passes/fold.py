@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,13 +12,19 @@ from convertor.core.report import Report
 from convertor.dialects.cntk.binding import operator_of
 from convertor.dialects.cntk.inference import add_node, infer_node, operand_types
 from convertor.dialects.cntk.operator import Operator
-from convertor.dialects.cntk.shapes import size_of
 from convertor.dialects.cntk.training import LEARNING_RATE, learning_rate
 from convertor.dialects.table import CNTK, dialect_of
-from convertor.ir import Graph, Model, Node, Tensor, TensorType, Value, sorted_nodes
+from convertor.ir import Graph, Model, Node, Op, Tensor, Value, match, sorted_nodes
 
 # A result this small may be made from a parameter that has other uses too.
 _SMALL = 64
+
+
+def _product(*inputs: Op | str, name: str = "_") -> Op:
+    return Op("Times", *inputs, name=name, others=True, where=lambda node: node.attributes.get("output_rank", 1) == 1)
+
+
+_FACTORED = _product(_product("u", "v", name="weights"), "x")
 
 
 @dataclass(frozen=True)
@@ -34,11 +41,11 @@ class Fold:
 
 def fold_constants(graph: Graph) -> None:
     """Fold a typed graph."""
-    roots = {value for values in (graph.outputs, *graph.groups.values()) for value in values}
+    roots = graph.roots()
     for node in sorted_nodes(graph.nodes):
         if node not in graph.nodes or node.output.type is None:
             continue
-        if all(isinstance(value.tensor, Tensor) for value in node.operands):
+        if all(value.dense is not None for value in node.operands):
             _fold(graph, node, roots)
         elif node.op == "Times" and not node.domain:
             _apply_factors_in_turn(graph, node, roots)
@@ -46,8 +53,7 @@ def fold_constants(graph: Graph) -> None:
 
 
 def _size(value: Value) -> float:
-    size = size_of(value.tensor_type.dims)
-    return size if isinstance(size, int) else float("inf")
+    return math.inf if value.fixed_shape is None else math.prod(value.fixed_shape)
 
 
 def _fold(graph: Graph, node: Node, roots: set[Value]) -> None:
@@ -80,21 +86,16 @@ def _fold(graph: Graph, node: Node, roots: set[Value]) -> None:
 
 def _apply_factors_in_turn(graph: Graph, node: Node, roots: set[Value]) -> None:
     """Turn (U·V)·x, which CNTK's SVD produces, into U·(V·x)."""
-    weights, x = node.operands
-    product = weights.producer
-    if product is None or product.op != "Times" or weights.tensor_type.batch:
+    if not (found := match(_FACTORED, node.output)):
         return
-    matrices = all(isinstance(value.type, TensorType) and len(value.type.dims) == 2 for value in product.operands)
-    if not matrices or product.attributes.get("output_rank", 1) != 1 or node.attributes.get("output_rank", 1) != 1:
-        return
-    u, v = product.operands
-    if u.tensor_type.dims[0] != v.tensor_type.dims[1]:
+    weights, u, v, x = (found[name] for name in ("weights", "u", "v", "x"))
+    if weights.tensor_type.batch or (u.rank, v.rank) != (2, 2) or u.tensor_type.dims[0] != v.tensor_type.dims[1]:
         return
     inner = add_node(graph, "Times", v, x, name=f"{v.label}*{x.label}")
     node.inputs = [u, inner]
     infer_node(node)
     if not weights.uses and weights not in roots:
-        graph.remove(product)
+        graph.remove(found.nodes[1])
     for each in (inner.producer, node):  # A matrix that was factored twice.
         if each is not None:
             _apply_factors_in_turn(graph, each, roots)

@@ -8,7 +8,7 @@ import numpy as np
 
 from convertor.core.errors import listing
 from convertor.core.report import Report
-from convertor.dialects.batch_norm import BatchNorms
+from convertor.dialects.layers import BatchNorms
 from convertor.dialects.table import dialect_of
 from convertor.ir import Graph, Model, Node, Tensor, UniqueNames
 

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from convertor.core.errors import ConvertorError, listing, suggestion
 from convertor.core.report import Report
 from convertor.dialects.table import dialect_of
-from convertor.ir import Model
+from convertor.ir import Alias, Graph, Model, Node, Value, prune
 from convertor.passes.interface import name_interface
-from convertor.passes.select import keep_prediction, select_outputs
 from convertor.passes.upgrade import upgrade
+
+_Index = dict[str, dict[Value, Alias]]
 
 
 def extract_prediction(model: Model, report: Report, outputs: str | Sequence[str] = ()) -> None:
@@ -27,3 +29,83 @@ def extract_prediction(model: Model, report: Report, outputs: str | Sequence[str
             from convertor.dialects.cntk.placeholders import shape_placeholders
 
             shape_placeholders(model.graph)
+
+
+def select_outputs(model: Model, wanted: str | Sequence[str]) -> None:
+    """Make the named values the outputs. An entry may list several names, with commas between."""
+    graph = model.graph
+    index = _index(graph)
+    entries = [wanted] if isinstance(wanted, str) else wanted
+    names = [name for entry in entries for name in _split(entry, index)]
+    if not names:
+        raise ConvertorError("--outputs names no node")
+    own = {
+        *graph.outputs,
+        *(value for group in ("outputs", "criteria", "evaluation") for value in graph.groups.get(group, [])),
+    }
+    outputs: list[Value] = []
+    for value, alias in dict.fromkeys(_find(name, index, own) for name in names):
+        if alias != (value.name, value.uid) and (value.producer is None or value in outputs):
+            value = graph.add(Node(dialect_of(model).identity, [value], [Value(type=value.type)])).output
+        value.name, value.uid = alias
+        outputs.append(value)
+    graph.outputs = outputs
+    graph.groups["outputs"] = list(outputs)
+
+
+def keep_prediction(graph: Graph, report: Report) -> None:
+    """Prune the graph, and note which of the file's roots and inputs were dropped."""
+    if not graph.outputs:
+        ends = [repr(value.label) for node in graph.nodes for value in node.results if not value.uses]
+        raise ConvertorError(
+            "the model names no output", f"choose with --outputs{', such as ' * bool(ends)}{listing(ends)}"
+        )
+    roots = [value for group in ("outputs", "criteria", "evaluation") for value in graph.groups.get(group, [])]
+    computed, inputs = [value for value in roots if value.producer], list(graph.inputs)
+    prune(graph)
+    kept = {*graph.outputs, *graph.inputs}
+    if left_out := [repr(value.label) for value in dict.fromkeys(computed) if value not in kept]:
+        report.note(f"left out {listing(left_out)}; --outputs exports other nodes")
+    if unread := [repr(value.label) for value in inputs if value not in kept]:
+        report.note(f"left out the input{'s' * (len(unread) > 1)} {listing(unread)}, which no output needs")
+
+
+def _index(graph: Graph) -> _Index:
+    """For each name or uid, the values that have it, each with the alias that matched."""
+    index: _Index = {}
+    for value in graph.values():
+        own = Alias(value.name, value.uid)
+        for alias in (own, *value.aliases):
+            for key in (alias.name, alias.uid, alias.uid.removesuffix("_Output_0")):
+                if key:
+                    index.setdefault(key, {}).setdefault(value, alias)
+            if (
+                alias.uid and "_Output_" not in alias.uid and value.producer
+            ):  # v1 stores a node's uid, not its output's.
+                index.setdefault(f"{alias.uid}_Output_0", {}).setdefault(value, alias)
+    for node in graph.nodes:
+        if node.name and node.name not in index:
+            index[node.name] = {value: Alias(value.name, value.uid) for value in node.results}
+    return index
+
+
+def _split(entry: str, index: _Index) -> list[str]:
+    """Split at the commas that are no part of a name."""
+    pieces, names = entry.split(","), []
+    while pieces:
+        count = next((n for n in range(len(pieces), 1, -1) if ",".join(pieces[:n]).strip() in index), 1)
+        name, pieces = ",".join(pieces[:count]), pieces[count:]
+        names.append(name if name in index else name.strip())
+    return [name for name in names if name]
+
+
+def _find(name: str, index: _Index, own_outputs: set[Value]) -> tuple[Value, Alias]:
+    if name not in index:
+        hint = suggestion(name, index) or "`convertor inspect MODEL --nodes` lists the nodes"
+        raise ConvertorError(f"there is no node {name!r}", hint)
+    found = list(index[name].items())
+    preferred = [each for each in found if each[0] in own_outputs] or found
+    if len(preferred) > 1:
+        uids = listing((alias.uid or value.label for value, alias in preferred), 20)
+        raise ConvertorError(f"{len(preferred)} nodes are named {name!r}", f"choose by uid: {uids}")
+    return preferred[0]

@@ -7,10 +7,8 @@ from dataclasses import dataclass
 from convertor.core.errors import ConvertorError, require, suggestion
 from convertor.core.report import Report
 from convertor.dialects.ports import added_ports
-from convertor.dialects.table import dialect_of
+from convertor.dialects.table import Dialect, dialect_of
 from convertor.ir import Graph, Model, Value, refusal, upstream
-
-_TRANSPARENT = ("Pass", "Dropout", "Reshape", "Squeeze", "Identity", "Flatten")
 
 
 @dataclass(frozen=True)
@@ -34,7 +32,7 @@ class Softmax:
             suggestion(self.output or "", (v.label for v in graph.outputs)),
         )
         for scores in chosen:
-            if _is_softmax(scores):
+            if _is_softmax(scores, dialect):
                 report.warn(f"output {scores.label!r} holds probabilities already, and was left as it is")
                 continue
             if scores.type is None and isinstance(problems, list):
@@ -59,8 +57,8 @@ class Softmax:
         return first + candidates[0]
 
 
-def _is_softmax(value: Value) -> bool:
-    while value.producer and value.producer.op in _TRANSPARENT:
+def _is_softmax(value: Value, dialect: Dialect) -> bool:
+    while value.producer and (dialect.keeps_order(value.producer) or value.producer.op == "Dropout"):
         value = value.producer.operands[0]
     return value.producer is not None and value.producer.op == "Softmax"
 

@@ -39,7 +39,7 @@ def _of_product(op: Times) -> ConvertorError | None:
     return None
 
 
-def _of_quantized_product(op: QuantizedTimes) -> ConvertorError | None:
+def quantization_error(op: QuantizedTimes) -> ConvertorError | None:
     if max(op.bit_shifts) <= _HARMLESS_BIT_SHIFT:
         return None
     return ConvertorError(
@@ -102,5 +102,5 @@ _ERRORS: dict[type | None, Callable[[Any], ConvertorError | None]] = {
     Pooling: _of_pooling,
     MaxUnpooling: _of_pooling,
     Times: _of_product,
-    QuantizedTimes: _of_quantized_product,
+    QuantizedTimes: quantization_error,
 }

@@ -12,29 +12,27 @@ from convertor.dialects.cntk.binding import declaration_of
 from convertor.dialects.cntk.inference import infer_types
 from convertor.dialects.cntk.operators.elementwise import LOG_THRESHOLD
 from convertor.dialects.precision import (
+    Effect,
     Read,
-    Role,
     TypeGroup,
+    declared_effect,
+    effect_table,
     float_of,
     is_cast,
     is_untyped,
     leaf_types,
-    role_table,
     with_dtype,
 )
 from convertor.ir import DType, Model, Node, Tensor, Value, sorted_nodes
 
-_ROLES = role_table(
+# The effects that do not follow from an operator's traits.
+_EFFECTS = effect_table(
     {
-        Role.MOVE: """Cast ConstantOp Diagonal Dropout FutureValue Gather GatherPacked If LabelsToGraph PackedIndex
-            Padding Pass PastValue ReconcileDynamicAxis Reshape RowRepeat RowStack SequenceSlice Slice Squeeze
-            StopGradient ToBatchAxisNode ToSequence ToSequenceLike TransposeDimensions UnpackBatchAxis UnpackSequence
-            Crop""",
-        Role.LIMIT: "Clip RectifiedLinear",
-        Role.ARITHMETIC: "Abs Floor Minus Negate Plus Reciprocal ReduceElements ScatterPacked Sqrt TopK",
-        Role.PRODUCT: "ElementTimes Pow",
-        Role.COMPARISON: "Equal Greater GreaterEqual Less LessEqual NotEqual",
-        Role.BOUNDED: """Atan BatchNormalization CosDistance Cosine Exp Hardmax Log OneHot PerDimMeanVarNormalization
+        Effect.MOVE: "Cast ConstantOp",
+        Effect.LIMIT: "Clip RectifiedLinear",
+        Effect.ARITHMETIC: "Abs Floor Minus Negate Plus Reciprocal ReduceElements ScatterPacked Sqrt TopK",
+        Effect.PRODUCT: "ElementTimes Pow",
+        Effect.BOUNDED: """Atan BatchNormalization CosDistance Cosine Exp Hardmax Log OneHot PerDimMeanVarNormalization
             Sigmoid Sin Softmax StableSigmoid StraightThrough Tanh Where""",
     }
 )
@@ -70,7 +68,12 @@ class CntkPrecision:
             return
         reads = [Read(node, at) for at, value in enumerate(node.inputs) if value and float_of(value.type)]
         group = TypeGroup(
-            dtype, _ROLES.get(node.op, Role.LAYER), node, reads, node.results, takes_any_type=is_cast(node)
+            dtype,
+            _EFFECTS.get(node.op) or declared_effect(declaration),
+            node,
+            reads,
+            node.results,
+            takes_any_type=is_cast(node),
         )
         data = {read.value for read in reads if read.position not in declaration.layout_inputs}
         group.layouts = [read.value for read in reads if read.value not in data]
@@ -78,11 +81,11 @@ class CntkPrecision:
         group.factors = node.operands[:2] if node.op in _PRODUCTS else []
         reduction = node.attributes.get("reduction")
         if reduction in ("Argmax", "Argmin"):
-            group.role = Role.BOUNDED
-        if group.role is Role.COMPARISON:
+            group.effect = Effect.BOUNDED
+        if group.effect is Effect.COMPARISON:
             group.flags = node.results
         elif reduction == "Sum":
-            group.role = Role.SUM
+            group.effect = Effect.SUM
         elif reduction in ("Argmax", "Argmin") or node.op in ("Where", "PackedIndex"):
             group.indices += node.results
         elif node.op == "TopK":
@@ -93,7 +96,7 @@ class CntkPrecision:
             # CNTK keeps the statistics of a float16 node in float32.
             group.reads, group.variance = reads[:1], reads[4].value
             wide = DType.FLOAT64 if dtype is DType.FLOAT64 else DType.FLOAT32
-            yield TypeGroup(wide, Role.BOUNDED, node, reads[1:], allowed=frozenset({DType.FLOAT32, DType.FLOAT64}))
+            yield TypeGroup(wide, Effect.BOUNDED, node, reads[1:], allowed=frozenset({DType.FLOAT32, DType.FLOAT64}))
         yield group
 
     def constant(self, node: Node) -> Tensor | None:

@@ -82,13 +82,13 @@ class OnnxPrecision:
             if declared.variable:
                 peers.setdefault(declared.variable, []).append(value_at(port))
         for values in peers.values():
-            known = [each.type for each in values if not is_untyped(each)]
-            if known and isinstance(known[0], TensorType) and known[0].dtype:
+            known = [each for each in values if not is_untyped(each)]
+            if known and known[0].dtype:
                 for value in filter(is_untyped, values):
                     value.type = with_dtype(value.type, known[0].dtype)
 
     def _replace_cast_like(self, node: Node) -> None:
-        if dtype := getattr(node.operands[1].type, "dtype", None):
+        if dtype := node.operands[1].dtype:
             node.op, node.inputs = "Cast", node.inputs[:1]
             node.attributes["to"] = code_of(dtype)
 

@@ -8,23 +8,22 @@ from typing import Any, NamedTuple
 
 from onnx import TensorProto, defs
 
+from convertor.dialects.onnx.operators import traits_of
 from convertor.dialects.onnx.types import code_of
-from convertor.dialects.precision import Read, Role, TypeGroup, float_of, is_untyped, role_table
-from convertor.ir import DType, Graph, Node, TensorType, Value
+from convertor.dialects.precision import Effect, Read, TypeGroup, declared_effect, effect_table, float_of, is_untyped
+from convertor.ir import DType, Graph, Node, Value
 
-_ROLES = role_table(
+# The effects that do not follow from an operator's traits.
+_EFFECTS = effect_table(
     {
-        Role.MOVE: """Cast CenterCropPad Compress Concat ConcatFromSequence Constant ConstantOfShape DepthToSpace Expand
-            Flatten Gather GatherElements GatherND Identity Optional OptionalGetElement Pad Reshape ReverseSequence
-            SequenceAt SequenceConstruct SequenceEmpty SequenceErase SequenceInsert Slice SpaceToDepth Split
-            SplitToSequence Squeeze Tile Transpose Trilu Unsqueeze Where""",
-        Role.LIMIT: "Clip Max Min Relu",
-        Role.ARITHMETIC: """Abs Add AffineGrid Ceil Div Floor Mean Mod Neg Range Reciprocal ReduceMax ReduceMean
+        Effect.MOVE: """Cast ConcatFromSequence Constant ConstantOfShape Optional OptionalGetElement SequenceAt
+            SequenceConstruct SequenceEmpty SequenceErase SequenceInsert SplitToSequence""",
+        Effect.LIMIT: "Clip Max Min Relu",
+        Effect.ARITHMETIC: """Abs Add AffineGrid Ceil Div Floor Mean Mod Neg Range Reciprocal ReduceMax ReduceMean
             ReduceMin Round Scatter ScatterElements ScatterND Sqrt Sub Sum TopK Unique""",
-        Role.SUM: "CumSum ReduceSum",
-        Role.PRODUCT: "Mul Pow ReduceL2 ReduceProd ReduceSumSquare",
-        Role.COMPARISON: "Equal Greater GreaterOrEqual Less LessOrEqual",
-        Role.BOUNDED: """Atan Attention BatchNormalization Cos Erf Exp GRU GroupNormalization HardSigmoid Hardmax
+        Effect.SUM: "CumSum ReduceSum",
+        Effect.PRODUCT: "Mul Pow ReduceL2 ReduceProd ReduceSumSquare",
+        Effect.BOUNDED: """Atan Attention BatchNormalization Cos Erf Exp GRU GroupNormalization HardSigmoid Hardmax
             InstanceNormalization LSTM LayerNormalization Log LpNormalization MeanVarianceNormalization OneHot
             RMSNormalization Sigmoid Sign Sin Softmax Softsign Tanh""",
     }
@@ -114,7 +113,7 @@ def groups_of(node: Node, opset: int) -> list[TypeGroup]:
             apart = isinstance(port, Read) and port.position == _FLOAT32_INPUTS.get(node.op)
             allowed = _FLOAT32 if apart or node.op in _QUANTIZERS else declared.allowed
             key = (dtype, allowed & {DType.FLOAT16, DType.FLOAT32, DType.FLOAT64})
-            group = groups.setdefault(key, TypeGroup(dtype, _role(node), node, allowed=allowed))
+            group = groups.setdefault(key, TypeGroup(dtype, _effect(node), node, allowed=allowed))
             group.allowed = allowed & (group.allowed or allowed)
             _add_port(group, port)
     for group in groups.values():
@@ -129,11 +128,11 @@ def _add_port(group: TypeGroup, port: Read | Value) -> None:
         group.results.append(port)
 
 
-def _role(node: Node) -> Role:
-    left = node.operands[0].type if node.op == "MatMul" and node.operands else None
-    if isinstance(left, TensorType) and left.shape and left.shape[-1] == 1:  # An outer product, as of positions.
-        return Role.PRODUCT
-    return _ROLES.get(node.op, Role.LAYER)
+def _effect(node: Node) -> Effect:
+    left = node.operands[0].shape if node.op == "MatMul" and node.operands else None
+    if left and left[-1] == 1:  # An outer product, as of positions.
+        return Effect.PRODUCT
+    return _EFFECTS.get(node.op) or declared_effect(traits_of(node))
 
 
 def _describe(group: TypeGroup, node: Node) -> None:
@@ -157,10 +156,10 @@ def _cast_groups(node: Node, ports: list[tuple[SchemaPort, Read | Value]]) -> li
     if not (dtype := made or given):
         return []
     group = TypeGroup(
-        dtype, Role.MOVE, node, [Read(node, 0)] if given else [], [result] if made else [], takes_any_type=True
+        dtype, Effect.MOVE, node, [Read(node, 0)] if given else [], [result] if made else [], takes_any_type=True
     )
     group.allowed = ports[1][0].allowed
-    other = getattr((source if made else result).type, "dtype", None)
+    other = (source if made else result).dtype
     if other is DType.BOOL:
         group.flags = group.results
     elif other and "int" in other and (given or other.bits > 8):  # Every float type represents 8-bit integers.
@@ -192,7 +191,7 @@ def _control_group(node: Node, ports: list[Read | Value]) -> TypeGroup | None:
     dtypes = {float_of(value_at(port).type) for port in ports}
     if len(dtypes) != 1 or not (dtype := dtypes.pop()):
         return None
-    group = TypeGroup(dtype, Role.MOVE, node)
+    group = TypeGroup(dtype, Effect.MOVE, node)
     for port in ports:
         _add_port(group, port)
     return group

@@ -6,6 +6,7 @@ import math
 from typing import Any
 
 from convertor.dialects.cntk.builder import shape_of, size_of
+from convertor.dialects.cntk.deviations import quantization_error
 from convertor.ir import Value
 from convertor.passes.decompose.composer import Composer, rules
 
@@ -15,8 +16,8 @@ _SUM_OVER_TIME = -2
 @rules.on("Times", "TransposeTimes", "QuantizedTimes")
 def _times(b: Composer, op: Any, weights: Value, x: Value) -> Value:
     mapped, reduced, out = op.contraction(shape_of(weights), shape_of(x))
-    if op.op == "QuantizedTimes":
-        b.report.warn("QuantizedTimes was written as Times, which does not round to 16 bits")
+    if op.op == "QuantizedTimes" and (error := quantization_error(op)):
+        raise error
     if weights.tensor_type.batch and math.prod(mapped + out) == 1:
         # CNTK's shortcut for a dot product with per-sample weights gives wrong numbers.
         product = b.reduce("Sum", b.times(b.flat(weights), b.flat(x)))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from convertor.dialects.precision import PrecisionRules, Read, float_of, is_cast, with_dtype
-from convertor.ir import DType, Graph, Node, Value
+from convertor.ir import DType, Node, Value
 from convertor.passes.precision.plan import Plan
 from convertor.passes.precision.type_graph import TypeGraph
 from convertor.passes.precision.weight_statistics import can_represent, converted
@@ -86,8 +86,7 @@ class _Caster:
 
 
 def _drop_needless_casts(types: TypeGraph, rules: PrecisionRules, were_used: dict[Node, bool]) -> None:
-    graphs: list[Graph] = list(types.root.all_graphs())
-    roots = {value for graph in graphs for values in (graph.outputs, *graph.groups.values()) for value in values}
+    roots = types.root.roots()
     for node, was_used in were_used.items():
         source, result = node.operands[0], node.output
         changes_nothing = float_of(source.type) is float_of(result.type)
@@ -95,6 +94,5 @@ def _drop_needless_casts(types: TypeGraph, rules: PrecisionRules, were_used: dic
             if changes_nothing:
                 rules.make_identity(node)
         elif changes_nothing or (was_used and not result.uses):
-            for reader, position in list(result.uses):
-                reader.set_input(position, source)
+            result.redirect(source)
             types.graph_of[result].remove(node)

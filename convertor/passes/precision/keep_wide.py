@@ -12,7 +12,7 @@ from itertools import count
 
 import numpy as np
 
-from convertor.dialects.precision import Role, TypeGroup
+from convertor.dialects.precision import Effect, TypeGroup
 from convertor.ir import DType, Value
 from convertor.passes.precision.type_graph import TypeGraph
 from convertor.passes.precision.weight_statistics import can_represent, rounding_error
@@ -22,8 +22,8 @@ VANISHING = "an epsilon, threshold or scale would vanish"
 VARIANCE = "its variances would be distorted"
 INDICES = "floats are indices, coordinates or lengths"
 
-_PLAIN = {Role.MOVE, Role.LIMIT, Role.ARITHMETIC, Role.SUM}
-_ELEMENTARY = {*_PLAIN, Role.PRODUCT}
+_PLAIN = {Effect.MOVE, Effect.LIMIT, Effect.ARITHMETIC, Effect.SUM}
+_ELEMENTARY = {*_PLAIN, Effect.PRODUCT}
 _DEVIATIONS = 16  # How far from the mean a normalized value is taken to lie at most.
 _VARIANCE_ERROR = 0.01
 
@@ -63,32 +63,36 @@ class _Search:
                 heap.append((-extent.magnitude, next(order), value, True))
                 if extent.high > self.largest:  # What is divided by it or compared with it is huge too. Masks are not.
                     peers = [
-                        group for group in types.data_readers(value) if group.role in (Role.ARITHMETIC, Role.COMPARISON)
+                        group
+                        for group in types.data_readers(value)
+                        if group.effect in (Effect.ARITHMETIC, Effect.COMPARISON)
                     ]
                     self._keep_huge_operands(peers)
         for group in self.narrowed:
             if (size := max(_attribute_magnitudes(group), default=0)) > self.largest:
                 self.kept.setdefault(group, OVERFLOW)
-                heap += [(-size, next(order), value, False) for value in group.results if group.role is not Role.LIMIT]
+                heap += [
+                    (-size, next(order), value, False) for value in group.results if group.effect is not Effect.LIMIT
+                ]
         heapq.heapify(heap)
         seen: set[TypeGroup] = set()
         while heap:
             negated, _, value, is_constant = heapq.heappop(heap)
             for group in types.data_readers(value):
                 self.kept.setdefault(group, OVERFLOW)
-                is_bound = is_constant and group.role is Role.LIMIT
-                if group in seen or is_bound or group.role in (Role.BOUNDED, Role.COMPARISON):
+                is_bound = is_constant and group.effect is Effect.LIMIT
+                if group in seen or is_bound or group.effect in (Effect.BOUNDED, Effect.COMPARISON):
                     continue
                 seen.add(group)
                 scales = [types.extent(each).magnitude for each in group.factors if each in types.constants]
                 size = -negated * min([1.0, *scales])
                 if size * _DEVIATIONS > self.largest:  # A margin for sums of many terms.
                     for result in group.results:
-                        heapq.heappush(heap, (-size, next(order), result, is_constant and group.role is Role.MOVE))
+                        heapq.heappush(heap, (-size, next(order), result, is_constant and group.effect is Effect.MOVE))
 
     def _keep_huge_operands(self, groups: list[TypeGroup]) -> None:
         operands = [value for group in groups for value in group.operands if value not in self.fixed]
-        self._keep_upstream(operands, OVERFLOW, _PLAIN, lambda group: group.role is not Role.BOUNDED)
+        self._keep_upstream(operands, OVERFLOW, _PLAIN, lambda group: group.effect is not Effect.BOUNDED)
 
     def vanishing(self) -> None:
         """Keep wide the readers of a tiny constant, such as an epsilon, and the nodes around them.
@@ -100,15 +104,15 @@ class _Search:
         # Where a tiny bias becomes zero nothing is lost, so only a single number counts, or a factor.
         single = [value for value in tiny if types.extent(value).low == types.extent(value).high]
         copies = self._spread(single, _copies)
-        users = [group for value in copies for group in types.data_readers(value) if group.role is not Role.LAYER]
+        users = [group for value in copies for group in types.data_readers(value) if group.effect is not Effect.LAYER]
         scaled = [group for value in tiny for group in types.data_readers(value) if value in group.factors]
         stated = [
             group for group in self.narrowed if any(0 < each < self.smallest for each in _attribute_magnitudes(group))
         ]
         for group in (*users, *scaled, *stated):
             self.kept.setdefault(group, VANISHING)
-        self._keep_huge_operands([group for group in scaled if group.role is Role.PRODUCT])
-        guards = [group for group in users if group.role is not Role.PRODUCT] + [
+        self._keep_huge_operands([group for group in scaled if group.effect is Effect.PRODUCT])
+        guards = [group for group in users if group.effect is not Effect.PRODUCT] + [
             group for group in stated if group.threshold
         ]
         operands = [value for group in guards for value in group.operands if value not in self.fixed]
@@ -116,15 +120,18 @@ class _Search:
             operands,
             VANISHING,
             _PLAIN,
-            lambda group: group.role not in (Role.LAYER, Role.PORT) and not types.holds_weights(group),
+            lambda group: group.effect not in (Effect.LAYER, Effect.PORT) and not types.holds_weights(group),
         )
         # A value that is above a threshold in float32 must not become zero for its other readers.
-        tested = [value for group in guards if group.role is Role.COMPARISON for value in group.operands]
+        tested = [value for group in guards if group.effect is Effect.COMPARISON for value in group.operands]
         for group in (group for value in tested for group in types.data_readers(value)):
-            if group.role not in (Role.LAYER, Role.PORT):
+            if group.effect not in (Effect.LAYER, Effect.PORT):
                 self.kept.setdefault(group, VANISHING)
         results = [
-            value for group in (*users, *scaled, *stated) if group.role is not Role.BOUNDED for value in group.results
+            value
+            for group in (*users, *scaled, *stated)
+            if group.effect is not Effect.BOUNDED
+            for value in group.results
         ]
         self._keep_downstream(results, VANISHING)
 
@@ -145,16 +152,16 @@ class _Search:
         marked = [group for group in types.groups if group.indices]
         flags = [value for group in types.groups for value in group.flags]
         flagged = self._spread(flags, _copies)
-        counts = [group for value in flagged for group in types.data_readers(value) if group.role is Role.SUM]
+        counts = [group for value in flagged for group in types.data_readers(value) if group.effect is Effect.SUM]
         for group in (*marked, *counts):
             self.kept.setdefault(group, INDICES)
         read = [value for group in marked for value in group.indices if value not in group.results]
         behind = self._keep_upstream(
-            read, INDICES, _ELEMENTARY, lambda group: group.role in _ELEMENTARY or group.role is Role.PORT
+            read, INDICES, _ELEMENTARY, lambda group: group.effect in _ELEMENTARY or group.effect is Effect.PORT
         )
         known = [value for group in marked for value in group.indices]
         known += [value for group in counts for value in group.results]
-        known += [value for value in behind if types.source[value].role is Role.PORT]
+        known += [value for value in behind if types.source[value].effect is Effect.PORT]
         self._keep_downstream([value for value in known if value not in self.fixed], INDICES)
 
     def running_counts(self) -> None:
@@ -170,16 +177,18 @@ class _Search:
         """Keep the readers of the values, and of what is computed from them and from constants alone."""
 
         def carries(group: TypeGroup, found: dict[Value, None]) -> bool:
-            if group.role is Role.MOVE:
+            if group.effect is Effect.MOVE:
                 return any(value in found and value not in group.indices for value in group.operands)
-            return group.role in _ELEMENTARY and all(value in found or value in self.fixed for value in group.operands)
+            return group.effect in _ELEMENTARY and all(
+                value in found or value in self.fixed for value in group.operands
+            )
 
         for value in self._spread(values, carries):
             for group in self.types.data_readers(value):
                 self.kept.setdefault(group, reason)
 
     def _keep_upstream(
-        self, values: list[Value], reason: str, through: set[Role], keeps: Callable[[TypeGroup], bool]
+        self, values: list[Value], reason: str, through: set[Effect], keeps: Callable[[TypeGroup], bool]
     ) -> list[Value]:
         found = self._upstream(values, through, keeps)
         for value in found:
@@ -188,12 +197,12 @@ class _Search:
         return found
 
     def _upstream(
-        self, values: list[Value], through: set[Role], passes: Callable[[TypeGroup], bool] = lambda _: True
+        self, values: list[Value], through: set[Effect], passes: Callable[[TypeGroup], bool] = lambda _: True
     ) -> list[Value]:
         found, seen = list(values), set()
         for value in found:
             source = self.types.source[value]
-            if source not in seen and source.role in through and passes(source):
+            if source not in seen and source.effect in through and passes(source):
                 seen.add(source)
                 found += source.operands
         return found
@@ -214,7 +223,9 @@ class _Search:
 
 
 def _copies(group: TypeGroup, found: dict[Value, None]) -> bool:
-    return group.role is Role.MOVE and all(read.value in found or read.value in group.layouts for read in group.reads)
+    return group.effect is Effect.MOVE and all(
+        read.value in found or read.value in group.layouts for read in group.reads
+    )
 
 
 def _attribute_magnitudes(group: TypeGroup) -> list[float]:

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from convertor.dialects.precision import Role, TypeGroup
+from convertor.dialects.precision import Effect, TypeGroup
 from convertor.ir import DType
 from convertor.passes.precision.keep_wide import groups_to_keep_wide
 from convertor.passes.precision.type_graph import TypeGraph, connected
@@ -71,7 +71,8 @@ def _avoid_casts_around_moves(types: TypeGraph, plan: Plan) -> None:
     moves = {
         group: None
         for group in types.groups
-        if group.role is Role.MOVE and not (group.takes_any_type or group in plan.kept or types.holds_weights(group))
+        if group.effect is Effect.MOVE
+        and not (group.takes_any_type or group in plan.kept or types.holds_weights(group))
     }
     links: dict[TypeGroup, list[TypeGroup]] = defaultdict(list)
     before: dict[TypeGroup, list[TypeGroup]] = defaultdict(list)

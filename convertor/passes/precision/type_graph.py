@@ -6,8 +6,8 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable
 
-from convertor.dialects.precision import PrecisionRules, Read, Role, TypeGroup, float_of
-from convertor.ir import DType, Graph, SparseTensor, Tensor, TensorType, Value
+from convertor.dialects.precision import Effect, PrecisionRules, Read, TypeGroup, float_of
+from convertor.ir import DType, Graph, SparseTensor, Tensor, Value
 from convertor.passes.precision.weight_statistics import Extent, extent_of
 
 _SMALLEST_WEIGHT = 1024  # Elements
@@ -46,7 +46,7 @@ class TypeGraph:
             if value.tensor is not None and value.tensor.dtype.is_float:
                 self.constants[value] = value.tensor
                 if value not in inputs:
-                    self.groups.append(TypeGroup(value.tensor.dtype, Role.MOVE, results=[value], takes_any_type=True))
+                    self.groups.append(TypeGroup(value.tensor.dtype, Effect.MOVE, results=[value], takes_any_type=True))
         for node in graph.nodes:
             self.groups += rules.groups(node)
             if (held := rules.constant(node)) is not None and float_of(node.output.type):
@@ -59,14 +59,14 @@ class TypeGraph:
         for value in self.graph_of:
             if value not in made and (dtype := float_of(value.type)):
                 self.groups.append(
-                    TypeGroup(dtype, Role.LAYER, value.producer, results=[value], allowed=frozenset({dtype}))
+                    TypeGroup(dtype, Effect.LAYER, value.producer, results=[value], allowed=frozenset({dtype}))
                 )
         for graph in self.root.all_graphs():
             places = [Read(node, at) for node in graph.nodes for at, value in enumerate(node.inputs) if value]
             for place in (*places, *(Read(graph, at) for at in range(len(graph.outputs)))):
                 if place not in read and (dtype := float_of(place.value.type)):
                     node = None if isinstance(place.owner, Graph) else place.owner
-                    self.groups.append(TypeGroup(dtype, Role.LAYER, node, [place], allowed=frozenset({dtype})))
+                    self.groups.append(TypeGroup(dtype, Effect.LAYER, node, [place], allowed=frozenset({dtype})))
 
     def _link(self) -> None:
         self.source = {value: group for group in self.groups for value in group.results}
@@ -83,10 +83,10 @@ class TypeGraph:
         links: dict[TypeGroup, list[TypeGroup]] = defaultdict(list)
         inputs = set(self.root.inputs)
         for value, source in self.source.items():
-            castable = isinstance(value.type, TensorType) and not value.type.sparse
+            castable = value.known_type is not None and not value.known_type.sparse
             for reader in self.readers[value]:
                 # An input that is also an output has one name, and so one type.
-                if not (castable or reader.takes_any_type) or (value in inputs and reader.role is Role.PORT):
+                if not (castable or reader.takes_any_type) or (value in inputs and reader.effect is Effect.PORT):
                     links[source].append(reader)
                     links[reader].append(source)
         if links:
@@ -113,7 +113,7 @@ def connected(groups: Iterable[TypeGroup], links: dict[TypeGroup, list[TypeGroup
 
 def _interface_groups(root: Graph, keep: bool) -> list[TypeGroup]:
     def port(dtype: DType, reads: list[Read], results: list[Value]) -> TypeGroup:
-        return TypeGroup(dtype, Role.PORT, None, reads, results, allowed=frozenset({dtype}) if keep else None)
+        return TypeGroup(dtype, Effect.PORT, None, reads, results, allowed=frozenset({dtype}) if keep else None)
 
     groups = [port(dtype, [], [value]) for value in root.inputs if (dtype := float_of(value.type))]
     outputs = enumerate(root.outputs)
@@ -121,8 +121,10 @@ def _interface_groups(root: Graph, keep: bool) -> list[TypeGroup]:
 
 
 def _joined(cluster: list[TypeGroup]) -> TypeGroup:
-    lead = next((group for group in cluster if group.role not in (Role.MOVE, Role.PORT)), cluster[0])
-    joined = TypeGroup(lead.dtype, lead.role, lead.node or next((group.node for group in cluster if group.node), None))
+    lead = next((group for group in cluster if group.effect not in (Effect.MOVE, Effect.PORT)), cluster[0])
+    joined = TypeGroup(
+        lead.dtype, lead.effect, lead.node or next((group.node for group in cluster if group.node), None)
+    )
     for group in cluster:
         for name in ("reads", "results", "indices", "flags", "factors"):
             getattr(joined, name).extend(getattr(group, name))

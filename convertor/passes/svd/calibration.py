@@ -14,7 +14,7 @@ from convertor.dialects.cntk.shapes import BATCH
 from convertor.dialects.table import dialect_of
 from convertor.ir import Array, Model, upstream
 from convertor.passes.interface import name_interface
-from convertor.passes.select import keep_prediction
+from convertor.passes.prediction import keep_prediction
 from convertor.passes.svd.weights import Weight, Weights
 from convertor.running.batches import batches_for
 from convertor.running.runner import Runner

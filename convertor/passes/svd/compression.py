@@ -18,8 +18,7 @@ from convertor.ir import Array, Model
 from convertor.passes.svd.budget import Choices, allocate_ranks, ranks_and_costs
 from convertor.passes.svd.calibration import Calibration
 from convertor.passes.svd.scoring import Scorer
-from convertor.passes.svd.selection import ratios_by_rule
-from convertor.passes.svd.settings import read_settings
+from convertor.passes.svd.settings import ratios_by_rule, read_settings
 from convertor.passes.svd.spectrum import Spectrum, projected
 from convertor.passes.svd.weights import Weight, Weights
 

@@ -1,16 +1,19 @@
-"""Parses and checks the SVD options: patterns with ratios, from flags or from a file, or a size."""
+"""The SVD options: patterns with ratios, from flags or from a file, or a size; and the matrices that they match."""
 
 from __future__ import annotations
 
 import re
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral
 from pathlib import Path
 from typing import NamedTuple
 
-from convertor.core.errors import ConvertorError, about
+from convertor.core.errors import ConvertorError, about, listing
 from convertor.core.options import Options
+from convertor.core.report import Report
+from convertor.passes.svd.weights import Weight
 
 _DEFAULT_ALIGNMENT = 8
 _COMMENT = re.compile(r"(^|\s)(#|//).*")
@@ -18,7 +21,7 @@ _LINE = re.compile(r"(?P<pattern>.*[^\s=])[\s=]+(?P<ratio>[^\s=]+)")
 _LINE_HINT = "each line holds a regular expression and a ratio, such as: W[1-5] 0.4"
 
 
-class Rule(NamedTuple):
+class RatioRule(NamedTuple):
     """Without a pattern it applies to every matrix. `origin` says where the user wrote it."""
 
     pattern: re.Pattern[str] | None
@@ -30,7 +33,7 @@ class Rule(NamedTuple):
 class Settings:
     """There are either `rules` or a `size`."""
 
-    rules: list[Rule]
+    rules: list[RatioRule]
     size: float | None
     alignment: int
 
@@ -47,12 +50,12 @@ def read_settings(options: Options) -> Settings:
     return Settings(rules, None, int(alignment))
 
 
-def _flag(text: str) -> Rule:
+def _flag(text: str) -> RatioRule:
     pattern, equals, ratio = _unquoted(text).rpartition("=")
     return _rule(pattern if equals else None, ratio, f"--svd {text!r}")
 
 
-def _file(path: Path) -> list[Rule]:
+def _file(path: Path) -> list[RatioRule]:
     try:
         lines = path.read_text(encoding="utf-8-sig").split("\n")
     except OSError as error:
@@ -71,9 +74,9 @@ def _file(path: Path) -> list[Rule]:
     return rules
 
 
-def _rule(pattern: str | None, ratio: str, origin: str) -> Rule:
+def _rule(pattern: str | None, ratio: str, origin: str) -> RatioRule:
     with about(origin):
-        return Rule(None if pattern is None else _compiled(_unquoted(pattern)), _share(_unquoted(ratio)), origin)
+        return RatioRule(None if pattern is None else _compiled(_unquoted(pattern)), _share(_unquoted(ratio)), origin)
 
 
 def _compiled(pattern: str) -> re.Pattern[str]:
@@ -101,3 +104,26 @@ def _unquoted(text: str) -> str:
     """Windows' cmd.exe passes single quotes on, and people write them in files too."""
     text = text.strip()
     return text[1:-1] if text[:1] + text[1:][-1:] in ('""', "''", "“”", "‘’") else text
+
+
+def ratios_by_rule(weights: Sequence[Weight], rules: Sequence[RatioRule], report: Report) -> dict[Weight, float]:
+    """The first rule that matches a matrix's name or uid gives its ratio."""
+    ratios: dict[Weight, float] = {}
+    for rule in rules:
+        matched = [weight for weight in weights if _matches(rule, weight)]
+        if rule.pattern and not matched:
+            names = listing((repr(weight.name) for weight in weights if not weight.is_vector), 12) or "none"
+            hint = f"a pattern must match the whole name; the model's matrices are: {names}"
+            raise ConvertorError(f"{rule.origin}: no parameter matches {rule.pattern.pattern!r}", hint)
+        matrices = [weight for weight in matched if not weight.is_vector]
+        fresh = [weight for weight in matrices if weight not in ratios]
+        if rule.pattern and not fresh:
+            why = "earlier patterns have taken all that it matches" if matrices else "it matches only vectors"
+            report.warn(f"{rule.origin} has no effect: {why}")
+        ratios |= dict.fromkeys(fresh, rule.ratio)
+    return {weight: ratios[weight] for weight in weights if weight in ratios}
+
+
+def _matches(rule: RatioRule, weight: Weight) -> bool:
+    names = filter(None, (weight.name, weight.value.name, weight.value.uid))
+    return rule.pattern is None or any(map(rule.pattern.fullmatch, names))

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from convertor.dialects.layers import FLOATS, Layer
+from convertor.dialects.layers import FLOATS, LinearLayer
 from convertor.dialects.table import dialect_of
 from convertor.ir import Array, Model, Node, SparseTensor, Tensor, UniqueNames, Value, named_parameters
 
@@ -22,7 +22,7 @@ class Application:
     A `reversed` layer applies the transpose of the first layer's matrix, as a tied decoder does.
     """
 
-    layer: Layer
+    layer: LinearLayer
     path: tuple[Node, ...]
     reversed: bool = False
 
@@ -57,9 +57,7 @@ class Weights:
         self._layers, root = dialect_of(model).linear_layers(model), model.graph
         graphs = list(root.all_graphs())
         self._graph_of = {part: graph for graph in graphs for part in (*graph.nodes, *graph.parameters)}
-        self._roots = {
-            value for graph in graphs for group in (graph.outputs, *graph.groups.values()) for value in group
-        }
+        self._roots = root.roots()
         self._inputs = {value for graph in graphs for value in graph.inputs}
         self._names = UniqueNames(value.name for graph in graphs for value in graph.values())
         parameters = named_parameters(root)
@@ -82,9 +80,8 @@ class Weights:
             return
         if weight.value in self._inputs:
             reasons.append("it is only the default of an input")
-        shape_only: Array = np.broadcast_to(
-            np.float32(0), tensor.shape
-        )  # It takes no memory, however it is rearranged.
+        # It takes no memory, however it is rearranged.
+        shape_only: Array = np.broadcast_to(np.float32(0), tensor.shape)
         pending: list[tuple[Value, Array, tuple[Node, ...]]] = [(weight.value, shape_only, ())]
         for value, shape_only, path in pending:
             if value in self._roots:

@@ -18,7 +18,7 @@ from convertor.dialects.table import dialect_of
 from convertor.ir import DType, Graph, Model, SparseTensor, Tensor, TensorType, Value, named_parameters, upstream
 from convertor.ir.pieces import PIECES_KEY
 from convertor.ir.walk import reads
-from convertor.passes.select import select_outputs
+from convertor.passes.prediction import select_outputs
 from convertor.passes.upgrade import MODEL_VERSION, upgrade
 from convertor.passes.weights.layouts import Layouts
 from convertor.passes.weights.pieces import load_pieces, misfit

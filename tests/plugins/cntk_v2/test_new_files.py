@@ -165,3 +165,10 @@ def test_a_stride_is_no_longer_than_its_slice_of_a_free_axis(tmp_path):
     y = net.add("Slice", net.input("x", "width"), axes=(0,), begins=(1,), ends=(3,), strides=(5,))
     (node,) = written(net.model(y), tmp_path)[0].graph.nodes
     assert node.attributes["strides"] == (2,)
+
+
+def test_a_product_that_cntk_rounds_coarsely_is_refused(tmp_path):
+    net = Net()
+    y = net.add("QuantizedTimes", net.parameter("W", np.ones((3, 2))), net.input("x", 3), bit_shifts=(4, 4))
+    with pytest.raises(ConvertorError, match="rounds its operands to 12 bits"):
+        written(net.model(y), tmp_path)
