@@ -65,3 +65,18 @@ def test_a_product_of_integers_is_exact_or_nan(g):
     convertor.save(g.translated(y), g.folder / "model", format="cntk-v2")
     actual = convertor.run(g.folder / "model", {"x0": floats(g.feed["x0"])}, keep_outputs=True).outputs[y]
     np.testing.assert_array_equal(actual, [[25, 4095**2, np.nan]])
+
+
+@pytest.mark.parametrize(
+    ("build", "expected"),
+    [
+        (lambda g, x: g.ReduceL2(x, ints(1)), [500]),
+        (lambda g, x: g.LpNormalization(x, axis=1), [0.6, 0.8]),
+        (lambda g, x: g.LRN(x, size=3, alpha=3.0, beta=0.5, bias=0.0), [0.6, 0.8]),
+    ],
+)
+def test_squares_do_not_overflow_in_float16(g, build, expected):
+    y = build(g, g.input(BATCH, 2, 1, 1, data=np.float16([300, 400]).reshape(1, 2, 1, 1)))
+    convertor.convert(g.save(y), g.folder / "m.cntkmodel")
+    actual = convertor.run(g.folder / "m.cntkmodel", g.feed, keep_outputs=True).outputs[y]
+    np.testing.assert_allclose(actual.ravel(), expected, rtol=1e-3)

@@ -10,7 +10,7 @@ from convertor.core.errors import require
 from convertor.ir import DType
 from convertor.translate.to_cntk import guards
 from convertor.translate.to_cntk.operand import Operand
-from convertor.translate.to_cntk.rules.elementwise import converted, extreme, require_float
+from convertor.translate.to_cntk.rules.elementwise import converted, extreme, require_float, widened
 from convertor.translate.to_cntk.translator import RULES, Translator
 
 # A minimax fit: erf(x) is tanh(c[0]·x + c[1]·x³ + ...). The polynomial keeps growing, so large inputs give ±1.
@@ -121,8 +121,7 @@ def _odd_polynomial(b: Translator, x: Operand, coefficients: Sequence[float]) ->
 
 def _approximate_erf(b: Translator, x: Operand, formula: Callable[[Operand], Operand]) -> Operand:
     b.report.note(f"CNTK has no error function, so Erf and Gelu are approximated, {_ERF_ACCURACY}")
-    wide = converted(b, x, DType.FLOAT32) if x.dtype is DType.FLOAT16 else x  # The last coefficient is too small.
-    return converted(b, formula(wide), x.dtype)
+    return converted(b, formula(widened(b, x)), x.dtype)  # The last coefficient is too small for float16.
 
 
 def _erf_series(b: Translator, x: Operand) -> Operand:

@@ -230,3 +230,8 @@ def converted(b: Translator, x: Operand, dtype: DType) -> Operand:
         fits = dtype in (DType.INT32, DType.INT64) or np.can_cast(x.dtype.numpy, dtype.numpy)
         require(fits, f"{x.dtype} may wrap around in {dtype}, and CNTK has only floats")
     return replace(x, dtype=dtype)
+
+
+def widened(b: Translator, x: Operand) -> Operand:
+    """`x` in at least float32, since squares and long sums overflow in float16."""
+    return converted(b, x, DType.FLOAT32) if x.dtype is DType.FLOAT16 else x

@@ -8,11 +8,10 @@ from dataclasses import replace
 from functools import reduce
 
 from convertor.core.errors import require
-from convertor.ir import DType
 from convertor.translate.to_cntk import guards
 from convertor.translate.to_cntk.operand import Operand
 from convertor.translate.to_cntk.rules.activations import scaled
-from convertor.translate.to_cntk.rules.elementwise import converted
+from convertor.translate.to_cntk.rules.elementwise import converted, widened
 from convertor.translate.to_cntk.rules.rearranging import padded, sliced
 from convertor.translate.to_cntk.rules.reductions import lp_norm, reduced
 from convertor.translate.to_cntk.translator import RULES, Translator
@@ -55,8 +54,7 @@ def batch_normalization(
 
 
 def _standardized(b: Translator, x: Operand, axes: Sequence[int], epsilon: float, *, centred: bool = True) -> Operand:
-    # Squares overflow in float16.
-    wide = converted(b, x, DType.FLOAT32) if x.dtype is DType.FLOAT16 else x
+    wide = widened(b, x)
     if centred:
         wide = wide - reduced(b, "Mean", wide, axes)
     variance = reduced(b, "Mean", wide * wide, axes)
@@ -113,7 +111,8 @@ def mean_variance_normalization(b: Translator, x: Operand, *, axes: Sequence[int
 @RULES.on("LpNormalization")
 def lp_normalization(b: Translator, x: Operand, *, axis: int = -1, p: int = 2) -> Operand:
     """CNTK's reciprocal of 0 is 0, which is just what a vector of zeros needs."""
-    return x * b.apply("Reciprocal", lp_norm(b, x, [axis], p))
+    wide = widened(b, x)
+    return converted(b, wide * b.apply("Reciprocal", lp_norm(b, wide, [axis], p)), x.dtype)
 
 
 @RULES.on("LRN")
@@ -124,7 +123,8 @@ def local_response(
     channels = x.shape[x.fixed_axis(1)]
     before, after = min((size - 1) // 2, channels - 1), min(size // 2, channels - 1)
     require(before + after < _MOST_NEIGHBOURS, f"it spans more than {_MOST_NEIGHBOURS} channels")
-    squares = padded(b, x * x, {1: (before, after)})
+    wide = widened(b, x)
+    squares = padded(b, wide * wide, {1: (before, after)})
     neighbours = [sliced(b, squares, {1: range(start, start + channels)}) for start in range(before + after + 1)]
     energy = scaled(b, reduce(operator.add, neighbours), alpha / size) + bias
-    return x * b.apply("Pow", energy, -beta)
+    return converted(b, wide * b.apply("Pow", energy, -beta), x.dtype)

@@ -15,7 +15,7 @@ from convertor.dialects.cntk.operators.windows import Slide, require_fit
 from convertor.dialects.onnx.window import WindowAxis
 from convertor.translate.to_cntk.limits import require_small_constant
 from convertor.translate.to_cntk.operand import Dynamic, Operand, known
-from convertor.translate.to_cntk.rules.elementwise import extreme
+from convertor.translate.to_cntk.rules.elementwise import converted, extreme, widened
 from convertor.translate.to_cntk.rules.rearranging import padded, sliced
 from convertor.translate.to_cntk.rules.reductions import lp_norm, reduced
 from convertor.translate.to_cntk.rules.windows import (
@@ -44,7 +44,7 @@ def _pooling(b: Translator, kind: str, x: Operand, slides: Sequence[Slide], *, i
 
 @RULES.on("GlobalLpPool")
 def pool_norm(b: Translator, x: Operand, *, p: int = 2) -> Operand:
-    return lp_norm(b, x, range(2, x.rank), p)
+    return converted(b, lp_norm(b, widened(b, x), range(2, x.rank), p), x.dtype)
 
 
 @RULES.on("GlobalAveragePool", "GlobalMaxPool")

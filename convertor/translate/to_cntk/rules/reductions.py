@@ -16,7 +16,7 @@ from convertor.translate.to_cntk.bounds import Bounds
 from convertor.translate.to_cntk.broadcast import real_steps, repack
 from convertor.translate.to_cntk.limits import MOST_PIECES, require_separate_samples, require_small_constant
 from convertor.translate.to_cntk.operand import Dynamic, Operand, SampleAxes, integers, known, sizes_in
-from convertor.translate.to_cntk.rules.elementwise import check_counting, converted, require_float
+from convertor.translate.to_cntk.rules.elementwise import check_counting, converted, require_float, widened
 from convertor.translate.to_cntk.rules.rearranging import joined, move_axis, sliced, unstacked
 from convertor.translate.to_cntk.steps import positions
 from convertor.translate.to_cntk.translator import RULES, Translator
@@ -114,10 +114,13 @@ def reduce(
         require_float(x)
     if reduction in ("Sum", "Prod"):
         check_counting(b, x)
+    terms = widened(b, x) if after or reduction == "LogSum" else x
     if before:
-        x = b.apply("Abs", x) if before == "Abs" else x * x
-    result = reduced(b, reduction, x, chosen, keep=bool(keepdims))
-    return result if after is None else guards.logarithm(b, result) if after == "Log" else b.apply(after, result)
+        terms = b.apply("Abs", terms) if before == "Abs" else terms * terms
+    result = reduced(b, reduction, terms, chosen, keep=bool(keepdims))
+    if after:
+        result = guards.logarithm(b, result) if after == "Log" else b.apply(after, result)
+    return converted(b, result, x.dtype)
 
 
 def lp_norm(b: Translator, x: Operand, axes: Sequence[int], p: int) -> Operand:
