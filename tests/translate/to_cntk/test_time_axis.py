@@ -157,11 +157,11 @@ def test_a_sequence_beyond_its_position_table_gives_nan(g):
     assert np.isnan(result[0, :, 0]).tolist() == [False] * 7 + [True] * 2
 
 
-@pytest.mark.parametrize("steps", [TIME, 5])
-def test_the_fused_transformer_operators(g, steps):
-    g.opset, x = 23, g.input(BATCH, steps, 8)
+@pytest.mark.parametrize(("batch", "steps"), [(BATCH, TIME), (BATCH, 5), (2, 5), (1, TIME)])
+def test_the_fused_transformer_operators(g, batch, steps):
+    g.opset, x = 23, g.input(batch, steps, 8)
     places = g.Expand(g.Range(np.array(0), g.Squeeze(length(g, x)), np.array(1)), g.Shape(x, end=2))
     turned = [g.RotaryEmbedding(x, g.normal(9, 2), g.normal(9, 2), places, num_heads=2, interleaved=n) for n in (0, 1)]
     shared = g.Slice(turned[1], ints(0), ints(4), ints(2))
     y = g.Attention(turned[0], shared, shared, q_num_heads=2, kv_num_heads=1, is_causal=1, softcap=3.0)
-    g.assert_file_agrees(y, formats=["cntk-v2"])
+    g.assert_file_agrees(y, formats=["cntk-v2"] if steps == TIME else ["cntk-v1", "cntk-v2"])

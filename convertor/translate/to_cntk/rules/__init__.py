@@ -2,7 +2,6 @@
 
 from convertor.translate.to_cntk.rules import (  # noqa: F401
     activations,
-    attention,
     convolution,
     elementwise,
     indexing,

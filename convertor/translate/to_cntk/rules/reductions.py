@@ -189,10 +189,7 @@ def _places_of(b: Translator, values: Operand, x: Operand) -> Operand:
 
 @RULES.on("Softmax", "LogSoftmax", "Hardmax")
 def softmax(b: Translator, x: Operand, *, axis: int = -1) -> Operand:
-    return softmax_over(b, b.node.op, x, x.axis(axis))
-
-
-def softmax_over(b: Translator, op: str, x: Operand, axis: int) -> Operand:
+    op, axis = b.node.op, x.axis(axis)
     count = x.shape[axis]
     require_separate_samples(x.batch_axis != axis)
     if count == x.size and x.per_sample and not (x.dynamic_on(axis) or x.unpacked):
