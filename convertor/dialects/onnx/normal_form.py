@@ -93,6 +93,8 @@ def _expand_unsupported(editor: Editor, supported: Container[str]) -> None:
         return node.op == "Constant" or node.op in supported
 
     def expand(b: Editor, node: Node, *_: Value | None) -> list[Value | None] | None:
+        for value in node.operands:
+            b.facts.is_trained(value)  # Settle it now: the operator says more about its inputs than its body does.
         mark = b.graph.mark()
         results = b.expand(node, b.opset)
         built = set(b.graph.nodes_since(mark))
