@@ -6,6 +6,7 @@ from functools import partial
 
 from convertor.core.errors import ConvertorError
 from convertor.core.report import Report
+from convertor.dialects.cntk.deviations import deviations
 from convertor.dialects.onnx.facts import Facts
 from convertor.dialects.onnx.normal_form import normalize
 from convertor.ir import Model, Node, Problem, Rule, prune, refusal
@@ -36,6 +37,10 @@ def to_cntk(model: Model, report: Report) -> Model:
     survivors = {value: by_name[value.label] for value in b.operands if value.label in by_name}
     interface.carry_groups(source, b.graph, survivors | outputs)
     fold_constants(b.graph)
+    if problems := deviations(b.graph):
+        raise refusal(
+            [Problem(node, ConvertorError(error.message)) for node, error in problems], "would be wrong in CNTK"
+        )
     return Model(b.graph, "cntk")
 
 

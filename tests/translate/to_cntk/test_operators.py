@@ -279,3 +279,12 @@ def test_erf_and_gelu_keep_the_precision_of_float64(g):
     actual, erf = convertor.run(g.folder / "m.cntkmodel", g.feed, keep_outputs=True).outputs, np.vectorize(math.erf)
     for name, expected in zip(outputs, (erf(data), data * (1 + erf(data / math.sqrt(2))) / 2), strict=True):
         np.testing.assert_allclose(actual[name], expected, rtol=0, atol=1e-13)
+
+
+def test_nodes_that_cntk_miscomputes_are_avoided(g):
+    steps, column, image = g.input(BATCH, "time", 4), g.input(BATCH, 4, 1), g.normal(1, 2, 5, 4)
+    window = {"kernel_shape": [3, 2], "pads": [1, 0, 1, 1]}
+    pooled = [g.AveragePool(image, **window), g.MaxPool(image, **window), g.GlobalAveragePool(image)]
+    sums = [g.Add(g.input(BATCH, 2, 5, 4), each) for each in pooled]
+    weights = g.Softmax(g.MatMul(steps, column), axis=1)
+    assert not {"Pooling", "Times"} & set(g.assert_file_agrees(weights, *sums))

@@ -50,7 +50,7 @@ def pool_norm(b: Translator, x: Operand, *, p: int = 2) -> Operand:
 @RULES.on("GlobalAveragePool", "GlobalMaxPool")
 def pool_all(b: Translator, x: Operand) -> Operand:
     kind = "max" if b.node.op == "GlobalMaxPool" else "average"
-    if x.rank != 4 or x.dynamic_on(2, 3):
+    if x.rank != 4 or x.dynamic_on(2, 3) or not x.per_sample:
         return reduced(b, "Max" if kind == "max" else "Mean", x, range(2, x.rank))
     return _pooling(b, kind, x, [Slide(size, size) for size in x.shape[2:]])
 
@@ -83,24 +83,25 @@ def _pool_fixed(b: Translator, x: Operand, axes: Sequence[WindowAxis], include_p
     slides = list(map(slide_of, axes))
     require_fit(slides)
     dilated = any(axis.extent > axis.kernel for axis in axes)
+    by_taps = dilated or not x.per_sample  # CNTK's node misreads a value without a batch axis.
     if b.node.op == "MaxPool":
-        return _tap_by_tap(b, x, slides, -math.inf) if dilated else _pooling(b, "max", x, slides)
+        return _tap_by_tap(b, x, slides, -math.inf) if by_taps else _pooling(b, "max", x, slides)
     counts_overhang = include_pad and any(axis.rounded_down().pads != axis.pads for axis in axes)
-    if not dilated and not counts_overhang:
+    if not by_taps and not counts_overhang:
         return _pooling(b, "average", x, slides, include_pad=include_pad)
     require(not (dilated and counts_overhang), "runtimes disagree on its last window's size")
     require_small_constant(math.prod(counts(slides)))
     cells = reduce(np.multiply.outer, (axis.counted_taps(include_pad=include_pad) for axis in axes))
-    if dilated:
+    if by_taps:
         return _tap_by_tap(b, x, slides, 0.0) * known(1 / np.maximum(cells, 1))
     return _pooling(b, "average", x, slides, include_pad=True) * known(math.prod(axis.kernel for axis in axes) / cells)
 
 
 def _tap_by_tap(b: Translator, x: Operand, slides: Sequence[Slide], neutral: float) -> Operand:
-    """The maxima or sums of dilated windows, which CNTK's pooling lacks."""
+    """The maxima or sums of the windows, where CNTK's pooling cannot be used."""
     combine = partial(extreme, b, "Greater") if neutral else operator.add
     for axis, (slide, count) in enumerate(zip(slides, counts(slides), strict=True), 2):
-        require(slide.window <= _MOST_TAPS, "its dilated window is too large")
+        require(slide.window <= _MOST_TAPS, "its window is too large")
         x = padded(b, x, {axis: (slide.lower, slide.upper)}, neutral)
         starts = range(0, slide.extent, slide.dilation)
         taps = [sliced(b, x, {axis: range(start, start + count * slide.stride, slide.stride)}) for start in starts]

@@ -63,7 +63,9 @@ def _stacked(b: Translator, left: Operand, right: Operand) -> Operand:
         require(left.shape[-1] == right.shape[-2], f"it multiplies {left.shape[-1]} columns by {right.shape[-2]} rows")
     # Both as [..., rows, inner, columns].
     (x, y), dynamic = aligned(b, [left.unsqueezed(rank), right.unsqueezed(rank - 2)])
-    if not any(each.axis == rank - 1 or each.unpacked for each in dynamic):
+    # CNTK's Times multiplies the sums of a vector and of a column that varies by sample.
+    is_dot_product = right.per_sample and left.shape[-2] == right.shape[-1] == 1
+    if not (is_dot_product or any(each.axis == rank - 1 or each.unpacked for each in dynamic)):
         result = Operand(x.source, broadcast(x.shape, y.shape), left.dtype, dynamic).squeezed(rank - 1)
         left, right = x.squeezed(rank), y.squeezed(rank - 2)
         if _is_one_matrix(right, left, rank - 1):
