@@ -9,6 +9,7 @@ import numpy as np
 
 from convertor.comparison.layouts import converted, matching_axes, vocabulary
 from convertor.comparison.model_pair import ModelPair, Trial
+from convertor.comparison.node_queries import PLAIN, Role
 from convertor.comparison.stateful import CHUNKS
 from convertor.comparison.tracing import role_of
 from convertor.core.errors import ConvertorError
@@ -16,7 +17,6 @@ from convertor.data.images import ImageLayout, ImagePreprocessing, takes_images
 from convertor.data.spec import ArraySpec
 from convertor.dialects.cntk.evaluation.packing import live_steps
 from convertor.dialects.cntk.shapes import BATCH
-from convertor.dialects.traits import PLAIN, Role
 from convertor.ir import Array, Dim, DType
 
 GIVE_DATA = "give inputs with --data"

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from convertor.comparison.tracing import queries_of
 from convertor.core.options import check_tolerances
-from convertor.dialects.table import dialect_of
 from convertor.ir import DType, Model, TensorType, Value, components
 from convertor.ir.walk import reads
 
@@ -86,7 +86,7 @@ def single_run_tolerance(dtype: np.dtype[Any]) -> Tolerance:
 
 def default_tolerances(model: Model) -> dict[Value, Tolerance]:
     """For each value of the main graph, the tolerance of the coarsest element type that went into it."""
-    traits = dialect_of(model).traits()
+    traits = queries_of(model)
     found = {value: _of_type(value) for value in model.graph.values()}
     for component in components(model.graph.nodes):
         coarsest = max(

@@ -4,17 +4,28 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from convertor.dialects.table import dialect_of
-from convertor.dialects.traits import PLAIN, Role
+from convertor.comparison.node_queries import PLAIN, Role, Traits
+from convertor.dialects.table import ONNX, dialect_of
 from convertor.ir import Model, TensorType, Value, components, upstream
 from convertor.ir.walk import reads
+
+
+def queries_of(model: Model) -> Traits:
+    """The queries are imported on first use, so that CNTK models are compared without the onnx package."""
+    if dialect_of(model) is ONNX:
+        from convertor.comparison.onnx_queries import OnnxTraits
+
+        return OnnxTraits(model)
+    from convertor.comparison.cntk_queries import CntkTraits
+
+    return CntkTraits()
 
 
 def role_of(input: Value, model: Model) -> Role:
     """What an input's numbers mean, as far as the nodes that read them show it."""
     if isinstance(input.type, TensorType) and input.type.sparse:
         return Role("one-hot")
-    traits = dialect_of(model).traits()
+    traits = queries_of(model)
     found, seen, pending = [], {input}, [input]
     while pending:
         for node, position in pending.pop().uses:
@@ -28,7 +39,7 @@ def role_of(input: Value, model: Model) -> Role:
 
 def longest_delay(model: Model) -> int:
     """The most time steps that an input may take to show in an output. Delays that follow each other add up."""
-    traits = dialect_of(model).traits()
+    traits = queries_of(model)
     delays: dict[Value, int] = {}
     for component in components(model.graph.nodes):
         before = max((delays.get(value, 0) for node in component for value in reads(node)), default=0)
@@ -38,9 +49,9 @@ def longest_delay(model: Model) -> int:
 
 
 def has_ties(model: Model) -> bool:
-    return any(map(dialect_of(model).traits().has_ties, model.graph.nodes))
+    return any(map(queries_of(model).has_ties, model.graph.nodes))
 
 
 def depends_on(output: Value, inputs: Collection[Value], model: Model) -> bool:
     """Whether the elements of the inputs can reach the output. Their shapes do not count."""
-    return not upstream([output], dialect_of(model).traits().data_inputs).isdisjoint(inputs)
+    return not upstream([output], queries_of(model).data_inputs).isdisjoint(inputs)

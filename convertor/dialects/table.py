@@ -14,7 +14,6 @@ if TYPE_CHECKING:
     from convertor.core.report import Report
     from convertor.dialects.layers import BatchNorms, LinearLayers
     from convertor.dialects.precision import PrecisionRules
-    from convertor.dialects.traits import Traits
     from convertor.ir import Model, Node, Value
 
 
@@ -45,7 +44,6 @@ class Dialect:
     batch_norms: Callable[[Model, Report], BatchNorms]
     linear_layers: Callable[[Model], LinearLayers]
     precision_rules: Callable[[Model, Format, Report], PrecisionRules]
-    traits: Callable[[], Traits]
 
 
 def _lazy(reference: str) -> Callable[..., Any]:
@@ -68,7 +66,6 @@ CNTK = Dialect(
     batch_norms=_lazy("dialects.cntk.layers:CntkBatchNorms"),
     linear_layers=_lazy("dialects.cntk.layers:CntkLayers"),
     precision_rules=_lazy("dialects.cntk.precision:CntkPrecision"),
-    traits=_lazy("dialects.cntk.traits:CntkTraits"),
 )
 
 ONNX = Dialect(
@@ -86,7 +83,6 @@ ONNX = Dialect(
     batch_norms=_lazy("dialects.onnx.layers:OnnxBatchNorms"),
     linear_layers=_lazy("dialects.onnx.layers:OnnxLayers"),
     precision_rules=_lazy("dialects.onnx.precision:OnnxPrecision"),
-    traits=_lazy("dialects.onnx.traits:OnnxTraits"),
 )
 
 DIALECTS = {dialect.name: dialect for dialect in (CNTK, ONNX)}

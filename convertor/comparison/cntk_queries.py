@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from convertor.comparison.node_queries import SMALL, Role, Traits, size_along
 from convertor.dialects.cntk.binding import declaration_of
 from convertor.dialects.cntk.loops import data_inputs, is_delay
-from convertor.dialects.traits import SMALL, Role, Traits, size_along
 from convertor.ir import Node, Value
 
 _PASS_ON_FIRST = {

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from convertor.comparison.node_queries import SMALL, Role, Traits, size_along
+from convertor.dialects.onnx.facts import Facts
 from convertor.dialects.onnx.inference import constant_of
 from convertor.dialects.onnx.types import code_of
-from convertor.dialects.traits import SMALL, Role, Traits, size_along
-from convertor.ir import DType, Graph, Node, TensorType, Value
+from convertor.ir import DType, Graph, Model, Node, TensorType, Value
 from convertor.ir.walk import reads
 
 _PASS_ON_FIRST = {
@@ -19,6 +20,9 @@ _ENDLESS = 1 << 30
 
 
 class OnnxTraits(Traits):
+    def __init__(self, model: Model) -> None:
+        self._facts = Facts(model)
+
     def role(self, node: Node, position: int) -> Role | None:
         match node.op, position:
             case "Gather" | "GatherElements", 1:
