@@ -1,41 +1,37 @@
-"""The traits of the `cntk` operators."""
+"""What a comparison needs to know of `cntk` nodes."""
 
 from __future__ import annotations
 
-from convertor.comparison.node_queries import SMALL, Role, Traits, size_along
-from convertor.dialects.cntk.binding import declaration_of
+from convertor.comparison.node_queries import SMALL, Meaning, NodeQueries, size_along
+from convertor.dialects.cntk.binding import traits_of
 from convertor.dialects.cntk.loops import data_inputs, is_delay
 from convertor.ir import Node, Value
 
-_PASS_ON_FIRST = {
-    *("Reshape", "Squeeze", "Slice", "Cast", "Floor", "Pass", "StopGradient", "TransposeDimensions"),
-    *("ReconcileDynamicAxis", "PastValue", "FutureValue", "UnpackSequence", "ToSequence", "UnpackBatchAxis"),
-}
-_WITH_TIES = {"Equal", "NotEqual", "Less", "LessEqual", "Greater", "GreaterEqual", "StraightThrough", "Pow"}
 
-
-class CntkTraits(Traits):
-    def role(self, node: Node, position: int) -> Role | None:
+class CntkQueries(NodeQueries):
+    def meaning(self, node: Node, position: int) -> Meaning | None:
         match node.op, position:
             case "Gather", 0:
-                return Role("ids", size_along(node.operands[1], 0))
+                return Meaning("ids", size_along(node.operands[1], 0))
             case "OneHot", 0:
-                return Role("ids", node.attributes["classes"])
+                return Meaning("ids", node.attributes["classes"])
             case "PackedIndex", 1:
-                return Role("ids", SMALL)
+                return Meaning("ids", SMALL)
             case "Where" | "If", 0:
-                return Role("flags", 2)
+                return Meaning("flags", 2)
             case ("ToSequence", 1) | ("ClassificationError", 2):
-                return Role("lengths", size_along(node.operands[0], 0))
+                return Meaning("lengths", size_along(node.operands[0], 0))
             case "ROIPooling", 1 if node.attributes.get("relative"):
-                return Role("relative boxes")
+                return Meaning("relative boxes")
             case "ROIPooling", 1:
                 side = min(size_along(node.operands[0], axis) for axis in (1, 2))
-                return Role("boxes", int(side / node.attributes.get("scale", 1)))
+                return Meaning("boxes", int(side / node.attributes.get("scale", 1)))
         return None
 
     def passes_on(self, node: Node, position: int) -> bool:
-        return (node.op in _PASS_ON_FIRST and position == 0) or node.op in ("RowStack", "GatherPacked")
+        traits = traits_of(node)
+        is_data = position not in (*traits.index_inputs, *traits.layout_inputs)
+        return (traits.moves_elements and is_data) or node.op in ("Cast", "Floor")
 
     def data_inputs(self, node: Node) -> list[Value]:
         return data_inputs(node)
@@ -44,8 +40,7 @@ class CntkTraits(Traits):
         return node.attributes.get("steps", 1) if is_delay(node) else 0
 
     def has_ties(self, node: Node) -> bool:
-        return node.op in _WITH_TIES
+        return traits_of(node).compares
 
     def is_random(self, node: Node) -> bool:
-        declaration = declaration_of(node)
-        return declaration is not None and not declaration.deterministic
+        return not traits_of(node).deterministic

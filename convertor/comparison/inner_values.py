@@ -13,7 +13,7 @@ from convertor.comparison.parameters import by_label
 from convertor.comparison.rounding import Suspect, unexplained
 from convertor.comparison.tolerances import RANDOM, UserTolerance
 from convertor.dialects.cntk.loops import is_delay, step_order
-from convertor.ir import Graph, Node, TensorType, Value, components, sorted_nodes
+from convertor.ir import Graph, Node, Value, components, sorted_nodes
 from convertor.ir.walk import reads
 from convertor.running.runner import Feeds
 
@@ -99,10 +99,10 @@ def _computed_values(graph: Graph) -> dict[str, Value]:
 
 
 def _size(value: Value, rows: int) -> int:
-    if not isinstance(value.type, TensorType):
+    if (type := value.known_type) is None:
         return 0
-    sizes = (size if isinstance(size, int) else _UNKNOWN_SIZE for size in value.type.shape or ())
-    return math.prod(sizes) * (rows if value.type.batch else 1)
+    sizes = (size if isinstance(size, int) else _UNKNOWN_SIZE for size in type.shape or ())
+    return math.prod(sizes) * (rows if type.batch else 1)
 
 
 def locate(graph: Graph, faults: Mapping[Value, str], changed: Mapping[Value, str]) -> tuple[str | None, str]:

@@ -4,25 +4,25 @@ from __future__ import annotations
 
 from typing import Literal, NamedTuple
 
-from convertor.ir import Dim, DType, Node, Shape, TensorType, Value
+from convertor.ir import Dim, DType, Node, Value
 
 # A limit that is safe for indices into an axis of unknown size.
 SMALL = 3
 
 
-class Role(NamedTuple):
+class Meaning(NamedTuple):
     """What an input's numbers mean. Ids lie below `limit`, lengths reach up to it, and boxes lie within it."""
 
     kind: Literal["plain", "one-hot", "ids", "flags", "lengths", "boxes", "relative boxes"]
     limit: int = 0
 
 
-PLAIN = Role("plain")
+PLAIN = Meaning("plain")
 
 
-class Traits:
-    def role(self, node: Node, position: int) -> Role | None:
-        """The role of a node's input, if it takes anything but plain numbers."""
+class NodeQueries:
+    def meaning(self, node: Node, position: int) -> Meaning | None:
+        """The meaning of a node's input, if it takes anything but plain numbers."""
         raise NotImplementedError
 
     def passes_on(self, node: Node, position: int) -> bool:
@@ -50,7 +50,6 @@ class Traits:
 
 
 def size_along(value: Value, axis: int) -> int:
-    type = value.tensor.type if value.tensor else value.type
-    shape: Shape = (type.shape or ()) if isinstance(type, TensorType) else ()
+    shape = value.shape or ()
     size: Dim = shape[axis] if -len(shape) <= axis < len(shape) else None
     return size if isinstance(size, int) and size > 0 else SMALL

@@ -9,9 +9,9 @@ import numpy as np
 
 from convertor.comparison.layouts import converted, matching_axes, vocabulary
 from convertor.comparison.model_pair import ModelPair, Trial
-from convertor.comparison.node_queries import PLAIN, Role
+from convertor.comparison.node_queries import PLAIN, Meaning
 from convertor.comparison.stateful import CHUNKS
-from convertor.comparison.tracing import role_of
+from convertor.comparison.tracing import meaning_of
 from convertor.core.errors import ConvertorError
 from convertor.data.images import ImageLayout, ImagePreprocessing, takes_images
 from convertor.data.spec import ArraySpec
@@ -22,7 +22,7 @@ from convertor.ir import Array, Dim, DType
 GIVE_DATA = "give inputs with --data"
 _LARGE_SAMPLE, _MOST_ELEMENTS = 100_000, 1 << 29
 
-Numbers = Literal["by role", "flags", "ones"]
+Numbers = Literal["by meaning", "flags", "ones"]
 
 
 class Spread(NamedTuple):
@@ -67,21 +67,21 @@ class _Input:
             self.drawn = next(filter(takes_images, specs.values()))
         if self.drawn.shape is None or self.drawn.dtype in (None, DType.STRING):
             raise ConvertorError(f"cannot generate random values for input {self.drawn}", GIVE_DATA)
-        self.role = Role("ids", 256) if self.image else self._find_role(pair)
+        self.meaning = Meaning("ids", 256) if self.image else self._find_meaning(pair)
 
-    def _find_role(self, pair: ModelPair) -> Role:
+    def _find_meaning(self, pair: ModelPair) -> Meaning:
         for spec in self.specs.values():
             if words := vocabulary(self.drawn, spec):
-                return Role("one-hot", words)
+                return Meaning("one-hot", words)
             if words := vocabulary(spec, self.drawn):
-                return Role("ids", words)
-        found = (role_of(spec.value, pair.runners[model].model) for model, spec in self.specs.items())
-        if role := next((role for role in found if role != PLAIN), None):
-            return role
+                return Meaning("ids", words)
+        found = (meaning_of(spec.value, pair.runners[model].model) for model, spec in self.specs.items())
+        if meaning := next((meaning for meaning in found if meaning != PLAIN), None):
+            return meaning
         dtypes = {spec.dtype for spec in self.specs.values() if spec.dtype and not spec.dtype.is_float}
         if dtypes == {DType.UINT8}:
-            return Role("ids", 256)
-        return Role("flags") if dtypes else PLAIN
+            return Meaning("ids", 256)
+        return Meaning("flags") if dtypes else PLAIN
 
     def size_keys(self, axis: int) -> list[object]:
         """What each model calls the size of an axis: a number, or a key that is equal for equal sizes."""
@@ -128,10 +128,10 @@ class InputMaker:
         for each, shape in shapes.items():
             if math.prod(shape) > _MOST_ELEMENTS:
                 raise ConvertorError(f"input {each.drawn} is too large to fill with random values", GIVE_DATA)
-            role = each.role
-            if role == PLAIN and recipe.numbers != "by role":
-                role = Role("flags") if recipe.numbers == "flags" else Role("lengths", 1)
-            array = _draw(generator, role, shape, spread, each in axes)
+            meaning = each.meaning
+            if meaning == PLAIN and recipe.numbers != "by meaning":
+                meaning = Meaning("flags") if recipe.numbers == "flags" else Meaning("lengths", 1)
+            array = _draw(generator, meaning, shape, spread, each in axes)
             for spec in reversed(each.specs.values()):  # Keep to numbers that both models' types can hold.
                 if spec.dtype and (spec is each.drawn or (spec.dtype.is_float and not each.image)):
                     array = array.astype(spec.dtype.numpy)
@@ -198,17 +198,17 @@ def _unequal_lengths(generator: np.random.Generator, batch: int, width: int) -> 
     return lengths
 
 
-def _draw(generator: np.random.Generator, role: Role, shape: list[int], spread: Spread, timed: bool) -> Array:
-    match role.kind:
+def _draw(generator: np.random.Generator, meaning: Meaning, shape: list[int], spread: Spread, timed: bool) -> Array:
+    match meaning.kind:
         case "one-hot":
-            words = role.limit or shape[-1]
+            words = meaning.limit or shape[-1]
             rows = np.zeros((math.prod(shape) // words, words), bool)
             rows[np.arange(len(rows)), generator.integers(words, size=len(rows))] = True
             return rows.reshape(shape)
         case "ids":
-            return np.asarray(generator.integers(role.limit, size=shape))
+            return np.asarray(generator.integers(meaning.limit, size=shape))
         case "lengths":
-            return np.asarray(generator.integers(role.limit, size=shape) + 1)
+            return np.asarray(generator.integers(meaning.limit, size=shape) + 1)
         case "flags":
             flags = np.asarray(generator.random(shape) < 0.7)
             if timed:  # An empty selection is an error.
@@ -216,9 +216,9 @@ def _draw(generator: np.random.Generator, role: Role, shape: list[int], spread: 
             return flags
         case "boxes" | "relative boxes":
             corners = generator.uniform(0.05, 0.45, (math.prod(shape) // 4, 4))
-            if role.kind == "boxes":  # The far corner, in place of a width and a height.
+            if meaning.kind == "boxes":  # The far corner, in place of a width and a height.
                 corners[:, 2:] += 0.45
-            return corners.reshape(shape) * (role.limit or 1)
+            return corners.reshape(shape) * (meaning.limit or 1)
     numbers = generator.standard_normal(shape, np.float32) * spread.deviation
     if spread.kind in ("normal", "whole"):
         return np.asarray(np.rint(numbers) if spread.kind == "whole" else numbers)

@@ -10,7 +10,7 @@ import numpy as np
 
 from convertor.comparison.tracing import queries_of
 from convertor.core.options import check_tolerances
-from convertor.ir import DType, Model, TensorType, Value, components
+from convertor.ir import DType, Model, Value, components
 from convertor.ir.walk import reads
 
 
@@ -86,12 +86,12 @@ def single_run_tolerance(dtype: np.dtype[Any]) -> Tolerance:
 
 def default_tolerances(model: Model) -> dict[Value, Tolerance]:
     """For each value of the main graph, the tolerance of the coarsest element type that went into it."""
-    traits = queries_of(model)
+    queries = queries_of(model)
     found = {value: _of_type(value) for value in model.graph.values()}
     for component in components(model.graph.nodes):
         coarsest = max(
-            [RANDOM if traits.is_random(node) else EXACT for node in component]
-            + [tolerance_of(dtype) for node in component for dtype in traits.inner_dtypes(node)]
+            [RANDOM if queries.is_random(node) else EXACT for node in component]
+            + [tolerance_of(dtype) for node in component for dtype in queries.inner_dtypes(node)]
             + [found.get(value, EXACT) for node in component for value in (*reads(node), *node.results)]
         )
         found.update((value, coarsest) for node in component for value in node.results)
@@ -101,4 +101,4 @@ def default_tolerances(model: Model) -> dict[Value, Tolerance]:
 def _of_type(value: Value) -> Tolerance:
     if value.tensor is not None:  # A single number is a literal, and exact whatever type it is stored in.
         return tolerance_of(value.tensor.dtype) if math.prod(value.tensor.shape) > 1 else EXACT
-    return tolerance_of(value.type.dtype) if isinstance(value.type, TensorType) else EXACT
+    return tolerance_of(value.dtype)

@@ -49,7 +49,7 @@ class RandomTrials:
         # In an ONNX graph, what looks like a delay may be any other slice.
         is_reached = delay < max(self._recipe.steps, self._recipe.least_steps)
         self.unreached_delay = delay if any(are_cntk) and not is_reached else 0
-        if self._recipe.numbers != "by role":
+        if self._recipe.numbers != "by meaning":
             report.warn(f"the model refuses random inputs, so it was tried on 0s and 1s only; {GIVE_DATA}")
 
     def usual(self) -> Iterator[Run]:

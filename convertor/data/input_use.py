@@ -2,47 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from convertor.dialects.onnx.operators import traits_of
+from convertor.ir import Node, Value, downstream
 
-from convertor.ir import Node, Tensor, TensorType, Value
 
-
-def _downstream(input: Value) -> Iterator[Node]:
-    seen, pending = set[Node](), [input]
-    while pending:
-        for node, _ in pending.pop().uses:
-            if node not in seen:
-                seen.add(node)
-                pending += node.results
-                yield node
+def _nodes_after(input: Value) -> set[Node]:
+    return {node for value in downstream([input]) for node in value.readers}
 
 
 def is_recurrent(input: Value) -> bool:
     """Whether an ONNX input reaches a recurrence."""
-    return any(node.op in ("LSTM", "GRU", "RNN", "Scan", "Loop") for node in _downstream(input))
+    return any(node.op in ("LSTM", "GRU", "RNN", "Scan", "Loop") for node in _nodes_after(input))
 
 
 def has_dynamic_axes(value: Value) -> bool:
     """Whether the value's type says which axes are the batch and time, as in a CNTK model."""
-    return isinstance(value.type, TensorType) and value.type.batch
+    return (type := value.known_type) is not None and type.batch
 
 
 def mixes_samples(input: Value) -> bool:
     """Whether the samples of a batch may affect each other's results, as in a mean over the batch."""
     if has_dynamic_axes(input):
-        return not all(has_dynamic_axes(value) for node in _downstream(input) for value in node.results)
-    return any(node.op.startswith("Reduce") and _reduces_floats_along_axis_0(node) for node in _downstream(input))
+        return not all(map(has_dynamic_axes, downstream([input])))
+    return any(traits_of(node).reduces and _reduces_floats_along_axis_0(node) for node in _nodes_after(input))
 
 
 def _reduces_floats_along_axis_0(node: Node) -> bool:
-    type, axes = node.operands[0].type, node.attributes.get("axes", (0,))
-    if len(node.operands) > 1 and isinstance(stored := node.operands[1].tensor, Tensor):
+    dtype, given, axes = node.operands[0].dtype, node.input(1), node.attributes.get("axes", (0,))
+    if given and (stored := given.dense or (given.producer and given.producer.attributes.get("value"))):
         axes = stored.numpy().ravel()
-    elif len(node.operands) > 1 and (constant := node.operands[1].producer) and "value" in constant.attributes:
-        axes = constant.attributes["value"].numpy().ravel()
-    is_size = isinstance(type, TensorType) and type.dtype is not None and not type.dtype.is_float
+    is_size = dtype is not None and not dtype.is_float
     # An export finds the longest sequence of a batch with a ReduceMax over all axes.
-    is_longest = node.op == "ReduceMax" and len(node.operands) == 1 and "axes" not in node.attributes
+    is_longest = node.op == "ReduceMax" and given is None and "axes" not in node.attributes
     return 0 in axes and not (is_size or is_longest)
 
 

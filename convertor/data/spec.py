@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from convertor.dialects.cntk.shapes import text
-from convertor.ir import DType, Shape, TensorType, Value
+from convertor.ir import DType, Shape, Value
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +30,7 @@ class ArraySpec:
 
     @property
     def is_sparse(self) -> bool:
-        return isinstance(self.value.type, TensorType) and self.value.type.sparse
+        return (type := self.value.known_type) is not None and type.sparse
 
     def sizes_from(self, axis: int) -> list[int]:
         """The sizes from this axis on, with 1 for each free size."""

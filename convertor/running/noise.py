@@ -9,17 +9,7 @@ import numpy as np
 from convertor.dialects.cntk.operator import Operator
 from convertor.ir import Array
 
-# These operators only move or pick elements.
-_EXACT = {
-    *("Abs", "Negate", "RectifiedLinear", "If", "Clip", "Pass", "StopGradient", "Dropout", "ConstantOp", "Gather"),
-    *("Reshape", "Squeeze", "TransposeDimensions", "Slice", "RowStack", "RowRepeat", "Padding", "Crop", "TopK"),
-    *("UnpackBatchAxis", "ToBatchAxisNode", "MaxUnpooling", "ROIPooling", "ReconcileDynamicAxis", "PastValue"),
-    *("FutureValue", "GatherPacked", "UnpackSequence", "ToSequence", "ToSequenceLike"),
-}
-# Runtimes compute these to an absolute error, which is large for a result near 0.
-_SATURATING = {"Sigmoid", "StableSigmoid", "Tanh", "OptimizedRNNStack"}
-_CANCELLING = {"ExponentialLinearUnit", "Log", "LogPlus", "LogSoftmax", "CrossEntropyWithSoftmax", "Logistic"}
-_SUMMING = {"Times", "TransposeTimes", "Convolution", "BatchNormalization", "SumColumnElements", "CosDistance"}
+# Runtimes compute a sigmoid and the like to an absolute error, which is large for a result near 0.
 _ABSOLUTE = 0.25
 # In float32 a saturating function may be off by 1e-4 of its result. More than that is a lost value, not rounding.
 _LARGEST_RELATIVE = 50
@@ -48,15 +38,14 @@ class Noise:
 
     def added_to_result(self, operator: Operator, rows: Array) -> Array:
         """The result of a `cntk` node, with the errors by which two correct implementations of it may differ."""
-        op, attributes = operator.op, operator.node.attributes
-        if op in _EXACT or attributes.get("kind") == "max" or attributes.get("reduction") in ("Max", "Min"):
+        if operator.is_exact:
             return rows
-        if self.loses_tiny_values and (op in _SATURATING or op in _CANCELLING):
+        if self.loses_tiny_values and (operator.saturates or operator.cancels):
             return self._added(rows, np.maximum(np.abs(rows), _ABSOLUTE))
-        if op in _SATURATING:
+        if operator.saturates:
             return self._added(rows, np.minimum(_LARGEST_RELATIVE * np.abs(rows), _ABSOLUTE))
         scale = _magnitudes(rows)
-        if op in _SUMMING:
+        if operator.sums:
             if (scale != np.abs(rows)).any() and _has_inexact_weights(operator):  # The sum is whole only by chance.
                 scale = np.abs(rows)
             # A sum that happens to be small has the error of its neighbours.

@@ -16,7 +16,7 @@ from convertor.core.files import unload_pages
 from convertor.core.report import Report
 from convertor.data.spec import ArraySpec
 from convertor.dialects.ports import added_ports
-from convertor.ir import Model, Tensor, TensorType, Value
+from convertor.ir import Model, Tensor, Value
 from convertor.running.isolation import IsolatedModel
 from convertor.running.noise import Noise
 from convertor.running.runner import Feeds, Result, Runner
@@ -76,16 +76,15 @@ class OnnxRunner(Runner):
         model = self.model.copy()
         copies = dict(zip(self.model.graph.values(), model.graph.values(), strict=True))
         for value in (value for graph in model.graph.all_graphs() for value in graph.parameters):
-            if isinstance(value.tensor, Tensor) and value.tensor.dtype.is_float:
-                array = value.tensor.numpy()
+            if value.dense and value.dense.dtype.is_float:
+                array = value.dense.numpy()
                 value.tensor = Tensor(noisy(array) if array.size >= _SMALLEST_WEIGHT else array)
         with closing(_Session(model, [copies[value] for value in fetched])) as session:
             return session.run([noisy(array) for array in inputs])
 
 
 def _spec(value: Value) -> ArraySpec:
-    type = value.type if isinstance(value.type, TensorType) else TensorType(None, None)
-    return ArraySpec(value.label, value, type.dtype, type.shape, optional=value.tensor is not None)
+    return ArraySpec(value.label, value, value.dtype, value.shape, optional=value.tensor is not None)
 
 
 class _Session:
