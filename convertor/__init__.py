@@ -24,9 +24,9 @@ from convertor.core.report import (
 from convertor.core.version import __version__
 
 if TYPE_CHECKING:
-    from convertor.conversion.comparing import compare
+    from convertor.conversion.comparisons import compare
     from convertor.conversion.pipeline import convert, save
-    from convertor.conversion.predicting import evaluate, run
+    from convertor.conversion.runs import evaluate, run
     from convertor.conversion.validation import validate
     from convertor.data.samples import Samples
     from convertor.passes.upgrade import upgrade
@@ -67,10 +67,10 @@ __all__ = [
 # These need NumPy, which `convertor --help` and a plugin's registration should not wait for.
 _LAZY = {
     "Samples": "convertor.data.samples",
-    "compare": "convertor.conversion.comparing",
+    "compare": "convertor.conversion.comparisons",
     "convert": "convertor.conversion.pipeline",
-    "evaluate": "convertor.conversion.predicting",
-    "run": "convertor.conversion.predicting",
+    "evaluate": "convertor.conversion.runs",
+    "run": "convertor.conversion.runs",
     "run_program": "convertor.running.processes",
     "save": "convertor.conversion.pipeline",
     "upgrade": "convertor.passes.upgrade",

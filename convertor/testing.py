@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from convertor.conversion.comparing import compare, holds_only_weights
+from convertor.conversion.comparisons import compare, holds_only_weights
 from convertor.conversion.evaluation import prediction_runner
 from convertor.conversion.pipeline import save
 from convertor.conversion.plan import prepare

@@ -26,7 +26,7 @@ def parser() -> ArgumentParser:
 
 
 def run(arguments: Namespace, console: Console) -> int:
-    from convertor.conversion.comparing import compare, where_and_how
+    from convertor.conversion.comparisons import compare, where_and_how
 
     report = Report()
     options = {name: getattr(arguments, name) for name in ("data", "rtol", "atol")} | data_options(arguments)

@@ -10,13 +10,13 @@ import numpy as np
 from convertor.comparison.differences import difference
 from convertor.comparison.inner_values import InnerValues, locate
 from convertor.comparison.model_pair import ModelPair, Results, Trial
+from convertor.comparison.model_queries import depends_on
 from convertor.comparison.outputs import OutputRecord
 from convertor.comparison.pairing import data_inputs
 from convertor.comparison.parameters import changed_parameters
 from convertor.comparison.random_inputs import GIVE_DATA
 from convertor.comparison.rounding import Suspect, unexplained
 from convertor.comparison.tolerances import RANDOM, UserTolerance
-from convertor.comparison.tracing import depends_on
 from convertor.comparison.trials import USUAL, RandomTrials, Run
 from convertor.core.errors import ConvertorError, listing
 from convertor.core.report import Comparison, Report

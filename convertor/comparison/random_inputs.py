@@ -9,9 +9,9 @@ import numpy as np
 
 from convertor.comparison.layouts import converted, matching_axes, vocabulary
 from convertor.comparison.model_pair import ModelPair, Trial
+from convertor.comparison.model_queries import meaning_of
 from convertor.comparison.node_queries import PLAIN, Meaning
 from convertor.comparison.stateful import CHUNKS
-from convertor.comparison.tracing import meaning_of
 from convertor.core.errors import ConvertorError
 from convertor.data.images import ImageLayout, ImagePreprocessing, takes_images
 from convertor.data.spec import ArraySpec

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from convertor.comparison.tracing import queries_of
+from convertor.comparison.model_queries import queries_of
 from convertor.core.options import check_tolerances
 from convertor.ir import DType, Model, Value, components
 from convertor.ir.walk import reads

@@ -10,8 +10,8 @@ import numpy as np
 
 from convertor.comparison.differences import difference
 from convertor.comparison.model_pair import ModelPair, Results, Trial
+from convertor.comparison.model_queries import has_ties, longest_delay
 from convertor.comparison.random_inputs import GIVE_DATA, InputMaker, Numbers, Recipe, Spread
-from convertor.comparison.tracing import has_ties, longest_delay
 from convertor.core.errors import ConvertorError
 from convertor.core.report import Report
 from convertor.data.images import ImagePreprocessing

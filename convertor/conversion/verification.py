@@ -9,7 +9,7 @@ from typing import BinaryIO
 from convertor.comparison.closest_output import with_closest_outputs
 from convertor.comparison.comparer import Comparer, Settings
 from convertor.comparison.tolerances import UserTolerance
-from convertor.conversion.comparing import compare_weights, holds_only_weights, where_and_how, with_outputs_of
+from convertor.conversion.comparisons import compare_weights, holds_only_weights, where_and_how, with_outputs_of
 from convertor.conversion.evaluation import prediction_runner
 from convertor.conversion.reading import load, read_model
 from convertor.core.errors import ConvertorError, about, listing

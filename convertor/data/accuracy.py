@@ -9,7 +9,7 @@ import numpy as np
 from convertor.core.errors import ConvertorError, about, listing
 from convertor.core.report import Accuracy, AccuracyComparison, Report
 from convertor.data.batch import Batch, Results, Span
-from convertor.data.feeding import check_size, dense_rows
+from convertor.data.feeder import check_size, dense_rows
 from convertor.data.samples import Samples, Stream, ranges
 from convertor.dialects.cntk.evaluation.packing import Packed, live_steps
 from convertor.ir import Array

@@ -14,10 +14,10 @@ import numpy as np
 
 from convertor.core.errors import ConvertorError
 from convertor.data.batch import MOST_NUMBERS, MOST_SAMPLES, Feed
-from convertor.data.batching import numbers_per_step
+from convertor.data.batcher import numbers_per_step
 from convertor.data.binding import Binding, Interface
-from convertor.data.checking import checked_inputs
-from convertor.data.feeding import has_named_time_axis, takes_integers
+from convertor.data.feeder import has_named_time_axis, takes_integers
+from convertor.data.given_inputs import checked_inputs
 from convertor.data.images import takes_images
 from convertor.data.input_use import mixes_samples
 from convertor.data.samples import Samples

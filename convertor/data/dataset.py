@@ -18,9 +18,9 @@ from convertor.core.errors import ConvertorError, listing, suggestion
 from convertor.core.report import Report
 from convertor.data.arrays import Arrays, are_images, fits, shape_of
 from convertor.data.batch import Batch, Span
-from convertor.data.batching import Batcher
+from convertor.data.batcher import Batcher
 from convertor.data.binding import Binder, Binding, Fit, Interface
-from convertor.data.feeding import Feeder, has_named_time_axis
+from convertor.data.feeder import Feeder, has_named_time_axis
 from convertor.data.files import read_chunks, reading
 from convertor.data.images import ImagePreprocessing, takes_images
 from convertor.data.input_use import mixes_samples

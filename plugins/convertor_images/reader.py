@@ -17,7 +17,7 @@ import numpy as np
 from convertor import ConvertorError, DataSource, Samples
 from convertor.ir import Array
 from convertor_images import ENDINGS, is_image
-from convertor_images.decoding import MOST_PIXELS, decode
+from convertor_images.pixels import MOST_PIXELS, decode
 
 _CHUNK_BYTES, _CHUNK_IMAGES = 1 << 25, 1024
 _ENDING = re.compile(rf"(?i)\.({ENDINGS})$")

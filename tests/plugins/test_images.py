@@ -12,7 +12,6 @@ from PIL import Image
 import convertor
 from convertor import ConvertorError
 from convertor.passes import image_input
-from convertor_images import decoding
 from data.helpers import ANSWERS, DATA, TAGGER, echo, outputs, written
 from support import CNTK, run_onnx
 
@@ -132,7 +131,7 @@ def test_a_folder_has_its_classes_in_subfolders(tmp_path):
     ],
 )
 def test_a_bad_line_is_named(tmp_path, monkeypatch, line, message):
-    monkeypatch.setattr(decoding, "MOST_PIXELS", 1000)
+    monkeypatch.setattr("convertor_images.pixels.MOST_PIXELS", 1000)
     written(tmp_path, PATHS[1].read_bytes()[:200], "cut.bmp")
     with pytest.raises(ConvertorError, match=f"data: line 2: .*{message}"):
         convertor.run(echo(3, 8, 8), written(tmp_path, f"{PATHS[0]}\t0\n{line}\n"), labels="label")

@@ -13,8 +13,8 @@ from convertor.core.errors import ConvertorError, about
 from convertor.core.files import InputFiles, StrPath, releasing_files
 from convertor.core.report import Prediction, Report, RunResult
 from convertor.data.accuracy import AccuracyMeter
-from convertor.data.checking import checked_inputs
 from convertor.data.dataset import DataSet
+from convertor.data.given_inputs import checked_inputs
 from convertor.data.options import Data, DataOptions
 from convertor.data.results import Predictions, Reorderer, Stretch, joined, write_arrays
 from convertor.dialects.ports import added_ports, lengths_name

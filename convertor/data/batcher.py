@@ -10,7 +10,7 @@ import numpy as np
 from convertor.core.errors import ConvertorError
 from convertor.data.batch import MOST_NUMBERS, MOST_SAMPLES, Batch, Feed, Span
 from convertor.data.binding import Interface
-from convertor.data.feeding import Feeder
+from convertor.data.feeder import Feeder
 from convertor.data.images import takes_images
 from convertor.data.samples import Stream, ranges
 from convertor.dialects.cntk.evaluation.packing import Packed
