@@ -178,8 +178,7 @@ def _show(arguments: Namespace, report: Report, console: Console) -> None:
     for topic, rows in report.tables.items():
         console.records(topic, rows)
     if report.comparison is not None:
-        from convertor.cli.accuracy import show_accuracy
-        from convertor.cli.compare import show_comparison
+        from convertor.cli.compare import show_accuracy, show_comparison
 
         show_comparison(report.comparison, console, "verified", "not verified")
         show_accuracy(report.accuracy, console)

@@ -9,7 +9,6 @@ from dataclasses import asdict
 from typing import Any
 
 import convertor
-from convertor.cli.accuracy import accuracy_text
 from convertor.cli.arguments import (
     add_data_options,
     add_force,
@@ -18,7 +17,7 @@ from convertor.cli.arguments import (
     data_options,
     new_parser,
 )
-from convertor.cli.compare import show_comparison
+from convertor.cli.compare import accuracy_text, show_comparison
 from convertor.cli.console import Console, progress_bar, shape_text
 from convertor.core.errors import ConvertorError
 from convertor.core.report import Prediction, Report, RunResult

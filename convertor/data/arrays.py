@@ -19,9 +19,8 @@ from convertor.data.binding import Binding, Interface
 from convertor.data.feeder import has_named_time_axis, takes_integers
 from convertor.data.given_inputs import checked_inputs
 from convertor.data.images import takes_images
-from convertor.data.input_use import mixes_samples
 from convertor.data.samples import Samples
-from convertor.data.spec import ArraySpec
+from convertor.data.spec import ArraySpec, mixes_samples
 from convertor.dialects.cntk.evaluation.packing import Packed
 from convertor.dialects.cntk.shapes import size_of
 from convertor.dialects.ports import lengths_name

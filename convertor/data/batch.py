@@ -8,9 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from convertor.data.input_use import has_dynamic_axes
 from convertor.data.samples import Stream
-from convertor.data.spec import ArraySpec
+from convertor.data.spec import ArraySpec, has_dynamic_axes
 from convertor.dialects.cntk.evaluation.packing import Packed
 from convertor.ir import Array, Dim
 

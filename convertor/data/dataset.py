@@ -23,10 +23,9 @@ from convertor.data.binding import Binder, Binding, Fit, Interface
 from convertor.data.feeder import Feeder, has_named_time_axis
 from convertor.data.files import read_chunks, reading
 from convertor.data.images import ImagePreprocessing, takes_images
-from convertor.data.input_use import mixes_samples
 from convertor.data.options import Data, DataOptions
 from convertor.data.samples import Samples, Stream
-from convertor.data.spec import ArraySpec
+from convertor.data.spec import ArraySpec, mixes_samples
 from convertor.dialects.cntk.shapes import text
 from convertor.dialects.ports import lengths_name
 

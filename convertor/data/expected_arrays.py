@@ -58,8 +58,8 @@ class ExpectedArray:
 
 
 def expected_arrays(arrays: Mapping[str, Any]) -> dict[str, ExpectedArray]:
-    """Pairs each array `X` with its `X_lengths` or `X.lengths`."""
-    lengths = {name: key for name in arrays for key in (lengths_name(name), f"{name}.lengths") if key in arrays}
+    """Pairs each array `X` with its `X_lengths`."""
+    lengths = {name: lengths_name(name) for name in arrays if lengths_name(name) in arrays}
     return {
         name: ExpectedArray(array, arrays[lengths[name]] if name in lengths else None)
         for name, array in arrays.items()

@@ -11,9 +11,8 @@ import numpy as np
 from convertor.core.errors import ConvertorError
 from convertor.data.binding import Fit
 from convertor.data.images import ImageLayout, ImagePreprocessing, layout_of, takes_images
-from convertor.data.input_use import has_dynamic_axes, is_recurrent, vocabulary
 from convertor.data.samples import Stream
-from convertor.data.spec import ArraySpec
+from convertor.data.spec import ArraySpec, has_dynamic_axes, is_recurrent, vocabulary
 from convertor.dialects.cntk.shapes import size_of, text
 from convertor.ir import DEFAULT_SEQUENCE_AXIS, Array, DType, Shape
 

@@ -54,9 +54,8 @@ def add_image_input(model: Model, preprocessing: ImagePreprocessing, report: Rep
 def _image_inputs(graph: Graph, ranks: tuple[int, ...]) -> dict[Value, ImageLayout]:
     found: dict[Value, ImageLayout] = {}
     for value in graph.inputs:
-        type = value.type
-        if isinstance(type, TensorType) and type.dtype and type.dtype.is_float and value.tensor is None:
-            layout = ImageLayout.of(type.dims[1:]) if len(type.shape or ()) in ranks else None
+        if value.dtype and value.dtype.is_float and value.tensor is None and value.shape and value.rank in ranks:
+            layout = ImageLayout.of(value.shape[1:])
             found |= {value: layout} if layout else {}
     return found
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from onnx import TensorProto, helper
 
 from convertor.core.report import Report
+from convertor.running.onnx_session import load
 
 _ALWAYS_LOADED = 18  # Every version since 1.14 loads it, so ONNX Runtime need not be imported.
 
@@ -26,15 +27,11 @@ def warn_if_opset_is_too_new(opset: int, report: Report) -> None:
 
 def _loads(opset: int) -> bool:
     """ONNX Runtime does not state its newest opset, so it is given an empty model to load."""
-    import onnxruntime
-
     port = helper.make_tensor_value_info("x", TensorProto.FLOAT, [1])
     graph = helper.make_graph([], "probe", [port], [port])
     model = helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", opset)])
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level, options.intra_op_num_threads = 4, 1
     try:
-        onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
+        load(model.SerializeToString(), {}, optimize=False)
     except Exception:  # Its exceptions have no common base.
         return False
     return True

@@ -1,4 +1,4 @@
-"""Loads a model into ONNX Runtime. This runs in the child process."""
+"""Loads a model into ONNX Runtime. The child process imports this, so it needs nothing else."""
 
 from __future__ import annotations
 
