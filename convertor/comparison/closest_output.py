@@ -24,7 +24,7 @@ def with_closest_outputs(
     Each output is whichever comes closest to its partner: the scores, a node that the file derives from them, or with
     `softmax` the probabilities that the format leaves to the program that reads it.
     """
-    if dialect_of(model).is_export or len(model.graph.outputs) != 1:
+    if not dialect_of(model).holds_training or len(model.graph.outputs) != 1:
         return None
     model = model.copy()
     upgrade(model)

@@ -114,8 +114,8 @@ def compare_weights(first: Model, second: Model, tolerance: UserTolerance) -> Co
 def with_outputs_of(other: Runner, runner: Runner, model: Model, file: Path | None) -> Runner:
     """If `other` was exported from inner nodes of this CNTK model, a runner for those nodes. Otherwise `runner`."""
     names, own = [spec.name for spec in results_of(other)], [spec.name for spec in runner.outputs]
-    may_be_inner = dialect_of(other.model).is_export or len(names) != len(own)
-    if not dialect_of(model).is_export and set(names) - set(own) and may_be_inner:
+    may_be_inner = not dialect_of(other.model).holds_training or len(names) != len(own)
+    if dialect_of(model).holds_training and set(names) - set(own) and may_be_inner:
         with suppress(ConvertorError):
             return prediction_runner(model.copy(), file, outputs=names)
     return runner

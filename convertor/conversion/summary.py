@@ -25,7 +25,7 @@ def describe_interface(model: Model) -> tuple[list[Port], list[Port]]:
 
 def _typed_prediction(model: Model) -> Model:
     dialect = dialect_of(model)
-    if not dialect.is_export or any(value.type is None for value in model.graph.outputs):
+    if dialect.holds_training or any(value.type is None for value in model.graph.outputs):
         model = model.copy()
         if model.graph.outputs:
             prepare_to_run(model, Options(), Report())

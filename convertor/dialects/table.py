@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from convertor.core.report import Report
     from convertor.dialects.layers import BatchNorms, LinearLayers
     from convertor.dialects.precision import PrecisionRules
-    from convertor.ir import Model, Node, Value
+    from convertor.ir import Model, Node, Problem, Value
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,8 +22,8 @@ class Dialect:
     name: str
     identity: str
     """The operator that passes its input on."""
-    is_export: bool
-    """Whether a model is already a prediction graph with unique input and output names, without training nodes."""
+    holds_training: bool
+    """Whether a model may have criteria, old nodes and ports without unique names, which its prediction has not."""
     has_dynamic_axes: bool
     """Whether a type keeps the batch and time axes apart from its shape, so that their sizes cannot be fixed."""
 
@@ -33,8 +33,8 @@ class Dialect:
     """Raises a `ConvertorError` if a node has wrong inputs or attributes. The model must be upgraded."""
     require_types: Callable[[Model, Format], None] | None
     """Types the model for a writer, and refuses the nodes that a format of predictions cannot do without."""
-    deviations: Callable[[Model], Iterable[str]]
-    """Warnings for the nodes of a typed model whose results are known to differ from the original framework's."""
+    deviations: Callable[[Model], list[Problem]]
+    """The nodes of a typed model whose results would differ from the original framework's."""
     is_trained: Callable[[Value], bool]
     """Whether training changes a parameter that has data."""
     keeps_order: Callable[[Node], bool]
@@ -54,7 +54,7 @@ def _lazy(reference: str) -> Callable[..., Any]:
 CNTK = Dialect(
     name="cntk",
     identity="Pass",
-    is_export=False,
+    holds_training=True,
     has_dynamic_axes=True,
     infer_types=lambda model: _lazy("dialects.cntk.inference:infer_types")(model.graph),
     check=_lazy("dialects.cntk.checks:check"),
@@ -71,12 +71,12 @@ CNTK = Dialect(
 ONNX = Dialect(
     name="onnx",
     identity="Identity",
-    is_export=True,
+    holds_training=False,
     has_dynamic_axes=False,
     infer_types=_lazy("dialects.onnx.inference:infer_types"),
     check=_lazy("dialects.onnx.inference:check"),
     require_types=None,
-    deviations=lambda model: (),
+    deviations=lambda model: [],
     is_trained=lambda value: _lazy("dialects.onnx.trained:looks_trained")(value, value.tensor),
     keeps_order=lambda node: _lazy("dialects.onnx.operators:traits_of")(node).keeps_order,
     add_softmax=_lazy("dialects.onnx.layers:add_softmax"),

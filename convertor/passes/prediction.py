@@ -16,11 +16,11 @@ _Index = dict[str, dict[Value, Alias]]
 
 def extract_prediction(model: Model, report: Report, outputs: str | Sequence[str] = ()) -> None:
     """Afterwards the model is upgraded, has only the nodes that its outputs need, and has unique port names."""
-    is_export = dialect_of(model).is_export
+    holds_training = dialect_of(model).holds_training
     if outputs:
         select_outputs(model, outputs)
     keep_prediction(model.graph, report)
-    if not is_export:
+    if holds_training:
         upgrade(model, report)
         # The upgrade replaces Mean and InvStdDev nodes by constants, so their inputs may be unused now.
         keep_prediction(model.graph, report)

@@ -28,7 +28,7 @@ _REMEMBERED_VECTORS = 1 << 15
 def runner_for(model: Model) -> Runner:
     """The model is cut down to its prediction: a v1 file keeps its criteria, whose labels the samples need not hold."""
     dialect = dialect_of(model)
-    if not dialect.is_export:
+    if dialect.holds_training:
         keep_prediction(model.graph, Report())
         name_interface(model)
     return runner_of(model)

@@ -23,7 +23,7 @@ def upgrade(model: Model, report: Report | None = None) -> None:
 
     A node that cannot be brought up to date becomes a `Retired` node, which is an error only if an output needs it.
     """
-    if not dialect_of(model).is_export and "" in model.opsets:
+    if dialect_of(model).holds_training and "" in model.opsets:
         from convertor.passes.upgrade.driver import upgrade_graph
 
         version = model.opsets.pop("")
