@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from convertor import ConvertorError, Report
-from convertor.ir import Array, Node, Value
+from convertor.ir import Array, Node, Op, Value, match
 from convertor_dbn.dataflow import (
     Dataflow,
     is_identity,
@@ -19,7 +19,7 @@ from convertor_dbn.dataflow import (
     shape_of,
     size_of,
 )
-from convertor_dbn.network import PRIVATE, Activation, Layer
+from convertor_dbn.network import PRIVATE, Activation, StoredLayer
 
 _PRODUCTS = ("Times", "TransposeTimes")
 _ARITHMETIC = ("ElementTimes", "Minus", "Negate", "Plus")
@@ -56,7 +56,7 @@ class Affine:
 
     weights: Array
     bias: Array
-    stored: Layer | None = None
+    stored: StoredLayer | None = None
     activation: Activation = Activation.NONE
 
     def absorb_input(self, scaling: Scaling, report: Report) -> None:
@@ -163,23 +163,31 @@ def _factors(node: Node, flow: Dataflow) -> list[Affine]:
         matrices, pending, split = [], [weights], set()
         while pending:
             value = pending.pop()
-            if value.producer and value not in split and _is_matrix_product(value.producer):
+            if value not in split and (factors := _matrix_factors(value)):
                 split.add(value)
-                pending += value.producer.operands
+                pending += factors
             else:
                 matrices.append(flow.array(value))
         if len(matrices) == 1 or (len(matrices[0]), matrices[-1].shape[1]) != (size_of(x), size_of(node.output)):
             matrices = [flow.array(weights).reshape(size_of(x), -1)]
     layers = [Affine(matrix, np.zeros(matrix.shape[1], np.float32)) for matrix in matrices]
     layers[-1].stored = node.private.get(PRIVATE)
+    for layer in layers:
+        inputs, outputs = layer.weights.shape
+        if outputs == 1 < inputs and not (layer.stored and layer.stored.weights.shape == (inputs, 1)):
+            raise refusal(node, "it has one output, and CNTK's reader would take its matrix for one with one input")
     return layers
 
 
-def _is_matrix_product(node: Node) -> bool:
-    if not is_op(node, "Times") or node.attributes.get("output_rank", 1) != 1:
-        return False
-    u, v = map(shape_of, node.operands)
-    return len(u) == len(v) == 2 and u[0] == v[1]
+def _matrix_factors(value: Value) -> list[Value]:
+    """U and V, if the value is the product of those two matrices."""
+    found = match(
+        Op("Times", "u", "v", others=True, where=lambda node: node.attributes.get("output_rank", 1) == 1), value
+    )
+    if not found:
+        return []
+    u, v = shape_of(found["u"]), shape_of(found["v"])
+    return [found["u"], found["v"]] if len(u) == len(v) == 2 and u[0] == v[1] else []
 
 
 def _activation(node: Node, layer: Affine, flow: Dataflow) -> Activation:

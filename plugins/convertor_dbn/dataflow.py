@@ -9,12 +9,11 @@ from contextlib import contextmanager
 import numpy as np
 
 from convertor import ConvertorError
-from convertor.cntk import Operator, operator_of
-from convertor.ir import Array, DType, Graph, Node, TensorType, Value, sorted_nodes, upstream
+from convertor.cntk import Operator, operator_of, traits_of
+from convertor.ir import Array, DType, Graph, Node, Value, downstream, sorted_nodes, upstream
 
 _NARROWING = "convert it with --dtype float32"
 _MOST_PROBED_AXES = 16
-_IDENTITIES = ("Cast", "Dropout", "Pass", "Reshape", "Squeeze", "StopGradient")
 
 
 def refusal(node: Node, why: str, hint: str | None = None) -> ConvertorError:
@@ -37,16 +36,15 @@ def operator(node: Node) -> Operator:
         if found.refusal:
             raise ConvertorError(found.refusal)
         if node.output.type is None:
-            if all(isinstance(value.type, TensorType) and value.type.shape is not None for value in node.operands):
+            if all(value.shape is not None for value in node.operands):
                 found.infer(*found.input_types)
             raise ConvertorError("its shape cannot be worked out")
     return found
 
 
 def shape_of(value: Value) -> tuple[int, ...]:
-    shape = value.type.shape if isinstance(value.type, TensorType) else None
-    fixed = tuple(size for size in shape or () if isinstance(size, int) and size > 0)
-    if fixed != shape:
+    fixed = value.fixed_shape
+    if fixed is None or min(fixed, default=1) < 1:
         raise ConvertorError(f"{value.label!r} is {value.type or 'untyped'}, and DBN needs samples of a fixed size")
     return fixed
 
@@ -74,19 +72,13 @@ def is_identity(node: Node) -> bool:
         probe = np.arange(2**long_axes)
         moved = operator(node).evaluate(probe.reshape(1, *(min(size, 2) for size in before)))
         return np.array_equal(moved.ravel(), probe)
-    return is_op(node, *_IDENTITIES)
+    return traits_of(node).keeps_order or is_op(node, "Cast")
 
 
 class Dataflow:
     def __init__(self, graph: Graph) -> None:
-        self.variables = {value for value in graph.inputs if value.tensor is None}
+        self.variables = set(downstream(value for value in graph.inputs if value.tensor is None))
         self._arrays: dict[Value, Array] = {}
-        pending = list(self.variables)
-        while pending:
-            for node, _ in pending.pop().uses:
-                fresh = [value for value in node.results if value not in self.variables]
-                self.variables.update(fresh)
-                pending += fresh
 
     def variable_operands(self, node: Node) -> list[Value]:
         return [value for value in node.operands if value in self.variables]

@@ -7,12 +7,15 @@ from typing import NamedTuple
 import numpy as np
 
 from convertor import ConvertorError, Report
-from convertor.ir import Array, Graph, Node, Value
+from convertor.ir import Array, Graph, Node, OneOf, Op, Value, match
 from convertor_dbn.dataflow import Dataflow, is_identity, is_op, refusal, shape_of, size_of
 from convertor_dbn.network import prior_fault
 
 # A plain constant counts as log priors only if its exponentials sum to 1 within this tolerance.
 _FOLDED_TOLERANCE = 1e-3
+_FALSE_PRIORS = "the priors whose logarithm it subtracts are not probabilities"
+_LOG_SOFTMAX = Op("Minus", "z", Op("ReduceElements", "z", name="total", others=True, reduction="LogSum"))
+_SOFTMAX_ALONG_AN_AXIS = OneOf(Op("Exp", _LOG_SOFTMAX), _LOG_SOFTMAX)
 
 
 class OutputStage(NamedTuple):
@@ -49,7 +52,7 @@ def _stage_of(output: Value, flow: Dataflow) -> OutputStage:
             value = _origin(softmax[-1].operands[0], nodes)
         elif (priors := _subtracted_priors(node, flow)) is not None:
             if fault := prior_fault(priors):
-                raise refusal(node, f"the priors whose logarithm it subtracts are not probabilities: {fault}")
+                raise refusal(node, f"{_FALSE_PRIORS}: {fault}")
             nodes.append(node)
             value = _origin(node.operands[0], nodes)
     return OutputStage(value, priors, nodes)
@@ -70,17 +73,11 @@ def _softmax(node: Node) -> list[Node]:
     if is_op(node, "Softmax", "LogSoftmax"):
         whole = node.output.tensor_type.batch or shape_of(node.output)[-1:] == (size_of(node.output),)
         return [node] if whole else []
-    # A softmax along one axis is stored as exp(z - log(sum(exp(z)))).
-    difference = node.operands[0].producer if is_op(node, "Exp") else node
-    if difference is None or not is_op(difference, "Minus"):
+    if not (found := match(_SOFTMAX_ALONG_AN_AXIS, node.output)):
         return []
-    z, total = difference.operands
-    reduction = total.producer
-    if reduction is None or not is_op(reduction, "ReduceElements") or reduction.operands != [z]:
-        return []
-    per_sample = total.tensor_type.batch, total.tensor_type.sequence
-    whole = size_of(total) == 1 and per_sample == (z.tensor_type.batch, z.tensor_type.sequence)
-    return [node, difference] if whole and reduction.attributes["reduction"] == "LogSum" else []
+    z, total = found["z"].tensor_type, found["total"].tensor_type
+    whole = size_of(found["total"]) == 1 and (total.batch, total.sequence) == (z.batch, z.sequence)
+    return [node, found.node("Minus")] if whole else []
 
 
 def _subtracted_priors(node: Node, flow: Dataflow) -> Array | None:
@@ -90,9 +87,8 @@ def _subtracted_priors(node: Node, flow: Dataflow) -> Array | None:
     z, subtrahend = node.operands
     if not size_of(z) == size_of(subtrahend) == size_of(node.output):
         return None
-    log = _origin(subtrahend, []).producer
-    if log and is_op(log, "Log"):
-        return flow.array(log.operands[0]).reshape(-1)
+    if log := match(Op("Log", "priors"), _origin(subtrahend, [])):
+        return flow.array(log["priors"]).reshape(-1)
     priors = np.exp(flow.array(subtrahend).reshape(-1), dtype=np.float64)
     return None if prior_fault(priors, _FOLDED_TOLERANCE) else priors.astype(np.float32)
 
@@ -105,10 +101,14 @@ def _priors_elsewhere(scores: Value, flow: Dataflow, report: Report) -> Array | 
             try:
                 if node.output.type and is_identity(node):
                     pending.append(node.output)
-                elif (priors := _subtracted_priors(node, flow)) is not None:
-                    if not (fault := prior_fault(priors)):
-                        return priors
-                    report.warn(f"the priors of {node.label!r} are not probabilities ({fault}), and are left out")
-            except ConvertorError as error:  # No output needs the node, so it must not stop the conversion.
+                    continue
+                priors = _subtracted_priors(node, flow)
+            except ConvertorError as error:  # Its operand has no value, such as a mean that was never computed.
                 report.warn(f"{node.label!r} gives no priors: {error.message}")
+                continue
+            if priors is not None and (fault := prior_fault(priors)):
+                hint = f"--outputs {scores.label} leaves them out, and the file gets uniform priors"
+                raise refusal(node, f"{_FALSE_PRIORS}: {fault}", hint)
+            if priors is not None:
+                return priors
     return None

@@ -6,8 +6,7 @@ import numpy as np
 
 from convertor import ConvertorError, Report, Source
 from convertor.ir import Alias, DType, Graph, Model, Node, Tensor, TensorType, Value
-from convertor_dbn.decoding import decode
-from convertor_dbn.network import OUTPUT, PRIVATE, Activation, Layer, Network, prior_fault
+from convertor_dbn.network import OUTPUT, PRIVATE, Activation, Network, StoredLayer, decode, prior_fault
 
 _OPERATORS = {Activation.SIGMOID: "Sigmoid", Activation.RELU: "RectifiedLinear"}
 
@@ -49,7 +48,7 @@ def _normalized(graph: Graph, features: Value, network: Network) -> Value:
     )
 
 
-def _layer(graph: Graph, x: Value, layer: Layer, prefix: str, name: str) -> Value:
+def _layer(graph: Graph, x: Value, layer: StoredLayer, prefix: str, name: str) -> Value:
     """Add the layer's nodes, without any softmax. `name` names the result, unless it is empty."""
     weights = graph.add_parameter(f"{prefix}.W", Tensor(layer.weights))
     product = graph.add(Node("Times", [weights, x], name=f"{prefix}.t"))

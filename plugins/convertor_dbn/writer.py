@@ -11,8 +11,18 @@ from convertor import Report, Target
 from convertor.ir import Array, Model
 from convertor_dbn.chain import Affine, Chain, find_chain
 from convertor_dbn.dataflow import Dataflow, is_identity, refusal, require_float32, shape_of
-from convertor_dbn.encoding import encode
-from convertor_dbn.network import FIRST_SIGMOID, OUTPUT, PRIVATE, TYPES, Activation, Layer, Network, Statistics
+from convertor_dbn.network import (
+    FIRST_SIGMOID,
+    OUTPUT,
+    PRIVATE,
+    TYPES,
+    Activation,
+    Network,
+    Statistics,
+    StoredLayer,
+    encode,
+    prior_fault,
+)
 from convertor_dbn.output_stage import OutputStage, find_output_stage
 
 # Once a comment holds a "=", DBN.exe reads it as training state.
@@ -41,8 +51,8 @@ def _network(model: Model, report: Report) -> Network:
     stored: Network | None = model.private.get(PRIVATE)
     frame, ivector = _statistics(chain, stored, report)
     layers = [_layer(each, first=each is chain.layers[0]) for each in chain.layers[:-1]]
-    layers.append(_last_layer(chain, stage, report))
-    priors = _priors(stage, layers[-1], report) if layers[-1].type == OUTPUT else None
+    layers.append(_last_layer(chain, stage, stored))
+    priors = _priors(stage, layers[-1], stored, report) if layers[-1].type == OUTPUT else None
     return Network(stored.comment if stored else _COMMENT, frame, ivector, layers, priors)
 
 
@@ -70,35 +80,39 @@ def _frame_length(statistics: Array) -> int:
     return next(n for n in lengths if size // n % 2 and (statistics[:, n:] == statistics[:, : size - n]).all())
 
 
-def _layer(affine: Affine, *, first: bool, activation: Activation | None = None) -> Layer:
+def _layer(affine: Affine, *, first: bool, activation: Activation | None = None) -> StoredLayer:
     activation = affine.activation if activation is None else activation
     stored, zeros = affine.stored, np.zeros(len(affine.weights), np.float32)
     if stored and stored.activation is activation and stored.weights.shape == affine.weights.shape:
         return replace(stored, weights=affine.weights, bias=affine.bias)
     type = FIRST_SIGMOID if first and activation is Activation.SIGMOID else TYPES[activation]
-    return Layer(type, activation, affine.weights, affine.bias, zeros)
+    return StoredLayer(type, activation, affine.weights, affine.bias, zeros)
 
 
-def _last_layer(chain: Chain, stage: OutputStage, report: Report) -> Layer:
+def _last_layer(chain: Chain, stage: OutputStage, network: Network | None) -> StoredLayer:
+    """Only a file that was read as a stack without an output layer is written as one."""
     last, first = chain.layers[-1], len(chain.layers) == 1
     stored, scored = last.stored, stage.priors is not None or not all(map(is_identity, stage.nodes))
+    was_last = stored and network and stored is network.layers[-1] and stored.activation is last.activation
     if last.activation is Activation.NONE:
-        stays_linear = stored and stored.activation is Activation.NONE and (stored.type == OUTPUT or not scored)
-        if scored and stored and stored.type != OUTPUT:  # Only a perceptron has priors.
+        if stored and was_last and (stored.type == OUTPUT or not scored):
+            return _layer(last, first=first)
+        if stored and stored.type != OUTPUT:  # Only a perceptron has priors.
             last.stored = None
-        return _layer(last, first=first, activation=None if stays_linear else Activation.SOFTMAX)
+        return _layer(last, first=first, activation=Activation.SOFTMAX)
     if culprit := next((node for node in stage.nodes if not is_identity(node)), None):
         raise refusal(culprit, "it follows an activation, and DBN has a softmax and priors only after an affine layer")
-    report.warn(
-        f"{stage.scores.label!r} is an activation, so the file is a stack with no output layer and no priors; "
-        "CNTK's reader adds a random output layer to such a file"
-    )
+    if not was_last and stage.scores.producer:
+        why = "it is an activation, and CNTK's reader adds a random output layer to a file that ends with one"
+        raise refusal(stage.scores.producer, why, "end the model before it, with --outputs")
     return _layer(last, first=first)
 
 
-def _priors(stage: OutputStage, last: Layer, report: Report) -> Array:
+def _priors(stage: OutputStage, last: StoredLayer, stored: Network | None, report: Report) -> Array:
     if stage.priors is not None:
         return stage.priors
+    if stored and stored.priors is not None and stored.priors.size == last.bias.size and prior_fault(stored.priors):
+        return stored.priors  # The reader had no place for them in the graph.
     report.note(
         "the file gets uniform priors, which shift all of a decoder's scores alike; "
         "to keep a model's own, choose the node that subtracts their logarithm with --outputs"

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import convertor
-from convertor_dbn.decoding import decode
+from convertor_dbn.network import decode
 from support import CNTK, Net, assert_agrees, recorded_runs
 
 from .files import PRIORS, affine, answer, numbers, sigmoid
@@ -129,7 +129,6 @@ SPELLINGS = {
         2,
     ),
     "subtracted bias": (lambda n, x: n.apply("Minus", n.times(x, 6, 3), [1, 2, 3]), X @ W - [1, 2, 3], 1),
-    "one output": (lambda n, x: n.affine(x, 6, 1), affine(X, 1), 1),
 }
 
 
@@ -139,13 +138,6 @@ def test_layers_however_they_are_spelled(name, net, path):
     convertor.save(net.model(build(net, net.input("x", 6))), path)
     assert_agrees(answer(path, X), expected)
     assert len(types(path)) == count
-
-
-def test_a_final_sigmoid_is_kept(net, path):
-    report = convertor.save(net.model(net.add("Sigmoid", net.affine(net.input("x", 6), 6, 3))), path)
-    assert_agrees(answer(path, X), sigmoid(affine(X, 3)))
-    assert stored(path).priors is None
-    assert "no output layer" in report.warnings[0]
 
 
 @pytest.mark.parametrize("spelled_out", [False, True])
@@ -169,10 +161,22 @@ def test_priors_are_found_by_structure(outputs, net, path):
     assert_agrees(answer(path, X), affine(X, 3))
 
 
-def test_false_priors_beside_the_output_are_left_out(net, path):
+def test_false_priors_beside_the_output_are_left_out_only_on_request(net, path):
     net.likelihood(z := net.affine(net.input("x", 6), 6, 3), np.log(PRIORS))
-    assert "not probabilities" in convertor.save(net.model(z), path).warnings[0]
+    z.name = "scores"
+    with pytest.raises(convertor.ConvertorError, match=r"(?s)not probabilities.*--outputs scores"):
+        convertor.save(net.model(z), path)
+    convertor.save(net.model(z), path, outputs="scores")
     assert_agrees(stored(path).priors, np.full(3, 1 / 3))
+
+
+def test_a_file_that_is_cut_at_a_layer_ends_with_an_output_layer(net, path, tmp_path):
+    hidden = net.add("Sigmoid", net.affine(net.affine(net.input("x", 6), 6, 6), 6, 6))
+    convertor.save(net.model(net.affine(hidden, 6, 3)), path)
+    convertor.convert(path, tmp_path / "cut.dbn", outputs="L1.z")
+    assert [layer.type for layer in stored(tmp_path / "cut.dbn").layers] == ["perceptron"]
+    with pytest.raises(convertor.ConvertorError, match="random output layer"):
+        convertor.convert(path, tmp_path / "cut.dbn", outputs="L2.y")
 
 
 def then_layer(net, x):
@@ -180,6 +184,8 @@ def then_layer(net, x):
 
 
 REFUSED = {
+    "final sigmoid": (lambda n, z: n.add("Sigmoid", z, name="bad"), "adds a random output layer"),
+    "one output": (lambda n, z: n.add("Times", n.constant(numbers(6, 1)), z, name="bad"), "it has one output"),
     "Tanh": (lambda n, z: n.add("Tanh", z, name="bad"), "no such operation"),
     "ReLU": (lambda n, z: then_layer(n, n.add("RectifiedLinear", z, name="bad")), "take this one for a sigmoid"),
     "skip": (lambda n, z: then_layer(n, n.add("Plus", z, n.add("Sigmoid", z), name="bad")), "joins"),
