@@ -94,6 +94,8 @@ def unknown_format(data: memoryview) -> ConvertorError:
         for pattern, what, hint in _TEXT:
             if re.search(pattern, lines):
                 return NotAModelError(f"this is {what}", hint)
+    if head.startswith((b"\xff\xfe", b"\xfe\xff")):
+        return NotAModelError("this is text, but not UTF-8", "if it is a DOT file, save it as UTF-8")
     unknown = NotAModelError("unknown format", "`convertor formats` lists the formats that can be read")
     return line_end_damage(data) or unknown
 

@@ -9,15 +9,13 @@ _SNIFFED_BYTES = 1 << 16
 _SPACE = rb"(?:\s|//[^\r\n]*|\#[^\r\n]*|/\*.*?\*/)*+"
 _ID = rb'(?:[\w.\x80-\xff-]++|"(?:[^"\\]|\\.)*+")'
 _HEADER = re.compile(
-    rb"(?:\xef\xbb\xbf|\xff\xfe|\xfe\xff)?%b(?:strict%b)?(?:di)?graph\b%b%b?%b\{"
-    % (_SPACE, _SPACE, _SPACE, _ID, _SPACE),
+    rb"(?:\xef\xbb\xbf)?%b(?:strict%b)?(?:di)?graph\b%b%b?%b\{" % (_SPACE, _SPACE, _SPACE, _ID, _SPACE),
     re.IGNORECASE | re.DOTALL,
 )
 
 
 def looks_like_dot(data: memoryview) -> bool:
-    # UTF-16 counts too, so that the reader can say what is wrong with it.
-    return _HEADER.match(bytes(data[:_SNIFFED_BYTES]).replace(b"\0", b"")) is not None
+    return _HEADER.match(data[:_SNIFFED_BYTES]) is not None
 
 
 @convertor.hookimpl

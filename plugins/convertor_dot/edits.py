@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from convertor import ConvertorError, Report
-from convertor.ir import Model, Node, TensorType, Type, Value, upstream
+from convertor.ir import Model, Node, TensorType, Type, Value, downstream, upstream
 from convertor_dot.schema import Seal
 from convertor_dot.statements import Statement
 
@@ -35,7 +35,7 @@ class Edits:
         if not self._changed:
             return
         graph = self._model.graph
-        needed = upstream([*graph.outputs, *(value for group in graph.groups.values() for value in group)])
+        needed = upstream(graph.roots())
         for statement, values in self._changed.items():
             if graph.outputs and needed.isdisjoint(values):
                 self._report.warn(f"{statement.subject}: no output depends on it; add an edge, or list it in outputs")
@@ -43,7 +43,8 @@ class Edits:
         for node, statement in self._retyped.items():
             if declared.isdisjoint(node.results):
                 self._report.warn(f"{statement.subject}: its type follows from its inputs; setting it has no effect")
-        stale = {value: value.type for value in self._downstream() if value.producer and value not in declared}
+        affected = downstream(value for values in self._changed.values() for value in values)
+        stale = {value: value.type for value in affected if value.producer and value not in declared}
         for value in stale:
             value.type = None
         if self._model.dialect == "onnx":
@@ -53,15 +54,6 @@ class Edits:
         """Whether ONNX takes the value's type from the file."""
         is_custom = value.producer is not None and bool(value.producer.domain)
         return self._model.dialect == "onnx" and (is_custom or value in self._model.graph.outputs)
-
-    def _downstream(self) -> list[Value]:
-        found = [value for values in self._changed.values() for value in values]
-        seen = set(found)
-        for value in found:
-            for node, _ in value.uses:
-                found += [result for result in node.results if result not in seen]
-                seen.update(node.results)
-        return found
 
     def _infer(self, stale: dict[Value, Type | None]) -> None:
         from convertor.onnx import infer_types
@@ -75,13 +67,9 @@ class Edits:
             infer_types(self._model)
         graph.inputs, graph.parameters = inputs, parameters
         for value in graph.outputs:
-            old, new = stale.get(value), value.type
-            if (
-                isinstance(old, TensorType)
-                and old.shape
-                and not (isinstance(new, TensorType) and new.shape is not None)
-            ):
-                dtype = new.dtype if isinstance(new, TensorType) else old.dtype
+            old, new = stale.get(value), value.known_type
+            if isinstance(old, TensorType) and old.shape and (new is None or new.shape is None):
+                dtype = new.dtype if new else old.dtype
                 value.type = replace(old, dtype=dtype, shape=(None,) * len(old.shape))
                 self._report.warn(
                     f"the shape of output {value.label!r} cannot be worked out after the edits; it is declared as "

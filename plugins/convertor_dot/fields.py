@@ -6,8 +6,7 @@ from collections.abc import Mapping
 
 from convertor.ir import GROUPS, Model, Node, Tensor, TensorType, Value
 from convertor_dot.literals import elements_text, keywords_text, literal, type_text
-from convertor_dot.schema import SAME_AS_OUTPUTS, value_field
-from convertor_dot.text import escape
+from convertor_dot.schema import SAME_AS_OUTPUTS, escape, value_field
 
 _MOST_INTEGERS = 16
 

@@ -12,9 +12,8 @@ from convertor.ir import GROUPS, Alias, Graph, Model, Node, Tensor, TensorType, 
 from convertor_dot import graphviz
 from convertor_dot.edits import Edits
 from convertor_dot.literals import make_tensor, parse_keywords, parse_literal, parse_type
-from convertor_dot.schema import SAME_AS_OUTPUTS, VERSION, VERSION_FIELD, Seal, value_field
+from convertor_dot.schema import SAME_AS_OUTPUTS, VERSION, VERSION_FIELD, Seal, unescape, value_field
 from convertor_dot.statements import Statement, words
-from convertor_dot.text import unescape
 
 _ID_NUMBER = re.compile(r"n(\d{1,9})")
 
@@ -226,9 +225,9 @@ class _Reader:
         return roots
 
     def _protect_edited_value(self, value: Value, statement: Statement) -> None:
-        """Rename an edited constant, since --weights would otherwise restore its old value."""
-        if statement.raw("kind") == "default":
-            self._report.warn(f"{statement.subject}: --weights replaces its edited value, if it has {value.name!r}")
+        """Mark and rename an edited constant, since --weights would otherwise restore its old value."""
+        value.private["edited"] = True
+        if statement.raw("kind") == "default":  # It is an input too, and so keeps its name.
             return
         value.name, value.uid = f"{self._keys[value] or value.label}.edited", ""
         self._keys[value] = value.name

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from convertor import ConvertorError, Report
 from convertor_dot.literals import parse_keywords
-from convertor_dot.text import unescape
+from convertor_dot.schema import unescape
 
 _Parsed = TypeVar("_Parsed")
 

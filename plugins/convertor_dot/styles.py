@@ -6,7 +6,7 @@ import html
 from collections.abc import Iterable
 
 from convertor.ir import Graph, Node, Tensor, TensorType, Value
-from convertor_dot.text import printable
+from convertor_dot.schema import printable
 
 PRECOMPUTED = "cntk.precomputed"
 DELAY_COLORS = {"PastValue": "#d9730d", "FutureValue": "#b8359c"}

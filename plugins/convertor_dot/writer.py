@@ -9,9 +9,8 @@ from convertor import ConvertorError, Target
 from convertor.ir import Graph, Model, Node, Value, components, named_parameters
 from convertor_dot import graphviz
 from convertor_dot.fields import graph_fields, leaf_fields, node_fields
-from convertor_dot.schema import VERSION, VERSION_FIELD, Seal
+from convertor_dot.schema import VERSION, VERSION_FIELD, Seal, assignments
 from convertor_dot.styles import DEFAULTS, DELAY_COLORS, Styles, caption
-from convertor_dot.text import assignments
 
 _HEADING = """\
 // A model drawn by convertor. To rebuild it: convertor THIS.dot OUT.onnx --weights WEIGHTS.safetensors
@@ -92,7 +91,7 @@ class _Drawing:
         """The statements for the graph's nodes. A subgraph is yielded as it is, for the caller to expand."""
         is_main = graph is self._model.graph
         inputs = dict.fromkeys(graph.inputs)
-        roots = {*graph.outputs, *(value for group in graph.groups.values() for value in group)} if is_main else set()
+        roots = graph.roots() if is_main else set()
         ends = dict.fromkeys(
             node
             for node in graph.nodes

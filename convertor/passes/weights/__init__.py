@@ -26,8 +26,6 @@ from convertor.passes.weights.pieces import load_pieces, misfit
 # Each search for near names looks at every name, so only the first few mismatches get one.
 _MOST_SUGGESTIONS = 50
 _VARIANCE_SUFFIX = re.compile(r"\.variance(_\d+)?$")
-_EDITED = ".edited"
-"""The DOT reader appends it to the name of a parameter whose value was typed in."""
 _QUANTIZED = re.compile("[Qq]uantize|QLinear|Integer$|NBits$")
 
 Item = TypeVar("Item")
@@ -70,6 +68,8 @@ def _load_by_name(
     for key, value in wanted.items():
         # A name that is unique here may have been shared in the larger graph that the file was saved from.
         source = key if key in stored or not value.uid or value.uid in wanted else value.uid
+        if value.private.get("edited"):
+            stored.pop(source, None)
         if source not in stored:
             absent[key] = value
             continue
@@ -149,7 +149,8 @@ def _needed(graph: Graph, outputs: list[Value]) -> set[Value]:
 def _is_setting(model: Model, value: Value, has_spare_number: bool) -> bool:
     """Whether the parameter does not come from training: a single number such as an epsilon, or indices and sizes."""
     tensor = value.dense
-    if tensor is not None and value.name.endswith(_EDITED):
+    # The DOT reader marks a value that was typed in. A drawing made from that model has only the name.
+    if tensor is not None and (value.private.get("edited") or value.name.endswith(".edited")):
         return True
     is_derived = PRECOMPUTED in value.metadata or any(
         _QUANTIZED.search(node.op) or (node.op == "BatchNormalization" and position < 5)

@@ -65,12 +65,12 @@ def _put_back(piece: Piece, source: Value | None, wanted: Mapping[str, Value], a
     value = wanted.get(piece.parameter)
     if source is None or source.tensor is None:
         raise ConvertorError("the file lacks it")
-    if value is None or value.tensor is None or value.dense is None:
+    if value is None or (target := value.dense) is None:
         raise ConvertorError(f"it belongs in the parameter {piece.parameter!r}, which the graph lacks")
-    if value.tensor.size != piece.size:
-        raise ConvertorError(f"it belongs in {piece.size} elements, but {piece.parameter!r} is {value.tensor.type}")
+    if target.size != piece.size:
+        raise ConvertorError(f"it belongs in {piece.size} elements, but {piece.parameter!r} is {target.type}")
     if value not in arrays:
-        arrays[value] = np.array(value.tensor.numpy(), order="C")
+        arrays[value] = np.array(target.numpy(), order="C")
     try:
         block, place = piece.in_tensor(source.tensor.numpy()), piece.in_parameter(arrays[value])
         fits = block.shape == place.shape and np.can_cast(block.dtype, place.dtype, "same_kind")
@@ -81,4 +81,4 @@ def _put_back(piece: Piece, source: Value | None, wanted: Mapping[str, Value], a
     with np.errstate(over="ignore"):
         place[...] = -block if piece.negated else block
     if (np.isfinite(block) & ~np.isfinite(place)).any():
-        raise ConvertorError(f"it has values beyond the range of {value.tensor.dtype}")
+        raise ConvertorError(f"it has values beyond the range of {target.dtype}")
