@@ -20,6 +20,7 @@ def register_formats(register: Callable[[convertor.Format], None]) -> None:
             options="convertor_cntk_v1.writer:Settings",
             dialect="cntk",
             dtypes=("float32", "float64"),
+            mixes_dtypes=False,
             whole_graph=True,
             literal=True,
         )

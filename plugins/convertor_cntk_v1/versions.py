@@ -1,12 +1,13 @@
 """Which model version a node needs, which release of CNTK reads a version, and the older forms of some nodes.
 
-The tables come from `ComputationNode.h` and `ComputationNetworkBuilder.cpp` at CNTK's release tags.
+The tables follow `ComputationNode.h` and `ComputationNetworkBuilder.cpp` in CNTK's history.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -37,10 +38,12 @@ _RELEASES = {
 _FIRST_RELEASE = 8
 _CNTK_2 = 25
 _OPERATIONS = {
-    1: """Cosine CosDistance CrossEntropyWithSoftmax Dropout ElementTimes ErrorPrediction Exp Log LogSoftmax LookupTable
-        Minus Negate Plus RectifiedLinear RowSlice Sigmoid Softmax SquareError SumElements Tanh Times Convolution
-        MaxPooling AveragePooling CrossEntropy DiagTimes KhatriRaoProduct MatrixL1Reg MatrixL2Reg SumColumnElements
-        PerDimMeanVarDeNormalization PerDimMeanVarNormalization""",
+    1: """
+        AveragePooling Convolution CosDistance Cosine CrossEntropy CrossEntropyWithSoftmax Delay DiagTimes Dropout
+        ElementTimes ErrorPrediction Exp KhatriRaoProduct Log LogSoftmax LookupTable MatrixL1Reg MatrixL2Reg
+        MaxPooling Minus Negate PerDimMeanVarDeNormalization PerDimMeanVarNormalization Plus RectifiedLinear RowSlice
+        Sigmoid Softmax SquareError SumColumnElements SumElements Tanh Times
+    """,
     2: "BatchNormalization FutureValue Hardmax Logistic PastValue RowRepeat RowStack TransposeTimes",
     3: "Reshape",
     4: "Abs TransposeDimensions",
@@ -117,13 +120,14 @@ def _first_version_of_use(node: Node) -> int:
     types = [type for value in (*node.operands, *node.results) if (type := value.known_type)]
     if node.op == "ReduceElements" and node.attributes.get("over", "sample") == "sample":
         return _REDUCTIONS.get(node.attributes.get("reduction", ""), _CNTK_2)
+    if node.op == "RowStack" and _broadcasts(node):
+        return 10
     is_new = (
         node.op == "ReduceElements"
         or node.attributes.get("shape") == ()
         or any(value.shape == () and value.tensor for value in node.operands)
         or (node.op in ("FutureValue", "PastValue") and len(node.inputs) > 1)
         or (node.op in ("Times", "TransposeTimes") and types[0].batch if types else False)
-        or (node.op == "RowStack" and _broadcasts(node))
     )
     return _CNTK_2 if is_new else 1
 
@@ -239,6 +243,23 @@ def _count_in_record(b: _Forms, node: Node) -> None:
 def _error_prediction(b: _Forms, node: Node) -> None:
     if b.version < 14:
         node.op = "ErrorPrediction"
+
+
+@_OLD_FORMS.on("PastValue")
+def _delay(b: _Forms, node: Node) -> None:
+    if b.version == 1:
+        node.op = "Delay"
+
+
+@_OLD_FORMS.on("Convolution", when=lambda node: "output_shape" in node.attributes)
+def _implied_output_shape(b: _Forms, node: Node) -> None:
+    others = {name: value for name, value in node.attributes.items() if name != "output_shape"}
+    if b.version < 20:
+        plain = b.graph.add(Node(node.op, node.inputs, attributes=others))
+        with suppress(ConvertorError):
+            b.infer(plain)
+        node.attributes = others if plain.output.type == node.output.type else node.attributes
+        b.graph.remove(plain)
 
 
 @_OLD_FORMS.on("Where")

@@ -79,9 +79,9 @@ class OldNodes:
         for old in self._original.nodes:
             if self._upgraded[old.output].tensor is None and self._upgraded[old.output].producer is None:
                 self._edited[old.output] = self._add(old, replace(old.output), [])
-        for old in (*self._original.inputs, *self._original.parameters):
-            if value := self._edited.get(old):
-                self._restore_leaf(old, value)
+        for leaf in (*self._original.inputs, *self._original.parameters):
+            if value := self._edited.get(leaf):
+                self._restore_leaf(leaf, value)
         for old in self._original.nodes:
             if value := self._edited.get(old.output):
                 self._restore_node(old, value)
@@ -103,8 +103,8 @@ class OldNodes:
 
     def _restore_node(self, old: Node, value: Value) -> None:
         node, upgraded = value.producer, self._upgraded[old.output]
-        if upgraded.tensor is not None and value.dense is not None:
-            self._restore_statistic(old, value, value.dense, upgraded.tensor)
+        if upgraded.dense is not None and value.dense is not None:
+            self._restore_statistic(old, value, value.dense, upgraded.dense)
         elif node and _is_further_output(value):
             node.outputs = [None if each is value else each for each in node.outputs]
             node.outputs = node.outputs if node.results[1:] else node.results
@@ -116,7 +116,7 @@ class OldNodes:
                 if (back := self._editor.way_back.get(self._upgraded[before])) and now.dense:
                     set_tensor(now, back(now.dense))
 
-    def _restore_statistic(self, old: Node, value: Value, tensor: Tensor, upgraded: Tensor | SparseTensor) -> None:
+    def _restore_statistic(self, old: Node, value: Value, tensor: Tensor, upgraded: Tensor) -> None:
         """A node that had become a parameter. It stays one if its input is gone."""
         stored, inputs = old.attributes.get("value"), [self._edited.get(each) for each in old.operands]
         if tensor.shape != upgraded.shape or (stored is None and not _are_equal(tensor, upgraded.astype(tensor.dtype))):
@@ -146,13 +146,13 @@ class OldNodes:
         for node in reversed(norms):
             variance, old = node.operands[4], olds.get(node.output)
             try:
-                tensor = _inverse_deviation(node, variance.dense, old and old.dense)
+                tensor = _inverse_deviation(node, variance.dense, old.dense if old else None)
             except ConvertorError as error:
                 problems.append(Problem(node, error))
                 continue
             shared = self._edited.get(old) if old else None
             wanted = re.sub(r"\.variance(_\d+)?$", "", variance.name)
-            if shared not in (None, variance) and shared and _are_equal(tensor, shared.tensor):
+            if shared and shared is not variance and _are_equal(tensor, shared.tensor):
                 node.set_input(4, shared)
             elif len(variance.uses) == 1:
                 set_tensor(variance, tensor)

@@ -191,3 +191,9 @@ def test_option_makes_a_file_older(tmp_path):
     assert (version_of(CNTK / "mlp.dnn"), version_of(new)) == (31, 14)
     with pytest.raises(ConvertorError, match="no model version 32"):
         convertor.convert(CNTK / "mlp.dnn", new, target_format="cntk-v1:version=32")
+
+
+def test_a_format_with_one_type_throughout_cannot_keep_the_interface(tmp_path):
+    with pytest.raises(ConvertorError, match=r"(?s)cannot stay float32 .*leave out --keep-io-types"):
+        convertor.convert(CNTK / "mlp.dnn", tmp_path / "new.dnn", dtype="float64", keep_io_types=True)
+    convertor.convert(CNTK / "mlp.dnn", tmp_path / "new.dnn", dtype="float32", keep_io_types=True)
