@@ -4,7 +4,7 @@ import pytest
 
 import convertor
 from convertor import ConvertorError
-from passes.onnx_graphs import converted, inputs_for, weights, write
+from passes.onnx_graphs import all_operators, converted, inputs_for, weights, write
 from support import CNTK, run_onnx
 
 CONSTANTS = {
@@ -22,11 +22,24 @@ CONSTANTS = {
     "heads": np.int64([3, 2, 2]),
     "joined": np.int64([3, 1, 4]),
     "token": weights(1, 1, 4),
+    "time_first": np.int64([3, 1, 4]),
+    "batch_first": np.int64([1, 3, 2]),
+    "head": weights(2, 3),
+    "cells": np.int64([[[0, 0], [0, 2]]]),
+    "pair": np.int64([1, 2]),
+    "fill": np.float32([[7, 8]]),
+    "zero": np.int64(0),
+    "eight": np.int64([8, -1]),
+    "states": np.repeat(weights(1, 1, 2), 8, 1),
+    "offsets": np.repeat(weights(1, 3), 8, 0),
+    "cells8": np.int64([[[row, 0], [row, 2]] for row in range(8)]),
+    "two": weights(4, 2),
 }
 SCAN = """f, y = Scan<num_scan_inputs=1, body = step (float[1,4] a, float[1,4] b) => (float[1,4] c, float[1,4] d) {
     r = Reshape(b, flat) c = Add(a, r) d = Neg(c) }>(s, x) s = Reshape(token, flat)"""
 ATTENTION = """s = Transpose<perm=[1,0,2]>(x) h = Reshape(s, heads) q = Transpose<perm=[1,0,2]>(h)
     a = Softmax<axis=1>(q) u = Transpose<perm=[1,0,2]>(a) v = Reshape(u, joined) y = Transpose<perm=[1,0,2]>(v)"""
+KERAS_LSTM = "s = Reshape(x, time_first) h = LSTM<hidden_size=2>(s, W, R) y = Reshape(h, batch_first)"
 # The opset, the interface, the nodes, and the batch axis.
 EXPORTS = [
     (7, "(float[1,1,4,4] x) => (float[1,3] y)", "c = Conv(x, k) r = Reshape(c, flat) y = MatMul(r, m)", 0),
@@ -40,6 +53,9 @@ EXPORTS = [
     (9, "(float[t,1,4] x) => (float[t,1,4] y)", SCAN, 1),
     (13, "(float[1,3,4] x) => (float[1,3,4] y)", ATTENTION, 0),
     (13, "(float[1,3,4] x, float[1,4] z) => (float[1,4,4] y)", "p = Mul(x, z) y = Concat<axis=1>(token, p)", 0),
+    (13, "(float[1,3,4] x) => (float[1,3,2] y)", KERAS_LSTM, 0),
+    (13, "(float[1,4] x) => (float[1,4] y)", "u = MatMul(x, two) r = Reshape(u, pair) y = ScatterND(x, cells, r)", 0),
+    (13, "(float[1,4] x) => (float[1,4] y)", "y = ScatterND(x, cells, fill)", 0),
 ]
 
 
@@ -51,6 +67,7 @@ def test_each_sample_of_a_batch_gets_the_answer_that_it_got_alone(opset, signatu
     assert [port.type.tensor_type.shape.dim[axis].dim_param for port in (graph.input[0], *graph.output)] == [
         "batch"
     ] * 2
+    assert ("Scan" in all_operators(result)) == (body == SCAN)
     alone = [run_onnx(source, {name: x.take([row], axis) for name, x in feeds.items()})["y"] for row in range(4)]
     np.testing.assert_allclose(run_onnx(result, feeds)["y"], np.concatenate(alone, axis), 1e-5, 1e-6)
 
@@ -84,3 +101,70 @@ def test_a_batch_that_is_free_already_gets_a_note(tmp_path):
 def test_the_flag_is_for_onnx_files(tmp_path):
     with pytest.raises(ConvertorError, match="--free-batch does not apply"):
         convertor.convert(CNTK / "seq_loops.model", tmp_path / "m.onnx", free_batch=True)
+
+
+def assert_rows_are_the_sources(source, result, shape, size=1, axis=0):
+    """Five samples, each against the source's first row for a batch that is filled with it."""
+    x = weights(*shape[:axis], 5, *shape[axis:])
+    alone = [run_onnx(source, {"x": x.take([row] * size, axis)})["y"] for row in range(5)]
+    actual = np.moveaxis(run_onnx(result, {"x": x})["y"], axis, 0)
+    expected = [each.take(0, axis) if size > 1 else each for each in alone]
+    np.testing.assert_allclose(actual, np.reshape(expected, actual.shape), 1e-5, 1e-6)
+    assert onnx.load(result).graph.output[0].type.tensor_type.shape.dim[axis].dim_param == "batch"
+
+
+FLATTENED = "c = Conv(x, k) r = Reshape(c, {}) p = MatMul(r, m) y = {}"
+
+
+@pytest.mark.parametrize(
+    ("signature", "body", "size", "shape", "axis"),
+    [
+        ("(float[8,1,4,4] x) => (float[8,3] y)", FLATTENED.format("eight", "Add(p, offsets)"), 8, (1, 4, 4), 0),
+        ("(float[n,1,4,4] x) => (float[n,3] y)", FLATTENED.format("eight", "Neg(p)"), 8, (1, 4, 4), 0),
+        ("(float[n,1,4,4] x) => (float[n,3] y)", FLATTENED.format("flat", "Neg(p)"), 1, (1, 4, 4), 0),
+        ("(float[3,8,4] x) => (float[1,8,2] y)", "h, y = LSTM<hidden_size=2>(x, W, R, , , states)", 8, (3, 4), 1),
+        ("(float[8,4] x) => (float[8,4] y)", "u = MatMul(x, two) y = ScatterND(x, cells8, u)", 8, (4,), 0),
+        (
+            "(float[1,1,4,4] x) => (float[3] y)",
+            "c = Conv(x, k) g = GlobalAveragePool(c) s = Squeeze(g) p = MatMul(s, head) y = Softmax<axis=0>(p)",
+            1,
+            (1, 4, 4),
+            0,
+        ),
+    ],
+)
+def test_other_batch_sizes_and_squeezed_ones_are_repaired(signature, body, size, shape, axis, tmp_path):
+    source = write(tmp_path, signature, body, 13, **CONSTANTS)
+    result = converted(source, free_batch=True)
+    assert "Scan" not in all_operators(result)
+    assert_rows_are_the_sources(source, result, shape, size, axis)
+
+
+@pytest.mark.parametrize(
+    ("opset", "output", "body"),
+    [
+        (13, "float[2]", "first = Gather(x, zero) y = MatMul(first, two)"),
+        (7, "float[1,4]", "most = ReduceMax(x) y = Sub(x, most)"),
+    ],
+)
+def test_what_cannot_be_repaired_runs_sample_by_sample(opset, output, body, tmp_path):
+    source = write(tmp_path, f"(float[1,4] x) => ({output} y)", body, opset, **CONSTANTS)
+    report = convertor.convert(source, tmp_path / "m.onnx", free_batch=True)
+    assert "one sample after another" in report.notes[-1]
+    assert_rows_are_the_sources(source, tmp_path / "m.onnx", (4,))
+
+
+def test_a_batch_of_eight_whose_samples_mix_is_refused(tmp_path):
+    body = "a = ReduceMean<axes=[0]>(x) y = Sub(x, a)"
+    with pytest.raises(ConvertorError, match="samples mix") as caught:
+        converted(write(tmp_path, "(float[8,4] x) => (float[8,4] y)", body, 13), free_batch=True)
+    assert "CNTK" not in str(caught.value)
+
+
+def test_a_classifier_of_texts_that_ends_in_a_zip_map(tmp_path):
+    text = """<ir_version: 4, opset_import: ["ai.onnx.ml": 1]> main (string[1] x) => (seq(map(string, float[])) y) {
+        hot = ai.onnx.ml.OneHotEncoder<cats_strings=["red", "blue"]>(x)
+        y = ai.onnx.ml.ZipMap<classlabels_strings=["warm", "cold"]>(hot) }"""
+    onnx.save(onnx.parser.parse_model(text), tmp_path / "m.onnx")
+    result = converted(tmp_path / "m.onnx", free_batch=True)
+    assert run_onnx(result, {"x": np.array(["blue", "red"])})["y"] == [{"warm": 0, "cold": 1}, {"warm": 1, "cold": 0}]

@@ -13,10 +13,11 @@ _LAST_WITHOUT_FLOAT64 = 12
 
 
 def free_batch(work: Work) -> None:
+    from convertor.comparison.sample_independence import check_samples
     from convertor.passes.free_batch import free_batch
 
     with _checking_source(work):
-        free_batch(work.model, work.report)
+        work.model = free_batch(work.model, work.report, check_samples)
 
 
 def set_opset(work: Work) -> None:

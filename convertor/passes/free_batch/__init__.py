@@ -1,91 +1,136 @@
-"""Gives an ONNX model that was exported for a batch of one a batch axis of any size."""
+"""Gives an ONNX model that was exported for one batch size a batch axis of any size."""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from convertor.core.errors import ConvertorError
 from convertor.core.report import Report
 from convertor.dialects.onnx.fields import PRIVATE
 from convertor.dialects.onnx.opsets import change_opset, finish, prepare
-from convertor.dialects.onnx.opsets.editor import Editor, OpsetError
+from convertor.dialects.onnx.opsets.editor import OpsetError
 from convertor.dialects.onnx.opsets.table import LOWEST_OPSET
 from convertor.dialects.onnx.simplifying import weights_as_constants
-from convertor.ir import Model, Shape, TensorType, UniqueNames, Value
-from convertor.passes.free_batch.checking import check_samples
-from convertor.passes.free_batch.repairs import Repairs
+from convertor.ir import Model, Shape, UniqueNames, Value
+from convertor.passes.free_batch.batch import Batch, OutputAxis, possible_batches
+from convertor.passes.free_batch.repairs import repair
+from convertor.passes.free_batch.sample_loop import FIRST_WITH_SCAN, loop_over_samples
+from convertor.passes.free_batch.squeezes import keep_squeezed_batch
 from convertor.passes.free_batch.tracing import Tracer
 
+Check = Callable[[Model, Model, Batch, Sequence[int | None]], list[OutputAxis | None]]
+"""Takes the source, the freed model, the batch, and each output's batch axis where it is known. Refuses unless each
+sample gets the source's result."""
 
-def free_batch(model: Model, report: Report) -> None:
-    """Change the model, then run it against the original, one sample at a time."""
-    axes = _input_axes(model)
-    if not axes:
-        report.note("--free-batch changes nothing, since no input has a batch axis of size 1")
-        return
-    if model.opsets.get("", LOWEST_OPSET) < LOWEST_OPSET:
-        report.note(f"--free-batch takes the model to opset {LOWEST_OPSET}, the first that ONNX Runtime runs")
-        change_opset(model, LOWEST_OPSET, report)
-    weights_as_constants(model.graph, report)
-    prepare(model)
-    original, tracer = model.copy(), Tracer(model, axes)
-    editor = Editor(model, model.opsets[""])
-    repairs = Repairs(editor, tracer, axes)
-    name = UniqueNames(size for x in model.graph.inputs for size in x.shape or () if isinstance(size, str)).claim(
-        "batch"
-    )
-    _forget_sizes(model, axes, name)
+
+def free_batch(model: Model, report: Report, check: Check) -> Model:
+    """A model for any batch size, that has passed the `check`."""
+    source = model.copy()
+    if source.opsets.setdefault("", LOWEST_OPSET) < LOWEST_OPSET:
+        source = _raised(source, LOWEST_OPSET, report)
+    notes = Report()
+    weights_as_constants(source.graph, notes)
+    prepare(source)
+    batches = possible_batches(source)
+    if not batches:
+        raise ConvertorError("--free-batch finds no input with a batch axis", "leave out the flag")
+    errors: list[ConvertorError] = []
+    for batch in batches:
+        if _takes_any_batch(source, batch, check):
+            report.note("--free-batch changes nothing, since the model takes any batch size already")
+            return model
+        try:
+            freed = _repaired(source, batch, report, check)
+            break
+        except ConvertorError as error:
+            errors.append(error)
+    else:
+        freed = _looped(source, batches[0], report, check, errors[0])
+    for note in notes.notes:
+        report.note(note)
+    return freed
+
+
+def _takes_any_batch(model: Model, batch: Batch, check: Check) -> bool:
+    dims = [x.tensor_type.dims[axis] for x, axis in batch.inputs_of(model).items()]
+    if batch.size == 1 and not any(isinstance(dim, int) and dim > 0 for dim in dims):
+        with suppress(ConvertorError):
+            return bool(check(model, model, batch, [None] * len(model.graph.outputs)))
+    return False
+
+
+def _repaired(source: Model, batch: Batch, report: Report, check: Check) -> Model:
+    model = source.copy()
     try:
-        repairs.apply()
+        tracer = Tracer(model, batch)
+        if keep_squeezed_batch(model, tracer):
+            tracer = Tracer(model, batch)
+        name = _declare_inputs(model, batch)
+        repair(model, tracer)
     except OpsetError as error:
-        raise ConvertorError(f"--free-batch needs opset {error.version}", f"add --opset {error.version}") from None
+        raised = Report()
+        model = _repaired(_raised(source, error.version, raised), batch, report, check)
+        report.note(raised.notes[-1])
+        return model
     finish(model)
-    positions = [axes.get(value) for value in model.graph.inputs]
-    found = check_samples(original, model, positions, [tracer.axis(value) for value in model.graph.outputs])
-    for value, source, axis in zip(model.graph.outputs, original.graph.outputs, found, strict=True):
-        if value not in axes and (shape := source.shape) is not None:
-            value.type = replace(
-                source.tensor_type, shape=_with(shape, axis, name if axis is not None and shape[axis] == 1 else None)
-            )
+    found = check(source, model, batch, [tracer.axis(value) for value in model.graph.outputs])
+    _declare_outputs(model, source, found, name)
+    return model
 
 
-def _input_axes(model: Model) -> dict[Value, int]:
-    """The batch axis is the first, or the second where a sequence axis comes before it."""
-    shapes = {value: shape for value in model.graph.inputs if value.tensor is None and (shape := value.shape)}
-    time_first = {value for value in shapes if _feeds_recurrence(value) and shapes[value][1:2] == (1,)}
-    axes = {}
-    for value, shape in shapes.items():
-        is_free = isinstance(shape[0], str) and "batch" in shape[0].lower()
-        if value in time_first or (shape[0] != 1 and shape[1:2] == (1,) and not is_free and _may_be_time(model, shape)):
-            axes[value] = 1
-        elif shape[0] == 1:
-            axes[value] = 0
-    return axes
+def _looped(source: Model, batch: Batch, report: Report, check: Check, error: ConvertorError) -> Model:
+    """The last resort. A model that is meant to mix its samples is refused, although a loop would run it."""
+    tracer = Tracer(source, batch)
+    if batch.size > 1 or tracer.mixes_samples or not all(value.dtype for value in source.graph.outputs):
+        raise error
+    notes = Report()
+    model = _raised(source, FIRST_WITH_SCAN, notes) if source.opsets[""] < FIRST_WITH_SCAN else source.copy()
+    axes = loop_over_samples(model, batch, [tracer.axis(value) for value in source.graph.outputs])
+    name = _declare_inputs(model, batch, inner=False)
+    finish(model)
+    try:
+        _declare_outputs(model, source, check(source, model, batch, axes), name)
+    except ConvertorError:
+        raise error from None
+    for note in (*notes.notes, "the batch size is built into the nodes, so a Scan runs one sample after another"):
+        report.note(note)
+    return model
 
 
-def _feeds_recurrence(value: Value) -> bool:
-    """Recurrent operators take their sequences and their states with the batch second."""
-    return any(node.op in ("GRU", "LSTM", "RNN") and not node.attributes.get("layout") for node, _ in value.uses)
+def _raised(model: Model, opset: int, report: Report) -> Model:
+    model = model.copy()
+    change_opset(model, opset, report)
+    report.note(f"--free-batch works on this model at opset {opset}")
+    return model
 
 
-def _may_be_time(model: Model, shape: Shape) -> bool:
-    """`[N, 1, 28, 28]` that goes straight into a convolution is a free batch of grey images."""
-    readers = [node.op for x in model.graph.inputs if x.shape == shape for node, _ in x.uses]
-    return "Conv" not in readers
-
-
-def _forget_sizes(model: Model, axes: dict[Value, int], name: str) -> None:
-    """Keep only the ranks of inner values, since any of their stored sizes may include the batch."""
-    for graph in model.graph.all_graphs():
+def _declare_inputs(model: Model, batch: Batch, *, inner: bool = True) -> str:
+    """Name the batch axes. With `inner`, keep only the ranks of other values, since any size may include the batch."""
+    root, axes = model.graph, batch.inputs_of(model)
+    others = (dim for x in root.inputs for at, dim in enumerate(x.shape or ()) if at != axes.get(x))
+    name = UniqueNames(dim for dim in others if isinstance(dim, str)).claim("batch")
+    for x, axis in axes.items():
+        _set_shape(x, x.tensor_type.dims, axis, name)
+    for graph in root.all_graphs():
         graph.private.pop(PRIVATE, None)
-        for value in graph.values():
-            is_given = value.tensor is not None or value in model.graph.inputs
-            if isinstance(value.type, TensorType) and value.type.shape and (value in axes or not is_given):
-                shape = _with(value.type.shape, axes[value], name) if value in axes else (None,) * len(value.type.shape)
-                value.type = replace(value.type, shape=shape)
-            if not is_given:
+        for value in graph.values() if inner else ():
+            if value.tensor is None and value not in root.inputs:
                 value.private.pop(PRIVATE, None)
+                if value.shape:
+                    value.type = replace(value.tensor_type, shape=(None,) * len(value.shape))
+    return name
 
 
-def _with(shape: Shape, axis: int | None, size: str | None) -> Shape:
-    return tuple(size if position == axis else own for position, own in enumerate(shape))
+def _declare_outputs(model: Model, source: Model, found: list[OutputAxis | None], name: str) -> None:
+    for value, old, place in zip(model.graph.outputs, source.graph.outputs, found, strict=True):
+        if value in model.graph.inputs or old.shape is None:
+            continue
+        value.type = old.type
+        if place is not None:
+            _set_shape(value, (None,) * place.is_new + old.shape, place.axis, name if place.is_alone else None)
+
+
+def _set_shape(value: Value, shape: Shape, axis: int, size: str | None) -> None:
+    value.type = replace(value.tensor_type, shape=(*shape[:axis], size, *shape[axis + 1 :]))

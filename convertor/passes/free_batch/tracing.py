@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
+
+from convertor.core.errors import ConvertorError
 from convertor.dialects.onnx.facts import Facts
-from convertor.ir import Graph, Model, Node, TensorType, Value, sorted_nodes
+from convertor.dialects.onnx.operators import traits_of
+from convertor.dialects.onnx.scan import Scan
+from convertor.ir import Graph, Model, Node, Value, sorted_nodes
+from convertor.passes.free_batch.batch import Batch
 
 # Primes, so that no product of a model's own sizes is mistaken for them.
-_BATCH, FREE_SIZE = 101, 211
+_FACTOR, _FREE_SIZE = 101, 211
 _SIZED_BY_INPUT = ("Expand", "MaxUnpool", "Resize")
-_BROADCASTING = {
-    *("Add", "And", "Div", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Max", "Mean", "Min", "Mod"),
-    *("Mul", "Or", "Pow", "PRelu", "Sub", "Sum", "Where", "Xor"),
-}
+ALONG_ONE_AXIS = ("ArgMax", "ArgMin", "Hardmax", "LogSoftmax", "LpNormalization", "Softmax", "TopK")
 _BATCH_FIRST = {"AveragePool", "BatchNormalization", "Conv", "ConvTranspose", "GlobalAveragePool", "LRN", "MaxPool"}
 
 
@@ -36,42 +41,47 @@ class _World:
         self.nodes = {old: new for a, b in pairs for old, new in zip(a.nodes, b.nodes, strict=True)}
         self.facts = Facts(copy)
         for value in model.graph.inputs:
-            sizes = [size if isinstance(size, int) and size >= 0 else FREE_SIZE for size in value.shape or ()]
+            sizes = [size if isinstance(size, int) and size >= 0 else _FREE_SIZE for size in value.shape or ()]
             if value in axes:
                 sizes[axes[value]] = batch
             self.resize(value, None if value.shape is None else sizes)
 
     def shape(self, value: Value) -> list[int] | None:
-        shape = self.values[value].shape
-        sizes = [size for size in shape or () if isinstance(size, int)]
-        return sizes if shape is not None and len(sizes) == len(shape) else None
+        sizes = self.values[value].fixed_shape
+        return None if sizes is None else list(sizes)
 
     def resize(self, value: Value, sizes: list[int] | None) -> None:
         own = self.values[value]
-        if isinstance(own.type, TensorType):
-            own.type = replace(own.type, shape=None if sizes is None else tuple(sizes))
+        if own.known_type:
+            own.type = replace(own.known_type, shape=None if sizes is None else tuple(sizes))
 
     def infer(self, node: Node) -> None:
         for value in node.results:
             self.resize(value, None)
         if not node.domain:
             self.facts.infer(self.nodes[node])
-        if node.op == "MaxUnpool" and len(node.operands) > 2:  # ONNX does not read the stated shape.
-            stated = self.facts.constant(self.values[node.operands[2]])
-            self.resize(node.output, None if stated is None else stated.tolist())
 
 
 class Tracer:
-    def __init__(self, model: Model, axes: dict[Value, int]) -> None:
-        self.one, self._many = self._worlds = _World(model, axes, 1), _World(model, axes, _BATCH)
-        self.places = {value: Place(axis) for value, axis in axes.items()}
-        self.reshapes: list[tuple[Graph, Node]] = []
+    """`one` has the shapes for the batch size that the model was made for."""
+
+    def __init__(self, model: Model, batch: Batch) -> None:
+        self.inputs, self.size = batch.inputs_of(model), batch.size
+        self._worlds = _World(model, self.inputs, batch.size), _World(model, self.inputs, batch.size * _FACTOR)
+        self.one, self._many = self._worlds
+        self.places = {value: Place(axis) for value, axis in self.inputs.items()}
+        self.reshapes: set[Node] = set()
         """Nodes whose target shape must change."""
-        self.repeated: list[tuple[Graph, Node, int, int]] = []
-        """Node inputs to repeat along an axis, once for each sample."""
-        self.misaligned: list[tuple[Graph, Node, int, int]] = []
-        """Node inputs that need a number of axes after their batch, or it would broadcast against another axis."""
-        self.normalizations: list[Node] = []
+        self.moves: set[Node] = set()
+        """Reshapes that move the batch past other axes."""
+        self.repeated: dict[Node, dict[int, int]] = defaultdict(dict)
+        """For the positions of a node's inputs, the axis along which to repeat the input for each sample."""
+        self.misaligned: dict[Node, dict[int, int]] = defaultdict(dict)
+        """Likewise the number of axes that an input needs after its batch, which would broadcast against another."""
+        self.scatters: set[Node] = set()
+        self.normalizations: set[Node] = set()
+        self.mixes_samples = False
+        """Whether a node names the batch as an axis to compute along."""
         self._walk(model.graph)
 
     def axis(self, value: Value) -> int | None:
@@ -85,24 +95,41 @@ class Tracer:
             if node.domain or (not batched and node.op != "Scan"):
                 pass
             elif node.op == "Scan" and self.one.facts.opset >= 9:
-                self._scan(graph, node)
+                self._scan(node)
             elif node.op in ("Flatten", "Reshape", "Squeeze", *_SIZED_BY_INPUT) and batched[0] is node.inputs[0]:
-                self._reshape(graph, node)
-            elif node.op in _BROADCASTING:
-                self._broadcast(graph, node, batched)
+                self._reshape(node)
+            elif traits_of(node).elementwise:
+                self._broadcast(node, batched)
             elif node.op == "MeanVarianceNormalization":
-                self.normalizations.append(node)
+                self.normalizations.add(node)
             elif node.op == "Concat":
-                self._concat(graph, node, batched[0])
+                self._concat(node, batched[0])
             elif node.op in ("GRU", "LSTM", "RNN"):
-                self._repeat(graph, node, {4: 0, 5: 1, 6: 1})
+                self._repeat(node, {4: 0, 5: 1, 6: 1})
+            elif node.op == "ScatterND" and node.inputs[1] not in self.places:
+                self.scatters.add(node)
+                self._place(node.output, self.places.get(node.operands[0], Place(0)))
+            elif batched[0] is node.inputs[0] and self._computes_along_batch(node, batched[0]):
+                self.mixes_samples = True
             for value in node.results:
                 self._locate(value, self.places[batched[0]].outer if batched else 1)
+
+    def _computes_along_batch(self, node: Node, x: Value) -> bool:
+        sizes, axis = self.one.shape(x), self.places[x].axis
+        if not sizes or sizes[axis] != self.size:
+            return False
+        axes = None
+        with suppress(ConvertorError):  # The axes are computed at run time.
+            if traits_of(node).reduces:
+                axes = self.one.facts.argument(self.one.nodes[node], "axes")
+            elif node.op in ALONG_ONE_AXIS:
+                axes = self.one.facts.argument(self.one.nodes[node], "axis")
+        return axes is not None and axis in np.ravel(axes) % len(sizes)
 
     def _locate(self, value: Value, outer: int) -> None:
         one, many = self.one.shape(value), self._many.shape(value)
         if value not in self.places and one is not None and many is not None and len(one) == len(many):
-            for axis in [axis for axis, size in enumerate(one) if many[axis] == size * _BATCH][:1]:
+            for axis in [axis for axis, size in enumerate(one) if many[axis] == size * _FACTOR][:1]:
                 self.places[value] = Place(axis, outer if one[axis] % outer == 0 else 1)
 
     def _place(self, value: Value, place: Place, sizes: list[int] | None = None) -> None:
@@ -111,82 +138,118 @@ class Tracer:
         sizes = self.one.shape(value)
         self.places[value] = place
         self._many.resize(
-            value, sizes and [size * _BATCH if axis == place.axis else size for axis, size in enumerate(sizes)]
+            value, sizes and [size * _FACTOR if axis == place.axis else size for axis, size in enumerate(sizes)]
         )
 
-    def _repeat(self, graph: Graph, node: Node, axes: dict[int, int]) -> None:
+    def _repeat(self, node: Node, axes: dict[int, int]) -> None:
         for position, value in enumerate(node.inputs):
             sizes = value and self.one.shape(value)
-            if position in axes and sizes and value not in self.places and sizes[axes[position]] == 1:
-                self.repeated.append((graph, node, position, axes[position]))
+            if position in axes and sizes and value not in self.places and sizes[axes[position]] == self.size:
+                self.repeated[node][position] = axes[position]
 
-    def _broadcast(self, graph: Graph, node: Node, batched: list[Value]) -> None:
+    def _broadcast(self, node: Node, batched: list[Value]) -> None:
         ranks = {x: len(self.one.shape(x) or ()) for x in batched}
         main = max(batched, key=ranks.__getitem__)
-        for position, x in enumerate(node.operands):
-            if x in ranks and ranks[x] < ranks[main] and self.places[x].axis == self.places[main].axis == 0:
-                self.misaligned.append((graph, node, position, ranks[main] - ranks[x]))
+        place = self.places[main]
+        for position, x in enumerate(node.inputs):
+            missing = ranks[main] - len((x and self.one.shape(x)) or ())
+            if self.size == 1 and x in ranks and missing and self.places[x].axis == place.axis == 0:
+                self.misaligned[node][position] = missing
                 self._place(node.output, Place(len(self.one.shape(node.output) or ()) - ranks[main]))
+            elif self.size > 1 and x not in ranks and 0 <= missing <= place.axis:  # It may have a row for each sample.
+                self._repeat(node, {position: place.axis - missing})
+                self._place(node.output, place)
 
-    def _concat(self, graph: Graph, node: Node, batched: Value) -> None:
+    def _concat(self, node: Node, batched: Value) -> None:
         place, sizes = self.places[batched], self.one.shape(node.output)
         if sizes and place.axis != node.attributes["axis"] % len(sizes):
-            self._repeat(graph, node, dict.fromkeys(range(len(node.inputs)), place.axis))
+            self._repeat(node, dict.fromkeys(range(len(node.inputs)), place.axis))
             self._place(node.output, place)
 
-    def _reshape(self, graph: Graph, node: Node) -> None:
+    def _reshape(self, node: Node) -> None:
         source, target = self.one.shape(node.operands[0]), self.one.shape(node.output)
         place, inferred = self.places[node.operands[0]], self._many.shape(node.output)
         if not source or not target:
             return
         if node.op in _SIZED_BY_INPUT:
             place = place._replace(axis=place.axis + len(target) - len(source))
+        elif self.size > 1:
+            place = _after_reshape_of_several(source, place, target)
+        elif (moved := _moved_axis(node, source, place, target)) is not None:
+            self._place(node.output, Place(moved))
+            self.moves.add(node)
+            return
         else:
             place = _after_reshape(node, source, place, target)
         self._place(node.output, place)
         if inferred != self._many.shape(node.output):
-            self.reshapes.append((graph, node))
+            self.reshapes.add(node)
 
-    def _scan(self, graph: Graph, node: Node) -> None:
-        body: Graph = node.attributes["body"]
-        count, settings = len(node.inputs) - node.attributes["num_scan_inputs"], node.attributes
-        steps = 0
-        for position, (x, formal) in enumerate(zip(node.operands, body.inputs, strict=True)):
-            sizes, place = self.one.shape(x), self.places.get(x)
-            if position >= count and sizes:
-                axis = settings.get("scan_input_axes", [0] * len(node.inputs))[position - count] % len(sizes)
+    def _scan(self, node: Node) -> None:
+        scan, steps = Scan.of(node), 0
+        for position, state in enumerate(scan.states):
+            sizes, place = self.one.shape(state.start), self.places.get(state.start)
+            if place is None and sizes and self.size in sizes:
+                place = Place(sizes.index(self.size))
+                self._repeat(node, {position: place.axis})
+            self._enter(state.current, sizes, place)
+        for whole, step, axis, _ in scan.inputs:
+            sizes, place = self.one.shape(whole), self.places.get(whole)
+            if sizes:
                 steps = sizes.pop(axis)
-                place = place and place._replace(axis=place.axis - (axis < place.axis))
-            elif place is None and sizes and 1 in sizes:
-                place = Place(sizes.index(1))
-                self._repeat(graph, node, {position: place.axis})
-            for world in self._worlds:
-                world.resize(formal, sizes)
-            if place:
-                self._place(formal, place)
-        self._walk(body)
-        for position, (formal, value) in enumerate(zip(body.outputs, node.outputs, strict=True)):
-            sizes, place = self.one.shape(formal), self.places.get(formal)
-            if position >= count and sizes is not None:
-                axis = settings.get("scan_output_axes", [0] * len(node.outputs))[position - count] % (len(sizes) + 1)
+            self._enter(step, sizes, place and place._replace(axis=place.axis - (axis < place.axis)))
+        self._walk(scan.body)
+        for state in scan.states:
+            if state.final and (place := self.places.get(state.following)):
+                self._place(state.final, place, self.one.shape(state.following))
+        for result, step, axis, _ in scan.outputs:
+            sizes, place = self.one.shape(step), self.places.get(step)
+            if result and place and sizes is not None:
                 sizes.insert(axis, steps)
-                place = place and place._replace(axis=place.axis + (axis <= place.axis))
-            if value and place:
-                self._place(value, place, sizes)
+                self._place(result, place._replace(axis=place.axis + (axis <= place.axis)), sizes)
+
+    def _enter(self, formal: Value, sizes: list[int] | None, place: Place | None) -> None:
+        for world in self._worlds:
+            world.resize(formal, sizes)
+        if place:
+            self._place(formal, place)
+
+
+def as_target(sizes: list[int]) -> list[int]:
+    """Traced sizes as the target of a Reshape."""
+    return [size if size % _FREE_SIZE else -1 for size in sizes]
+
+
+def _moved_axis(node: Node, source: list[int], place: Place, target: list[int]) -> int | None:
+    """The batch's new axis, if a reshape of one sample goes between batch first and time first."""
+    if source[place.axis] != 1 or any(reader.op in _BATCH_FIRST for reader in node.output.readers):
+        return None
+    before = math.prod(source[: place.axis])
+    lone = [axis for axis, size in enumerate(target) if size == 1]
+    is_swap = place.axis < 2 and source != target and [*source[1::-1], *source[2:]] == target
+    if is_swap or not any(math.prod(target[:axis]) == before for axis in lone):
+        return next((axis for axis in lone if axis < 2), None)
+    return None
+
+
+def _after_reshape_of_several(source: list[int], place: Place, target: list[int]) -> Place:
+    before = math.prod(source[: place.axis]) * place.outer
+    axis = next((axis for axis in range(len(target)) if math.prod(target[: axis + 1]) > before), 0)
+    return Place(axis, max(before // max(math.prod(target[:axis]), 1), 1))
 
 
 def _after_reshape(node: Node, source: list[int], place: Place, target: list[int]) -> Place:
     """The batch goes where as many elements come before it as in the source."""
     before = math.prod(source[: place.axis]) * place.outer
     starts = [math.prod(target[:axis]) for axis in range(len(target))]
-    if before % target[0] == 0 and any(reader.op in _BATCH_FIRST for reader, _ in node.output.uses):
+    if before % target[0] == 0 and any(reader.op in _BATCH_FIRST for reader in node.output.readers):
         return Place(0, before)
     if alone := [axis for axis, size in enumerate(target) if size == 1 and starts[axis] == before]:
         kept = place.axis in alone and (
             len(target) == len(source) or math.prod(target[place.axis + 1 :]) > 1 < len(alone)
         )
         return Place(place.axis if kept else alone[0])
-    if len(target) == len(source) and target[: place.axis] == source[: place.axis] and before % FREE_SIZE:
+    if len(target) == len(source) and target[: place.axis] == source[: place.axis] and before % _FREE_SIZE:
         return place  # PyTorch's attention joins the batch with its heads, where CNTK would join it with time.
     axis = next((axis for axis, size in enumerate(target) if starts[axis] * size >= before), len(target) - 1)
     return Place(axis, max(before // max(starts[axis], 1), 1))
