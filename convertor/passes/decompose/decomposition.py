@@ -43,7 +43,9 @@ def decompose_graph(
 
 
 def _compose(b: Composer, nodes: list[Node]) -> list[Problem]:
-    problems, composed, kept = [], [], []
+    problems: list[Problem] = []
+    composed: list[Node] = []
+    kept: list[Node] = []
     for node in nodes:
         try:
             (composed if _needs_a_rule(b, node) else kept).append(node)

@@ -110,7 +110,7 @@ def test_a_model_of_fixed_batch_size_takes_many_samples(tmp_path):
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        ({"y": noise(3, 30), "z": noise(3, 30)}, "not clear which stream feeds 'x'"),
+        ({"a": noise(3, 30), "b": noise(3, 30)}, "not clear which stream feeds 'x'"),
         ({"x": noise(3, 31)}, r"is given \[3, 31\]"),
         ({"x": noise(0, 30)}, "holds no samples"),
         ({"x": np.full((3, 30), np.nan)}, "NaN or infinity to the input of node 'y0'"),
