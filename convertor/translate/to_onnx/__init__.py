@@ -44,7 +44,7 @@ def to_onnx(model: Model, format: Format, options: Options, report: Report) -> M
         fold_constants(source)
         take_ids(source, options.sparse_as_ids, report)
         if timed:
-            from convertor.translate.to_onnx.sequence_rewrites import simplify_sequences
+            from convertor.translate.to_onnx.sequences import simplify_sequences
 
             simplify_sequences(source, options, report, hidden)
         elif hidden is None:

@@ -91,3 +91,15 @@ def test_without_weights_the_error_names_the_option(tmp_path):
     with pytest.raises(convertor.ConvertorError, match="shape of input 'x'") as caught:
         exported(lambda net, x: net.add("Tanh", x), tmp_path, {"x": (5,)})
     assert "--dim x=SIZE" in caught.value.hint
+
+
+@pytest.mark.parametrize(("dims", "shape"), [({"x": 5}, (5,)), ({"x_dim0": 2, "x_dim1": 5}, (2, 5))])
+def test_the_option_gives_the_shape(dims, shape, tmp_path):
+    assert exported(lambda net, x: net.add("Tanh", x), tmp_path, {"x": shape}, dims=dims) == {"x": [*shape]}
+
+
+def test_the_option_for_one_piece_of_a_splice_gives_the_other(tmp_path):
+    def build(net, x, z):
+        return dense(net, net.add("RowStack", x, z), 7, 2)
+
+    assert exported(build, tmp_path, {"x": (5,), "z": (2,)}, dims={"z": 2}) == {"x": [5], "z": [2]}

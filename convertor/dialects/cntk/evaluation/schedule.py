@@ -11,9 +11,9 @@ import numpy as np
 from convertor.core.errors import ConvertorError
 from convertor.dialects.cntk.binding import declaration_of
 from convertor.dialects.cntk.evaluation.kernels import Disturbance, Kernel
+from convertor.dialects.cntk.evaluation.loops import Loop
 from convertor.dialects.cntk.evaluation.packing import Packed
 from convertor.dialects.cntk.evaluation.sequences import KERNELS
-from convertor.dialects.cntk.evaluation.stepping import Loop
 from convertor.dialects.cntk.loops import all_inputs
 from convertor.dialects.cntk.operator import Operator
 from convertor.dialects.cntk.shapes import size_of

@@ -7,11 +7,11 @@ from convertor.core.options import Options
 from convertor.core.report import Report
 from convertor.dialects.cntk.loops import is_delay, loops_of
 from convertor.ir import Graph, Node
+from convertor.translate.to_onnx.cells.equations import match_cell
 from convertor.translate.to_onnx.cells.forms import NotPlainError, expect
+from convertor.translate.to_onnx.cells.fused_nodes import replace_loops
 from convertor.translate.to_onnx.cells.layers import Layer, make_layer
-from convertor.translate.to_onnx.cells.matching import match_cell
-from convertor.translate.to_onnx.cells.rewriting import replace_loops
-from convertor.translate.to_onnx.cells.tracing import trace
+from convertor.translate.to_onnx.cells.loop_forms import trace
 from convertor.translate.to_onnx.cells.trainable import trainable_layer
 from convertor.translate.to_onnx.saturation import needs_loop
 from convertor.translate.to_onnx.training.weights import Weight

@@ -12,9 +12,9 @@ from convertor.dialects.cntk.operators.sequences import SequenceSlice
 from convertor.dialects.cntk.shapes import trimmed
 from convertor.ir import Array, DType, Node, Tensor, Value, upstream
 from convertor.ir.graph import Use
+from convertor.translate.to_onnx.cells.equations import Cell
 from convertor.translate.to_onnx.cells.forms import Map, NotPlainError, expect, matrix_of
-from convertor.translate.to_onnx.cells.matching import Cell
-from convertor.translate.to_onnx.cells.tracing import State, origin, sample_size
+from convertor.translate.to_onnx.cells.loop_forms import State, origin, sample_size
 
 
 @dataclass(eq=False)

@@ -7,10 +7,10 @@ from collections.abc import Container
 import numpy as np
 
 from convertor.ir import DType, Node, Value
+from convertor.translate.to_onnx.cells.equations import match_cell
 from convertor.translate.to_onnx.cells.forms import expect
 from convertor.translate.to_onnx.cells.layers import Layer, make_layer
-from convertor.translate.to_onnx.cells.matching import match_cell
-from convertor.translate.to_onnx.cells.tracing import Probe, trace
+from convertor.translate.to_onnx.cells.loop_forms import Probe, trace
 from convertor.translate.to_onnx.training.blocks import blocks_of
 from convertor.translate.to_onnx.training.weights import Weight
 

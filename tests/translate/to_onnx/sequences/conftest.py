@@ -4,7 +4,7 @@ import pytest
 @pytest.fixture
 def unfused(monkeypatch):
     """Makes every loop a Scan."""
-    monkeypatch.setattr("convertor.translate.to_onnx.sequence_rewrites.fuse_cells", lambda *_: None)
+    monkeypatch.setattr("convertor.translate.to_onnx.sequences.fuse_cells", lambda *_: None)
 
 
 @pytest.fixture(params=["fused", "unfused"])

@@ -7,12 +7,12 @@ from convertor.core.report import Report
 from convertor.dialects.cntk.inference import infer_types
 from convertor.ir import Graph, refusal
 from convertor.passes.decompose import decompose
-from convertor.translate.to_onnx.broadcasts import detach_layouts, drop_full_masks, postpone_broadcasts
-from convertor.translate.to_onnx.causality import first_to_read_padding, stream_problems
 from convertor.translate.to_onnx.cells import fuse_cells
-from convertor.translate.to_onnx.hoisting import split_products
 from convertor.translate.to_onnx.saturation import mark_magnified, needs_loop
-from convertor.translate.to_onnx.slices import find_slices
+from convertor.translate.to_onnx.sequences.broadcasts import detach_layouts, drop_full_masks, postpone_broadcasts
+from convertor.translate.to_onnx.sequences.causality import first_to_read_padding, stream_problems
+from convertor.translate.to_onnx.sequences.loop_products import split_products
+from convertor.translate.to_onnx.sequences.slices import find_slices
 from convertor.translate.to_onnx.training.weights import Weight
 
 

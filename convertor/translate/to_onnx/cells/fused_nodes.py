@@ -13,7 +13,7 @@ from convertor.dialects.cntk.operators.sequences import SequenceSlice
 from convertor.dialects.cntk.shapes import trimmed
 from convertor.ir import Array, Graph, Node, Tensor, Value
 from convertor.translate.to_onnx.cells.layers import Layer, end_of_run
-from convertor.translate.to_onnx.cells.tracing import origin, sample_size
+from convertor.translate.to_onnx.cells.loop_forms import origin, sample_size
 from convertor.translate.to_onnx.fused_cell import FusedCell
 from convertor.translate.to_onnx.output_shapes import settle_output_shapes
 from convertor.translate.to_onnx.tidying import drop_unused

@@ -11,7 +11,7 @@ import numpy as np
 
 from convertor.ir import Array, DType, Value
 from convertor.translate.to_onnx.cells.forms import Form, Map, NotPlainError, Pick, Product, diagonal_of, expect
-from convertor.translate.to_onnx.cells.tracing import LINEAR, Applied, State, Updated
+from convertor.translate.to_onnx.cells.loop_forms import LINEAR, Applied, State, Updated
 
 _OTHER_UPDATE = "its state is not updated as in an LSTM, GRU or RNN"
 _OTHER_GATE = "one of its gates reads more than the gates of ONNX do"
