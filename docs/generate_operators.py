@@ -4,7 +4,7 @@ import inspect
 from pathlib import Path
 
 from convertor.dialects.cntk.operator import BUILT_IN, Operator
-from convertor.translate.to_onnx.nodes import RULES
+from convertor.translate.to_onnx.lowering import RULES
 
 PAGE = Path(__file__).with_name("operators.md")
 
@@ -29,7 +29,7 @@ def row(operator):
         for each in inputs
     ]
     attributes = ", ".join(f"`{name}`" for name in getattr(operator, "__dataclass_fields__", ()))
-    support = f"refused: {operator.refusal}" if operator.refusal else "yes" if operator in RULES else "no"
+    support = f"refused: {operator.refusal}" if operator.refusal else "yes" if operator.op in RULES else "no"
     remark = " ".join((vars(operator).get("__doc__") or "").split("\n\n")[0].split())
     remark = "" if remark.startswith(operator.__name__) else remark
     return f"| `{operator.op}` | {', '.join(names)} | {attributes} | {support} | {remark} |"

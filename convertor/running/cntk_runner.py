@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from convertor.core.errors import require
 from convertor.data.spec import ArraySpec
 from convertor.dialects.cntk.evaluation import Evaluator, Packed, unevaluable
 from convertor.dialects.cntk.inference import infer_types
 from convertor.dialects.cntk.interface import depends_on_time, exported_shape, require_shapes
-from convertor.dialects.cntk.operator import require
 from convertor.dialects.cntk.shapes import BATCH
 from convertor.dialects.cntk.training_switch import turn_off_training
 from convertor.dialects.ports import lengths_name

@@ -5,10 +5,9 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
+from convertor.dialects.cntk.binding import traits_of
 from convertor.dialects.cntk.shapes import BATCH
-from convertor.ir import DEFAULT_SEQUENCE_AXIS, Graph, TensorType, UniqueNames
-
-_MAKE_AXES = ("Where", "ToSequence")
+from convertor.ir import DEFAULT_SEQUENCE_AXIS, Graph, UniqueNames
 
 
 def name_axes(graph: Graph) -> None:
@@ -17,7 +16,7 @@ def name_axes(graph: Graph) -> None:
     In ONNX, equal names mean equal sizes. A v1 file may give one name to all the axes that nodes create, so two such
     axes keep a common name only if the same operator creates them from the same inputs.
     """
-    inputs = [(value, value.type) for value in graph.inputs if isinstance(value.type, TensorType)]
+    inputs = [(value, type) for value in graph.inputs if (type := value.known_type)]
     sample_sizes = [size for _, type in inputs for size in type.shape or () if isinstance(size, str)]
     symbols = UniqueNames([BATCH, *sample_sizes])
     axes = {type.sequence for _, type in inputs if type.sequence}
@@ -30,7 +29,7 @@ def name_axes(graph: Graph) -> None:
                 names[type.sequence] = symbols.claim(prefix + DEFAULT_SEQUENCE_AXIS)
             value.type = replace(type, sequence=names[type.sequence])
     for node in graph.nodes:
-        if node.op in _MAKE_AXES and not node.domain and isinstance(node.attributes.get("axis"), str):
+        if traits_of(node).makes_axis and isinstance(node.attributes.get("axis"), str):
             origin = (node.op, *node.inputs)
             if origin not in names:
                 names[origin] = symbols.claim("steps")

@@ -181,15 +181,14 @@ class Builder(GraphBuilder):
 
 
 def has_fixed_shape(value: Value) -> bool:
-    shape = getattr(value.type, "shape", None)
-    return shape is not None and all(isinstance(size, int) for size in shape)
+    return value.fixed_shape is not None
 
 
 def shape_of(value: Value) -> Sizes:
     """The sample shape, which must be fixed."""
-    if not has_fixed_shape(value):
+    if (shape := value.fixed_shape) is None:
         raise ConvertorError(f"it needs fixed sizes, but would have a value of type {value.type}")
-    return tuple(size for size in value.tensor_type.dims if isinstance(size, int))
+    return shape
 
 
 def size_of(value: Value) -> int:

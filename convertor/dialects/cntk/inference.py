@@ -7,14 +7,13 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from convertor.core.errors import ConvertorError
+from convertor.core.errors import ConvertorError, require
 from convertor.dialects.cntk.binding import operator_of
 from convertor.dialects.cntk.loops import all_inputs, check_directions, is_delay, step_order
-from convertor.dialects.cntk.operator import Operator, require
-from convertor.dialects.cntk.operators.elementwise import Elementwise
+from convertor.dialects.cntk.operator import Operator
 from convertor.dialects.cntk.operators.products import Times
 from convertor.dialects.cntk.shapes import broadcast_type, check_extent
-from convertor.ir import DType, Graph, Node, Problem, Shape, Tensor, TensorType, Value, components
+from convertor.ir import DType, Graph, Node, Problem, Shape, TensorType, Value, components
 from convertor.ir.types import dense_type
 from convertor.ir.walk import is_cycle
 
@@ -41,12 +40,12 @@ def infer_node(node: Node) -> None:
         value.type = None
     operator = operator_of(node)
     for value in node.operands:
-        if not isinstance(value.type, TensorType):
+        if value.type is None:
             return
-        if value.type.shape is None:
+        if value.shape is None:
             raise ConvertorError(f"the shape of its input {value.label!r} is unknown")
         if value.producer is None:
-            check_extent(value.type.shape, f"its input {value.label!r}")
+            check_extent(value.shape, f"its input {value.label!r}")
     _assign(node, operator.infer(*operand_types(operator)))
 
 
@@ -82,7 +81,7 @@ def _precision(dtype: DType) -> tuple[bool, int]:
 
 
 def _is_literal(value: Value) -> bool:
-    return isinstance(value.tensor, Tensor) and value.tensor.size == 1
+    return value.dense is not None and value.dense.size == 1
 
 
 def _assign(node: Node, inferred: TensorType | tuple[TensorType, ...]) -> None:
@@ -128,7 +127,7 @@ def _infer_loop(loop: list[Node]) -> list[Problem]:
         return [Problem((delays or loop)[0], error)]
     inside = set(loop)
     outer = [value for node in order for value in node.operands if value.producer not in inside]
-    complete = all(isinstance(value.type, TensorType) and value.type.shape is not None for value in outer)
+    complete = all(value.shape is not None for value in outer)
     if complete:
         axis = _loop_axis(order)
         if axis is None:
@@ -148,13 +147,11 @@ def _infer_loop(loop: list[Node]) -> list[Problem]:
 
 def _loop_axis(loop: list[Node]) -> str | None:
     """The sequence axis that an untyped loop steps through. Initial states and broadcast values count last."""
+    stepped: list[Value] = []
     for node in loop:
-        stepped = node.operands[:1] if is_delay(node) else node.operands[node.op == "ReconcileDynamicAxis" :]
-        for value in stepped:
-            if isinstance(value.type, TensorType) and value.type.sequence:
-                return value.type.sequence
-    types = (value.type for node in loop for value in node.operands)
-    return next((type.sequence for type in types if isinstance(type, TensorType) and type.sequence), None)
+        stepped += node.operands[:1] if is_delay(node) else node.operands[node.op == "ReconcileDynamicAxis" :]
+    values = [*stepped, *(value for node in loop for value in node.operands)]
+    return next((type.sequence for value in values if (type := value.known_type) and type.sequence), None)
 
 
 def _settle(order: list[Node], delays: list[Node], axis: str) -> None:
@@ -169,8 +166,7 @@ def _settle(order: list[Node], delays: list[Node], axis: str) -> None:
     _propagate(order, axis)
     if untyped := [delay for delay in delays if delay.output.type is None]:
         for delay in untyped:
-            state = delay.operands[-1].type
-            assume(delay, state.dims if isinstance(state, TensorType) else ())
+            assume(delay, delay.operands[-1].shape or ())
         _propagate(order, axis)
 
 
@@ -196,10 +192,10 @@ def _estimate(node: Node, axis: str) -> None:
     # An estimate may be too small for this node. A real error is raised again once the types are final.
     with suppress(ConvertorError):
         operator = operator_of(node)
-        known = [value for value in node.operands if isinstance(value.type, TensorType)]
+        known = [value for value in node.operands if value.known_type]
         if len(known) == len(node.operands):
             _assign(node, operator.infer(*operand_types(operator)))
-        elif isinstance(operator, Elementwise):
+        elif operator.elementwise:
             if informative := [value.tensor_type for value in known if not _is_literal(value)]:
                 _assign(node, replace(broadcast_type(*informative), batch=True, sequence=axis))
         elif type(operator) is Times and known == node.operands[:1]:

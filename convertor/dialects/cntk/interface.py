@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from convertor.core.errors import ConvertorError
-from convertor.dialects.cntk.binding import declaration_of
-from convertor.ir import Graph, Node, Shape, TensorType, Value
+from convertor.dialects.cntk.binding import traits_of
+from convertor.dialects.cntk.inference import add_node
+from convertor.ir import Graph, Node, Shape, Value
 
 
 def require_shapes(inputs: Iterable[Value]) -> None:
@@ -23,11 +24,10 @@ def depends_on_time(graph: Graph) -> bool:
 
 
 def _is_temporal(node: Node) -> bool:
-    declaration = declaration_of(node)
-    if declaration is not None and declaration.temporal:
+    if traits_of(node).temporal:
         return True
-    read = {value.type.sequence for value in node.operands if isinstance(value.type, TensorType)} - {None}
-    made = [{value.type.sequence} - {None} for value in node.results if isinstance(value.type, TensorType)]
+    read = {type.sequence for value in node.operands if (type := value.known_type)} - {None}
+    made = [{type.sequence} - {None} for value in node.results if (type := value.known_type)]
     return len(read) > 1 or any(axes != read for axes in made)
 
 
@@ -43,3 +43,14 @@ def exported_shape(graph: Graph, output: Value) -> Shape:
         return shape
     from_an_input = any((value.tensor_type.shape or ())[:-1] == (1,) for value in graph.inputs)
     return shape if from_an_input else shape[1:]
+
+
+def settle_output_shapes(graph: Graph) -> None:
+    """`exported_shape` looks for a bias that is stored as a column, so call this before biases are merged or hidden."""
+    settled = {
+        value: add_node(graph, "Reshape", value, name=value.label, shape=shape)
+        for value in graph.outputs
+        if (shape := exported_shape(graph, value)) != value.tensor_type.dims
+    }
+    for roots in (graph.outputs, *graph.groups.values()):
+        roots[:] = [settled.get(value, value) for value in roots]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from convertor.core.errors import ConvertorError
-from convertor.dialects.cntk.binding import declaration_of
+from convertor.dialects.cntk.binding import traits_of
 from convertor.ir import Graph, Node, Value, components
 from convertor.ir.walk import Reads, is_cycle
 
@@ -20,8 +20,7 @@ def all_inputs(node: Node) -> list[Value]:
 
 def data_inputs(node: Node) -> list[Value]:
     """The inputs whose elements the node reads."""
-    declaration = declaration_of(node)
-    layout = declaration.layout_inputs if declaration else ()
+    layout = traits_of(node).layout_inputs
     return [value for position, value in enumerate(node.operands) if position not in layout]
 
 

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from inspect import get_annotations
 from typing import Any, ClassVar, TypeVar, dataclass_transform
 
-from convertor.core.errors import ConvertorError
 from convertor.ir import Node, TensorType
 
 
@@ -22,6 +21,8 @@ class Operator:
     """The operator's name in a node; by default that of the class."""
     layout_inputs: ClassVar[tuple[int, ...]] = ()
     """The positions of inputs of which only the shape or the dynamic axes are read, not the elements."""
+    axes_inputs: ClassVar[tuple[int, ...]] = ()
+    """Those `layout_inputs` of which not even the shape is read, but only the dynamic axes."""
     index_inputs: ClassVar[tuple[int, ...]] = ()
     """The positions of inputs whose floats are really indices, coordinates or lengths."""
     own_dtype_inputs: ClassVar[tuple[int, ...]] = ()
@@ -44,6 +45,8 @@ class Operator:
     """Whether each element of the result adds up terms, in an order that runtimes choose."""
     temporal: ClassVar[bool] = False
     """Whether the result at one time step depends on other steps, or on the length of the sequence."""
+    makes_axis: ClassVar[bool] = False
+    """Whether its result lies on a new sequence axis, which the attribute `axis` names."""
     deterministic: ClassVar[bool] = True
     refusal: ClassVar[str | None] = None
     """Why the operator cannot be converted or evaluated, if it cannot."""
@@ -97,8 +100,3 @@ def built_in(cls: _Declared) -> _Declared:
         dataclass(kw_only=True, eq=False, repr=False)(cls)
     BUILT_IN[cls.op] = cls
     return cls
-
-
-def require(condition: object, message: str, hint: str | None = None) -> None:
-    if not condition:
-        raise ConvertorError(message, hint)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import numpy as np
 
-from convertor.core.errors import ConvertorError
 from convertor.core.formats import Format
 from convertor.core.options import Options
 from convertor.core.report import Report
@@ -15,16 +14,17 @@ from convertor.dialects.cntk.interface import depends_on_time, require_shapes
 from convertor.dialects.cntk.loops import all_inputs
 from convertor.dialects.cntk.training_switch import turn_off_training
 from convertor.dialects.onnx.builder import OPSET
-from convertor.ir import Graph, Model, Problem, components, prune, refusal
+from convertor.dialects.onnx.simplifying import drop_unused, fold_shapes, fuse_neighbours
+from convertor.ir import Graph, Model, Problem, components, prune, refusal, translate
 from convertor.ir.walk import is_cycle
 from convertor.passes.fold import fold_constants
+from convertor.translate.to_onnx import rules  # noqa: F401 - Fills the table.
 from convertor.translate.to_onnx.ids import take_ids
 from convertor.translate.to_onnx.lowering import Lowering
-from convertor.translate.to_onnx.nodes import Operands, lower_node
 from convertor.translate.to_onnx.ports import lower_leaves, lower_outputs
 from convertor.translate.to_onnx.saturation import mark_magnified
-from convertor.translate.to_onnx.tidying import forget_inner_types, tidy
 from convertor.translate.to_onnx.training.weights import hide_weights
+from convertor.translate.to_onnx.transposes import cancel_transposes
 
 _NODES_PER_UPDATE = 1000
 
@@ -57,23 +57,23 @@ def to_onnx(model: Model, format: Format, options: Options, report: Report) -> M
         training = TrainingLowering(graph, report, hidden, **modes)
     b = training or Lowering(graph, report, **modes)
     b.reserve_names(value.label for value in source.values())
-    operands = lower_leaves(b, source, ragged=options.ragged)
-    operands.update(training.weight_operands() if training else {})
+    lower_leaves(b, source, ragged=options.ragged)
+    b.symbols.update(training.weight_operands() if training else {})
     with np.errstate(over="ignore"):  # An attribute beyond the range of its node's type becomes infinite.
-        problems += _lower_nodes(b, source, operands, problems)
+        problems += _lower_nodes(b, source, problems)
     if problems:
-        raise _refusal(problems)
-    lower_outputs(b, source, operands)
+        raise refusal(problems, "cannot be converted to ONNX", "--outputs exports nodes that come earlier")
+    lower_outputs(b, source)
     if training:
         training.finish()
     else:
-        tidy(b.graph)
+        _tidy(b.graph)
     result = Model(b.graph, "onnx", opsets={"": OPSET})
-    forget_inner_types(b.graph)
+    _forget_inner_types(b.graph)
     return result
 
 
-def _lower_nodes(b: Lowering, source: Graph, operands: Operands, known: list[Problem]) -> list[Problem]:
+def _lower_nodes(b: Lowering, source: Graph, known: list[Problem]) -> list[Problem]:
     faulty = {problem.node for problem in known}
     outputs, problems = set(source.outputs), []
     ordered = components(source.nodes, all_inputs)
@@ -83,13 +83,28 @@ def _lower_nodes(b: Lowering, source: Graph, operands: Operands, known: list[Pro
         if is_cycle(component, all_inputs) and component[0].output.type is not None:
             from convertor.translate.to_onnx.scan import lower_loop
 
-            problems += lower_loop(b, component, operands, outputs)
+            problems += lower_loop(b, source, component, outputs)
         else:
-            problems += [
-                problem for node in component if node not in faulty for problem in lower_node(b, node, operands)
-            ]
+            problems += translate(source, b.rules, b, nodes=[node for node in component if node not in faulty])
     return problems
 
 
-def _refusal(problems: list[Problem]) -> ConvertorError:
-    return refusal(problems, "cannot be converted to ONNX", "--outputs exports nodes that come earlier")
+def _tidy(graph: Graph) -> None:
+    """Drop what nothing reads, store the shapes that are fixed, and give each Conv and Gemm its bias."""
+    drop_unused(graph)
+    fold_shapes(graph)
+    for each in graph.all_graphs():
+        cancel_transposes(each)
+        fuse_neighbours(each)
+    drop_unused(graph)
+
+
+def _forget_inner_types(graph: Graph) -> None:
+    """Clear the partial types that the lowering recorded, so that later steps infer complete ones."""
+    graphs = list(graph.all_graphs())
+    interface = {value for each in graphs for value in each.outputs}
+    for each in graphs:
+        for node in each.nodes:
+            for value in node.results:
+                if value not in interface:
+                    value.type = None

@@ -9,12 +9,12 @@ import numpy as np
 
 from convertor.dialects.cntk.binding import traits_of
 from convertor.dialects.cntk.loops import is_delay, loops_of, step_order
+from convertor.dialects.cntk.operators.products import MATRIX_PRODUCTS
 from convertor.dialects.cntk.shapes import size_of
 from convertor.ir import Array, Graph, Node, Op, Value, components, downstream, match, sorted_nodes, upstream
 from convertor.ir.walk import is_cycle
 
 _SAMPLED = 4096
-_MATRIX_PRODUCTS = {"Times", "TransposeTimes", "QuantizedTimes", "LookupTable", "Convolution"}
 _PRODUCTS = {"ElementTimes", "DiagTimes", "KhatriRaoProduct"}
 _BOUNDED = {"Softmax", "Hardmax", "OneHot", "Sin", "Cosine", "Atan", "CosDistance"}
 _KEEPING_SIZE = {"Plus", "Minus", "Negate", "Abs", "RectifiedLinear", "Cast", "Mean", "Max", "Min", "ScatterPacked"}
@@ -26,7 +26,7 @@ def kind_of(node: Node) -> str:
 
 
 def is_matrix_product(node: Node) -> bool:
-    return node.op in _MATRIX_PRODUCTS
+    return node.op in (*MATRIX_PRODUCTS, "QuantizedTimes", "Convolution")
 
 
 def elements_of(value: Value) -> Array | None:

@@ -11,26 +11,24 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from convertor.core.errors import ConvertorError, listing, suggestion
+from convertor.core.errors import ConvertorError, listing, require, suggestion
 from convertor.core.report import Report
 from convertor.dialects.cntk.binding import declaration_of, operator_of
 from convertor.dialects.cntk.inference import add_node
 from convertor.dialects.cntk.loops import is_delay
-from convertor.dialects.cntk.operator import Operator, built_in, require
+from convertor.dialects.cntk.operator import Operator, built_in
 from convertor.dialects.cntk.operators.elementwise import Identity
-from convertor.dialects.cntk.operators.products import SUM_OVER_TIME, Times
+from convertor.dialects.cntk.operators.products import MATRIX_PRODUCTS, SUM_OVER_TIME, Times
 from convertor.dialects.cntk.shapes import result_type, size_of, text, trimmed
-from convertor.ir import DType, Graph, Node, Shape, Tensor, TensorType, Value, upstream
+from convertor.dialects.onnx.simplifying import drop_unused
+from convertor.ir import DType, Graph, Node, Shape, Tensor, TensorType, Value, replace_node, upstream
 from convertor.ir.graph import Use
 from convertor.translate.to_onnx.lowering import Lowering, lowers
 from convertor.translate.to_onnx.operand import Operand
-from convertor.translate.to_onnx.tidying import drop_unused
 from convertor.translate.to_onnx.training.weights import acts_in_training, hidden_weight
 
-_PRODUCTS = ("Times", "TransposeTimes", "LookupTable")
 # For the nodes that move steps to other axes: the input that is moved, and the one that gives the axes.
 _MOVES = {"GatherPacked": (1, 0), "ScatterPacked": (2, 0), "ReconcileDynamicAxis": (0, 1)}
-_READ_AXES_ONLY = ("PackedIndex", "ScatterPacked", "ReconcileDynamicAxis", "ToSequenceLike")
 
 
 @built_in
@@ -128,16 +126,16 @@ def _plan(graph: Graph, input: Value) -> _Plan:
             reader = f"node {node.label!r} ({node.op})"
             if declaration is None or node.output.type is None:
                 raise ConvertorError(f"{reader} reads its rows")
-            if node.op in _READ_AXES_ONLY and position in declaration.layout_inputs:
+            if position in declaration.axes_inputs:
                 plan.layout_uses.append(use)
-            elif node.op in _PRODUCTS and position == 1:
+            elif node.op in MATRIX_PRODUCTS and position == 1:
                 words = _vocabulary(node, reader)
                 require(plan.words in (0, words), f"{reader} takes {words} words, and another product {plan.words}")
                 plan.words = words
                 plan.products.append(node)
             else:
                 require(_carries(use, declaration), f"{reader} reads its rows, and is not a product with a matrix")
-                is_stored = not is_delay(node) or all(isinstance(each.tensor, Tensor) for each in node.operands[1:])
+                is_stored = not is_delay(node) or all(each.dense for each in node.operands[1:])
                 require(is_stored, f"{reader} delays its rows, with an initial state that is computed")
                 plan.carriers[node.output] = position
                 pending.append(node.output)
@@ -191,7 +189,7 @@ def _retype(plan: _Plan) -> None:
 
 def _rewrite(graph: Graph, plan: _Plan) -> None:
     for product in plan.products:
-        moves, value = [], product.operands[1]
+        moves, value, mark = [], product.operands[1], graph.mark()
         while value is not plan.input and value.producer:
             moves.append(value.producer)
             value = value.producer.operands[plan.carriers[value]]
@@ -217,9 +215,7 @@ def _rewrite(graph: Graph, plan: _Plan) -> None:
                 inputs = move.operands
                 inputs[plan.carriers[move.output]] = value
                 value = add_node(graph, move.op, *inputs, name=name)
-        graph.remove(product)
-        assert value.producer is not None
-        value.producer.outputs = [result]
+        replace_node(graph, product, [value], graph.nodes_since(mark))
 
 
 def _axes_of(value: Value, carriers: dict[Value, int]) -> Value:

@@ -2,48 +2,49 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
 
+from convertor.core.errors import ConvertorError
 from convertor.core.report import Report
+from convertor.dialects.cntk.binding import operator_of
+from convertor.dialects.cntk.inference import operand_types
 from convertor.dialects.cntk.operator import Operator
 from convertor.dialects.cntk.shapes import broadcast_shapes, padded, result_type, trimmed
 from convertor.dialects.onnx.builder import Builder, dtype_of
-from convertor.ir import DType, Graph, Node, Shape, Tensor, TensorType, Value
+from convertor.ir import DType, Graph, Node, Rule, Rules, Shape, Tensor, TensorType, Translation, Value
 from convertor.ir.types import dense_type
-from convertor.translate.to_onnx.operand import Operand
-from convertor.translate.to_onnx.reshaping import reshape_sample
+from convertor.translate.to_onnx.operand import Operand, reshape_sample
 from convertor.translate.to_onnx.stream import Stream
 from convertor.translate.to_onnx.time_axes import TimeAxes
 
 SLICE_END = 2**63 - 1
 """As the end of a Slice, the end of the axis."""
-Rule = Callable[..., Any]
+RULES = Rules()
 """`rule(b, op, *operands)` gives each output as an `Operand`, or as an ONNX value in the output's own shape."""
-RULES: dict[type[Operator], Rule] = {}
-_Rule = TypeVar("_Rule", bound=Rule)
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
-def lowers(*operators: type[Operator], table: dict[type[Operator], Rule] = RULES) -> Callable[[_Rule], _Rule]:
-    def register(rule: _Rule) -> _Rule:
-        table.update(dict.fromkeys(operators, rule))
-        return rule
-
-    return register
+def lowers(
+    *operators: type[Operator], when: Callable[[Node], object] | None = None, table: Rules = RULES
+) -> Callable[[_Function], _Function]:
+    return table.on(*(operator.op for operator in operators), when=when)
 
 
-class Lowering(Builder):
+class Lowering(Builder, Translation[Operand]):
     """An operand passed to an ONNX operator arrives as `[*dynamic axes, *sample]`."""
 
+    rules = RULES
     trainable = False
     """Whether the target format keeps what training needs. Then weights are not constants."""
 
     def __init__(self, graph: Graph, report: Report, *, timed: bool, stateful: bool = False) -> None:
         super().__init__(graph)
         self.report = report
+        self.symbols = {}
         self.timed = timed
         """Whether sequences have a time axis here. In a loop's body they have none."""
         self.time = TimeAxes(self)
@@ -53,10 +54,51 @@ class Lowering(Builder):
     def _unwrap(self, item: Any) -> Any:
         return self.shaped(item, item.shape) if isinstance(item, Operand) else item
 
-    def start_node(self, node: Node, rule: Rule) -> Rule:
-        """Prepare for lowering a node, and return the rule to use in place of its usual one."""
-        self.scope = node.label
-        return rule
+    def rules_for(self, node: Node, rules: Rules) -> Iterable[Rule]:
+        if refusal := type(operator_of(node)).refusal:
+            raise ConvertorError(refusal)
+        if not node.domain and node.op in rules:
+            return rules.for_node(node)
+        from convertor.translate.to_onnx.plugin_rules import plugin_rules
+
+        return plugin_rules(node)
+
+    def lacking(self, node: Node) -> ConvertorError:
+        return ConvertorError("it has no ONNX form")
+
+    def is_ready(self, node: Node) -> bool:
+        return node.output.type is not None and super().is_ready(node)
+
+    def apply_rule(self, rule: Rule, node: Node) -> Any:
+        operator, self.scope = operator_of(node), node.label
+        operands = (self.symbols[value] for value in node.operands)
+        return rule(self, operator, *map(self.converted, operands, operand_types(operator)))
+
+    def define(self, node: Node, result: Any) -> None:
+        for value, each in zip(node.outputs, result if isinstance(result, tuple | list) else [result], strict=False):
+            if value is not None:
+                self.symbols[value] = self.bind(value, each)
+
+    def stand_in(self, value: Value) -> Operand | None:
+        return None if value.type is None else self.bind(value, Value(value.label, value.type))
+
+    def bind(self, value: Value, result: Operand | Value) -> Operand:
+        """The operand for a CNTK value from a rule's result. A newly built ONNX value gets the CNTK value's name."""
+        type = value.tensor_type
+        if isinstance(result, Operand):
+            operand = replace(result, type=type)
+        else:
+            operand = Operand(result, type, self.lead_of(type), type.dims)
+        built, producer = operand.value, operand.value.producer
+        if operand.lead == 2 and type.sequence:
+            self.time.define(type.sequence, built, None)
+        if producer is not None and built.shape is None:  # For the simplifications at the end.
+            built.type = TensorType(built.dtype, (None,) * operand.lead + operand.stored)
+        if producer is not None and value.label and built.name == self.name_for(producer.op):
+            built.name = value.label
+            if built is producer.output:
+                producer.name = value.label
+        return operand
 
     def lead_of(self, type: TensorType) -> int:
         return type.batch + (self.timed and type.sequence is not None)

@@ -10,18 +10,16 @@ from convertor.dialects.cntk.shapes import BATCH
 from convertor.dialects.ports import lengths_name
 from convertor.ir import DType, Graph, Shape, TensorType, Value
 from convertor.translate.to_onnx.lowering import Lowering
-from convertor.translate.to_onnx.nodes import Operands
 from convertor.translate.to_onnx.operand import Operand
 
 
-def lower_leaves(b: Lowering, source: Graph, *, ragged: bool) -> Operands:
-    operands: Operands = {}
+def lower_leaves(b: Lowering, source: Graph, *, ragged: bool) -> None:
     added = []
     for value in source.inputs:
         type = value.tensor_type
         port = Value(value.label, TensorType(type.dtype, _dynamic_dims(b, type) + type.dims))
         b.graph.inputs.append(port)
-        operands[value] = Operand(port, type, b.lead_of(type), type.dims)
+        b.symbols[value] = Operand(port, type, b.lead_of(type), type.dims)
         if b.timed and type.sequence and type.sequence not in b.time:
             if ragged:
                 added.append(Value(lengths_name(value.label), TensorType(DType.INT64, (BATCH,))))
@@ -33,11 +31,10 @@ def lower_leaves(b: Lowering, source: Graph, *, ragged: bool) -> Operands:
     for value in source.parameters:
         if value.tensor is not None:
             parameter = b.graph.add_parameter(value.label, value.tensor)
-            operands[value] = Operand(parameter, value.tensor_type, 0, value.tensor.shape)
-    return operands
+            b.symbols[value] = Operand(parameter, value.tensor_type, 0, value.tensor.shape)
 
 
-def lower_outputs(b: Lowering, source: Graph, operands: Operands) -> None:
+def lower_outputs(b: Lowering, source: Graph) -> None:
     # ToBatchAxisNode can make a batch whose size differs from the inputs'. Then the outputs' batch size is unknown.
     own_batch = any(
         node.op == "ToBatchAxisNode" and node.operands[0].tensor_type.dims[0] != BATCH for node in source.nodes
@@ -45,7 +42,7 @@ def lower_outputs(b: Lowering, source: Graph, operands: Operands) -> None:
     results: dict[Value, None] = {}
     for value in source.outputs:
         b.scope, shape = value.label, exported_shape(source, value)
-        result = b.shaped(b.time.masked(operands[value], 0), shape)
+        result = b.shaped(b.time.masked(b.symbols[value], 0), shape)
         if result.producer is None or result in results:
             result = b.Identity(result)
         dims = _dynamic_dims(b, value.tensor_type) + shape
@@ -56,7 +53,7 @@ def lower_outputs(b: Lowering, source: Graph, operands: Operands) -> None:
             result.type = replace(result.type, axis_denotations=denotations)
         results[result] = None
     b.graph.outputs += results
-    exported = {value: operands[value].value for value in source.inputs}
+    exported = {value: b.symbols[value].value for value in source.inputs}
     exported.update(zip(source.outputs, results, strict=True))
     for group, members in source.groups.items():
         if surviving := [exported[value] for value in members if value in exported]:

@@ -13,11 +13,10 @@ from convertor.dialects.cntk.loops import is_delay, step_order
 from convertor.dialects.cntk.operators.sequences import Delay, FutureValue
 from convertor.dialects.cntk.shapes import BATCH, trimmed
 from convertor.dialects.onnx.builder import dtype_of
-from convertor.ir import Graph, Node, Problem, Shape, TensorType, Value
-from convertor.translate.to_onnx.initial_states import initial_state, outer_steps, sample_sizes
+from convertor.ir import Graph, Node, Problem, Shape, TensorType, Value, translate
 from convertor.translate.to_onnx.lowering import Lowering
-from convertor.translate.to_onnx.nodes import Operands, bind, leave_stand_ins, lower_node
 from convertor.translate.to_onnx.operand import Operand
+from convertor.translate.to_onnx.rules.delays import initial_state, outer_steps, sample_sizes
 from convertor.translate.to_onnx.stream import StreamState
 
 
@@ -32,9 +31,9 @@ class _State:
     current: Value
 
 
-def lower_loop(b: Lowering, loop: list[Node], operands: Operands, outputs: Container[Value]) -> list[Problem]:
-    """Lower the loop, and add to `operands` its values that nodes outside it read or that are among `outputs`."""
-    order, inside = step_order(loop), set(loop)
+def lower_loop(b: Lowering, source: Graph, loop: list[Node], outputs: Container[Value]) -> list[Problem]:
+    """Lower the loop, and define its values that nodes outside it read or that are among `outputs`."""
+    order, inside, operands = step_order(loop), set(loop), b.symbols
     outer = list(dict.fromkeys(value for node in order for value in node.operands if value.producer not in inside))
     if not all(value in operands for value in outer):
         return []
@@ -44,15 +43,15 @@ def lower_loop(b: Lowering, loop: list[Node], operands: Operands, outputs: Conta
     states, peers = [], [operands[value] for value in outer]
     for node in filter(is_delay, order if not problems else ()):
         try:
-            states.append(_open_state(b, node, operands, peers))
+            states.append(_open_state(b, node, peers))
         except ConvertorError as error:
             problems.append(Problem(node, error))
     if not problems:
         results = [value for node in order for value in node.results]
-        wanted = [value for value in results if value in outputs or any(use.node not in inside for use in value.uses)]
-        problems = _Scan(b, states).build(order, {value: operands[value] for value in outer}, wanted, operands)
-    for node in order if problems else ():
-        leave_stand_ins(b, node, operands)
+        wanted = [value for value in results if value in outputs or not inside.issuperset(value.readers)]
+        problems = _Scan(b, states).build(source, order, outer, wanted)
+    if problems:
+        operands.update((value, dummy) for node in order for value in node.results if (dummy := b.stand_in(value)))
     return problems
 
 
@@ -60,9 +59,9 @@ def _works_step_by_step(node: Node) -> bool:
     return is_delay(node) or (not operator_of(node).temporal and all(v.tensor_type.sequence for v in node.results))
 
 
-def _open_state(b: Lowering, node: Node, operands: Operands, peers: list[Operand]) -> _State:
+def _open_state(b: Lowering, node: Node, peers: list[Operand]) -> _State:
     delay, b.scope = cast(Delay, operator_of(node)), node.label
-    sample = delay.output_type.dims
+    sample, operands = delay.output_type.dims, b.symbols
     if not all(value in operands for value in node.operands[1:]):
         raise ConvertorError("its initial state comes from its own loop")
     given = initial_state(b, delay, operands[node.operands[1]] if len(node.operands) > 1 else None)
@@ -102,14 +101,13 @@ class _Scan:
         """For each scanned input of the body, the whole sequence and its rank."""
         self.given: set[Value] = set()
 
-    def build(self, order: list[Node], outer: Operands, wanted: list[Value], operands: Operands) -> list[Problem]:
+    def build(self, source: Graph, order: list[Node], outer: list[Value], wanted: list[Value]) -> list[Problem]:
         b = self.b
-        local: Operands = {value: self._step_of(operand) for value, operand in outer.items()}
-        with self._in_body():
+        local = {value: self._step_of(b.symbols[value]) for value in outer}
+        with self._in_body(local):
             for state in self.states:
                 local[state.delay.node.output] = self._read(state)
-            problems = [each for node in order if not is_delay(node) for each in lower_node(b, node, local)]
-            if problems:
+            if problems := translate(source, b.rules, b, nodes=[node for node in order if not is_delay(node)]):
                 return problems
             live = self._step_mask()
             for state in self.states:
@@ -122,15 +120,16 @@ class _Scan:
                 state.slot.close(final)
         for value, steps in zip(wanted, results[len(self.states) :], strict=True):
             b.scope, step = value.label, local[value]
-            operands[value] = bind(b, value, replace(step, value=self._swapped(steps, 2 + len(step.stored)), lead=2))
+            b.symbols[value] = b.bind(value, replace(step, value=self._swapped(steps, 2 + len(step.stored)), lead=2))
         return []
 
     @contextmanager
-    def _in_body(self) -> Iterator[None]:
-        self.b.timed = False
-        with self.b.inside(self.body):
+    def _in_body(self, local: dict[Value, Operand]) -> Iterator[None]:
+        b, outer = self.b, self.b.symbols
+        b.timed, b.symbols = False, local
+        with b.inside(self.body):
             yield
-        self.b.timed = True
+        b.timed, b.symbols = True, outer
 
     def _scanned(self, sequence: Value, sample: Shape) -> Value:
         step = Value(f"{sequence.name}/step", _step_type(sequence, sample))

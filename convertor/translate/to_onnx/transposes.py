@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from convertor.dialects.onnx.builder import Builder
-from convertor.ir import Graph, Node, Tensor, Value
+from convertor.ir import Graph, Node, Op, match, replace_node
 
 
 def cancel_transposes(graph: Graph) -> None:
@@ -21,23 +21,18 @@ def _move_across(b: Builder, inner: Node, transpose: Node) -> None:
     order = list(transpose.attributes["perm"])
     back = np.argsort(order)
     data = inner.operands if inner.op == "Concat" else inner.operands[:1]
-    originals = [_transposed_from(value, tuple(back)) for value in data]
-    if None in originals:
+    undone = Op("Transpose", "x", perm=tuple(back.tolist()))
+    originals = [found["x"] for value in data if (found := match(undone, value))]
+    if len(originals) < len(data):
         return
     rest = inner.operands[len(data) :]
     if inner.op == "Concat":
         inner.attributes["axis"] = int(back[inner.attributes["axis"]])
-    elif inner.op == "Pad" and len(inner.inputs) < 4 and isinstance(pads := rest[0].tensor, Tensor):
+    elif inner.op == "Pad" and len(inner.inputs) < 4 and (pads := rest[0].dense):
         rest[0] = b.constant(pads.numpy().reshape(2, -1)[:, order].ravel())
-    elif inner.op == "Slice" and len(rest) > 2 and isinstance(axes := rest[2].tensor, Tensor):
+    elif inner.op == "Slice" and len(rest) > 2 and (axes := rest[2].dense):
         rest[2] = b.constant(back[axes.numpy()].astype(np.int64))
     else:
         return
-    result = transpose.output
-    b.graph.remove(transpose)
-    inner.inputs, inner.outputs = [*originals, *rest], [result]
-
-
-def _transposed_from(value: Value, order: tuple[int, ...]) -> Value | None:
-    node = value.producer
-    return node.operands[0] if node and node.op == "Transpose" and node.attributes["perm"] == order else None
+    inner.inputs = [*originals, *rest]
+    replace_node(b.graph, transpose, inner.results, [inner])

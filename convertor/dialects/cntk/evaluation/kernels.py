@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from convertor.core.errors import ConvertorError
+from convertor.core.errors import ConvertorError, require
 from convertor.dialects.cntk.binding import operator_of
 from convertor.dialects.cntk.evaluation.packing import Packed, with_rows
 from convertor.dialects.cntk.evaluation.sequences import KERNELS
 from convertor.dialects.cntk.inference import operand_types
-from convertor.dialects.cntk.operator import Operator, require
+from convertor.dialects.cntk.operator import Operator
 from convertor.ir import Array, Node
 
 Disturbance = Callable[[Operator, Array], Array]

@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from convertor.core.errors import listing
-from convertor.dialects.cntk.operator import require
+from convertor.core.errors import listing, require
 from convertor.ir import Array
 
 

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from convertor.core.errors import require
 from convertor.dialects.cntk.evaluation.packing import Packed, with_rows
-from convertor.dialects.cntk.operator import Operator, require
+from convertor.dialects.cntk.operator import Operator
 from convertor.dialects.cntk.operators import sequences as cntk
 from convertor.dialects.cntk.operators.convolution import ConvolutionSequenceShape
 from convertor.dialects.cntk.operators.recurrent import OptimizedRNNStack

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from convertor.core.errors import ConvertorError
-from convertor.dialects.cntk.operator import Operator, built_in, require
+from convertor.core.errors import ConvertorError, require
+from convertor.dialects.cntk.operator import Operator, built_in
 from convertor.dialects.cntk.operators.correlation import Correlation, transposed_correlation
 from convertor.dialects.cntk.operators.windows import Slide, extended, fixed, require_fit, require_range, widened
 from convertor.dialects.cntk.shapes import may_equal, result_type, size_of, text

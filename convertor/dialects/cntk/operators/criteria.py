@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from convertor.dialects.cntk.operator import Operator, built_in, require
+from convertor.core.errors import require
+from convertor.dialects.cntk.operator import Operator, built_in
 from convertor.dialects.cntk.operators.elementwise import clipped_log
 from convertor.dialects.cntk.operators.reductions import log_sum_exp
 from convertor.dialects.cntk.shapes import flat, may_equal, result_type, size_of, text

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from fractions import Fraction
 from typing import NamedTuple
 
-from convertor.dialects.cntk.operator import BUILT_IN, Operator, built_in, require
+from convertor.core.errors import require
+from convertor.dialects.cntk.operator import BUILT_IN, Operator, built_in
 from convertor.dialects.cntk.operators.convolution import Convolution
-from convertor.dialects.cntk.operators.elementwise import Cast, Elementwise
+from convertor.dialects.cntk.operators.elementwise import Cast
 from convertor.dialects.cntk.operators.normalization import BatchNormalization
 from convertor.dialects.cntk.operators.pooling import MaxUnpooling, Pooling
 from convertor.dialects.cntk.operators.windows import Slide, require_range
@@ -136,7 +137,7 @@ def _carried(node: Node) -> list[Value]:
     declaration = _declaration(node)
     if declaration is Crop:
         return node.operands
-    if issubclass(declaration, Elementwise | Cast):
+    if declaration.elementwise or declaration is Cast:
         return [value for value in node.operands if value.tensor is None]
     if declaration is Convolution:
         return node.operands[1:]

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from convertor.dialects.cntk.operator import Operator, built_in, require
+from convertor.core.errors import require
+from convertor.dialects.cntk.operator import Operator, built_in
 from convertor.dialects.cntk.shapes import axis_index, may_equal, result_type, text
 from convertor.ir import Array, TensorType
 

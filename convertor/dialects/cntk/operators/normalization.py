@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from convertor.core.errors import ConvertorError
-from convertor.dialects.cntk.operator import Operator, built_in, require
+from convertor.core.errors import ConvertorError, require
+from convertor.dialects.cntk.operator import Operator, built_in
 from convertor.dialects.cntk.operators.windows import widened
 from convertor.dialects.cntk.shapes import may_equal, padded, result_type, size_of, text, trimmed
 from convertor.ir import Array, Shape, TensorType

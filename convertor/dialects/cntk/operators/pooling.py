@@ -10,7 +10,8 @@ from typing import Literal
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from convertor.dialects.cntk.operator import Operator, built_in, require
+from convertor.core.errors import require
+from convertor.dialects.cntk.operator import Operator, built_in
 from convertor.dialects.cntk.operators.windows import (
     Slide,
     extended,

@@ -9,12 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from convertor.core.errors import ConvertorError
-from convertor.dialects.cntk.operator import Operator, built_in, require
+from convertor.core.errors import ConvertorError, require
+from convertor.dialects.cntk.operator import Operator, built_in
 from convertor.dialects.cntk.shapes import flat, may_equal, padded, result_type, size_of, text
 from convertor.ir import Array, Shape, TensorType
 
 SUM_OVER_TIME = -2
+MATRIX_PRODUCTS = ("Times", "TransposeTimes", "LookupTable")
 _BLOCK_ELEMENTS = 2**17
 
 

@@ -6,7 +6,8 @@ from typing import Literal
 
 import numpy as np
 
-from convertor.dialects.cntk.operator import Operator, built_in, require
+from convertor.core.errors import require
+from convertor.dialects.cntk.operator import Operator, built_in
 from convertor.dialects.cntk.operators.criteria import TrainingOnly
 from convertor.dialects.cntk.shapes import result_type, size_of
 from convertor.ir import Array, DType, TensorType

@@ -7,7 +7,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from convertor.dialects.cntk.operator import Operator, built_in, require
+from convertor.core.errors import require
+from convertor.dialects.cntk.operator import Operator, built_in
 from convertor.dialects.cntk.operators.elementwise import sigmoid
 from convertor.dialects.cntk.operators.windows import fixed
 from convertor.dialects.cntk.shapes import result_type, size_of, text

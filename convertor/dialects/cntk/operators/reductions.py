@@ -9,7 +9,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from convertor.dialects.cntk.operator import Operator, built_in, require
+from convertor.core.errors import require
+from convertor.dialects.cntk.operator import Operator, built_in
 from convertor.dialects.cntk.shapes import axis_index, flat, may_equal, result_type, size_of, text
 from convertor.ir import Array, TensorType
 

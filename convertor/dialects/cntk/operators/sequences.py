@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from convertor.dialects.cntk.operator import Operator, built_in, require
+from convertor.core.errors import require
+from convertor.dialects.cntk.operator import Operator, built_in
 from convertor.dialects.cntk.shapes import broadcast_shapes, may_equal, padded, result_type, size_of, text
 from convertor.ir import TensorType
 
@@ -55,6 +56,7 @@ class Where(Temporal):
     """The time indices, with t repeated `condition[t]` times, on the new `axis`. If that is None, only the first."""
 
     exact = True
+    makes_axis = True
     axis: str | None
     index_inputs = (0,)
 
@@ -68,7 +70,7 @@ class PackedIndex(Temporal):
     """Time indices into the sequences of the first input."""
 
     moves_elements = True
-    layout_inputs = (0,)
+    layout_inputs = axes_inputs = (0,)
     index_inputs = (1,)
 
     def infer(self, layout: TensorType, indices: TensorType) -> TensorType:
@@ -93,6 +95,7 @@ class SequenceSlice(Temporal):
 
     moves_elements = True
     op = "convertor::SequenceSlice"
+    makes_axis = True
     begin: int
     end: int | None
     axis: str | None
@@ -106,7 +109,7 @@ class SequenceSlice(Temporal):
 class ScatterPacked(Temporal):
     """Zeros on the axes of the first input, with each step of `x` added at its index."""
 
-    layout_inputs = (0,)
+    layout_inputs = axes_inputs = (0,)
     index_inputs = (1,)
 
     def infer(self, layout: TensorType, indices: TensorType, x: TensorType) -> TensorType:
@@ -118,7 +121,7 @@ class ReconcileDynamicAxis(Operator):
     """`x` on the dynamic axes of `layout`. A value with no time axis, or with one step, is repeated over time."""
 
     moves_elements = True
-    layout_inputs = (1,)
+    layout_inputs = axes_inputs = (1,)
 
     def infer(self, x: TensorType, layout: TensorType) -> TensorType:
         require(layout.batch, "its second input has no dynamic axes")
@@ -142,6 +145,7 @@ class ToSequence(Temporal):
     """The first axis of the sample becomes the sequence `axis`, cut to the given lengths."""
 
     moves_elements = True
+    makes_axis = True
     axis: str
     index_inputs = (1,)
 
@@ -156,7 +160,7 @@ class ToSequence(Temporal):
 @built_in
 class ToSequenceLike(Temporal):
     moves_elements = True
-    layout_inputs = (1,)
+    layout_inputs = axes_inputs = (1,)
 
     def infer(self, x: TensorType, layout: TensorType) -> TensorType:
         require(x.dims and x.batch, "its input needs a batch axis and a static axis")

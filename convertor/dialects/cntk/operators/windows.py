@@ -8,8 +8,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from convertor.core.errors import ConvertorError
-from convertor.dialects.cntk.operator import require
+from convertor.core.errors import ConvertorError, require
 from convertor.dialects.cntk.shapes import text
 from convertor.ir import Array, Dim, Shape
 

@@ -10,9 +10,8 @@ from convertor.ir import Graph, Node
 from convertor.translate.to_onnx.cells.equations import match_cell
 from convertor.translate.to_onnx.cells.forms import NotPlainError, expect
 from convertor.translate.to_onnx.cells.fused_nodes import replace_loops
-from convertor.translate.to_onnx.cells.layers import Layer, make_layer
+from convertor.translate.to_onnx.cells.layers import CellLayer, make_layer, trainable_layer
 from convertor.translate.to_onnx.cells.loop_forms import trace
-from convertor.translate.to_onnx.cells.trainable import trainable_layer
 from convertor.translate.to_onnx.saturation import needs_loop
 from convertor.translate.to_onnx.training.weights import Weight
 
@@ -21,7 +20,7 @@ def fuse_cells(graph: Graph, options: Options, report: Report, hidden: list[Weig
     """Replace each such loop of a typed, folded graph by one node. Only a trainable model has `hidden` weights."""
     loops = loops_of(graph)
     looped, outputs = {node for loop in loops for node in loop}, set(graph.outputs)
-    layers: list[Layer] = []
+    layers: list[CellLayer] = []
     declined: dict[str, list[str]] = {}
     for loop in loops:
         if not _is_candidate(loop, options):

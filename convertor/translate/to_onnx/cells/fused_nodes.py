@@ -5,21 +5,23 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 from hashlib import sha256
+from typing import Any
 
 import numpy as np
 
+from convertor.dialects.cntk.builder import producer_of
 from convertor.dialects.cntk.inference import add_node, infer_node
+from convertor.dialects.cntk.interface import settle_output_shapes
 from convertor.dialects.cntk.operators.sequences import SequenceSlice
 from convertor.dialects.cntk.shapes import trimmed
-from convertor.ir import Array, Graph, Node, Tensor, Value
-from convertor.translate.to_onnx.cells.layers import Layer, end_of_run
+from convertor.dialects.onnx.simplifying import drop_unused
+from convertor.ir import Array, Graph, Node, Op, Tensor, Value, match, replace_node
+from convertor.translate.to_onnx.cells.layers import CellLayer, end_of_run
 from convertor.translate.to_onnx.cells.loop_forms import origin, sample_size
-from convertor.translate.to_onnx.fused_cell import FusedCell
-from convertor.translate.to_onnx.output_shapes import settle_output_shapes
-from convertor.translate.to_onnx.tidying import drop_unused
+from convertor.translate.to_onnx.rules.recurrent import FusedCell
 
 
-def replace_loops(graph: Graph, layers: list[Layer]) -> None:
+def replace_loops(graph: Graph, layers: list[CellLayer]) -> None:
     """Other values of a loop that the graph reads keep their nodes, which now run on the whole output sequence."""
     settle_output_shapes(graph)
     rewriter, single = _Rewriter(graph), dict.fromkeys(layers)
@@ -36,11 +38,11 @@ def replace_loops(graph: Graph, layers: list[Layer]) -> None:
     drop_unused(graph)
 
 
-def _pairs(graph: Graph, layers: list[Layer]) -> Iterator[tuple[Value, Layer, Layer]]:
+def _pairs(graph: Graph, layers: list[CellLayer]) -> Iterator[tuple[Value, CellLayer, CellLayer]]:
     """Each splice of a forward and a backward layer that one bidirectional node can compute."""
     unpaired = {layer.hidden: layer for layer in layers if not layer.final_memories}
     for node in graph.nodes:
-        if node.op != "RowStack" or node.domain or len(node.operands) != 2 or node.output.type is None:
+        if not match(Op("RowStack", "_", "_", others=True), node.output):
             continue
         forward, backward = (unpaired.get(origin(value)) for value in node.operands)
         if forward and backward and _are_halves(forward, backward, node.output):
@@ -48,7 +50,7 @@ def _pairs(graph: Graph, layers: list[Layer]) -> Iterator[tuple[Value, Layer, La
             yield node.output, forward, backward
 
 
-def _are_halves(forward: Layer, backward: Layer, joined: Value) -> bool:
+def _are_halves(forward: CellLayer, backward: CellLayer, joined: Value) -> bool:
     a, b = ((each.cell.kind, each.cell.linear_before_reset, each.cell.inputs) for each in (forward, backward))
     # A computed start could depend on the other half.
     computed = any(isinstance(start, Value) and start.producer for start in (*forward.starts, *backward.starts))
@@ -65,7 +67,7 @@ class _Rewriter:
         self.graph = graph
         self.parameters: dict[tuple[object, ...], Value] = {}
 
-    def fuse(self, result: Value, layers: list[Layer]) -> None:
+    def fuse(self, result: Value, layers: list[CellLayer]) -> None:
         cell, label = layers[0].cell, result.label
         arrays = dict(zip("WRBP", map(np.stack, zip(*(each.weights for each in layers), strict=True)), strict=True))
         if not arrays["P"].any():
@@ -96,7 +98,7 @@ class _Rewriter:
             for value in final_memories:
                 self.redefine(value, "Reshape", node.results[1:], shape=value.tensor_type.dims)
 
-    def start(self, layer: Layer, state: int) -> Value:
+    def start(self, layer: CellLayer, state: int) -> Value:
         start = layer.starts[state]
         if not isinstance(start, Value):
             return self.parameter(f"{layer.hidden.label}.start", np.array(start, layer.cell.dtype.numpy))
@@ -109,11 +111,11 @@ class _Rewriter:
         part = add_node(self.graph, "Slice", joined, axes=(-1,), begins=(half * size,), ends=(half * size + size,))
         self.redefine(hidden, "Reshape", [part], shape=hidden.tensor_type.dims)
 
-    def redefine(self, value: Value, op: str, inputs: list[Value], **attributes: object) -> Node:
-        old = value.producer
-        assert old is not None
-        self.graph.remove(old)
-        return self.graph.add(Node(op, inputs, [value], attributes, name=old.name))
+    def redefine(self, value: Value, op: str, inputs: list[Value], **attributes: Any) -> Node:
+        old = producer_of(value)
+        new = producer_of(add_node(self.graph, op, *inputs, name=old.name, **attributes))
+        replace_node(self.graph, old, new.results, [new])
+        return new
 
     def parameter(self, name: str, array: Array) -> Value:
         """Equal arrays become one parameter, so that cells that shared their weights still do."""

@@ -12,17 +12,16 @@ from itertools import count
 
 import numpy as np
 
-from convertor.dialects.cntk.binding import declaration_of, operator_of
+from convertor.dialects.cntk.binding import declaration_of, operator_of, traits_of
 from convertor.dialects.cntk.loops import is_delay, step_order
-from convertor.dialects.cntk.operators import elementwise, products, rearranging
-from convertor.ir import Array, DType, Node, Tensor, TensorType, Value
+from convertor.dialects.cntk.operators import products
+from convertor.ir import Array, DType, Node, Value
 from convertor.translate.to_onnx.cells.forms import Form, NotPlainError, Pick, expect
 from convertor.translate.to_onnx.training.weights import Weight, acts_in_training, hidden_weight
 
 Probe = Callable[[Weight], Array]
 LINEAR = "Linear"
 _ACTIVATIONS = {"Sigmoid": "Sigmoid", "StableSigmoid": "Sigmoid", "Tanh": "Tanh", "RectifiedLinear": "Relu"}
-_TRANSPARENT = (elementwise.Identity, rearranging.Reshape, rearranging.Squeeze)
 _MOST_NODES = 400
 _OUTSIDE_DEPTH = 12
 _LARGEST_SAMPLE = 1 << 22
@@ -105,11 +104,11 @@ class _Tracer:
     def elements(self, value: Value) -> Array | None:
         if self.probe and (weight := hidden_weight(value)):
             return self.probe(weight)
-        return value.tensor.numpy().astype(np.float32, copy=False) if isinstance(value.tensor, Tensor) else None
+        return value.dense.numpy().astype(np.float32, copy=False) if value.dense else None
 
     def is_on_own_axes(self, value: Value) -> bool:
-        type = value.type
-        return isinstance(type, TensorType) and (type.dtype, type.sequence) == (self.type.dtype, self.type.sequence)
+        type = value.known_type
+        return type is not None and (type.dtype, type.sequence) == (self.type.dtype, self.type.sequence)
 
     def read(self, value: Value, multiplied: bool, depth: int = _OUTSIDE_DEPTH) -> Form:
         if value.producer in self.inside:
@@ -128,7 +127,7 @@ class _Tracer:
         node = value.producer
         if node is None or node in self.looped or not self.is_on_own_axes(value):
             return None
-        linear = ("Plus", "Minus", "Negate", "Slice", "Times", "TransposeTimes", "LookupTable")
+        linear = ("Plus", "Minus", "Negate", "Slice", *products.MATRIX_PRODUCTS)
         scaling = node.op in ("ElementTimes", "DiagTimes") and any(each.tensor is not None for each in node.operands)
         if not (_is_transparent(node) or (scaling and not self.probe) or (node.op in linear and not multiplied)):
             return None
@@ -206,7 +205,7 @@ def _multiply(a: Form, b: Form) -> Form:
 
 def _is_transparent(node: Node) -> bool:
     """Whether the node passes its input's elements on, in their order."""
-    return issubclass(declaration_of(node) or object, _TRANSPARENT) and not acts_in_training(node)
+    return traits_of(node).keeps_order and not acts_in_training(node)
 
 
 def origin(value: Value) -> Value:

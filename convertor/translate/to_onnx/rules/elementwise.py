@@ -9,6 +9,7 @@ from convertor.dialects.cntk.operators import elementwise as cntk
 from convertor.ir import DType, Value
 from convertor.translate.to_onnx.lowering import Lowering, lowers
 from convertor.translate.to_onnx.operand import Operand
+from convertor.translate.to_onnx.saturation import needs_formula
 
 _DIRECT: dict[type[Operator], str] = {
     cntk.Abs: "Abs",
@@ -136,3 +137,36 @@ def cast(b: Lowering, op: cntk.Cast, x: Operand) -> Operand:
 @lowers(cntk.ConstantOp)
 def fill(b: Lowering, op: cntk.ConstantOp, like: Operand) -> Value:
     return b.filled(b.full_shape(like), op.value, like.dtype)
+
+
+@lowers(cntk.Sigmoid, when=needs_formula)
+def exact_sigmoid(b: Lowering, op: Operator, x: Operand) -> Operand:
+    return b.elementwise(lambda x: b.Reciprocal(b.Add(b.Exp(b.Neg(x)), 1)), x)
+
+
+@lowers(cntk.StableSigmoid, when=needs_formula)
+def exact_stable_sigmoid(b: Lowering, op: Operator, x: Operand) -> Operand:
+    def formula(x: Value) -> Value:
+        positive = b.Greater(x, 0)
+        decay = b.Exp(b.Where(positive, b.Neg(x), x))
+        return b.Div(b.Where(positive, 1, decay), b.Add(decay, 1))
+
+    return b.elementwise(formula, x)
+
+
+@lowers(cntk.Tanh, when=needs_formula)
+def exact_tanh(b: Lowering, op: Operator, x: Operand) -> Operand:
+    """The formula is accurate near 1 and -1, and the operator near 0."""
+
+    def formula(x: Value) -> Value:
+        size = b.Abs(x)
+        decay = b.Exp(b.Mul(size, -2))
+        outer = b.Sub(1, b.Div(b.Add(decay, decay), b.Add(decay, 1)))
+        return b.Where(b.Greater(size, 1), b.Where(b.Greater(x, 0), outer, b.Neg(outer)), b.Tanh(x))
+
+    return b.elementwise(formula, x)
+
+
+@lowers(cntk.Sigmoid, cntk.StableSigmoid, cntk.Tanh)
+def saturating(b: Lowering, op: Operator, x: Operand) -> Operand:
+    return b.elementwise(b.Tanh if isinstance(op, cntk.Tanh) else b.Sigmoid, x)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from convertor.dialects.cntk.operator import require
+from convertor.core.errors import require
 from convertor.dialects.cntk.operators import pooling as cntk
 from convertor.dialects.cntk.operators.windows import Slide
 from convertor.dialects.cntk.shapes import size_of
@@ -15,7 +15,7 @@ from convertor.dialects.onnx.builder import dtype_of
 from convertor.ir import DType, Shape, Value
 from convertor.translate.to_onnx.lowering import Lowering, lowers
 from convertor.translate.to_onnx.operand import Operand
-from convertor.translate.to_onnx.rules.windows import known_pads, pad_amounts, skip_unread, window_attributes
+from convertor.translate.to_onnx.rules.convolution import known_pads, pad_amounts, skip_unread, window_attributes
 
 # ONNX Runtime pools at most this many axes in one node.
 _MOST_AXES = 3

@@ -7,8 +7,7 @@ from convertor.dialects.cntk.operators import products as cntk
 from convertor.dialects.cntk.shapes import size_of, trimmed
 from convertor.ir import Shape, Value
 from convertor.translate.to_onnx.lowering import Lowering, lowers
-from convertor.translate.to_onnx.operand import Operand
-from convertor.translate.to_onnx.reshaping import free_count
+from convertor.translate.to_onnx.operand import Operand, free_count
 
 
 @lowers(cntk.Times, cntk.TransposeTimes, cntk.QuantizedTimes)

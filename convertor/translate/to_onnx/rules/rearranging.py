@@ -6,11 +6,11 @@ import numpy as np
 
 from convertor.dialects.cntk.operator import Operator
 from convertor.dialects.cntk.operators import rearranging as cntk
+from convertor.dialects.cntk.operators.crop import Crop
 from convertor.dialects.cntk.shapes import BATCH, axis_index, padded
 from convertor.ir import Shape, Value
 from convertor.translate.to_onnx.lowering import SLICE_END, Lowering, lowers
-from convertor.translate.to_onnx.operand import Operand
-from convertor.translate.to_onnx.reshaping import free_count
+from convertor.translate.to_onnx.operand import Operand, free_count
 
 _BEFORE_START = np.iinfo(np.int64).min
 
@@ -135,3 +135,14 @@ def unpack_batch(b: Lowering, op: Operator, x: Operand) -> Operand:
 def to_batch(b: Lowering, op: Operator, x: Operand) -> Value:
     # Other rules assume that a constant has no dynamic axes, so this one goes through an Identity.
     return b.shaped(x, x.shape) if x.constant is None else b.Identity(x)
+
+
+@lowers(Crop)
+def crop(b: Lowering, op: Crop, x: Operand, reference: Operand, *ancestors: Operand) -> Value:
+    corner = list(op.corner(x.shape, reference.shape))
+    fixed_ends = [
+        start + size for start, size in zip(corner, reference.shape[-2:], strict=True) if isinstance(size, int)
+    ]
+    ends = fixed_ends if len(fixed_ends) == 2 else b.Add(b.Shape(reference, start=-2), corner)
+    rank = x.lead + len(x.shape)
+    return b.Slice(x, corner, ends, [rank - 2, rank - 1])  # OpenCV 4 fails on axes that count from the end.

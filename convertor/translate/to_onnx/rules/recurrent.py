@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from convertor.core.errors import ConvertorError
+from convertor.dialects.cntk.operator import Operator, built_in
 from convertor.dialects.cntk.operators.recurrent import OptimizedRNNStack
-from convertor.dialects.cntk.shapes import size_of
+from convertor.dialects.cntk.shapes import result_type, size_of
 from convertor.dialects.onnx.builder import dtype_of
-from convertor.ir import Array, DType, Tensor, Value
-from convertor.translate.to_onnx.fused_cell import FusedCell
+from convertor.ir import Array, DType, Tensor, TensorType, Value
 from convertor.translate.to_onnx.lowering import Lowering, lowers
 from convertor.translate.to_onnx.operand import Operand
 
@@ -25,6 +25,29 @@ _CUDNN_CELLS = {
     "rnnTanh": ("RNN", [0]),
     "rnnReLU": ("RNN", [0]),
 }
+
+
+@built_in
+class FusedCell(Operator):
+    """ONNX's operator `kind` over the flat samples of `x`, giving samples of `shape`. The weights are as in ONNX.
+
+    After the weights come the peepholes, if it has any, and the initial value of each state in each direction.
+    An LSTM of one direction may have a second output: the cell state that it ends in.
+    """
+
+    op = "convertor::Cell"
+    temporal = True
+
+    kind: Literal["LSTM", "GRU", "RNN"]
+    direction: Literal["forward", "reverse", "bidirectional"]
+    activations: tuple[str, ...]
+    hidden_size: int
+    linear_before_reset: bool
+    peepholes: bool
+    shape: tuple[int, ...]
+
+    def infer(self, x: TensorType, *weights_and_states: TensorType) -> tuple[TensorType, TensorType]:
+        return result_type(self.shape, x), TensorType(x.dtype, (self.hidden_size,), batch=True)
 
 
 @lowers(FusedCell)

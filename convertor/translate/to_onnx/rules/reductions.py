@@ -12,8 +12,7 @@ from convertor.dialects.cntk.shapes import padded, size_of
 from convertor.dialects.onnx.builder import dtype_of
 from convertor.ir import DType, Value
 from convertor.translate.to_onnx.lowering import Lowering, lowers
-from convertor.translate.to_onnx.operand import Operand
-from convertor.translate.to_onnx.reshaping import free_count
+from convertor.translate.to_onnx.operand import Operand, free_count
 from convertor.translate.to_onnx.saturation import needs_formula
 
 _REDUCERS = {

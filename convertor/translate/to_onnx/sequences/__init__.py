@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from convertor.core.errors import ConvertorError
 from convertor.core.options import Options
 from convertor.core.report import Report
 from convertor.dialects.cntk.inference import infer_types
-from convertor.ir import Graph, refusal
+from convertor.ir import Graph, Problem, refusal
 from convertor.passes.decompose import decompose
 from convertor.translate.to_onnx.cells import fuse_cells
 from convertor.translate.to_onnx.saturation import mark_magnified, needs_loop
@@ -14,6 +15,8 @@ from convertor.translate.to_onnx.sequences.causality import first_to_read_paddin
 from convertor.translate.to_onnx.sequences.loop_products import split_products
 from convertor.translate.to_onnx.sequences.slices import find_slices
 from convertor.translate.to_onnx.training.weights import Weight
+
+_HINT = "--outputs exports nodes that come earlier"
 
 
 def simplify_sequences(source: Graph, options: Options, report: Report, hidden: list[Weight] | None) -> None:
@@ -31,15 +34,18 @@ def simplify_sequences(source: Graph, options: Options, report: Report, hidden: 
         mark_magnified(source)
         _open_magnified_stacks(source)
     if options.stateful and (problems := stream_problems(source)):
-        raise refusal(problems, "cannot run on a stream", "--outputs exports nodes that come earlier")
+        raise refusal(problems, "cannot run on a stream", _HINT)
     fuse_cells(source, options, report, hidden)
     split_products(source)
 
 
 def _open_magnified_stacks(graph: Graph) -> None:
     """Write as loops the cuDNN stacks for which ONNX's LSTM, GRU and RNN are not accurate enough."""
-    others = {node for node in graph.nodes if node.op != "OptimizedRNNStack" or not needs_loop(node)}
-    if len(others) < len(graph.nodes):
-        decompose(graph, {}, Report(), "ONNX with exact gates", unchanged=others)
+    stacks = [node for node in graph.nodes if node.op == "OptimizedRNNStack" and needs_loop(node)]
+    if static := [node for node in stacks if not node.attributes.get("over_time", True)]:
+        error = ConvertorError("it runs along a static axis, and a later node would magnify the errors of its gates")
+        raise refusal([Problem(node, error) for node in static], "cannot be converted to ONNX", _HINT)
+    if stacks:
+        decompose(graph, {}, Report(), "ONNX", unchanged=graph.nodes - stacks)
         infer_types(graph)
         mark_magnified(graph)

@@ -5,24 +5,16 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from convertor.dialects.cntk.binding import operator_of
+from convertor.dialects.cntk.binding import operator_of, traits_of
 from convertor.dialects.cntk.loops import all_inputs, is_delay
 from convertor.dialects.cntk.operator import BUILT_IN
 from convertor.dialects.cntk.operators import elementwise, products, rearranging, reductions, sequences
 from convertor.dialects.cntk.shapes import size_of
-from convertor.ir import Graph, Node, Value, components, sorted_nodes
+from convertor.dialects.onnx.simplifying import drop_unused
+from convertor.ir import Graph, Node, Op, Value, components, match, sorted_nodes
 from convertor.ir.walk import is_cycle
-from convertor.translate.to_onnx.tidying import drop_unused
 
-_READ_ONLY_AXES = (
-    sequences.ReconcileDynamicAxis,
-    sequences.ToSequenceLike,
-    sequences.PackedIndex,
-    sequences.ScatterPacked,
-)
-_MAKE_AXES = (sequences.Where, sequences.ToSequence, sequences.SequenceSlice)
-_BROADCAST_THEMSELVES = (elementwise.Elementwise, products.Times, rearranging.RowStack, reductions.CosDistance)
-_KEEP_ELEMENTS = (sequences.ReconcileDynamicAxis, elementwise.Identity, rearranging.Reshape, rearranging.Squeeze)
+_BROADCAST_THEMSELVES = (products.Times, rearranging.RowStack, reductions.CosDistance)
 
 
 def detach_layouts(graph: Graph) -> None:
@@ -33,13 +25,12 @@ def detach_layouts(graph: Graph) -> None:
     origins = {value.tensor_type.sequence: value for value in reversed(graph.inputs)}
     origins.pop(None, None)
     for node in sorted_nodes(graph.nodes):
-        operator = operator_of(node)
-        if isinstance(operator, _MAKE_AXES) and node.output.tensor_type.sequence:
+        traits = traits_of(node)
+        if traits.makes_axis and node.output.tensor_type.sequence:
             origins.setdefault(node.output.tensor_type.sequence, node.output)
-        elif isinstance(operator, _READ_ONLY_AXES):
-            for position in operator.layout_inputs:
-                layout = node.operands[position]
-                node.set_input(position, origins.get(layout.tensor_type.sequence, layout))
+        for position in traits.axes_inputs:
+            layout = node.operands[position]
+            node.set_input(position, origins.get(layout.tensor_type.sequence, layout))
     drop_unused(graph)
 
 
@@ -54,7 +45,7 @@ def drop_full_masks(graph: Graph) -> None:
         elif isinstance(operator, sequences.UnpackSequence) and operator.input_types[0].sequence in full:
             ones.update(value for value in node.outputs[1:] if value)
         elif node.operands and node.operands[0] in ones:
-            if isinstance(operator, _KEEP_ELEMENTS):
+            if operator.keeps_order or isinstance(operator, sequences.ReconcileDynamicAxis):
                 ones.add(node.output)
             elif isinstance(operator, elementwise.If) and node.operands[1].type == node.output.type:
                 node.op, node.inputs = "Pass", [node.operands[1]]
@@ -93,7 +84,7 @@ def _read_sources(graph: Graph, node: Node, sources: list[Value]) -> None:
     elif operator.temporal or not operator.deterministic or not all(v.tensor_type.sequence for v in node.results):
         return
     elif axes:
-        is_known = isinstance(operator, _BROADCAST_THEMSELVES) and node.op in BUILT_IN
+        is_known = (operator.elementwise or isinstance(operator, _BROADCAST_THEMSELVES)) and node.op in BUILT_IN
         if is_known and axes == {node.output.tensor_type.sequence}:
             node.inputs = sources
     elif all(new.tensor_type.batch == old.tensor_type.batch for new, old in zip(sources, node.operands, strict=True)):
@@ -101,10 +92,8 @@ def _read_sources(graph: Graph, node: Node, sources: list[Value]) -> None:
 
 
 def _before_broadcast(value: Value) -> Value:
-    node = value.producer
-    if node is None or node.op != "ReconcileDynamicAxis" or node.domain or not value.tensor_type.sequence:
-        return value
-    return value if node.operands[0].tensor_type.sequence else node.operands[0]
+    found = match(Op("ReconcileDynamicAxis", "x", "_"), value)
+    return found["x"] if found and value.tensor_type.sequence and not found["x"].tensor_type.sequence else value
 
 
 def _broadcast_results(graph: Graph, node: Node, sources: list[Value]) -> None:

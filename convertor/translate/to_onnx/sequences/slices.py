@@ -14,20 +14,14 @@ from convertor.dialects.cntk.binding import operator_of
 from convertor.dialects.cntk.operator import Operator
 from convertor.dialects.cntk.operators import elementwise, products, rearranging, reductions, sequences
 from convertor.dialects.cntk.operators.sequences import SequenceSlice
-from convertor.ir import Graph, Node, Tensor, Value, sorted_nodes
+from convertor.dialects.onnx.simplifying import drop_unused
+from convertor.ir import Graph, Node, Op, Value, match, sorted_nodes
 from convertor.translate.to_onnx.ids import Embedding
-from convertor.translate.to_onnx.tidying import drop_unused
 
 # A larger constant is not worth comparing element by element.
 _LARGEST_CONSTANT = 4096
-_KEEP_ELEMENTS = (
-    sequences.ReconcileDynamicAxis,
-    elementwise.Identity,
-    elementwise.Cast,
-    rearranging.Reshape,
-    rearranging.Squeeze,
-    rearranging.Slice,
-)
+_KEEP_FLAGS = (sequences.ReconcileDynamicAxis, elementwise.Cast, rearranging.Slice)
+_GATHER = Op("GatherPacked", Op("PackedIndex", "_", Op("Where", "condition", others=True)), "x")
 
 
 class Flags(NamedTuple):
@@ -71,9 +65,9 @@ def find_slices(graph: Graph) -> None:
 
 
 def _constant_flags(value: Value) -> Flags | None:
-    if not isinstance(value.tensor, Tensor) or not 0 < value.tensor.size <= _LARGEST_CONSTANT:
+    if value.dense is None or not 0 < value.dense.size <= _LARGEST_CONSTANT:
         return None
-    array = value.tensor.numpy()
+    array = value.dense.numpy()
     return Flags.uniform(float(array.flat[0])) if (array == array.flat[0]).all() else None
 
 
@@ -82,7 +76,7 @@ def _flags_of(operator: Operator, inputs: list[Flags | None]) -> Flags | None:
         return Flags.uniform(operator.value)
     if _is_zero(operator, inputs):
         return _ZERO
-    if isinstance(operator, _KEEP_ELEMENTS):
+    if operator.keeps_order or isinstance(operator, _KEEP_FLAGS):
         same_axis = operator.input_types[0].sequence == operator.output_type.sequence
         return inputs[0] if inputs[0] and (same_axis or inputs[0].is_uniform) else None
     known = [each for each in inputs if each]
@@ -120,12 +114,10 @@ def _intersection(*factors: Flags) -> Flags | None:
 
 
 def _rewrite_gather(gather: Node, flags: Mapping[Value, Flags]) -> None:
-    indices, x = gather.operands
-    packed = indices.producer
-    where = packed.operands[1].producer if packed and isinstance(operator_of(packed), sequences.PackedIndex) else None
-    if where is None or not isinstance(operator_of(where), sequences.Where) or not x.tensor_type.sequence:
+    found = match(_GATHER, gather.output)
+    if found is None or not found["x"].tensor_type.sequence:
         return
-    condition, axis = where.operands[0], where.attributes["axis"]
+    x, condition, axis = found["x"], found["condition"], found.node("Where").attributes["axis"]
     selection = flags[condition].selection() if condition in flags else None
     if selection and condition.tensor_type.sequence:
         begin, end = selection

@@ -6,12 +6,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from convertor.core.report import Report
-from convertor.dialects.cntk.binding import operator_of
 from convertor.dialects.onnx.builder import dtype_of
-from convertor.ir import DType, Graph, Node, Tensor, Value
-from convertor.translate.to_onnx.lowering import Lowering, Rule
+from convertor.dialects.onnx.simplifying import drop_unused
+from convertor.ir import DType, Graph, Node, Rule, Rules, Tensor, Value
+from convertor.translate.to_onnx.lowering import RULES, Lowering
 from convertor.translate.to_onnx.operand import Operand
-from convertor.translate.to_onnx.tidying import drop_unused
 from convertor.translate.to_onnx.training.blocks import assemble
 from convertor.translate.to_onnx.training.rules import TRAINING_RULES
 from convertor.translate.to_onnx.training.weights import Weight
@@ -21,6 +20,7 @@ TRAINED = "convertor.trained"
 
 
 class TrainingLowering(Lowering):
+    rules = Rules(TRAINING_RULES, RULES)
     trainable = True
 
     def __init__(self, graph: Graph, report: Report, weights: list[Weight], *, timed: bool, stateful: bool) -> None:
@@ -35,9 +35,9 @@ class TrainingLowering(Lowering):
             # Behind a node, it counts as computed, so no rule makes a reshaped copy of it.
             self._lowered[weight] = self.Identity(parameter)
 
-    def start_node(self, node: Node, rule: Rule) -> Rule:
+    def apply_rule(self, rule: Rule, node: Node) -> Any:
         self._source = node
-        return super().start_node(node, TRAINING_RULES.get(type(operator_of(node)), rule))
+        return super().apply_rule(rule, node)
 
     def weight_operands(self) -> dict[Value, Operand]:
         return {

@@ -14,11 +14,12 @@ from convertor.dialects.cntk.operators.normalization import BatchNormalization
 from convertor.dialects.cntk.operators.pooling import MaxUnpooling
 from convertor.dialects.cntk.operators.sequences import Where
 from convertor.dialects.cntk.training import training_setting
-from convertor.ir import DType, Node, Tensor, Value
-from convertor.translate.to_onnx.lowering import RULES, Lowering, Rule, lowers
+from convertor.ir import DType, Node, Rules, Tensor, Value
+from convertor.translate.to_onnx.lowering import Lowering, lowers
 from convertor.translate.to_onnx.operand import Operand
+from convertor.translate.to_onnx.rules import elementwise, normalization, pooling, sequences
 
-TRAINING_RULES: dict[type[Operator], Rule] = {}
+TRAINING_RULES = Rules()
 """These take the place of the export's rules."""
 _lowers = partial(lowers, table=TRAINING_RULES)
 
@@ -36,7 +37,7 @@ def dropout(b: Lowering, op: Operator, x: Operand) -> Operand:
 
 
 @_lowers(BatchNormalization)
-def batch_normalization(b: Lowering, op: Operator, x: Operand, *parameters: Operand) -> Operand:
+def batch_normalization(b: Lowering, op: BatchNormalization, x: Operand, *parameters: Operand) -> Operand:
     mark = b.graph.mark()
     result = _normalize_real_steps(b, op, x, *parameters)
     for node in b.graph.nodes_since(mark):
@@ -63,17 +64,17 @@ def _normalize_real_steps(b: Lowering, op: Operator, x: Operand, *parameters: Op
     """The statistics are those of the real steps, without the padding."""
     mask = b.time[x.type.sequence].mask if x.lead == 2 else None
     if mask is None:
-        return RULES[BatchNormalization](b, op, x, *parameters)
+        return normalization.batch_normalization(b, op, x, *parameters)
     places = b.Transpose(b.NonZero(mask), perm=[1, 0])
-    steps = RULES[BatchNormalization](b, op, replace(x, value=b.GatherND(x.value, places), lead=1), *parameters)
+    steps = normalization.batch_normalization(b, op, replace(x, value=b.GatherND(x.value, places), lead=1), *parameters)
     return replace(x, value=b.ScatterND(x.value, places, b.shaped(steps, x.stored)))
 
 
 @_lowers(MaxUnpooling)
-def unpooling(b: Lowering, op: Operator, pooled: Operand, x: Operand) -> Operand:
+def unpooling(b: Lowering, op: MaxUnpooling, pooled: Operand, x: Operand) -> Operand:
     """CNTK gives each value the largest gradient in its window, and not that of the cell it was written to."""
     count = len(b.graph.nodes)
-    result = RULES[MaxUnpooling](b, op, pooled, x)
+    result = pooling.unpooling(b, op, pooled, x)
     unpool = next((node for node in list(b.graph.nodes)[count:] if node.op == "MaxUnpool"), None)
     if unpool:
         unpool.metadata["convertor.pooled_gradient"] = "true"
@@ -86,10 +87,10 @@ def unpooling(b: Lowering, op: Operator, pooled: Operand, x: Operand) -> Operand
 def where(b: Lowering, op: Where, condition: Operand) -> Value:
     """Marks where the rule's many nodes begin and end, so that a writer can put one function in their place."""
     if condition.lead != 2:
-        return RULES[Where](b, op, condition)
+        return sequences.where(b, op, condition)
     number = len(b.graph.nodes)
     counts = b.Identity(b.shaped(b.time.masked(condition, 0), ()))
-    result: Value = RULES[Where](b, op, replace(condition, value=counts, stored=()))
+    result: Value = sequences.where(b, op, replace(condition, value=counts, stored=()))
     nodes = list(b.graph.nodes)[number:]
     indices = next(node.output for node in reversed(nodes) if node.op == "Min")
     lengths = next(node.output for node in nodes if node.op == "Gather")
@@ -120,7 +121,7 @@ def straight_through(b: Lowering, op: Operator, x: Operand) -> Operand:
         inside = b.Where(b.LessOrEqual(b.Abs(x), 1), x, 0)
         return b.Sub(inside, _without_gradient(b, inside))
 
-    return b.elementwise(b.Add, RULES[cntk.StraightThrough](b, op, x), b.elementwise(gradient_only, x))
+    return b.elementwise(b.Add, elementwise.straight_through(b, op, x), b.elementwise(gradient_only, x))
 
 
 @_lowers(cntk.Sigmoid, cntk.StableSigmoid, cntk.Tanh)
@@ -133,7 +134,7 @@ def saturating(b: Lowering, op: Operator, x: Operand) -> Operand:
 def log_plus(b: Lowering, op: Operator, left: Operand, right: Operand) -> Operand:
     if 0 in (left.scalar, right.scalar):
         return b.elementwise(b.Softplus, left if right.scalar == 0 else right)
-    return RULES[cntk.LogPlus](b, op, left, right)
+    return elementwise.log_plus(b, op, left, right)
 
 
 @_lowers(cntk.Log)

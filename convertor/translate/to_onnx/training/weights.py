@@ -10,13 +10,13 @@ import numpy as np
 from convertor.core.report import Report
 from convertor.dialects.cntk.binding import operator_of
 from convertor.dialects.cntk.inference import add_node, operand_types
+from convertor.dialects.cntk.interface import settle_output_shapes
 from convertor.dialects.cntk.training import is_training_switch, learning_rate
 from convertor.ir import Array, Graph, Node, Tensor, Value, upstream
-from convertor.translate.to_onnx.output_shapes import settle_output_shapes
 
 _HIDDEN = "convertor.hidden"
 _ACTS_IN_TRAINING = "convertor.acts_in_training"
-# 0 stands for a zero, and 1 is its own square root, which the test in cells/trainable.py would not notice.
+# 0 stands for a zero, and 1 is its own square root, which the test in cells/layers.py would not notice.
 _FIRST_POSITION = 2
 
 

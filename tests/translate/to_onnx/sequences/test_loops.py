@@ -19,6 +19,20 @@ class Cube(Operator):
 def register_operators(register):
     register(Cube, lowering=lambda b, op, x: b.Mul(b.Mul(x, x), x))
 """
+REVERSED = """
+import convertor
+from convertor.cntk import Operator
+
+class Reversed(Operator):
+    temporal = True
+
+    def infer(self, x, scale):
+        return x
+
+@convertor.hookimpl
+def register_operators(register):
+    register(Reversed, lowering=lambda b, op, x, scale: b.Mul(b.Slice(x, [-1], [-(2**62)], [1], [-1]), scale))
+"""
 
 
 def stepped(x, step, state=0):
@@ -30,6 +44,15 @@ def test_a_plugins_rule_works_inside_a_loop(install_plugin, tmp_path):
     net, x = SequenceNet(), sequences(2, 4, 3)
     path = net.export(tmp_path, net.loop(lambda y: net.add("Cube", net.add("Sin", net.add("Plus", net.x, y)))))
     assert_agrees(run_onnx(path, {"x": x})["y"], stepped(x, lambda x, y: np.sin(x + y) ** 3))
+
+
+def test_a_plugins_rule_along_time_sees_no_padding(install_plugin, tmp_path):
+    install_plugin("reversed_plugin", REVERSED)
+    net, x, lengths = SequenceNet(), sequences(3, 4, 3), np.array([2, 4, 1])
+    path = net.export(tmp_path, net.add("Reversed", net.x, net.parameter("scale", [1, 2, 3])), ragged=True)
+    results = run_onnx(path, {"x": x, "x_lengths": lengths})["y"]
+    for result, sequence, length in zip(results, x, lengths, strict=True):
+        assert_agrees(result[:length], sequence[:length][::-1] * [1, 2, 3])
 
 
 def test_a_remaining_scan_is_noted(tmp_path):
