@@ -18,10 +18,10 @@ from convertor.dialects.onnx.simplifying import drop_unused, fold_shapes, fuse_n
 from convertor.ir import Graph, Model, Problem, components, prune, refusal, translate
 from convertor.ir.walk import is_cycle
 from convertor.passes.fold import fold_constants
-from convertor.translate.to_onnx import rules  # noqa: F401 - Fills the table.
 from convertor.translate.to_onnx.ids import take_ids
 from convertor.translate.to_onnx.lowering import Lowering
 from convertor.translate.to_onnx.ports import lower_leaves, lower_outputs
+from convertor.translate.to_onnx.rules.plugins import with_plugin_rules
 from convertor.translate.to_onnx.saturation import mark_magnified
 from convertor.translate.to_onnx.training.weights import hide_weights
 from convertor.translate.to_onnx.transposes import cancel_transposes
@@ -56,6 +56,7 @@ def to_onnx(model: Model, format: Format, options: Options, report: Report) -> M
 
         training = TrainingLowering(graph, report, hidden, **modes)
     b = training or Lowering(graph, report, **modes)
+    b.rules = with_plugin_rules(b.rules, source)
     b.reserve_names(value.label for value in source.values())
     lower_leaves(b, source, ragged=options.ragged)
     b.symbols.update(training.weight_operands() if training else {})

@@ -57,11 +57,7 @@ class Lowering(Builder, Translation[Operand]):
     def rules_for(self, node: Node, rules: Rules) -> Iterable[Rule]:
         if refusal := type(operator_of(node)).refusal:
             raise ConvertorError(refusal)
-        if not node.domain and node.op in rules:
-            return rules.for_node(node)
-        from convertor.translate.to_onnx.plugin_rules import plugin_rules
-
-        return plugin_rules(node)
+        return rules.for_node(node)
 
     def lacking(self, node: Node) -> ConvertorError:
         return ConvertorError("it has no ONNX form")

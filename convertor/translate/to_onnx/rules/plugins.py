@@ -9,19 +9,21 @@ from typing import Any
 
 from convertor.core.errors import require
 from convertor.core.registry import installed
-from convertor.dialects.cntk.operator import Operator
+from convertor.dialects.cntk.operator import BUILT_IN, Operator
 from convertor.dialects.onnx.builder import dtype_of
-from convertor.ir import Graph, Node, Rule, TensorType, Value
+from convertor.ir import Graph, Rule, Rules, TensorType, Value
 from convertor.translate.to_onnx.lowering import Lowering
 from convertor.translate.to_onnx.operand import Operand
 
 
-def plugin_rules(node: Node) -> list[Rule]:
-    registered = installed().operators.get(node.op)
-    if registered is None or registered.lowering is None:
-        return []
-    rule = registered.lowering
-    return [Rule(partial(_without_padding, rule) if registered.declaration.temporal else rule)]
+def with_plugin_rules(own: Rules, graph: Graph) -> Rules:
+    """The rules, and those that the graph needs from plugins. Other graphs do not load the plugins' operators."""
+    rules = Rules(own)
+    for domain, op in {(node.domain, node.op) for node in graph.nodes if node.domain or node.op not in BUILT_IN}:
+        if (registered := installed().operators.get(op)) and (rule := registered.lowering):
+            is_temporal = registered.declaration.temporal
+            rules.add(Rule(partial(_without_padding, rule) if is_temporal else rule), op, domain=domain)
+    return rules
 
 
 def _without_padding(rule: Callable[..., Any], b: Lowering, op: Operator, *operands: Operand) -> Any:
