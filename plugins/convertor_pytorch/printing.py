@@ -205,6 +205,8 @@ def _outer_brackets(tree: ast.AST) -> Iterator[ast.AST]:
 def _around(line: _Line, brackets: ast.AST) -> tuple[str, str]:
     """The line's text before the items in the brackets, and after them."""
     gap: list[Tree] = [ast.Name(_GAP)]
-    hollow = ast.Call(brackets.func, gap, []) if isinstance(brackets, ast.Call) else type(brackets)(gap)
+    hollow: Tree = ast.List(gap) if isinstance(brackets, ast.List) else ast.Tuple(gap)
+    if isinstance(brackets, ast.Call):
+        hollow = ast.Call(brackets.func, gap, [])
     head, _, tail = printed(changed(line.tree, lambda node: hollow if node is brackets else None)).partition(_GAP)
     return line.before + head, tail.removeprefix(",") + line.after

@@ -16,7 +16,7 @@ from convertor.ir import Array, DType, Piece, Tensor
 
 
 @dataclass(frozen=True, eq=False)
-class Origin:
+class Initializer:
     """A tensor of the ONNX model. `key` names it in the source file, and is empty if it is not in that file."""
 
     tensor: Tensor
@@ -29,10 +29,10 @@ class Origin:
 class Stored:
     shape: tuple[int, ...]
     dtype: DType
-    pieces: tuple[tuple[Origin, Piece], ...]
+    pieces: tuple[tuple[Initializer, Piece], ...]
 
     @classmethod
-    def whole(cls, origin: Origin) -> Stored:
+    def whole(cls, origin: Initializer) -> Stored:
         shape, size = origin.tensor.shape, origin.tensor.size
         piece = Piece(
             parameter=origin.key, size=size, corner=(0,) * len(shape), shape=shape, offset=0, strides=_strides(shape)
@@ -41,7 +41,7 @@ class Stored:
 
     @classmethod
     def constant(cls, array: Array) -> Stored:
-        return cls.whole(Origin(Tensor(array)))
+        return cls.whole(Initializer(Tensor(array)))
 
     @classmethod
     def joined(cls, parts: Sequence[Stored], axis: int) -> Stored:
@@ -57,7 +57,7 @@ class Stored:
         return math.prod(self.shape)
 
     @property
-    def origins(self) -> list[Origin]:
+    def origins(self) -> list[Initializer]:
         return list(dict.fromkeys(origin for origin, _ in self.pieces))
 
     @property
@@ -131,10 +131,10 @@ class Stored:
         return Stored(picked(self.shape, 1), self.dtype, tuple(pieces))
 
 
-def conflicts(tensors: Iterable[Stored]) -> set[Origin]:
+def conflicts(tensors: Iterable[Stored]) -> set[Initializer]:
     """The weights that would train differently as these tensors: stored twice, or mixed with constants."""
-    found: set[Origin] = set()
-    pieces: dict[Origin, list[Piece]] = defaultdict(list)
+    found: set[Initializer] = set()
+    pieces: dict[Initializer, list[Piece]] = defaultdict(list)
     for tensor in tensors:
         if len({(origin.trained, bool(origin.key)) for origin in tensor.origins}) > 1:
             found.update(origin for origin in tensor.origins if origin.trained or origin.key)

@@ -142,3 +142,27 @@ def _fits(pattern: Any, tree: Any, found: list[Tree]) -> bool:
         return _fits(pattern.func, tree.func, found) and _fits(first, tree.args[: len(first)], found)
     fields = (field for field in pattern._fields if field not in ("ctx", "kind"))
     return all(_fits(getattr(pattern, field), getattr(tree, field), found) for field in fields)
+
+
+class Formula:
+    """An expression with Python's arithmetic, for code that computes with numbers and expressions alike."""
+
+    def __init__(self, text: object) -> None:
+        self.text = str(text)
+
+    def __str__(self) -> str:
+        return self.text
+
+    @staticmethod
+    def maximum(left: Formula | int, right: int) -> Formula | int:
+        return max(left, right) if isinstance(left, int) else Formula(f"max({left}, {right})")
+
+    @staticmethod
+    def _operator(form: str) -> Callable[[Formula, object], Formula]:
+        return lambda self, other: Formula(form.format(f"({self})", f"({other})"))
+
+    __add__, __radd__ = _operator("{0} + {1}"), _operator("{1} + {0}")
+    __sub__, __rsub__ = _operator("{0} - {1}"), _operator("{1} - {0}")
+    __mul__, __rmul__ = _operator("{0} * {1}"), _operator("{1} * {0}")
+    __truediv__, __rtruediv__ = _operator("{0} / {1}"), _operator("{1} / {0}")
+    __floordiv__, __mod__ = _operator("{0} // {1}"), _operator("{0} % {1}")

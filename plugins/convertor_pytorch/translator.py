@@ -3,17 +3,35 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from convertor import ConvertorError
-from convertor.ir import Array, DType, Graph, Node, Tensor, Value
+from convertor import ConvertorError, require
+from convertor.ir import (
+    Array,
+    DType,
+    Graph,
+    Match,
+    Node,
+    Op,
+    Rule,
+    Rules,
+    SparseTensor,
+    SubgraphError,
+    Tensor,
+    Translation,
+    Value,
+    match,
+    reads,
+    sorted_nodes,
+    translate,
+)
+from convertor.onnx import Facts
 from convertor_pytorch.names import layer_path, value_path, weight_path
-from convertor_pytorch.origins import origin_of
 from convertor_pytorch.program import (
     BUFFER,
     PARAMETER,
@@ -24,9 +42,9 @@ from convertor_pytorch.program import (
     literal,
     tuple_text,
 )
-from convertor_pytorch.stored import Origin, Stored
+from convertor_pytorch.stored import Initializer, Stored
 from convertor_pytorch.syntax import parse, placeholders
-from convertor_pytorch.values import dims, dtype_of, optional, rank, torch_type
+from convertor_pytorch.values import dims, dtype_of, rank, torch_type
 
 Size: TypeAlias = int | str
 """A number, or a Python expression that gives one."""
@@ -46,34 +64,26 @@ class Switch:
 
 Symbol: TypeAlias = str | Stored | Sizes | Switch
 """What stands for an ONNX value. A string is a variable or member that holds a tensor."""
-Rule: TypeAlias = Callable[["Translator", Node], Symbol | Sequence[Symbol | None] | None]
-"""Gives a symbol or an expression for each output, or None if it has defined the outputs itself."""
-RULES: dict[str, Rule] = {}
-_Rule = TypeVar("_Rule", bound=Rule)
+
+RULES = Rules()
+"""A rule gets the translator and a node, and gives a symbol or an expression for each output that it has not bound."""
+rule = RULES.on
 
 MOST_SIZES = 16
 
 
-def rule(*operators: str) -> Callable[[_Rule], _Rule]:
-    def register(function: _Rule) -> _Rule:
-        RULES.update(dict.fromkeys(operators, function))
-        return function
-
-    return register
-
-
-class Translator:
+class Translator(Translation[Symbol]):
     """`pinned` weights must stay one tensor in their own shape, because layers could not share them otherwise."""
 
-    def __init__(self, opset: int, origins: dict[Value, Origin | None], pinned: Container[Origin]) -> None:
-        self.opset, self.program = opset, Program()
-        self.graph = Graph()
+    def __init__(self, facts: Facts, origins: dict[Value, Initializer], pinned: Container[Initializer]) -> None:
+        self.facts, self.program = facts, Program()
+        self.graph, self.outputs = Graph(), set[Value]()
         self.statements: list[Statement] = []
-        self.symbols: dict[Value, Symbol] = {}
+        self.symbols = {}
+        self.values: dict[str, Value] = {}
+        """The first value that each variable stood for."""
         self.dtypes: ChainMap[str, DType] = ChainMap()
         """The element types of the variables that are in scope."""
-        self._anchors: dict[DType, str] = {}
-        """For each element type, the variable to take a device or that type from."""
         self.shapes: dict[str, list[Size]] = {}
         """The sizes of some variables in terms of earlier ones."""
         self.swaps: dict[str, str] = {}
@@ -82,27 +92,77 @@ class Translator:
         """For a variable that is another in a new shape, that other one and its rank."""
         self.fills: dict[str, Any] = {}
         """For a variable whose elements are all one number, that number."""
-        self.refined: set[Value] = set()
-        """The values whose shapes are better known than ONNX's inference found."""
         self.gates: dict[Node, str] = {}
         """The letter of each activation that is a gate of a cell."""
+        self.unsplit: set[tuple[Value, int]] = set()
+        """The values and axes whose slices were found not to be the parts of one split."""
         self._origins, self._pinned = origins, pinned
+        self._anchors: dict[DType, str] = {}
+        """For each element type, the variable to take a device or that type from."""
         self._emitted: ChainMap[tuple[str, int], list[str]] = ChainMap()
         self._members: dict[object, str] = {}
         self._counters: dict[tuple[str, float], Stored] = {}
 
+    def add_graph(self, graph: Graph) -> None:
+        """Add the statements for a graph whose inputs are bound. Raises a `SubgraphError` with all refusals."""
+        outer, self.graph, self.outputs = (self.graph, self.outputs), graph, set(graph.outputs)
+        problems = translate(graph, RULES, self, nodes=self._open_nodes(graph))
+        self.graph, self.outputs = outer
+        if problems:
+            raise SubgraphError(problems)
+
+    def _open_nodes(self, graph: Graph) -> Iterator[Node]:
+        """A rule may bind the results of the nodes that follow its own."""
+        for node in _in_reading_order(graph):
+            self.facts.fill_gaps(node)
+            if any(self.symbol(value) is None for value in node.results):
+                yield node
+
+    def is_ready(self, node: Node) -> bool:
+        return all(self.symbol(value) is not None for value in reads(node))
+
+    def apply_rule(self, rule: Rule, node: Node) -> Any:
+        return rule(self, node)
+
+    def lacking(self, node: Node) -> ConvertorError:
+        return ConvertorError("PyTorch has no such operator")
+
+    def define(self, node: Node, result: Any) -> None:
+        for value, symbol in zip(node.outputs, result if type(result) is list else [result], strict=False):
+            if value is not None and symbol is not None:
+                self.bind(value, symbol)
+        unbound = (value for value in node.outputs[1:] if value and value not in self.symbols)
+        require(not any(map(self.is_read, unbound)), "one of its further outputs is used")
+
+    def is_read(self, value: Value | None) -> bool:
+        return value is not None and bool(value.uses or value in self.outputs)
+
+    def only_reader(self, value: Value) -> Node | None:
+        """The node that alone needs the value, if it is in the same graph."""
+        reader = next(iter(value.uses)).node if len(value.uses) == 1 and value not in self.outputs else None
+        return reader if reader in self.graph.nodes else None
+
+    def match(self, pattern: Op, value: Value) -> Match | None:
+        """The pattern's numbers stand for constants that training does not change."""
+        return match(pattern, value, lambda each: None if (array := self.constant(each)) is None else Tensor(array))
+
     def symbol(self, value: Value) -> Symbol | None:
         """None for a value that has not been computed yet."""
-        if value not in self.symbols and value.metadata.get("convertor.training_switch") == "true":
-            self.symbols[value] = Switch()
         if value not in self.symbols:
-            if value not in self._origins:
-                self._origins[value] = origin_of(value)
-            if (origin := self._origins[value]) is None:
-                return None
-            stored = Stored.whole(origin)
-            self.symbols[value] = self._tensor_member(stored) if origin in self._pinned else as_symbol(stored)
-        return self.symbols[value]
+            if value.metadata.get("convertor.training_switch") == "true":
+                self.symbols[value] = Switch()
+            elif origin := self._origin(value):
+                stored = Stored.whole(origin)
+                self.symbols[value] = self._tensor_member(stored) if origin in self._pinned else as_symbol(stored)
+        return self.symbols.get(value)
+
+    def _origin(self, value: Value) -> Initializer | None:
+        if value not in self._origins and (tensor := self.facts.stored(value)) is not None:
+            key, is_trained = value.metadata.get("convertor.source", ""), self.facts.is_trained(value)
+            if isinstance(value.tensor, SparseTensor):  # Training would fill it, and --weights could not put it back.
+                key, is_trained = "", False
+            self._origins[value] = Initializer(tensor, value.name, key, is_trained)
+        return self._origins.get(value)
 
     def stored(self, value: Value | None) -> Stored | None:
         symbol = value and self.symbol(value)
@@ -126,15 +186,9 @@ class Translator:
             return f"({literal(number)})"
         return f"({symbol.items[0]})" if isinstance(symbol, Sizes) and len(symbol.items) == 1 else None
 
-    def setting(self, node: Node, name: str, position: int) -> list[Any] | None:
-        """A list that older opsets have as an attribute and newer ones as an input, which must be stored."""
-        if name in node.attributes:
-            return list(np.atleast_1d(node.attributes[name]).tolist())
-        if (value := optional(node, position)) is None:
-            return None
-        if (stored := self.stored(value)) is None:
-            raise ConvertorError(f"its {name} input is computed, but PyTorch needs it as a constant")
-        return list(stored.array().reshape(-1).tolist())
+    def setting(self, node: Node, name: str) -> list[Any]:
+        """The numbers in an input that PyTorch needs as a constant; none if it is left out."""
+        return list(np.ravel(self.facts.argument(node, name, ())).tolist())
 
     def sizes(self, value: Value) -> list[Size]:
         """The elements of an integer scalar or vector as Python ints."""
@@ -181,13 +235,14 @@ class Translator:
             self.statements.append(Statement(tuple(variables), text))
         return self._emitted[text, len(roles)]
 
-    def define(self, value: Value, symbol: Symbol) -> None:
+    def bind(self, value: Value, symbol: Symbol) -> None:
         if isinstance(symbol, str) and symbol not in self.program.variables and symbol not in self.program.members:
             symbol = self.emit(symbol)
         self.symbols[value] = as_symbol(symbol) if isinstance(symbol, Stored) else symbol
         if isinstance(symbol, str) and (variable := self.program.variables.get(symbol)):
             torch_type(dtype := self.dtypes.setdefault(symbol, dtype_of(value)))
             self._anchors.setdefault(dtype, symbol)
+            self.values.setdefault(symbol, value)
             variable.path = variable.path or value_path(value.name)
 
     def swapped(self, variable: str, axes: int) -> str:
@@ -210,7 +265,7 @@ class Translator:
     def type_text(self, dtype: DType, near: str = "") -> str:
         like = self.like(dtype, near) if dtype.is_float else None
         if like is None and dtype.is_float:
-            weights = [each for each in self._origins.values() if each and each.trained]
+            weights = [each for each in self._origins.values() if each.trained]
             if weights and all(each.tensor.dtype is dtype for each in weights):
                 return "next(self.parameters()).dtype"
         return f"{like}.dtype" if like else torch_type(dtype)
@@ -246,7 +301,7 @@ class Translator:
     def counter(self, key: str, count: float) -> Stored:
         """A number that training updates, with its key in the source file, if any."""
         if (key, count) not in self._counters:
-            self._counters[key, count] = Stored.whole(Origin(Tensor(np.array(count, np.float32)), key=key))
+            self._counters[key, count] = Stored.whole(Initializer(Tensor(np.array(count, np.float32)), key=key))
         return self._counters[key, count]
 
     def _tensor_member(self, stored: Stored) -> str:
@@ -270,6 +325,23 @@ class Translator:
             yield
         finally:
             self.statements, self.dtypes, self._anchors, self._emitted = outer
+
+
+def _in_reading_order(graph: Graph) -> Iterator[Node]:
+    """The nodes that the outputs need, branch by branch and the longest first, so that equal blocks look equal."""
+    sources: dict[Node, list[Node]] = {}
+    depth: dict[Node, int] = {}
+    for node in sorted_nodes(graph.nodes):
+        producers = [value.producer for value in reads(node) if value.producer in depth and value.producer]
+        sources[node] = sorted(producers, key=lambda each: -depth[each])
+        depth[node] = 1 + max((depth[each] for each in producers), default=0)
+    pending = [(value.producer, False) for value in reversed(graph.outputs) if value.producer]
+    while pending:
+        node, is_ready = pending.pop()
+        if is_ready:
+            yield node
+        elif node in sources:
+            pending += [(node, True), *((each, False) for each in reversed(sources.pop(node)))]
 
 
 def as_symbol(stored: Stored) -> Symbol:

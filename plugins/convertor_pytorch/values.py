@@ -1,16 +1,11 @@
-"""What the rules need to know of an ONNX node and its values. A fact that is missing is a refusal."""
+"""What the rules need to know of an ONNX value. A fact that is missing is a refusal."""
 
 from __future__ import annotations
 
-from convertor import ConvertorError
-from convertor.ir import DType, Node, Shape, TensorType, Value
+from convertor import ConvertorError, require
+from convertor.ir import DType, Shape, Value
 
 _TORCH_TYPES = {"float64", "float32", "float16", "bfloat16", "int64", "int32", "int16", "int8", "uint8", "bool"}
-
-
-def require(condition: object, reason: str) -> None:
-    if not condition:
-        raise ConvertorError(reason)
 
 
 def torch_type(dtype: DType) -> str:
@@ -19,19 +14,15 @@ def torch_type(dtype: DType) -> str:
 
 
 def dtype_of(value: Value) -> DType:
-    if not isinstance(value.type, TensorType) or value.type.dtype is None:
+    if value.dtype is None:
         raise ConvertorError(f"{value.label!r} is not a tensor of a known type")
-    return value.type.dtype
-
-
-def known_dims(value: Value) -> Shape | None:
-    return value.type.shape if isinstance(value.type, TensorType) else None
+    return value.dtype
 
 
 def dims(value: Value) -> Shape:
-    if (shape := known_dims(value)) is None:
+    if value.shape is None:
         raise ConvertorError(f"the rank of {value.label!r} is unknown")
-    return shape
+    return value.shape
 
 
 def rank(value: Value) -> int:
@@ -40,12 +31,4 @@ def rank(value: Value) -> int:
 
 def least_rank(value: Value) -> int:
     """0 if the rank is unknown."""
-    return len(known_dims(value) or ())
-
-
-def made_by(value: Value, op: str) -> Node | None:
-    return value.producer if value.producer and value.producer.op == op else None
-
-
-def optional(node: Node, position: int) -> Value | None:
-    return node.inputs[position] if position < len(node.inputs) else None
+    return value.rank or 0

@@ -2,39 +2,39 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from convertor import ConvertorError, Target
-from convertor.ir import DType, Model, Shape, TensorType, Value
+from convertor.ir import DType, Model, Shape, SubgraphError, Tensor, Value, pieces_metadata, refusal, write_safetensors
+from convertor.onnx import Facts, normalize
+from convertor_pytorch import rules  # noqa: F401 - Fills the table.
 from convertor_pytorch.classes import make_classes
-from convertor_pytorch.graphs import translate_graph
 from convertor_pytorch.inlining import drop_dead_code, finish
 from convertor_pytorch.names import as_prose, input_path, output_name, size_name
-from convertor_pytorch.preparing import opset_of, prepare
 from convertor_pytorch.printing import module_text
 from convertor_pytorch.program import COUNTERS, LINE_LENGTH, Statement
-from convertor_pytorch.stored import Origin, conflicts
+from convertor_pytorch.stored import Initializer, Stored, conflicts
 from convertor_pytorch.syntax import tuple_of
-from convertor_pytorch.translator import Translator
-from convertor_pytorch.values import known_dims
-from convertor_pytorch.weights_file import way_back, write_weights
+from convertor_pytorch.translator import RULES, Translator
 
 
 def write(model: Model, target: Target) -> None:
     weights_name = target.path.with_suffix(".safetensors").name
     if weights_name.casefold() == target.path.name.casefold():
         raise ConvertorError("the module and its weights would have the same name", "end the name with .py")
-    declared = [(value, known_dims(value)) for value in model.graph.outputs]
-    prepare(model)
-    inputs = [value for value in model.graph.inputs if value.tensor is None]
-    t, variables = _translated(model, inputs)
+    declared = [value.shape for value in model.graph.outputs]
+    t, variables = _translated(normalize(model, target.report, RULES))
     classes = make_classes(t.program, variables, t.statements)
     named = [(each, finish(t.program, each)) for each in classes]
     state = dict(entry for name, member in classes[-1].members.values() for entry in member.state(name))
-    metadata = way_back(state)
-    arguments = {named[-1][1][variable]: value for variable, value in zip(variables, inputs, strict=True)}
-    returned = [f"{output_name(value.name)} {_shape(value, shape)}".strip() for value, shape in declared]
+    metadata = _way_back(state)
+    arguments = {named[-1][1][variable]: value for variable, value in zip(variables, model.graph.inputs, strict=True)}
+    outputs = zip(model.graph.outputs, declared, strict=True)
+    returned = [f"{output_name(value.name)} {_shape(value, shape)}".strip() for value, shape in outputs]
     docstring = _description(target.report.source_name, arguments, returned)
     target.file.write(module_text(named, docstring, with_save=metadata is not None).encode())
-    write_weights(state, metadata or {}, target.companion(weights_name), target.report)
+    tensors = {key: Tensor.lazy(each.dtype, each.shape, each.array) for key, each in state.items()}
+    write_safetensors(target.companion(weights_name), tensors, {"format": "pt", **(metadata or {})}, target.report)
     target.report.note(f"the weights are in {weights_name}, which must stay beside the module")
     if metadata is None:
         target.report.note(
@@ -43,17 +43,31 @@ def write(model: Model, target: Target) -> None:
         )
 
 
-def _translated(model: Model, inputs: list[Value]) -> tuple[Translator, list[str]]:
+def _way_back(state: Mapping[str, Stored]) -> dict[str, str] | None:
+    """The metadata with which --weights puts tuned weights back; None if some have no place in the source file."""
+    if any(origin.trained and not origin.key for tensor in state.values() for origin in tensor.origins):
+        return None
+    pieces = {key: [piece for origin, piece in tensor.pieces if origin.key] for key, tensor in state.items()}
+    constants = {key: state[key].array() for key in state if not pieces[key] and key.split(".")[-1] not in COUNTERS}
+    return pieces_metadata(pieces, constants)
+
+
+def _translated(facts: Facts) -> tuple[Translator, list[str]]:
     """Layers hold their own rearranged copy of a weight. Where two would hold the same one, pin it and start again."""
-    origins: dict[Value, Origin | None] = {}
-    pinned: set[Origin] = set()
+    origins: dict[Value, Initializer] = {}
+    pinned: set[Initializer] = set()
+    graph = facts.model.graph
     while True:
-        t = Translator(opset_of(model), origins, pinned)
-        variables = [t.program.new_variable(input_path(value.name)) for value in inputs]
-        for value, variable in zip(inputs, variables, strict=True):
-            t.define(value, variable)
-        translate_graph(t, model.graph)
-        t.statements.append(Statement((), tuple_of(map(t.tensor, model.graph.outputs)), keyword="return"))
+        t = Translator(facts, origins, pinned)
+        variables = [t.program.new_variable(input_path(value.name)) for value in graph.inputs]
+        for value, variable in zip(graph.inputs, variables, strict=True):
+            t.bind(value, variable)
+        try:
+            t.add_graph(graph)
+        except SubgraphError as error:
+            hint = "--outputs converts the nodes that come earlier"
+            raise refusal(error.problems, "cannot be converted to PyTorch", hint) from None
+        t.statements.append(Statement((), tuple_of(map(t.tensor, graph.outputs)), keyword="return"))
         drop_dead_code(t.statements)
         used = {name for statement in t.statements for name in statement.members}
         tensors = (
@@ -78,8 +92,8 @@ def _description(source: str, inputs: dict[str, Value], returned: list[str]) -> 
 
 def _shape(value: Value, declared: Shape | None = None) -> str:
     """The sizes that the file declares only fill the gaps, since an exporter may have recorded those of its example."""
-    dtype = value.type.dtype if isinstance(value.type, TensorType) else None
-    shapes = [map(size_name, shape) for shape in (known_dims(value), declared) if shape is not None]
+    dtype = value.dtype
+    shapes = [map(size_name, shape) for shape in (value.shape, declared) if shape is not None]
     sizes = (next((name for name in names if name != "?"), "?") for names in zip(*shapes, strict=False))
     text = ", ".join(sizes) if shapes else "..."
     return f"{dtype} " * (dtype not in (DType.FLOAT32, None)) + f"[{text}]"

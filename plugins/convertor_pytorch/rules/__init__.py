@@ -1,6 +1,10 @@
-"""The PyTorch form of each ONNX operator. Importing this package fills the table of rules."""
+"""The PyTorch form of each ONNX operator. Importing this package fills the table of rules.
+
+The rules for an operator are tried in the order of import: those for constants, then formulas, then the general one.
+"""
 
 from convertor_pytorch.rules import (
+    constants,
     control,
     convolution,
     elementwise,
@@ -16,6 +20,7 @@ from convertor_pytorch.rules import (
 )
 
 __all__ = [
+    "constants",
     "control",
     "convolution",
     "elementwise",

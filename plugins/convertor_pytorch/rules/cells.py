@@ -2,93 +2,103 @@
 
 from __future__ import annotations
 
-from convertor.ir import Node
+from collections.abc import Sequence
+
+import numpy as np
+
+from convertor.ir import Value
+from convertor.onnx import Activation, Cell
+from convertor_pytorch.program import literal
 from convertor_pytorch.rules.control import State, emit_loop, stacked, steps_of
 from convertor_pytorch.rules.elementwise import ACTIVATIONS
 from convertor_pytorch.translator import Translator
-from convertor_pytorch.values import dtype_of, optional, require
+from convertor_pytorch.values import dtype_of
 
-USUAL_ACTIVATIONS = {"LSTM": ["Sigmoid", "Tanh", "Tanh"], "GRU": ["Sigmoid", "Tanh"], "RNN": ["Tanh"]}
+_GATE_NAMES = {"LSTM": "iofg", "GRU": "zrn", "RNN": "n"}
 
 
-def write_out(t: Translator, node: Node, directions: int, size: int) -> tuple[str, list[str]]:
+def write_out(t: Translator, cell: Cell) -> tuple[str, list[str]]:
     """The steps as `[time, batch, directions * size]`, and the final states."""
-    runs = [_Direction(t, node, index, size).run() for index in range(directions)]
-    steps = runs[0][0] if directions == 1 else t.emit(f"torch.cat([{runs[0][0]}, {runs[1][0]}], dim=2)")
+    runs = [_Direction(t, cell, index).run() for index in range(len(cell.backward))]
+    steps = runs[0][0] if len(runs) == 1 else t.emit(f"torch.cat([{runs[0][0]}, {runs[1][0]}], dim=2)")
     finals = zip(*(finals for _, finals in runs), strict=True)
     return steps, [t.emit(f"torch.stack([{', '.join(each)}])") for each in finals]
 
 
 class _Direction:
-    def __init__(self, t: Translator, node: Node, index: int, size: int) -> None:
-        self.t, self.node, self.index, self.size = t, node, index, size
-        count = len(USUAL_ACTIVATIONS[node.op])
-        names = node.attributes.get("activations", ())[index * count :][:count] or USUAL_ACTIVATIONS[node.op]
-        require(all(name in ("Sigmoid", "Tanh", "Relu", "Softsign") for name in names), "it has unusual activations")
-        self.forms = [ACTIVATIONS[name][0] for name in names]
-        self.w, self.r = self.input(1, "w"), self.input(2, "r")
-        self.w_bias = self.r_bias = "None"
-        if optional(node, 3):
-            self.w_bias, self.r_bias = t.emit_several(f"{self.input(3)}.chunk(2)", ["w_bias", "r_bias"])
-        peepholes = optional(node, 7) and t.emit_several(f"{self.input(7)}.chunk(3)", ["p_i", "p_o", "p_f"])
-        self.peepholes = peepholes or ["", "", ""]
-        self.r_parts = t.emit_several(f"{self.r}.split({2 * size})", ["r_gates", "r_new"]) if node.op == "GRU" else []
+    """The loop of one direction, and the arithmetic that `Cell.step` asks for."""
 
-    def input(self, position: int, role: str = "") -> str:
-        value = optional(self.node, position)
+    def __init__(self, t: Translator, cell: Cell, index: int) -> None:
+        self.t, self.cell, self.index = t, cell, index
+        self.w, r = self.own(cell.weights, "w"), self.own(cell.recurrence, "r")
+        self.w_bias = self.r_bias = "None"
+        if cell.bias:
+            self.w_bias, self.r_bias = t.emit_several(f"{self.own(cell.bias)}.chunk(2)", ["w_bias", "r_bias"])
+        peepholes = f"{self.own(cell.peepholes)}.chunk(3)"
+        self.peepholes = t.emit_several(peepholes, ["p_i", "p_o", "p_f"]) if cell.peepholes else []
+        self.r = t.emit_several(f"{r}.split({2 * cell.size})", ["r_gates", "r_new"]) if cell.kind == "GRU" else [r]
+
+    def own(self, value: Value | None, role: str = "") -> str:
         return self.t.emit(f"{self.t.tensor(value)}[{self.index}]", role) if value else ""
 
-    def activated(self, which: int, text: str, role: str = "") -> str:
-        return self.t.emit(self.forms[which].format(x=text), role)
-
     def run(self) -> tuple[str, list[str]]:
-        t, node = self.t, self.node
-        x, lengths = node.operands[0], optional(node, 4)
-        backward = self.index == 1 or node.attributes.get("direction") == "reverse"
-        zeros = t.filled([t.shape(x)[1], self.size], 0, dtype_of(x))
-        roles = "hc" if node.op == "LSTM" else "h"
-        states = [State(self.input(position) or zeros, dtype_of(x), role) for position, role in enumerate(roles, 5)]
+        t, cell = self.t, self.cell
+        x, lengths, backward = cell.x, cell.lengths, cell.backward[self.index]
+        zeros = t.filled([t.shape(x)[1], cell.size], 0, dtype_of(x))
+        starts = zip(cell.starts, "hc", strict=False)
+        states = [State(self.own(start) or zeros, dtype_of(x), role) for start, role in starts]
         sequences = [t.emit(f"F.linear({t.tensor(x)}, {self.w}, {self.w_bias})", role="projected")]
         if lengths:
             positions = t.emit(f"torch.arange({t.shape(x)[0]}, device={t.tensor(x)}.device)", role="positions")
             sequences.append(t.emit(f"{positions}[:, None, None] < {t.tensor(lengths)}[:, None]", role="mask"))
-        finals, (steps,) = emit_loop(
-            t, states, [steps_of(t, each, 0, backward=backward) for each in sequences], self.step
-        )
+        iterables = [steps_of(t, each, 0, backward=backward) for each in sequences]
+        finals, (steps,) = emit_loop(t, states, iterables, self.step)
         if lengths:  # An empty sequence ends in zeros.
             finals = [t.emit(f"torch.where({t.tensor(lengths)}[:, None] > 0, {each}, 0)") for each in finals]
         return stacked(t, steps, 0, backward=backward), finals
 
     def step(self, states: list[str], items: list[str]) -> tuple[list[str], list[str]]:
-        new = {"LSTM": self.lstm, "GRU": self.gru, "RNN": self.rnn}[self.node.op](items[0], *states)
-        if len(items) == 1:
-            return new, new[:1]
-        kept = [self.t.emit(f"torch.where({items[1]}, {a}, {b})") for a, b in zip(new, states, strict=True)]
-        return kept, [self.t.emit(f"torch.where({items[1]}, {new[0]}, 0)")]
+        live = items[1] if len(items) > 1 else None
+        following, output = self.cell.step(self, items[0], *states, direction=self.index, live=live)
+        return following, [output]
 
-    def rnn(self, x: str, *states: str) -> list[str]:
-        return [self.activated(0, f"{x} + F.linear({states[0]}, {self.r}, {self.r_bias})")]
+    def _terms(self, x: str, hidden: str, first_gate: int) -> tuple[str, str]:
+        """A GRU takes its first two gates together, and then its last. The other cells take all at once."""
+        part = "" if len(self.r) == 1 else f"{2 * self.cell.size}:" if first_gate else f":{2 * self.cell.size}"
+        bias = f"{self.r_bias}[{part}]" if part and self.cell.bias else self.r_bias
+        return f"{x}[:, {part}]" if part else x, f"F.linear({hidden}, {self.r[bool(first_gate)]}, {bias})"
 
-    def lstm(self, x: str, *states: str) -> list[str]:
-        h, c = states
-        i, o, f, g = self.t.emit_several(f"({x} + F.linear({h}, {self.r}, {self.r_bias})).chunk(4, dim=1)", "iofg")
+    def terms(self, x: str, hidden: str, gate: int) -> tuple[str, str]:
+        given, recalled = self._terms(x, hidden, gate)
+        return self.t.emit(given), self.t.emit(recalled)
 
-        def gate(total: str, which: int, memory: str) -> str:
-            return self.activated(0, total + f" + {self.peepholes[which]} * {memory}" * bool(self.peepholes[which]))
+    def totals(self, x: str, hidden: str, gates: range) -> Sequence[str]:
+        total = self.t.emit(" + ".join(self._terms(x, hidden, gates.start)))
+        names = _GATE_NAMES[self.cell.kind][gates.start : gates.stop]
+        return self.t.emit_several(f"{total}.chunk({len(gates)}, dim=1)", names) if len(gates) > 1 else [total]
 
-        c = self.t.emit(f"{gate(f, 2, c)} * {c} + {gate(i, 0, c)} * {self.activated(1, g)}")
-        return [self.t.emit(f"{gate(o, 1, c)} * {self.activated(2, c)}"), c]
+    def peephole(self, gate: int) -> str:
+        return self.peepholes[gate]
 
-    def gru(self, x: str, *states: str) -> list[str]:
-        t, (h,), (r_gates, r_new), split = self.t, states, self.r_parts, 2 * self.size
-        b_gates, b_new = (
-            f"{self.r_bias}[{part}]" if self.r_bias != "None" else "None" for part in (f":{split}", f"{split}:")
-        )
-        gates = self.activated(0, f"{x}[:, :{split}] + F.linear({h}, {r_gates}, {b_gates})", "gates")
-        z, r = t.emit_several(f"{gates}.chunk(2, dim=1)", "zr")
-        if self.node.attributes.get("linear_before_reset"):
-            recurrent = f"{r} * F.linear({h}, {r_new}, {b_new})"
-        else:
-            recurrent = f"F.linear({r} * {h}, {r_new}, {b_new})"
-        new = self.activated(1, f"{x}[:, {split}:] + {recurrent}", "candidate")
-        return [t.emit(f"(1 - {z}) * {new} + {z} * {h}")]
+    def activate(self, function: Activation, x: str) -> str:
+        form = "F.softplus({x})" if function.op == "Softplus" else ACTIVATIONS[function.op][0]
+        return self.t.emit(form.format(x=x, **{name: _text(number) for name, number in function.attributes.items()}))
+
+    def clip(self, x: str, limit: float) -> str:
+        return self.t.emit(f"{x}.clamp({_text(-limit)}, {_text(limit)})")
+
+    def add(self, left: str, right: str | float) -> str:
+        return self.t.emit(f"{left} + {_text(right)}")
+
+    def sub(self, left: str | float, right: str) -> str:
+        return self.t.emit(f"{_text(left)} - {right}")
+
+    def mul(self, left: str, right: str | float) -> str:
+        return self.t.emit(f"{left} * {_text(right)}")
+
+    def where(self, condition: str, chosen: str, otherwise: str | float) -> str:
+        return self.t.emit(f"torch.where({condition}, {chosen}, {_text(otherwise)})")
+
+
+def _text(operand: str | float) -> str:
+    return operand if isinstance(operand, str) else literal(np.float32(operand))

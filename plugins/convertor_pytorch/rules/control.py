@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from convertor.ir import DType, Graph, Node, Value
-from convertor_pytorch.graphs import translate_graph
+from convertor.onnx import Scan
 from convertor_pytorch.program import Statement
 from convertor_pytorch.rules.gates import gate_letters, state_names
 from convertor_pytorch.translator import Translator, rule
-from convertor_pytorch.values import dtype_of, known_dims, optional, rank, require
+from convertor_pytorch.values import dtype_of, least_rank, rank
 
 
 class State(NamedTuple):
@@ -55,9 +55,9 @@ def stacked(t: Translator, steps: str, axis: int, *, backward: bool) -> str:
 
 def _run_body(t: Translator, body: Graph, inputs: Sequence[str]) -> list[str]:
     for value, variable in zip(body.inputs, inputs, strict=True):
-        t.define(value, variable)
+        t.bind(value, variable)
     t.gates |= gate_letters(body)
-    translate_graph(t, body)
+    t.add_graph(body)
     return [t.tensor(value) for value in body.outputs]
 
 
@@ -73,34 +73,22 @@ def _states(t: Translator, starts: Sequence[Value], names: Sequence[str]) -> lis
 
 
 @rule("Scan")
-def scan(t: Translator, node: Node) -> list[str]:
-    require(t.opset >= 9, "it has a batch axis, as ONNX's Scan had in opset 8")
-    body, count = node.attributes["body"], len(node.operands) - node.attributes["num_scan_inputs"]
-
-    def setting(name: str, index: int) -> int:
-        return int(node.attributes[name][index]) if name in node.attributes else 0
+def scanning_loop(t: Translator, node: Node) -> list[str]:
+    scan = Scan.of(node)
+    count, last = len(scan.states), scan.inputs[-1]
 
     def step(states: list[str], items: list[str]) -> tuple[list[str], list[str]]:
-        results = _run_body(t, body, states + items)
+        results = _run_body(t, scan.body, states + items)
         return results[:count], results[count:]
 
-    iterables = [
-        steps_of(t, t.tensor(value), setting("scan_input_axes", i), backward=bool(setting("scan_input_directions", i)))
-        for i, value in enumerate(node.operands[count:])
-    ]
-    if len(iterables) == 1 and not body.inputs[-1].uses and body.inputs[-1] not in body.outputs:
-        iterables = [f"range({t.shape(node.operands[-1])[setting('scan_input_axes', 0)]})"]
-    names = state_names(body.inputs[:count], body.outputs[:count])
-    finals, lists = emit_loop(t, _states(t, node.operands[:count], names), iterables, step)
+    iterables = [steps_of(t, t.tensor(each.whole), each.axis, backward=each.backward) for each in scan.inputs]
+    if len(iterables) == 1 and not last.step.uses and last.step not in scan.body.outputs:
+        iterables = [f"range({t.shape(last.whole)[last.axis]})"]
+    names = state_names([each.current for each in scan.states], [each.following for each in scan.states])
+    finals, lists = emit_loop(t, _states(t, [each.start for each in scan.states], names), iterables, step)
     results = []
-    for index, (steps, value) in enumerate(zip(lists, node.outputs[count:], strict=True)):
-        axis, backward = setting("scan_output_axes", index), bool(setting("scan_output_directions", index))
-        if (
-            value
-            and axis == 0
-            and len(known_dims(value) or ()) > 1
-            and any(map(_takes_batch_first, (use.node for use in value.uses)))
-        ):
+    for steps, (value, _, axis, backward) in zip(lists, scan.outputs, strict=True):
+        if value and axis == 0 and least_rank(value) > 1 and any(map(_takes_batch_first, value.readers)):
             results.append(t.swapped(stacked(t, steps, 1, backward=backward), rank(value)))
         else:
             results.append(stacked(t, steps, axis, backward=backward))
@@ -113,14 +101,14 @@ def _takes_batch_first(node: Node) -> bool:
 
 @rule("Loop")
 def loop(t: Translator, node: Node) -> list[str]:
-    body, limit, condition = node.attributes["body"], optional(node, 0), optional(node, 1)
+    body, limit, condition = node.attributes["body"], node.input(0), node.input(1)
     starts = [value for value in node.inputs[2:] if value]
     going = State(t.tensor(condition) if condition else t.emit(t.filled((), True, DType.BOOL)), DType.BOOL, "going")
 
     def step(states: list[str], items: list[str]) -> tuple[list[str], list[str]]:
         if condition:
             t.statements.append(Statement((), f"not {states[0]}", [Statement((), keyword="break")], "if"))
-        shape = known_dims(body.inputs[0]) or ()
+        shape = body.inputs[0].shape or ()
         index = t.emit(f"torch.full({shape and '(1,)'}, {items[0]}{t.placement(DType.INT64)})", role="index")
         results = _run_body(t, body, [index, *states])
         return results[: len(states)], results[len(states) :]

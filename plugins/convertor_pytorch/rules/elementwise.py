@@ -7,12 +7,12 @@ from functools import reduce
 
 import numpy as np
 
-from convertor.ir import DType, Node, Value
-from convertor_pytorch.graphs import is_read
+from convertor import require
+from convertor.ir import DType, Node, Value, downstream
 from convertor_pytorch.program import Argument, literal, tuple_text
-from convertor_pytorch.rules.formulas import as_one_function, softplus_text
+from convertor_pytorch.rules.formulas import softplus_text
 from convertor_pytorch.translator import Switch, Symbol, Translator, rule
-from convertor_pytorch.values import dtype_of, known_dims, least_rank, optional, require
+from convertor_pytorch.values import dtype_of, least_rank
 
 _SAME_NAME = "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Floor IsNaN Log Round Sign Sin Sinh Sqrt Tan"
 _UNARY = {op: f"torch.{op.lower()}({{x}})" for op in _SAME_NAME.split()} | {
@@ -106,9 +106,6 @@ def softplus(t: Translator, node: Node) -> str:
 
 @rule(*_BINARY)
 def binary(t: Translator, node: Node) -> str:
-    require("axis" not in node.attributes, "it broadcasts along an axis, as ONNX did before opset 7")
-    if known := as_one_function(t, node):
-        return known
     left, right = operands(t, node.operands)
     if node.op == "Add" and right == "(0.0)":
         return left
@@ -148,12 +145,8 @@ def extreme(t: Translator, node: Node) -> str:
 
 @rule("Clip")
 def clip(t: Translator, node: Node) -> str:
-    bounds = {}
-    for position, name in enumerate(("min", "max"), 1):
-        if name in node.attributes:
-            bounds[name] = float_attribute(node, name, 0)
-        elif value := optional(node, position):
-            bounds[name] = t.scalar(value) or t.tensor(value)
+    given = zip(("min", "max"), node.inputs[1:], strict=False)
+    bounds = {name: t.scalar(value) or t.tensor(value) for name, value in given if value}
     x = t.tensor(node.operands[0])
     if len(bounds) == 2 and bounds["min"].startswith("(") == bounds["max"].startswith("("):
         return f"{x}.clamp({bounds['min']}, {bounds['max']})"
@@ -171,10 +164,6 @@ def where(t: Translator, node: Node) -> str:
 @rule("PRelu")
 def parametric_relu(t: Translator, node: Node) -> str:
     x, slope = operands(t, node.operands)
-    if (
-        t.opset < 7 and least_rank(node.operands[1]) == 1 < least_rank(node.operands[0]) - 1
-    ):  # Then it was one for each channel.
-        slope = f"{t.tensor(node.operands[1])}.view(-1{', 1' * (least_rank(node.operands[0]) - 2)})"
     return t.emit(f"torch.where({x} < 0, {slope} * {x}, {x})", role="activation")
 
 
@@ -195,7 +184,7 @@ def cast(t: Translator, node: Node) -> Symbol | None:
     compared = source.producer.operands if source.producer and source.producer.op in _BINARY else []
     near = ", ".join(symbol for value in compared if isinstance(symbol := t.symbol(value), str))
     result = t.emit(f"{x}.{_CASTS.get(dtype) or f'to({t.type_text(dtype, near)})'}")
-    if known_dims(source) is not None:
+    if source.shape is not None:
         t.shapes[result] = t.shape(source)
     return result
 
@@ -208,16 +197,16 @@ def identity(t: Translator, node: Node) -> Symbol | None:
     if part == "counts":
         results = t.emit_several(f"repeat_steps({t.tensor(node.operands[0])})", ["indices", "lengths"])
         variables = {f"indices {number}": results[0], f"lengths {number}": results[1]}
-        for each in t.graph.nodes:
-            if variable := variables.get(each.metadata.get("convertor.repeats", "")):
-                t.define(each.output, variable)
+        for value in downstream([node.output]):
+            if value.producer and (variable := variables.get(value.producer.metadata.get("convertor.repeats", ""))):
+                t.bind(value, variable)
     return t.symbol(node.operands[0])
 
 
 @rule("Dropout")
 def dropout(t: Translator, node: Node) -> str:
-    require(not any(is_read(t, value) for value in node.outputs[1:]), "its mask is used")
-    (rate,) = t.setting(node, "ratio", 1) or [0.5]
+    require(not any(t.is_read(value) for value in node.outputs[1:]), "its mask is used")
+    (rate,) = t.setting(node, "ratio") or [0.5]
     require(0 <= rate <= 1, f"its ratio is {rate}")
     layer = t.layer(node, "nn.Dropout", "dropout", [Argument("p", literal(np.float32(rate)))], {})
     return t.emit(f"{layer}({t.tensor(node.operands[0])})", repeatable=False)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from convertor.ir import DType, Node, Value
+from convertor import require
+from convertor.ir import DType, Node, Op, Value
 from convertor_pytorch.program import Argument
 from convertor_pytorch.rules.slicing import subscript
 from convertor_pytorch.translator import Sizes, Symbol, Translator, rule
-from convertor_pytorch.values import dims, dtype_of, known_dims, made_by, rank, require
+from convertor_pytorch.values import dims, dtype_of, rank
 
 _REDUCTIONS = {"mul": "prod", "max": "amax", "min": "amin"}
 
@@ -19,8 +20,10 @@ def gather(t: Translator, node: Node) -> Symbol:
     if isinstance(sizes, Sizes) and known is not None and known.ndim <= 1:
         require(all(-len(sizes.items) <= index < len(sizes.items) for index in known.flat), "an index is out of range")
         return Sizes(tuple(sizes.items[index] for index in known.flat), scalar=not known.ndim)
-    if known_dims(indices) == () and (index := t.scalar(indices)):
-        return subscript(t.tensor(data), {axis: index}, len(known_dims(data) or ()))
+    if known is not None and known.ndim <= 1 and (found := t.match(Op("Shape", "x"), data)):  # Of an unknown rank.
+        return Sizes(tuple(f"{t.tensor(found['x'])}.shape[{index}]" for index in known.flat), scalar=not known.ndim)
+    if indices.shape == () and (index := t.scalar(indices)):
+        return subscript(t.tensor(data), {axis: index}, len(data.shape or ()))
     if table and len(table.shape) == 2 and table.dtype.is_float and axis == 0 and known is None:
         arguments = [Argument("words", str(table.shape[0])), Argument("features", str(table.shape[1]))]
         return f"{t.layer(node, 'nn.Embedding', 'embedding', arguments, {'weight': table})}({t.tensor(indices)})"
@@ -45,12 +48,12 @@ def gather_elements(t: Translator, node: Node) -> str:
     return "{}.gather({}, {})".format(*_along(t, node))
 
 
-@rule("ScatterElements", "Scatter")
+@rule("ScatterElements")
 def scatter_elements(t: Translator, node: Node) -> str:
     (x, axis, indices), reduction = _along(t, node), node.attributes.get("reduction", "none")
-    source, updates = made_by(node.operands[1], "Expand"), t.tensor(node.operands[2])
-    if source and indices == t.tensor(source.output):
-        indices = f"{t.tensor(source.operands[0])}.expand_as({updates})"
+    source, updates = t.match(Op("Expand", "x", "_"), node.operands[1]), t.tensor(node.operands[2])
+    if source and indices == t.tensor(node.operands[1]):
+        indices = f"{t.tensor(source['x'])}.expand_as({updates})"
     arguments = f"{axis}, {indices}, {updates}"
     if reduction in _REDUCTIONS:
         return f'{x}.scatter_reduce({arguments}, "{_REDUCTIONS[reduction]}")'
@@ -60,9 +63,8 @@ def scatter_elements(t: Translator, node: Node) -> str:
 
 def _mask_of(t: Translator, indices: Value) -> str | None:
     """The mask, if the indices are the places where it is true."""
-    swap = made_by(indices, "Transpose")
-    places = swap and swap.attributes.get("perm") != (0, 1) and made_by(swap.operands[0], "NonZero")
-    return t.tensor(places.operands[0]) if places and dtype_of(places.operands[0]) is DType.BOOL else None
+    found = t.match(Op("Transpose", Op("NonZero", "mask"), perm=(1, 0)), indices)
+    return t.tensor(found["mask"]) if found and found["mask"].dtype is DType.BOOL else None
 
 
 @rule("GatherND")
@@ -71,8 +73,8 @@ def gather_nd(t: Translator, node: Node) -> str:
     if not batch_axes:
         return f"{t.tensor(data)}[{_mask_of(t, indices) or f'{t.tensor(indices)}.unbind(-1)'}]"
     require(batch_axes == 1 and dims(indices)[-1] == 1, "it has batch_dims, and indexes several axes")
-    if (source := made_by(indices, "Unsqueeze")) and t.setting(source, "axes", 1) == [-1]:
-        return f"take_steps({t.tensor(data)}, {t.tensor(source.operands[0])})"
+    if found := t.match(Op("Unsqueeze", "steps", [-1]), indices):
+        return f"take_steps({t.tensor(data)}, {t.tensor(found['steps'])})"
     return f"take_steps({t.tensor(data)}, {t.tensor(indices)}[..., 0])"
 
 

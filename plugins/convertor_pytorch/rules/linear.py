@@ -4,23 +4,24 @@ from __future__ import annotations
 
 import re
 
+from convertor import require
 from convertor.ir import Node, Value
+from convertor.onnx import traits_of
 from convertor_pytorch.program import Argument
 from convertor_pytorch.rules.elementwise import float_attribute
 from convertor_pytorch.stored import Stored
-from convertor_pytorch.translator import Translator, rule
-from convertor_pytorch.values import known_dims, optional, rank, require
+from convertor_pytorch.translator import Symbol, Translator, rule
+from convertor_pytorch.values import rank
 
 
 def added_bias(t: Translator, node: Node, size: int, trailing: int) -> tuple[Stored | None, Value]:
     """The bias that the next node adds, `trailing` axes before the last, and the value that the layer then gives."""
-    result = node.output
-    reader = next(iter(result.uses)).node if len(result.uses) == 1 and result not in t.graph.outputs else None
-    if reader is None or reader.op != "Add" or reader not in t.graph.nodes or reader.attributes:
+    result, reader = node.output, t.only_reader(node.output)
+    if reader is None or reader.op != "Add":
         return None, result
     bias = stored_ahead(t, next(value for value in reader.operands if value is not result))
     fitting = (size, *[1] * trailing)
-    if bias is None or bias.size != size or len(bias.shape) > len(known_dims(result) or (0,)):
+    if bias is None or bias.size != size or len(bias.shape) > len(result.shape or (0,)):
         return None, result
     if size == 1 and not bias.trained:
         return None, result
@@ -31,11 +32,10 @@ def added_bias(t: Translator, node: Node, size: int, trailing: int) -> tuple[Sto
 
 def stored_ahead(t: Translator, value: Value) -> Stored | None:
     """Like `t.stored`, for a value whose nodes may not have had their turn, if those only reshape it."""
-    node, shape = value.producer, known_dims(value)
+    node, sizes = value.producer, value.fixed_shape
     if t.symbol(value) is not None or node is None or node.metadata.get("convertor.stop_gradient"):
         return t.stored(value)
-    sizes = [size for size in shape or () if isinstance(size, int)]
-    if node.op not in ("Identity", "Reshape", "Squeeze", "Unsqueeze") or shape is None or len(sizes) < len(shape):
+    if not traits_of(node).keeps_order or sizes is None:
         return None
     source = stored_ahead(t, node.operands[0])
     return source and source.reshaped(sizes)
@@ -55,7 +55,7 @@ def _linear(t: Translator, node: Node, x: Value, weight: Stored, bias: Stored | 
         {"weight": weight} | ({"bias": bias} if bias else {}),
     )
     result = t.emit(f"{layer}({t.tensor(x)})")
-    if known_dims(x):
+    if x.shape:
         t.shapes[result] = [*(f"{t.tensor(x)}.shape[{axis}]" for axis in range(rank(x) - 1)), outputs]
     return result
 
@@ -65,28 +65,28 @@ def _is_matrix(stored: Stored | None) -> bool:
 
 
 @rule("MatMul")
-def matmul(t: Translator, node: Node) -> str | None:
+def matmul(t: Translator, node: Node) -> str | list[Symbol]:
     x, matrix = node.operands
     weight = t.stored(matrix)
     if weight is None or not _is_matrix(weight):
         return f"{t.tensor(x)} @ {t.tensor(matrix)}"
     bias, result = added_bias(t, node, weight.shape[1], 0)
-    t.define(result, _linear(t, node, x, weight.transposed(), bias))
-    return None
+    t.bind(result, _linear(t, node, x, weight.transposed(), bias))
+    return []
 
 
 @rule("Gemm")
-def gemm(t: Translator, node: Node) -> str | None:
-    a, b, c = node.operands[0], node.operands[1], optional(node, 2)
-    require(all(known_dims(each) is None or rank(each) == 2 for each in (a, b)), "its inputs are not matrices")
+def gemm(t: Translator, node: Node) -> str | list[Symbol]:
+    a, b, c = node.operands[0], node.operands[1], node.input(2)
+    require(all(each.shape is None or rank(each) == 2 for each in (a, b)), "its inputs are not matrices")
     alpha, beta = (float_attribute(node, name, 1) for name in ("alpha", "beta"))
     weight, transposed = t.stored(b), node.attributes.get("transB")
     if weight and _is_matrix(weight) and alpha == "1.0" and not node.attributes.get("transA"):
         weight = weight if transposed else weight.transposed()
         if c is None:
             bias, result = added_bias(t, node, weight.shape[0], 0)
-            t.define(result, _linear(t, node, a, weight, bias))
-            return None
+            t.bind(result, _linear(t, node, a, weight, bias))
+            return []
         bias = t.stored(c)
         if bias and beta == "1.0" and bias.size == weight.shape[0] == (bias.shape or (1,))[-1]:
             return _linear(t, node, a, weight, bias.reshaped([bias.size]))

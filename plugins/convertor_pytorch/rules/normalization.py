@@ -6,13 +6,13 @@ import math
 
 import numpy as np
 
-from convertor import ConvertorError
+from convertor import ConvertorError, require
 from convertor.ir import Node, Value
 from convertor_pytorch.program import FROZEN_BATCH_NORM, Argument, literal, one_or_each, tuple_text
 from convertor_pytorch.rules.elementwise import float_attribute
 from convertor_pytorch.stored import Stored
-from convertor_pytorch.translator import Translator, rule
-from convertor_pytorch.values import dims, dtype_of, known_dims, rank, require
+from convertor_pytorch.translator import Symbol, Translator, rule
+from convertor_pytorch.values import dims, dtype_of, rank
 
 _NO_BATCHES = Stored.constant(np.array(0, np.int64))
 
@@ -63,8 +63,7 @@ def _batch_norm_layer(t: Translator, node: Node, tensors: dict[str, Stored]) -> 
 
 
 @rule("BatchNormalization")
-def batch_normalization(t: Translator, node: Node) -> str | None:
-    require(node.attributes.get("spatial", 1), "it has statistics for each element, as ONNX allowed before opset 9")
+def batch_normalization(t: Translator, node: Node) -> str | list[Symbol]:
     require(not node.attributes.get("training_mode"), "it is in training mode")
     x, axes, epsilon = t.tensor(node.operands[0]), rank(node.operands[0]), _epsilon(node)
     tensors = _tensors(t, node, "weight", "bias", "running_mean", "running_var")
@@ -79,19 +78,18 @@ def batch_normalization(t: Translator, node: Node) -> str | None:
     if (pair := _around_steps(t, node)) is None:
         return t.emit(f"{layer}({x})", repeatable=False)
     sequences = t.tensor(pair[0])
-    t.define(pair[1], t.emit(f"{layer}({sequences}.flatten(0, 1)).reshape_as({sequences})", repeatable=False))
-    return None
+    t.bind(pair[1], t.emit(f"{layer}({sequences}.flatten(0, 1)).reshape_as({sequences})", repeatable=False))
+    return []
 
 
 def _around_steps(t: Translator, node: Node) -> tuple[Value, Value] | None:
     """The values before and after, if batch and time are merged just for this node."""
-    before, uses = node.operands[0].producer, list(node.output.uses)
-    if before is None or before.op != "Reshape" or len(uses) != 1 or uses[0].node.op != "Reshape":
+    before, after = node.operands[0].producer, t.only_reader(node.output)
+    if before is None or after is None or not before.op == after.op == "Reshape":
         return None
-    old, rows, new = (known_dims(each) for each in (before.operands[0], before.output, uses[0].node.output))
+    old, rows, new = (each.shape for each in (before.operands[0], before.output, after.output))
     is_same = old and old == new and None not in old and rows and old[2:] == rows[1:]
-    is_inner = node.output not in t.graph.outputs and uses[0].node in t.graph.nodes
-    return (before.operands[0], uses[0].node.output) if is_same and is_inner else None
+    return (before.operands[0], after.output) if is_same else None
 
 
 @rule("InstanceNormalization")
@@ -106,7 +104,6 @@ def instance_normalization(t: Translator, node: Node) -> str:
 
 @rule("GroupNormalization")
 def group_normalization(t: Translator, node: Node) -> str:
-    require(t.opset >= 21, "it has a scale for each group, as ONNX had before opset 21")
     x, groups, tensors = t.tensor(node.operands[0]), node.attributes["num_groups"], _tensors(t, node, "weight", "bias")
     if tensors is None:
         return f"F.group_norm({x}, {groups}, {', '.join(map(t.tensor, node.operands[1:]))}, {_epsilon(node).text})"
@@ -145,4 +142,4 @@ def unit_length(t: Translator, node: Node) -> str:
 def standardize(t: Translator, node: Node) -> str:
     x, axes = t.tensor(node.operands[0]), tuple_text(node.attributes.get("axes", (0, 2, 3)))
     deviation, mean = t.emit_several(f"torch.std_mean({x}, {axes}, correction=0, keepdim=True)", ["deviation", "mean"])
-    return f"({x} - {mean}) / ({deviation} + 1e-09)"
+    return f"({x} - {mean}) / ({deviation} + {float_attribute(node, 'epsilon', 1e-9)})"

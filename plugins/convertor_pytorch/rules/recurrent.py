@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from convertor import ConvertorError
+from convertor import require
 from convertor.ir import Node, Value
-from convertor_pytorch.graphs import is_read
+from convertor.onnx import Cell
 from convertor_pytorch.program import Argument
-from convertor_pytorch.rules.cells import USUAL_ACTIVATIONS, write_out
+from convertor_pytorch.rules.cells import write_out
 from convertor_pytorch.stored import Stored
 from convertor_pytorch.translator import Size, Translator, rule
-from convertor_pytorch.values import dims, dtype_of, optional, require
+from convertor_pytorch.values import dtype_of
 
 # Where ONNX keeps each of PyTorch's gates.
 _GATE_ORDER = {"LSTM": (0, 2, 3, 1), "GRU": (1, 0, 2), "RNN": (0,)}
@@ -17,32 +17,27 @@ _GATE_ORDER = {"LSTM": (0, 2, 3, 1), "GRU": (1, 0, 2), "RNN": (0,)}
 
 @rule("LSTM", "GRU", "RNN")
 def recurrent(t: Translator, node: Node) -> list[str | None]:
-    require(not node.attributes.get("layout"), "its layout is 1")
-    require("clip" not in node.attributes and not node.attributes.get("input_forget"), "it has clip or input_forget")
-    directions = 1 + (node.attributes.get("direction") == "bidirectional")
-    size = node.attributes.get("hidden_size") or dims(node.operands[2])[2]
-    if not isinstance(size, int):
-        raise ConvertorError("its hidden size is unknown")
-    tensors = _tensors(t, node, directions, size)
-    steps, finals = _as_layer(t, node, size, tensors) if tensors else write_out(t, node, directions, size)
+    cell = Cell.of(node)
+    require(not cell.batch_first, "its layout is 1")
+    tensors = _tensors(t, cell)
+    steps, finals = _as_layer(t, node, cell, tensors) if tensors else write_out(t, cell)
     if node.outputs[0]:
-        _define_steps(t, node.outputs[0], steps, [*t.shape(node.operands[0])[:2], directions, size])
+        _define_steps(t, node.outputs[0], steps, [*t.shape(cell.x)[:2], len(cell.backward), cell.size])
     return [None, *finals]
 
 
-def _tensors(t: Translator, node: Node, directions: int, size: int) -> dict[str, Stored] | None:
+def _tensors(t: Translator, cell: Cell) -> dict[str, Stored] | None:
     """The layer's state dict, or None if no layer fits."""
-    activations = list(node.attributes.get("activations") or USUAL_ACTIVATIONS[node.op] * directions)
-    is_relu = node.op == "RNN" and set(activations[:directions]) == {"Relu"}
-    usual = USUAL_ACTIVATIONS[node.op] * directions
-    if (activations[: len(usual)] != usual and not is_relu) or optional(node, 7):
+    is_usual = cell.has_activations() or cell.has_activations("Relu")
+    if not is_usual or cell.peepholes or cell.clip is not None or cell.couples_gates:
         return None
-    if node.op == "GRU" and not node.attributes.get("linear_before_reset"):
+    if cell.kind == "GRU" and not cell.resets_late:
         return None
-    w, r, bias = (t.stored(optional(node, position)) for position in (1, 2, 3))
-    if w is None or r is None or (optional(node, 3) and bias is None):
+    w, r, bias = map(t.stored, (cell.weights, cell.recurrence, cell.bias))
+    if w is None or r is None or (cell.bias and bias is None):
         return None
-    order, tensors = _GATE_ORDER[node.op], {}
+    size, directions = cell.size, len(cell.backward)
+    order, tensors = _GATE_ORDER[cell.kind], {}
     for direction, suffix in enumerate(("_l0", "_l0_reverse")[:directions]):
         parts = {"weight_ih": (w, 0), "weight_hh": (r, 0)}
         if bias and not bias.is_zero:
@@ -55,21 +50,18 @@ def _tensors(t: Translator, node: Node, directions: int, size: int) -> dict[str,
     return tensors
 
 
-def _as_layer(t: Translator, node: Node, size: int, tensors: dict[str, Stored]) -> tuple[str, list[str]]:
+def _as_layer(t: Translator, node: Node, cell: Cell, tensors: dict[str, Stored]) -> tuple[str, list[str]]:
     """The steps as `[time, batch, directions * size]`, and the final states."""
-    x, direction = t.tensor(node.operands[0]), node.attributes.get("direction", "forward")
-    lengths, is_backward = _lengths(t, optional(node, 4)), direction == "reverse"
+    x, lengths, is_backward = t.tensor(cell.x), _lengths(t, cell.lengths), cell.backward[0]
     batch_first = x in t.swaps or bool(is_backward and lengths)
     x = t.swapped(x, 3) if batch_first else x
     arguments = [
         Argument("input_size", str(tensors["weight_ih_l0"].shape[1])),
-        Argument("hidden_size", str(size)),
-        Argument(
-            "nonlinearity", '"relu"' if "Relu" in node.attributes.get("activations", ())[:1] else '"tanh"', '"tanh"'
-        ),
+        Argument("hidden_size", str(cell.size)),
+        Argument("nonlinearity", '"relu"' if cell.has_activations("Relu") else '"tanh"', '"tanh"'),
         Argument("bias", str("bias_ih_l0" in tensors), "True"),
         Argument("batch_first", str(batch_first), "False"),
-        Argument("bidirectional", str(direction == "bidirectional"), "False"),
+        Argument("bidirectional", str(len(cell.backward) == 2), "False"),
     ]
     layer = t.layer(node, f"nn.{node.op}", node.op.lower(), arguments, tensors)
 
@@ -78,11 +70,11 @@ def _as_layer(t: Translator, node: Node, size: int, tensors: dict[str, Stored]) 
             return steps
         return t.emit(f"reverse_steps({steps}, {lengths})" if lengths else f"{steps}.flip({int(batch_first)})")
 
-    given = ", ".join(filter(None, [in_running_order(x), lengths, _start(t, node)]))
+    given = ", ".join(filter(None, [in_running_order(x), lengths, _start(t, cell)]))
     call = f"run_padded({layer}, {given})" if lengths else f"{layer}({given})"
     steps, state = t.emit_several(call, ["", "state" if node.op == "LSTM" else "h"])
     steps = in_running_order(steps)
-    t.shapes[steps] = [*t.shape_of(x, 3)[:2], size * (1 + (direction == "bidirectional"))]
+    t.shapes[steps] = [*t.shape_of(x, 3)[:2], cell.size * len(cell.backward)]
     finals = t.emit_several(state, ["h", "c"]) if node.op == "LSTM" else [state]
     return t.swapped(steps, 3) if batch_first else steps, finals
 
@@ -92,10 +84,9 @@ def _lengths(t: Translator, value: Value | None) -> str:
     return "" if value is None else t.tensor(source if source and not dtype_of(source).is_float else value)
 
 
-def _start(t: Translator, node: Node) -> str:
+def _start(t: Translator, cell: Cell) -> str:
     """The first state, or nothing for zeros."""
-    values = [optional(node, position) for position in ((5, 6) if node.op == "LSTM" else (5,))]
-    given = [value and not _is_zero(t, value) and _first_state(t, value) for value in values]
+    given = [value and not _is_zero(t, value) and _first_state(t, value) for value in cell.starts]
     if not (known := next(filter(None, given), None)):
         return ""
     return f"({', '.join(each or f'torch.zeros_like({known})' for each in given)})"
@@ -120,11 +111,10 @@ def _define_steps(t: Translator, value: Value, steps: str, sizes: list[Size]) ->
     apart = t.emit(f"{steps}.unflatten(2, ({directions}, {size}))")
     t.shapes[steps] = [time, batch, int(directions) * int(size)]
     t.shapes[apart], t.reshapes[apart] = sizes, (steps, 3)
-    if is_read(t, value):
-        t.define(value, f"{apart}.transpose(1, 2)")
+    if t.is_read(value):
+        t.bind(value, f"{apart}.transpose(1, 2)")
     for reader, _ in value.uses:
-        has_axes = "axes" in reader.attributes or t.stored(optional(reader, 1))
-        if reader.op == "Squeeze" and has_axes and t.setting(reader, "axes", 1) == [1]:
-            t.define(reader.output, steps)
+        if reader.op == "Squeeze" and t.stored(reader.input(1)) and t.setting(reader, "axes") == [1]:
+            t.bind(reader.output, steps)
         elif reader.op == "Transpose" and reader.attributes.get("perm") == (0, 2, 1, 3):
-            t.define(reader.output, apart)
+            t.bind(reader.output, apart)

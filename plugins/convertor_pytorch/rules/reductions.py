@@ -26,7 +26,7 @@ _SOFTMAX = {"Softmax": "F.softmax", "LogSoftmax": "F.log_softmax", "Hardmax": "h
 @rule(*_REDUCTIONS)
 def reduce(t: Translator, node: Node) -> Symbol:
     value, keeps = node.operands[0], bool(node.attributes.get("keepdims", 1))
-    axes, sizes, dtype = t.setting(node, "axes", 1), t.symbol(value), dtype_of(value)
+    axes, sizes, dtype = t.setting(node, "axes"), t.symbol(value), dtype_of(value)
     if not axes and node.attributes.get("noop_with_empty_axes"):
         return t.tensor(value) + _WITHOUT_AXES.get(node.op, "")
     if node.op == "ReduceProd" and isinstance(sizes, Sizes):
@@ -60,16 +60,12 @@ def arg_extreme(t: Translator, node: Node) -> str:
 
 @rule(*_SOFTMAX)
 def softmax(t: Translator, node: Node) -> str:
-    value, function = node.operands[0], _SOFTMAX[node.op]
-    x, axis = t.tensor(value), node.attributes.get("axis", -1 if t.opset >= 13 else 1)
-    if t.opset >= 13 or axis in (-1, rank(value) - 1):
-        return f"{function}({x}, dim={axis})"
-    return f"{function}({x}.flatten({axis}), dim=-1).reshape_as({x})"
+    return f"{_SOFTMAX[node.op]}({t.tensor(node.operands[0])}, dim={node.attributes.get('axis', -1)})"
 
 
 @rule("CumSum")
 def running_sum(t: Translator, node: Node) -> str:
-    (axis,), x = t.setting(node, "axis", 1) or [0], t.tensor(node.operands[0])
+    (axis,), x = t.setting(node, "axis"), t.tensor(node.operands[0])
     flip = f".flip({axis})" * bool(node.attributes.get("reverse"))
     typed = f", dtype={x}.dtype" * (dtype_of(node.output) is DType.INT32)
     if not node.attributes.get("exclusive"):
@@ -82,7 +78,7 @@ def running_sum(t: Translator, node: Node) -> str:
 @rule("TopK")
 def top_k(t: Translator, node: Node) -> list[str]:
     """A stable sort, because `topk` puts equal values in any order and ONNX the earlier one first."""
-    (count,) = [node.attributes["k"]] if "k" in node.attributes else t.sizes(node.operands[1])
+    (count,) = t.sizes(node.operands[1])
     axis, descending = node.attributes.get("axis", -1), bool(node.attributes.get("largest", 1))
     call = f"{t.tensor(node.operands[0])}.sort(dim={axis}, descending={descending}, stable=True)"
     return [f"{each}.narrow({axis}, 0, {count})" for each in t.emit_several(call, ["values", "indices"])]

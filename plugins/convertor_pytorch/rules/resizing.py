@@ -2,152 +2,116 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+import math
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from convertor.ir import Node, Value
+from convertor import require
+from convertor.ir import Array, Node, Value
+from convertor.onnx import Resize, ResizedAxis
 from convertor_pytorch.program import literal, tuple_text
+from convertor_pytorch.syntax import Formula, captures, parse
 from convertor_pytorch.translator import Size, Translator, rule
-from convertor_pytorch.values import dims, dtype_of, known_dims, optional, rank, require
+from convertor_pytorch.values import dims, dtype_of
 
 _LINEAR = {1: "linear", 2: "bilinear", 3: "trilinear"}
-# Where each step of the result lies in the input.
-_POSITIONS = {
-    "asymmetric": "{steps} {scaled_back}",
-    "half_pixel": "({steps} + 0.5) {scaled_back} - 0.5",
-    "pytorch_half_pixel": "(({steps} + 0.5) {scaled_back} - 0.5) * min({new} - 1, 1)",
-    "tf_half_pixel_for_nn": "({steps} + 0.5) {scaled_back}",
-    "align_corners": "{steps} * ({old} - 1) / max({new} - 1, 1)",
-}
-_ROUNDING = {
-    "floor": "{}.floor().long()",
-    "ceil": "{}.ceil().long()",
-    "round_prefer_floor": "({} - 0.5).ceil().long()",
-    "round_prefer_ceil": "({} + 0.5).floor().long()",
-}
-_SAMPLING = {
-    "linear": "bilinear",
-    "bilinear": "bilinear",
-    "nearest": "nearest",
-    "cubic": "bicubic",
-    "bicubic": "bicubic",
-}
+_SAMPLING = {"linear": "bilinear", "nearest": "nearest", "cubic": "bicubic"}
 
 
-class _Axis(NamedTuple):
-    """An axis that is resized. `scale` is None if the node gives the new size itself."""
-
-    old: Size
-    new: Size
-    scale: float | None
-
-    @property
-    def is_kept(self) -> bool:
-        return self.new == self.old and self.scale in (1, None)
-
-    @property
-    def is_whole_multiple(self) -> bool:
-        if self.scale is not None:
-            return self.scale % 1 == 0
-        return isinstance(self.old, int) and isinstance(self.new, int) and self.new % self.old == 0
-
-    @property
-    def may_shrink_to_one(self) -> bool:
-        return self.new == 1 != self.old if isinstance(self.new, int) else (self.scale or 0) < 1
-
-    @property
-    def may_lose_its_fraction(self) -> bool:
-        """PyTorch takes a scale of 1.1 or 2.1 for 1 or 2 if the fraction adds no cell."""
-        scale = self.scale or 1
-        return 1 < scale < 3 and 0 < scale % 1 * (self.old if isinstance(self.old, int) else 2) < 1
-
-    @property
-    def factor(self) -> str:
-        return literal(np.float32(self.scale)).removesuffix(".0")
-
-    @property
-    def scaled_back(self) -> str:
-        """Rounding the ratio of the sizes first would move a position that lies halfway between two cells."""
-        return f"* ({self.old}) / ({self.new})" if self.scale is None else f"/ {self.factor}"
-
-
-@rule("Resize", "Upsample")
+@rule("Resize")
 def resize(t: Translator, node: Node) -> str:
-    given, is_old = node.attributes, node.op == "Upsample" or t.opset < 11
-    require(not given.get("antialias") and not given.get("exclude_outside"), "it has antialias or exclude_outside")
-    require(given.get("keep_aspect_ratio_policy", "stretch") == "stretch", "it keeps the aspect ratio")
-    axes, x = _axes(t, node, 1 if is_old else 2), t.tensor(node.operands[0])
-    mode = "linear" if given.get("mode") == "bilinear" else given.get("mode", "nearest")
-    coordinates = "asymmetric" if is_old else given.get("coordinate_transformation_mode", "half_pixel")
-    rounding = "floor" if is_old else given.get("nearest_mode", "round_prefer_floor")
-    if is_old and mode == "nearest":
-        require(all((axis.scale or 1) >= 1 for axis in axes), "it shrinks, which opsets before 11 leave undefined")
-    require(mode == "nearest" or dtype_of(node.output).is_float, "it interpolates integers")
-    keeps_channels = all(axis.is_kept for axis in axes[:2])
-    if keeps_channels and (settings := _interpolation(node, axes[2:], mode, coordinates, rounding)) is not None:
-        if axes[-1].scale is None:
-            return f"F.interpolate({x}, size={tuple_text(axis.new for axis in axes[2:])}{settings})"
-        factors = [axis.factor for axis in axes[2:]]
+    x, shape = t.tensor(node.operands[0]), t.shape(node.operands[0])
+    how = Resize.of(node, lambda value: _entries(t, node, value), shape)
+    require(not how.antialias and not how.exclude_outside, "it has antialias or exclude_outside")
+    require(how.mode == "nearest" or dtype_of(node.output).is_float, "it interpolates integers")
+    if how.axes and min(how.axes) >= 2 and (settings := _interpolation(how, len(shape) - 2)) is not None:
+        axes = [how.axes.get(index, ResizedAxis(old, old, np.float32(1))) for index, old in enumerate(shape)][2:]
+        if how.by_sizes:
+            return f"F.interpolate({x}, size={tuple_text(axis.new for axis in axes)}{settings})"
+        factors = [_factor(axis) for axis in axes]
         factor = factors[0] if len(set(factors)) == 1 else tuple_text(factors)
         return f"F.interpolate({x}, scale_factor={factor}{settings})"
-    is_known = coordinates in _POSITIONS and (
-        mode in ("linear", "cubic") or (mode == "nearest" and rounding in _ROUNDING)
-    )
-    require(is_known, f"its mode is {mode!r}, with {coordinates!r} coordinates and these settings")
-    for index, axis in enumerate(axes):
-        if not axis.is_kept:
-            steps = t.emit(f"torch.arange({axis.new}, device={x}.device)", role="steps")
-            text = _POSITIONS[coordinates].format(steps=steps, scaled_back=axis.scaled_back, old=axis.old, new=axis.new)
-            positions = t.emit(text, role="positions")
-            rounded = _ROUNDING[rounding].format(positions) if mode == "nearest" else positions
-            if mode == "cubic":
-                x = t.emit(f"resample_cubic({x}, {index}, {positions}, {given.get('cubic_coeff_a', -0.75)})")
-            else:
-                x = t.emit(f"resample({x}, {index}, {rounded})")
+    for index, axis in how.axes.items():
+        new = f"int({axis.old} * {_factor(axis)})" if axis.new is None else axis.new
+        steps = t.emit(f"torch.arange({new}, device={x}.device)", role="steps")
+        before, after = (size if isinstance(size, int) else Formula(size) for size in (axis.old, new))
+        formula = how.coordinate(Formula(steps), before, after, Formula(_factor(axis)), Formula.maximum)
+        positions = t.emit(str(formula), role="positions")
+        if how.mode == "nearest":
+            function, shift = how.rounding(index)
+            shifted = f"({positions}.double() {'-' if shift < 0 else '+'} {abs(shift):.9g})" if shift else positions
+            positions = f"{shifted}.{function}().long()"
+        if how.mode == "cubic":
+            x = t.emit(f"resample_cubic({x}, {index}, {positions}, {how.cubic_coeff_a})")
+        else:
+            x = t.emit(f"resample({x}, {index}, {positions})")
     return x
 
 
-def _axes(t: Translator, node: Node, scales_position: int) -> list[_Axis]:
-    value, wanted = node.operands[0], optional(node, 3)
-    own, chosen = t.shape(value), [axis % rank(value) for axis in node.attributes.get("axes", range(rank(value)))]
-    if wanted and known_dims(wanted) != (0,):
-        sizes = dict(zip(chosen, t.sizes(wanted), strict=True))
-        if _is_batch_size(t, sizes.get(0), value):
-            del sizes[0]
-        return [_Axis(old, sizes.get(index, old), None) for index, old in enumerate(own)]
-    scales = dict(zip(chosen, t.setting(node, "scales", scales_position) or (), strict=True))
-    axes = []
-    for index, old in enumerate(own):
-        scale = scales.get(index, 1.0)
-        new = int(old * np.float32(scale)) if isinstance(old, int) else f"int({old} * {literal(np.float32(scale))})"
-        axes.append(_Axis(old, old if scale == 1 else new, scale))
-    return axes
+def _factor(axis: ResizedAxis) -> str:
+    return f"({axis.new}) / ({axis.old})" if axis.scale is None else literal(axis.scale).removesuffix(".0")
 
 
-def _is_batch_size(t: Translator, size: Size | None, value: Value) -> bool:
-    """An exporter may take it from any tensor that has the same batch axis."""
-    sources = (each for each, symbol in t.symbols.items() if isinstance(symbol, str) and size == f"{symbol}.shape[0]")
-    name = dims(value)[0]
-    return isinstance(name, str) and any((known_dims(each) or ())[:1] == (name,) for each in sources)
+def _entries(t: Translator, node: Node, value: Value) -> Sequence[Any] | Array | None:
+    """The scales or sizes. An exporter may take the batch size from any tensor that has the same batch axis."""
+    if dtype_of(value).is_float:
+        return t.facts.constant(value)
+    sizes, x = t.sizes(value), node.operands[0]
+    is_batch = "axes" not in node.attributes and isinstance(dims(x)[0], str) and _axis_name(t, sizes[0]) == dims(x)[0]
+    return [t.shape(x)[0], *sizes[1:]] if is_batch else sizes
 
 
-def _interpolation(node: Node, axes: list[_Axis], mode: str, coordinates: str, rounding: str) -> str | None:
+def _axis_name(t: Translator, size: Size) -> object:
+    sources = [t.values[name] for name in captures(parse(str(size)), "V.shape[0]") if name in t.values]
+    return sources[0].shape[0] if sources and sources[0].shape else None
+
+
+def _interpolation(how: Resize, axes: int) -> str | None:
     """The further arguments with which F.interpolate does the same, if it can."""
-    # In spite of its name, pytorch_half_pixel takes a lone cell from the edge, and PyTorch from the centre.
-    has_one_cell = any(axis.may_shrink_to_one for axis in axes)
-    is_centred = coordinates == "half_pixel" or (coordinates == "pytorch_half_pixel" and not has_one_cell)
-    if len(axes) not in _LINEAR or any(axis.may_lose_its_fraction for axis in axes):
+    if axes not in _LINEAR or not (how.by_sizes or all(map(_takes_scale_alike, how.axes.values()))):
         return None
-    if mode == "nearest":
-        repeats = is_centred and "round" in rounding and all(axis.is_whole_multiple for axis in axes)
-        return "" if repeats or (coordinates, rounding) == ("asymmetric", "floor") else None
-    if not is_centred and coordinates != "align_corners":
+    if how.mode == "nearest":
+        return "" if all(_picks_alike(how, index) for index in how.axes) else None
+    # In spite of its name, pytorch_half_pixel takes a lone cell from the edge, and PyTorch from the centre.
+    has_one_cell = any(
+        each.new == 1 if isinstance(each.new, int) else (each.scale or 0) < 1 for each in how.axes.values()
+    )
+    is_centred = how.coordinate_mode == "half_pixel" or (
+        how.coordinate_mode == "pytorch_half_pixel" and not has_one_cell
+    )
+    if not is_centred and how.coordinate_mode != "align_corners":
         return None
     corners = ", align_corners=True" * (not is_centred)
-    if mode == "cubic" and len(axes) == 2 and node.attributes.get("cubic_coeff_a", -0.75) == -0.75:
-        return f', mode="bicubic"{corners}'
-    return f', mode="{_LINEAR[len(axes)]}"{corners}' if mode == "linear" else None
+    if how.mode == "cubic":
+        return f', mode="bicubic"{corners}' if axes == 2 and how.cubic_coeff_a == -0.75 else None
+    return f', mode="{_LINEAR[axes]}"{corners}'
+
+
+def _takes_scale_alike(axis: ResizedAxis) -> bool:
+    """PyTorch multiplies in float64, and takes a scale of 1.1 or 2.1 for 1 or 2 if the fraction adds no cell."""
+    scale = float(_factor(axis))
+    loses_fraction = 1 < scale < 3 and 0 < scale % 1 * (axis.old if axis.is_fixed else 2) < 1
+    return not loses_fraction and (not axis.is_fixed or int(axis.old * scale) == axis.new)
+
+
+def _picks_alike(how: Resize, index: int) -> bool:
+    """Whether PyTorch's nearest cells are ONNX Runtime's. Its inverse scale rounds differently."""
+    axis = how.axes[index]
+    if axis.is_fixed:
+        step = np.float32(axis.old / axis.new if how.by_sizes else 1 / float(_factor(axis)))
+        cells = np.floor(np.arange(axis.new, dtype=np.float32) * step).clip(0, axis.old - 1)
+        return np.array_equal(cells, how.nearest(index))
+    if axis.scale is None:
+        return False
+    if (how.coordinate_mode, how.rounding(index)) == ("asymmetric", ("floor", 0)):
+        return axis.scale % 1 == 0 or math.log2(axis.scale) % 1 == 0
+    return (
+        how.coordinate_mode in ("half_pixel", "pytorch_half_pixel")
+        and "round" in how.nearest_mode
+        and axis.scale % 1 == 0
+    )
 
 
 @rule("GridSample")
@@ -169,4 +133,5 @@ def depth_to_space(t: Translator, node: Node) -> str:
 @rule("SpaceToDepth")
 def space_to_depth(t: Translator, node: Node) -> str:
     x = t.tensor(node.operands[0])
-    return f"F.channel_shuffle(F.pixel_unshuffle({x}, {node.attributes['blocksize']}), {x}.shape[1])"
+    moved = f"F.pixel_unshuffle({x}, {node.attributes['blocksize']})"
+    return f"F.channel_shuffle({moved}, {x}.shape[1])" if node.attributes.get("mode", "DCR") == "DCR" else moved

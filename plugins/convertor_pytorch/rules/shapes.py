@@ -11,7 +11,7 @@ from convertor.ir import DType, Node, Value
 from convertor_pytorch.program import literal, tuple_text
 from convertor_pytorch.stored import Stored
 from convertor_pytorch.translator import MOST_SIZES, Size, Sizes, Symbol, Translator, rule
-from convertor_pytorch.values import dims, dtype_of, known_dims, optional, rank
+from convertor_pytorch.values import dims, dtype_of, rank
 
 
 def _listed(sizes: Sequence[Size]) -> str:
@@ -19,8 +19,11 @@ def _listed(sizes: Sequence[Size]) -> str:
 
 
 @rule("Shape")
-def shape(t: Translator, node: Node) -> Sizes:
-    return Sizes(tuple(t.shape(node.operands[0])[node.attributes.get("start") : node.attributes.get("end")]))
+def shape(t: Translator, node: Node) -> Symbol:
+    value, start, end = node.operands[0], node.attributes.get("start"), node.attributes.get("end")
+    if value.shape is None:
+        return f"torch.tensor({t.tensor(value)}.shape[{start}:{end}]{t.placement(DType.INT64)})"
+    return Sizes(tuple(t.shape(value)[start:end]))
 
 
 @rule("Size")
@@ -30,16 +33,16 @@ def size(t: Translator, node: Node) -> Sizes:
 
 def _reshaped_without_code(t: Translator, node: Node) -> Symbol | None:
     """A reshape of a stored tensor or of sizes, or one that changes nothing."""
-    value, new = node.operands[0], known_dims(node.output)
-    symbol, fixed = t.symbol(value), [size for size in new or () if isinstance(size, int)]
-    if new is None or len(fixed) < len(new):
+    value, new = node.operands[0], node.output.fixed_shape
+    symbol = t.symbol(value)
+    if new is None:
         return None
     if isinstance(symbol, Sizes) and len(new) <= 1:
         return Sizes(symbol.items, scalar=not new)
     stored = t.stored(value)
     if stored and not stored.dtype.is_float:  # Nothing needs to know where its elements came from.
-        return Stored.constant(stored.array().reshape(fixed))
-    return stored.reshaped(fixed) if stored else symbol if known_dims(value) == new else None
+        return Stored.constant(stored.array().reshape(new))
+    return stored.reshaped(new) if stored else symbol if value.shape == new else None
 
 
 @rule("Reshape")
@@ -47,8 +50,8 @@ def reshape(t: Translator, node: Node) -> Symbol:
     if (symbol := _reshaped_without_code(t, node)) is not None:
         return symbol
     value = node.operands[0]
-    target = list(node.attributes["shape"]) if "shape" in node.attributes else t.sizes(node.operands[1])
-    x, old = t.tensor(value), known_dims(value)
+    target = t.sizes(node.operands[1])
+    x, old = t.tensor(value), value.shape
     if old is None:
         return f"{x}.reshape({_listed([f'{x}.shape[{axis}]' if n == 0 else n for axis, n in enumerate(target)])})"
     own = t.shape(value)
@@ -93,7 +96,7 @@ def flatten(t: Translator, node: Node) -> Symbol:
 def squeeze(t: Translator, node: Node) -> Symbol:
     if (symbol := _reshaped_without_code(t, node)) is not None:
         return symbol
-    axes = t.setting(node, "axes", 1) or []
+    axes = t.setting(node, "axes")
     return f"{t.tensor(node.operands[0])}.squeeze({tuple_text(axes) if len(axes) > 1 else ''.join(map(str, axes))})"
 
 
@@ -101,7 +104,7 @@ def squeeze(t: Translator, node: Node) -> Symbol:
 def unsqueeze(t: Translator, node: Node) -> Symbol:
     if (symbol := _reshaped_without_code(t, node)) is not None:
         return symbol
-    x, axes = t.tensor(node.operands[0]), t.setting(node, "axes", 1) or []
+    x, axes = t.tensor(node.operands[0]), t.setting(node, "axes")
     if len(axes) == 1:
         return f"{x}.unsqueeze({axes[0]})"
     added = {axis % (rank(node.operands[0]) + len(axes)) for axis in axes}
@@ -124,7 +127,7 @@ def transpose(t: Translator, node: Node) -> Symbol:
 
 @rule("Concat")
 def concatenate(t: Translator, node: Node) -> Symbol | None:
-    values, axis = node.operands, node.attributes.get("axis", 1)
+    values, axis = node.operands, node.attributes["axis"]
     stored = [each for value in values if (each := t.stored(value))]
     if len(values) == 1:
         return t.symbol(values[0])
@@ -143,16 +146,20 @@ def concatenate(t: Translator, node: Node) -> Symbol | None:
 
 def _joined_values(t: Translator, node: Node) -> list[Value]:
     """Some toolkits join two values at a time."""
-    values = node.operands
-    while (inner := values[0].producer) and (inner.op, inner.attributes) == (node.op, node.attributes):
-        if len(values[0].uses) > 1 or t.stored(values[0]):
-            break
-        values = [*inner.operands, *values[1:]]
-    return list(values)
+
+    def is_continued(value: Value) -> bool:
+        first, second = value.producer, t.only_reader(value)
+        is_alike = first and second and (first.op, first.attributes) == (second.op, second.attributes)
+        return bool(is_alike and second and second.operands[0] is value and not t.stored(value))
+
+    backward = list(node.operands[::-1])
+    while not is_continued(node.output) and is_continued(backward[-1]) and (inner := backward[-1].producer):
+        backward[-1:] = inner.operands[::-1]
+    return backward[::-1]
 
 
 def _is_short_vector(value: Value) -> bool:
-    shape = known_dims(value)
+    shape = value.shape
     return shape is not None and len(shape) == 1 and isinstance(shape[0], int) and shape[0] <= MOST_SIZES
 
 
@@ -215,17 +222,17 @@ def eye(t: Translator, node: Node) -> str:
 
 @rule("Trilu")
 def triangle(t: Translator, node: Node) -> str:
-    offset = t.sizes(given)[0] if (given := optional(node, 1)) else 0
+    offset = t.sizes(given)[0] if (given := node.input(1)) else 0
     return f"{t.tensor(node.operands[0])}.{'triu' if node.attributes.get('upper', 1) else 'tril'}({offset or ''})"
 
 
 @rule("OneHot")
 def one_hot(t: Translator, node: Node) -> str:
     indices, _, choices = node.operands
-    (depth,), axis = map(int, t.setting(node, "depth", 1) or ()), node.attributes.get("axis", -1)
+    (depth,), axis = map(int, t.setting(node, "depth")), node.attributes.get("axis", -1)
     ids, stored = t.emit(f"{t.tensor(indices)}.long().unsqueeze(-1)"), t.constant(choices)
     classes = t.emit(f"torch.arange({depth}, device={ids}.device)", role="classes")
-    hot = t.emit(f"({ids} == {classes})" + f" | ({ids} == {classes} - {depth})" * (t.opset >= 11), role="mask")
+    hot = t.emit(f"({ids} == {classes}) | ({ids} == {classes} - {depth})", role="mask")
     if stored is None:
         chosen = f"{t.tensor(choices)}[{hot}.long()]"
     else:

@@ -8,11 +8,10 @@ from itertools import accumulate, pairwise
 from convertor import ConvertorError
 from convertor.ir import Node, Value
 from convertor_pytorch.program import tuple_text
-from convertor_pytorch.rules.elementwise import float_attribute
 from convertor_pytorch.rules.gates import part_names
 from convertor_pytorch.stored import Stored
 from convertor_pytorch.translator import Size, Sizes, Symbol, Translator, rule
-from convertor_pytorch.values import dims, known_dims, optional, rank
+from convertor_pytorch.values import dims, rank
 
 Range = tuple[Size, Size, Size]
 _ENDLESS = 2**31 - 1
@@ -29,12 +28,9 @@ def subscript(x: str, items: Mapping[int, str], axes: int | None = None) -> str:
 
 
 def _ranges(t: Translator, node: Node) -> dict[int, Range]:
-    if "starts" in node.attributes:
-        starts, ends = node.attributes["starts"], node.attributes["ends"]
-    else:
-        starts, ends = map(t.sizes, node.operands[1:3])
-    axes = t.setting(node, "axes", 3) or range(len(starts))
-    steps = t.setting(node, "steps", 4) or [1] * len(starts)
+    starts, ends = map(t.sizes, node.operands[1:3])
+    axes = t.setting(node, "axes") or range(len(starts))
+    steps = t.setting(node, "steps") or [1] * len(starts)
     value, ranges = node.operands[0], {}
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
         if step < 0 and (isinstance(start, str) or start < -1):
@@ -54,9 +50,9 @@ def _fixed(bounds: Range, size: object) -> range | None:
 
 
 @rule("Slice")
-def slice_(t: Translator, node: Node) -> Symbol | None:
+def slice_(t: Translator, node: Node) -> Symbol | list[Symbol]:
     value, ranges = node.operands[0], _ranges(t, node)
-    symbol, stored, shape = t.symbol(value), t.stored(value), known_dims(value)
+    symbol, stored, shape = t.symbol(value), t.stored(value), value.shape
     fixed = {axis: kept for axis, each in ranges.items() if (kept := _fixed(each, shape and shape[axis])) is not None}
     if isinstance(symbol, Sizes) and (kept := _fixed(ranges[0], len(symbol.items))) is not None:
         return Sizes(tuple(symbol.items[index] for index in kept))
@@ -76,7 +72,7 @@ def slice_(t: Translator, node: Node) -> Symbol | None:
         t.shapes[result], t.fills[result] = sizes, t.fills[x]
         return result
     if len(ranges) == len(fixed) == 1 and _split_with_siblings(t, value, *fixed) and node.output in t.symbols:
-        return None
+        return []
     items: dict[int, str] = {}
     for axis, (start, stop, step) in ranges.items():
         if isinstance(step, int) and step < 0:  # PyTorch has no negative steps.
@@ -94,6 +90,8 @@ def _mirrored(index: Size) -> Size:
 
 def _split_with_siblings(t: Translator, value: Value, axis: int) -> bool:
     """Define all slices of the value in one statement, if they divide the axis among them."""
+    if (value, axis) in t.unsplit:
+        return False
     parts: dict[tuple[int, int], list[Value]] = {}
     size = dims(value)[axis]
     for node, position in value.uses:
@@ -104,13 +102,14 @@ def _split_with_siblings(t: Translator, value: Value, axis: int) -> bool:
                 parts.setdefault((kept.start, kept.stop), []).append(node.output)
     bounds = sorted(parts)
     if len(bounds) < 2 or bounds != list(pairwise([0, *(stop for _, stop in bounds[:-1]), size])):
+        t.unsplit.add((value, axis))
         return False
     firsts = [parts[each][0] for each in bounds]
     for each, variable in zip(
         bounds, _split(t, value, axis, [stop - start for start, stop in bounds], firsts), strict=True
     ):
         for result in parts[each]:
-            t.define(result, variable)
+            t.bind(result, variable)
     return True
 
 
@@ -125,8 +124,8 @@ def _split(t: Translator, value: Value, axis: int, sizes: list[Size], results: l
 
 @rule("Split")
 def split(t: Translator, node: Node) -> list[Symbol]:
-    value, given, axis = node.operands[0], optional(node, 1), node.attributes.get("axis", 0)
-    sizes: list[Size] = t.sizes(given) if given else list(node.attributes.get("split", ["equal"] * len(node.outputs)))
+    value, given, axis = node.operands[0], node.input(1), node.attributes.get("axis", 0)
+    sizes: list[Size] = t.sizes(given) if given else ["equal"] * len(node.outputs)
     stored = t.stored(value)
     if stored and (fixed := [size for size in sizes if isinstance(size, int)]) == sizes:
         bounds = pairwise(accumulate(fixed, initial=0))
@@ -137,9 +136,9 @@ def split(t: Translator, node: Node) -> list[Symbol]:
 @rule("Pad")
 def pad(t: Translator, node: Node) -> str:
     value, mode = node.operands[0], node.attributes.get("mode", "constant")
-    x, amounts = t.tensor(value), list(node.attributes.get("pads") or t.sizes(node.operands[1]))
+    x, amounts = t.tensor(value), t.sizes(node.operands[1])
     half, count = len(amounts) // 2, rank(value)
-    axes = [axis % count for axis in t.setting(node, "axes", 3) or range(half)]
+    axes = [axis % count for axis in t.setting(node, "axes") or range(half)]
     widths = {
         axis: pair
         for axis, pair in zip(axes, zip(amounts[:half], amounts[half:], strict=True), strict=True)
@@ -150,8 +149,8 @@ def pad(t: Translator, node: Node) -> str:
     padded = count - min(widths) if mode == "constant" else max(count - min(widths), count - 2)
     pads = tuple_text(size for axis in range(count - 1, count - 1 - padded, -1) for size in widths.get(axis, (0, 0)))
     if mode == "constant":
-        given = optional(node, 2)
-        fill = (t.scalar(given) or f"{t.tensor(given)}.item()") if given else float_attribute(node, "value", 0)
+        given = node.input(2)
+        fill = (t.scalar(given) or f"{t.tensor(given)}.item()") if given else "0"
         return f"F.pad({x}, {pads}{f', value={fill}' * (fill.strip('()') not in ('0', '0.0', 'False'))})"
     if mode not in _PAD_MODES:
         raise ConvertorError(f"its mode is {mode!r}")

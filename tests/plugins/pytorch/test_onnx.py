@@ -53,6 +53,13 @@ CASES = [
     (13, (3, 4), {"w": (3, 5), "b": (1, 5)}, "y = Gemm <transA = 1, alpha = 2.0, beta = 0.5> (x, w, b)"),
     (13, (3, 4), {"w": (4, 4)}, "a = MatMul(x, w)  y = Gemm <transB = 1> (a, w)"),
     (13, STEPS, {}, 'y = Einsum <equation = "abc, adc -> abd"> (x, x)'),
+    (9, IMAGE, {}, "y = Shrink <lambd = 0.4, bias = 0.1> (x)"),
+    (23, STEPS, {"w": (2,)}, "y = RMSNormalization(x, w)"),
+    (14, STEPS, LSTM, f"y, y2, y3 = LSTM <{BOTH}, clip = 0.5, input_forget = 1> (x, w, r, b)"),
+    (14, STEPS, GRU, 'y = GRU <hidden_size = 3, activations = ["HardSigmoid", "Softplus"]> (x, w, r, b)'),
+    (13, (1, 1, 14), {}, "s = Constant <value_ints = [1, 1, 19]> ()  y = Resize(x, , , s)"),
+    (19, IMAGE, {}, resized("linear", "half_pixel_symmetric", scales=[1, 1, 1.5, 0.7])),
+    (10, IMAGE, {}, "s = Constant <value = float[4] {1, 1, 0.6, 1.5}> ()  y = Resize(x, s)"),
     (17, STEPS, {"w": (3, 2), "b": (3, 2)}, "y = LayerNormalization <axis = 1> (x, w, b)"),
     (20, STEPS, {}, 'y = Gelu <approximate = "tanh"> (x)'),
     (14, STEPS, LSTM, f"{LENGTHS} y, y2, y3 = LSTM <{BOTH}> (x, w, r, b, n)"),
@@ -135,6 +142,10 @@ def test_the_module_agrees_with_onnx_runtime(case, tmp_path):
         resized("nearest", "asymmetric", scales=[1, 1, 2.1, 0.5]),
         resized("nearest", "asymmetric", added=[0, 4, 7, 0]),
         resized("nearest", "asymmetric", added=[2, 0, 0, 0]),
+        resized("nearest", "asymmetric", scales=[1, 1, 3, 0.5]),
+        resized("linear", "asymmetric", scales=[1, 1, 1.5, 0.7]),
+        f"y = MaxPool <{POOL}, pads = [0, 1, 1, 0]> (x)",
+        f"y = AveragePool <{POOL}, pads = [0, 1, 1, 0]> (x)",
         """y = AveragePool <kernel_shape = [3, 3], strides = [2, 2], auto_pad = "SAME_UPPER", ceil_mode = 1,
         count_include_pad = 1> (x)""",
         """a = Constant <value_ints = [-9]> ()  b = Constant <value_ints = [-99]> ()
@@ -169,8 +180,38 @@ def test_an_old_prelu_has_a_slope_for_each_channel(tmp_path):
     source = onnx_file(
         tmp_path, "(float[1, 2, 2] x) => (float[1, 2, 2] y) { y = PRelu(x, w) }", 6, w=np.float32([2, 3])
     )
-    (y,) = run(imported(written(source, tmp_path)).load(), -np.ones((1, 2, 2), "f"))
-    assert y.tolist() == [[[-2, -2], [-3, -3]]]
+    module = imported(written(source, tmp_path))
+    assert run(module.load(), -np.ones((1, 2, 2), "f"))[0].tolist() == [[[-2, -2], [-3, -3]]]
+    assert hasattr(module, "save")
+
+
+@needs_torch
+def test_the_scaler_that_cntk_exported_is_a_constant(tmp_path):
+    graph = "(float[1, 2, 1, 1] x) => (float[1, 2, 1, 1] y) { y = ImageScaler <scale = 0.5, bias = [1.0, 3.0]> (x) }"
+    model = imported(written(onnx_file(tmp_path, graph, 7), tmp_path)).Net()
+    assert run(model, np.ones((1, 2, 1, 1), "f"))[0].ravel().tolist() == [1.5, 3.5]
+    assert not list(model.parameters())
+
+
+@needs_torch
+def test_a_mask_is_a_buffer_that_a_new_model_has(tmp_path):
+    graph = "(float[n, 3, 3] x) => (float[n, 3, 3] y) { p = MatMul(x, w)  s = Add(p, m)  y = Softmax(s) }"
+    mask = np.triu(np.full((3, 3), -1e9, "f"), 1)
+    model = imported(written(onnx_file(tmp_path, graph, w=np.eye(3, dtype="f") + 1, m=mask), tmp_path)).Net()
+    assert [each.numel() for each in model.parameters()] == [9]
+    assert [each.tolist() for each in model.buffers()] == [mask.tolist()]
+
+
+@needs_torch
+def test_branches_may_differ_in_rank(tmp_path):
+    graph = """(float[n, 2, k] x) => (float[?, ?] y) {
+        s = Shape(x)  last = Constant <value_ints = [-1]> ()  k = Gather(s, last)  one = Neg(last)  c = Equal(k, one)
+        z = If <then_branch = a () => (float[n, 2] t) { t = Squeeze(x, last) },
+                else_branch = b () => (float[n, 2, k] e) { e = Identity(x) }> (c)
+        s2 = Shape(z)  first = Constant <value_ints = [0]> ()  n = Gather(s2, first)
+        sizes = Concat <axis = 0> (last, n)  y = Reshape(z, sizes) }"""
+    model = imported(written(onnx_file(tmp_path, graph), tmp_path)).load()
+    assert [run(model, np.ones((5, 2, k), "f"))[0].shape for k in (1, 3)] == [(2, 5), (6, 5)]
 
 
 @needs_torch
@@ -205,5 +246,5 @@ def test_the_arithmetic_that_pytorch_exports_for_sizes_leaves_no_code(tmp_path):
 )
 def test_a_setting_without_a_form_is_refused(nodes, reason, tmp_path):
     source, _ = case_file(tmp_path, 19, IMAGE, {}, nodes)
-    with pytest.raises(convertor.ConvertorError, match=f"has no PyTorch form: {reason}"):
+    with pytest.raises(convertor.ConvertorError, match=f"cannot be converted to PyTorch:\n.*: {reason}"):
         written(source, tmp_path)

@@ -15,7 +15,7 @@ from safetensors.numpy import load_file, save_file
 
 import convertor
 from convertor_pytorch.names import RESERVED_ATTRIBUTES
-from convertor_pytorch.preparing import RULES
+from convertor_pytorch.writer import RULES
 from plugins.pytorch.modules import TRAINING, imported, needs_torch, onnx_file, run, written
 from support import CNTK, ROOT, Net, assert_agrees
 
@@ -216,12 +216,12 @@ def test_a_python_file_is_never_run(command, cli, tmp_path):
 
 
 def test_a_refusal_names_the_operators_and_leaves_both_files(cli, tmp_path):
-    source = onnx_file(tmp_path, "(float[2, 2] x) => (float[2, 2] y) { a = Shrink(x)  y = Bernoulli(a) }")
+    source = onnx_file(tmp_path, "(float[2, 2, 2] x) => (float[?, ?, ?] y) { a = Unique <axis = 0> (x)  y = DFT(a) }")
     for name in ("net.py", "net.safetensors"):
         (tmp_path / name).write_text("old")
     outcome = cli(source, "net.py")
     assert outcome.status == 1
-    assert re.search("2 operators have no PyTorch form: Shrink .*, Bernoulli", " ".join(outcome.err.split()))
+    assert re.search("2 nodes cannot be converted to PyTorch: Unique .* DFT", " ".join(outcome.err.split()))
     assert [(tmp_path / name).read_text() for name in ("net.py", "net.safetensors")] == ["old", "old"]
 
 

@@ -2,31 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
-
 import numpy as np
 
 from convertor.ir import DType, Node
+from convertor.onnx import evaluate
 from convertor_pytorch.stored import Stored
-from convertor_pytorch.translator import MOST_SIZES, Size, Sizes, Symbol, Translator
+from convertor_pytorch.translator import MOST_SIZES, Size, Sizes, Symbol, Translator, rule
 from convertor_pytorch.values import dtype_of
 
-_NUMPY: dict[str, Callable[..., Any]] = {
-    "Add": np.add,
-    "Cast": np.asarray,
-    "Div": lambda a, b: a / b if a.dtype.kind == "f" else np.sign(a) * np.sign(b) * (abs(a) // abs(b)),
-    "Equal": np.equal,
-    "Max": lambda *each: np.max(np.broadcast_arrays(*each), axis=0),
-    "Min": lambda *each: np.min(np.broadcast_arrays(*each), axis=0),
-    "Mul": np.multiply,
-    "Neg": np.negative,
-    "Not": np.logical_not,
-    "Reciprocal": np.reciprocal,
-    "Sqrt": np.sqrt,
-    "Sub": np.subtract,
-    "Where": np.where,
-}
 _PYTHON = {
     "Add": "{} + {}",
     "Div": "{} // {}",
@@ -39,17 +22,22 @@ _PYTHON = {
 _NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1}
 
 
-def folded(t: Translator, node: Node) -> list[Symbol] | None:
-    if node.op not in _NUMPY and node.op not in _PYTHON:
+@rule(*_PYTHON, "Cast", "CastLike", "Equal", "Neg", "Not", "Reciprocal", "Sqrt", "Where")
+def of_constants(t: Translator, node: Node) -> Symbol | None:
+    operands = node.operands[:1] if node.op == "CastLike" else node.operands
+    stored = [each for value in operands if (each := t.stored(value)) and each.size <= MOST_SIZES]
+    if len(stored) < len(operands) or any(each.trained for each in stored):
         return None
-    stored = [each for value in node.operands if (each := t.stored(value)) and each.size <= MOST_SIZES]
-    is_constant = len(stored) == len(node.operands) and not any(each.trained for each in stored)
     # What stays in the source file should stay a member, where the user can see and change it.
-    is_named = any(each.size > 1 and each.dtype.is_float and each.origins[0].key for each in stored)
-    if node.op in _NUMPY and is_constant and not is_named and "broadcast" not in node.attributes:
-        with np.errstate(all="ignore"):
-            result = _NUMPY[node.op](*(each.array() for each in stored))
-            return [Stored.constant(np.asarray(result).astype(dtype_of(node.output).numpy))]
+    if any(each.size > 1 and each.dtype.is_float and each.origins[0].key for each in stored):
+        return None
+    like = [np.empty(0, dtype_of(value).numpy) for value in node.operands[len(stored) :]]
+    result = evaluate(node, [*(each.array() for each in stored), *like])
+    return None if result is None else Stored.constant(result)
+
+
+@rule(*_PYTHON, "Cast", "Equal", "Where")
+def of_sizes(t: Translator, node: Node) -> list[Symbol] | None:
     sizes = [symbol for value in node.operands if isinstance(symbol := t.symbol(value), Sizes)]
     if node.op in ("Equal", "Where") and len(sizes) == 2 and len(sizes[0].items) == len(sizes[1].items):
         return _chosen(t, node, *sizes)
@@ -78,8 +66,6 @@ def _chosen(t: Translator, node: Node, left: Sizes, right: Sizes) -> list[Symbol
 
 
 def _computed(op: str, left: Size, right: Size) -> Size:
-    if op == "Mod" and isinstance(left, int) and isinstance(right, int) and right:
-        return left % right
     if right == _NEUTRAL.get(op):
         return left
     if op == "Div" and not all(_is_not_negative(each) for each in (left, right)):
