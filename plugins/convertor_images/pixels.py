@@ -49,7 +49,7 @@ def decode(file: Path | IO[bytes], name: str) -> Array:
         raise ConvertorError(f"cannot read the image {name}: {getattr(error, 'strerror', None) or error}") from error
 
 
-def _reason_to_refuse(image: Image.Image) -> str | None:
+def _reason_to_refuse(image: Any) -> str | None:
     """Why OpenCV would have failed on an image, or made other pixels of it than a viewer shows."""
     tags = getattr(image, "tag_v2", {})
     if image.mode == "F" or set(tags.get(tiff.SAMPLEFORMAT, ())) - {_UNSIGNED}:
