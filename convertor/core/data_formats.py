@@ -71,7 +71,7 @@ def _text_blocks(path: Path) -> Iterator[tuple[int, str]]:
     except UnicodeDecodeError as error:
         near = error.object[max(error.start - 10, 0) : error.end + 10]
         raise packed(error.object) or ConvertorError(
-            f"it is not UTF-8 text, at {near!r}", "save it as UTF-8"
+            f"it is not UTF-8 text, at {near!r}", "if it is text, save it as UTF-8"
         ) from error
 
 

@@ -122,8 +122,8 @@ def test_a_line_past_the_limit_is_refused(tmp_path, monkeypatch):
     ("content", "message"),
     [
         (b"nib_ktnc\1\0\0\0", "CNTK's binary data format"),
-        ("|x 1\n".encode("utf-16"), "data: .* not UTF-8 text.*\nhint: save it as UTF-8"),
-        ("|x 1 |# café\n".encode("cp1252"), "data: it is not UTF-8 text, at .*caf.*\nhint: save it as UTF-8"),
+        ("|x 1\n".encode("utf-16"), "data: .* not UTF-8 text.*\nhint: .*save it as UTF-8"),
+        ("|x 1 |# café\n".encode("cp1252"), "data: it is not UTF-8 text, at .*caf.*\nhint: .*save it as UTF-8"),
         (gzip.compress(b"|x 1\n", mtime=0), "data: it is a gzip archive"),
         (b"\n\n", "no samples"),
         (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),

@@ -79,8 +79,8 @@ def test_faults_are_named_with_their_line(folder, name, old, new, message):
     ("change", "message"),
     [
         (lambda text: gzip.compress(text, mtime=0), "it is a gzip archive"),
-        (lambda text: text.decode().encode("utf-16"), "hint: save it as UTF-8"),
-        (lambda text: text + b"\ncaf\xe9\n", "hint: save it as UTF-8"),
+        (lambda text: text.decode().encode("utf-16"), "hint: .*save it as UTF-8"),
+        (lambda text: text + b"\ncaf\xe9\n", "hint: .*save it as UTF-8"),
     ],
 )
 def test_a_file_that_is_not_text_is_named_with_the_cause(folder, name, change, message):

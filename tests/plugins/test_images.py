@@ -13,7 +13,7 @@ import convertor
 from convertor import ConvertorError
 from convertor.passes import image_input
 from data.helpers import ANSWERS, DATA, TAGGER, echo, outputs, written
-from support import CNTK, run_onnx
+from support import CNTK, Net, run_onnx
 
 MAP, PATHS = DATA / "map.txt", sorted(DATA.glob("pictures/*"))
 PIXELS = [np.asarray(Image.open(path)) for path in PATHS]
@@ -50,6 +50,19 @@ def test_nothing_is_cropped_unless_asked(tmp_path):
     np.testing.assert_array_equal(from_graph(path), UNCROPPED)
     assert convertor.compare(model, path, data=MAP)
     assert not convertor.compare(model, path, data=MAP, crop=1)
+
+
+def test_calibration_sees_whole_images(tmp_path):
+    net, weights = Net(), np.random.default_rng(0).normal(size=(3, 12, 5, 40))
+    model = net.model(net.add("Times", net.parameter("W", weights), net.input("x", 3, 12, 5), name="y"))
+
+    def calibrated(data, **options):
+        convertor.save(model, tmp_path / "m.onnx", svd=0.1, calibrate=data, **options)
+        return run_onnx(tmp_path / "m.onnx", {"x": UNCROPPED.astype(np.float32)})["y"]
+
+    expected = calibrated({"x": UNCROPPED})
+    assert np.allclose(calibrated(MAP), expected, atol=0.1)
+    assert not np.allclose(calibrated(MAP, crop=1), expected, atol=0.1)
 
 
 def test_an_array_of_bytes_counts_as_images():
