@@ -1,7 +1,7 @@
 """What `--dtype float16 --keep-io-types` costs, on ONNX Runtime's CPU provider.
 
 python benchmarks/precision.py minilm        # needs huggingface_hub and tokenizers<1
-python benchmarks/precision.py cases FOLDER  # recorded cases, as docs/precision.md describes them
+python benchmarks/precision.py cases FOLDER  # recorded cases, as README.md describes them
 """
 
 from __future__ import annotations

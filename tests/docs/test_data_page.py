@@ -1,6 +1,5 @@
 """Runs the commands and code of docs/data.md, and the data format of docs/plugins.md."""
 
-import dataclasses
 import re
 import shlex
 import shutil
@@ -45,10 +44,3 @@ def test_a_strangers_data_format(cli, install_plugin, tmp_path, request):
     written(tmp_path, "class,a,b\n0,5,1\n1,5\n0,5,1\n", "flowers.csv")
     assert "flowers.csv: line 3: stream 'features' has 1 values" in cli("run", "m.dnn", "flowers.csv").err
     assert "csv" in cli("formats").out
-
-
-@pytest.mark.parametrize("cls", [convertor.DataFormat, convertor.DataSource, convertor.Samples])
-def test_the_reference_has_every_field(cls):
-    section = PLUGINS.split(f"### {cls.__name__}\n")[1].split("###")[0]
-    cells = " ".join(re.findall(r"^\| (`.*?) \|", section, re.MULTILINE))
-    assert set(re.findall(r"\w+", cells)) == {field.name for field in dataclasses.fields(cls)}

@@ -70,7 +70,7 @@ def example(cli):
     """Runs the command and the code under a heading of the page, with a fixture for the model."""
 
     def run(heading, fixture, **given):
-        page = (ROOT / "docs" / "inputs-and-outputs.md").read_text(encoding="utf-8")
+        page = (ROOT / "docs" / "deploying.md").read_text(encoding="utf-8")
         section = page.split(f"## {heading}\n")[1]
         command, code = (re.search(f"```{kind}\n(.*?)```", section, re.DOTALL)[1] for kind in ("sh", "python"))
         _, source, *rest = shlex.split(command)
