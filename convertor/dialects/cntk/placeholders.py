@@ -20,23 +20,26 @@ from convertor.dialects.cntk.shapes import size_of, trimmed
 from convertor.ir import Dim, Graph, Node, Shape, UniqueNames, Value, downstream
 
 _HIGHEST_RANK = 5
+_OPEN = "convertor.placeholder"
 
 
 def shape_placeholders(graph: Graph, sizes: Mapping[str, int] | None = None) -> dict[str, int]:
     """Shape the inputs that have no shape, as far as the weights or `sizes` tell. Return the other `sizes`.
 
-    `{"x": 4}` makes the input x a vector, and `{"x_dim0": 3, "x_dim1": 4}` a matrix.
+    `{"x": 4}` makes the input x a vector, and `{"x_dim0": 3, "x_dim1": 4}` a matrix. They also replace a shape
+    that an earlier call took from the weights.
     """
     left = dict(sizes or {})
-    unshaped = [value for value in graph.inputs if value.known_type and value.shape is None]
-    if not unshaped:
+    placeholders = [each for each in graph.inputs if (each.known_type and each.shape is None) or _OPEN in each.private]
+    if not placeholders:
         return left
-    for value in unshaped:
+    for value in placeholders:
+        value.private[_OPEN] = True
         names = [value.label] if value.label in left else list(takewhile(left.__contains__, _size_names(value)))
         if names:
             _set_shape(value, tuple(map(left.pop, names)))
-    _shape_from_weights(graph, [value for value in unshaped if value.shape is None])
-    _separate_sequence_axes(graph, unshaped)
+    _shape_from_weights(graph, [value for value in placeholders if value.shape is None])
+    _separate_sequence_axes(graph, placeholders)
     return left
 
 

@@ -103,3 +103,22 @@ def test_the_option_for_one_piece_of_a_splice_gives_the_other(tmp_path):
         return dense(net, net.add("RowStack", x, z), 7, 2)
 
     assert exported(build, tmp_path, {"x": (5,), "z": (2,)}, dims={"z": 2}) == {"x": [5], "z": [2]}
+
+
+@pytest.mark.parametrize(("dims", "shape"), [({"x": 5}, (5,)), ({"x_dim0": 2, "x_dim1": 5}, (2, 5))])
+def test_the_option_may_repeat_or_extend_what_the_weights_give(dims, shape, tmp_path):
+    assert exported(lambda net, x: dense(net, x, 5, 3), tmp_path, {"x": shape}, dims=dims) == {"x": [*shape]}
+
+
+def test_a_size_that_the_weights_contradict_is_refused(tmp_path):
+    with pytest.raises(convertor.ConvertorError, match=r"do not fit an operand of shape \[4\]"):
+        exported(lambda net, x: dense(net, x, 5, 3), tmp_path, {"x": (5,)}, dims={"x": 4})
+
+
+def test_a_v1_file_gets_the_shape_that_it_needs(tmp_path):
+    net = Net()
+    x = net.input("x", 5)
+    model = net.model(dense(net, x, 5, 3))
+    x.type = replace(x.type, shape=None)
+    convertor.save(model, tmp_path / "net.dnn", format="cntk-v1", verify=True)
+    assert convertor.load(tmp_path / "net.dnn").graph.inputs[0].shape == (5,)
