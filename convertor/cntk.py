@@ -5,6 +5,7 @@ from convertor.dialects.cntk.builder import Builder, Term
 from convertor.dialects.cntk.inference import add_node, infer_types
 from convertor.dialects.cntk.interface import exported_shape
 from convertor.dialects.cntk.operator import Operator
+from convertor.dialects.cntk.placeholders import shape_placeholders
 from convertor.dialects.cntk.training import learning_rate, training_setting
 from convertor.passes.decompose import decompose
 from convertor.passes.upgrade import MODEL_VERSION, old_nodes
@@ -26,6 +27,7 @@ __all__ = [
     "learning_rate",
     "old_nodes",
     "operator_of",
+    "shape_placeholders",
     "training_setting",
     "traits_of",
 ]

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from convertor import ConvertorError, Report
-from convertor.cntk import Builder, decompose, exported_shape, infer_types, learning_rate
+from convertor.cntk import Builder, decompose, exported_shape, infer_types, learning_rate, shape_placeholders
 from convertor.ir import DType, Graph, Model, Node, SparseTensor, Tensor, Value
 from convertor_cntk_v1.names import name_interface, name_values, rename_sequence_axes
 from convertor_cntk_v1.records import INPUTS, PARAMETERS
@@ -30,6 +30,7 @@ def rewrite_for_new_file(model: Model, version: int | None, report: Report) -> N
     """Without a `version`, the model gets the oldest one that holds it."""
     graph = model.graph
     name_interface(graph, report)
+    shape_placeholders(graph)
     rename_sequence_axes(graph)
     faults = {node.output: error for node, error in infer_types(graph)}
     b = Builder(graph, _unify_precision(graph, report), report)
