@@ -39,10 +39,19 @@ def rewrite_for_own_file(model: Model, version: int, report: Report) -> None:
         target = f"a version {version} file"
         helpers = b.added | decompose(graph, faults, report, target, is_native=_is_plain, unchanged=old.unedited)
     name_new_values(graph, helpers)
+    _list_passed_outputs(graph)
     edited = [node for node in graph.nodes if node not in old.unedited]
     _update_records(graph, edited, list(records.values()), version)
     give_version(model, edited, version, old.restore, {record.operation for record in records.values()})
     _follow_precision(graph)
+
+
+def _list_passed_outputs(graph: Graph) -> None:
+    """An input or parameter that was chosen as an output is passed through a node, which takes its place."""
+    passes = [value.producer for value in graph.outputs if value.producer and value.producer.op == "Pass"]
+    passed = {node.operands[0]: node.output for node in passes if node.operands[0].producer is None}
+    if group := graph.groups.get("outputs"):
+        group[:] = [passed.get(value, value) for value in group]
 
 
 def _is_plain(node: Node) -> bool:

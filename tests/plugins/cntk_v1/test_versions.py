@@ -100,6 +100,10 @@ def test_wider_file_narrows_to_the_same_bytes(build, version, tmp_path):
     assert (tmp_path / "new.dnn").read_bytes() == path.read_bytes()
 
 
+def test_input_can_be_chosen_as_an_output(tmp_path):
+    assert version_of(assert_same_as_export(statistics(14).save(tmp_path), tmp_path, outputs="x,z")) == 14
+
+
 def hinted_format(error):
     return re.search(r"-t (cntk-v1:version=\d+)", error.value.hint)[1]
 
