@@ -12,7 +12,7 @@ from convertor.ir import Node
 from plugins.cntk_v1 import old_models
 from plugins.cntk_v1.rare_records import sparse_file
 from plugins.cntk_v1.spelling import pack
-from support import CNTK, Net, run_onnx
+from support import CNTK, Net, assert_gives_recorded_answers, run_onnx
 from translate.to_cntk.graphs import BATCH, Onnx, floats, ints
 
 HUGE = 2**27
@@ -127,5 +127,5 @@ def test_an_old_convolution_on_an_input_of_unknown_rank(tmp_path):
     model = convertor.load(CNTK / "seq_frames.dnn")
     for value in model.graph.inputs:
         value.type = replace(value.type, shape=None)
-    with pytest.raises(ConvertorError, match="shape of input"):
-        convertor.save(model, tmp_path / "m.onnx")
+    convertor.save(model, tmp_path / "m.onnx")
+    assert_gives_recorded_answers(tmp_path / "m.onnx", CNTK / "seq_frames.dnn")

@@ -60,7 +60,7 @@ def _averaging(node: Node) -> dict[str, str]:
     return metadata
 
 
-def _normalize_real_steps(b: Lowering, op: Operator, x: Operand, *parameters: Operand) -> Operand:
+def _normalize_real_steps(b: Lowering, op: BatchNormalization, x: Operand, *parameters: Operand) -> Operand:
     """The statistics are those of the real steps, without the padding."""
     mask = b.time[x.type.sequence].mask if x.lead == 2 else None
     if mask is None:
