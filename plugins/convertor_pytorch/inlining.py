@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections import Counter
 from itertools import accumulate
+from typing import NamedTuple
 
 from convertor_pytorch.loops import GATE_LETTERS
 from convertor_pytorch.printing import line_of
@@ -56,17 +57,15 @@ def finish(program: Program, function: Class) -> dict[str, str]:
 
     How much fits on a line depends on the names, and they on what was joined, so this takes a few rounds.
     """
-    statements = function.body
-    widest = dict.fromkeys((name for each in statements for name in (*each.reads, *each.writes)), "x")
-    widest |= {key: f"self.{name}" for key, (name, _) in function.members.items()}
+    statements, inliner = function.body, _Inliner(program, function)
     for _ in range(_ROUNDS):
         function.body = [each.copy() for each in statements]
-        _Inliner(program, function, widest).run(function.body, 8, is_loop=False)
+        inliner.run(function.body, 8, is_loop=False)
         function.body = _with_shared_starts(function.body)
         names = name_variables(program, function)
-        if not (longer := {key: name for key, name in names.items() if len(name) > len(widest.get(key, "x"))}):
+        if not (longer := {key: len(name) for key, name in names.items() if len(name) > inliner.widths.get(key, 1)}):
             break
-        widest |= longer
+        inliner.widths |= longer
     for statement in function.body:
         if isinstance(call := statement.value, ast.Call) and _is_relu_after_batch_norm(program, call):
             statement.value = ast.Call(parse("F.relu_"), call.args, [])
@@ -80,11 +79,20 @@ def _is_relu_after_batch_norm(program: Program, tree: Tree) -> bool:
     return any(name in program.members and program.members[name].kind == "bn" for name in called)
 
 
-class _Inliner:
-    """`names` gives each placeholder a name of the length that it had in the last round."""
+class _Line(NamedTuple):
+    """A statement with another one put into it. `width` is that of its line without the names."""
 
-    def __init__(self, program: Program, function: Class, names: dict[str, str]) -> None:
-        self.program, self.names = program, names
+    statement: Statement
+    width: int
+
+
+class _Inliner:
+    def __init__(self, program: Program, function: Class) -> None:
+        self.program = program
+        self.widths = {key: len(f"self.{name}") for key, (name, _) in function.members.items()}
+        """The length of the longest name that each placeholder has had."""
+        self.lines: dict[tuple[Tree, Tree], _Line | None] = {}
+        """What each pair of values gave, since the next round tries nearly the same."""
         self.reads = Counter(name for each in function.body for name in each.reads)
         self.writes = Counter(name for each in function.body for name in each.writes)
         self.joined: set[Statement] = set()
@@ -108,30 +116,42 @@ class _Inliner:
             self.update_in_place(statements, update)
 
     def join(self, source: Statement, reader: Statement, indent: int, *, is_loop: bool) -> bool:
-        (name,) = source.targets
         if reader.keyword == "return" and placeholder(reader.value):
-            reader.value = source.value
+            reader.take_value(source)
             return True
+        if (key := (source.value, reader.value)) not in self.lines:
+            self.lines[key] = self.line(source, reader, is_loop=is_loop)
+        if (line := self.lines[key]) is None:
+            return False
+        names = sum(self.widths.get(name, 1) for name in (*reader.targets, *line.statement.operands))
+        if indent + line.width + names > LINE_LENGTH:
+            return False
+        reader.take_value(line.statement)
+        return True
+
+    def line(self, source: Statement, reader: Statement, *, is_loop: bool) -> _Line | None:
+        """None if the two read better apart."""
+        (name,) = source.targets
         role = self.program.variables[name].role
         is_gate = is_loop and role in ("activation", *GATE_LETTERS) and _is_activated_sum(source.value)
         is_too_long = len(reader.operands) > LINE_LENGTH
         if is_gate or is_too_long or role == "shortcut" or fits(source.value, "step_mask(...)"):
-            return False
+            return None
         value = substituted(reader.value, name, source.value)
         if fits(source.value, "X.flip(1)"):
             value = rewritten(rewritten(value, "X.flip(1).flip(1)", "X"), "X.flip(1)[:, 0]", "X[:, -1]")
-        if not self.keeps_layers_apart(source, reader, value):
-            return False
-        line = line_of(Statement(reader.targets, value, reader.body, reader.keyword), self.names)
-        depth = max(accumulate((each in "([") - (each in ")]") for each in line))
-        if depth > _DEEPEST or indent + len(line) > LINE_LENGTH:
-            return False
-        reader.value = value
-        return True
+        joined = Statement(reader.targets, value, reader.body, reader.keyword)
+        if not self.keeps_layers_apart(source, reader, joined):
+            return None
+        text = line_of(joined)
+        depth = max(accumulate((each in "([") - (each in ")]") for each in text))
+        return (
+            _Line(joined, len(text) - sum(map(len, (*joined.targets, *joined.operands)))) if depth <= _DEEPEST else None
+        )
 
-    def keeps_layers_apart(self, source: Statement, reader: Statement, joined: Tree) -> bool:
+    def keeps_layers_apart(self, source: Statement, reader: Statement, joined: Statement) -> bool:
         """A line holds one layer with its normalization, activation and dropout."""
-        if not source.members or not contains(source.value, "M(...)"):
+        if not _layer_calls(source):
             return True
         (name,), members = source.targets, self.program.members
         called = [layer for each in beginnings(source.value) for layer in captures(each, "M(...)")]
@@ -139,15 +159,14 @@ class _Inliner:
         if called and members[called[0]].children and not is_only_indexed:
             return False
         outer = _layer_around(reader.value, name)
-        kind = members[outer].kind if outer else "rnn" if contains(reader.value, "run_padded") else ""
+        kind = members[outer].kind if outer else "rnn" if begins_with(reader.value, "run_padded") else ""
         follows = kind in ("", "dropout") or (kind in ("bn", "norm") and called)
         # A reshape belongs to the layer that needs it.
         is_reshaped = not reader.keyword and any(
             isinstance(each, ast.Attribute) and each.attr in _RESHAPES and placeholder(each.value) == name
             for each in beginnings(reader.value)
         )
-        layers = sum(fits(each, "M(...)") for each in subtrees(joined))
-        return bool(follows) and not is_reshaped and layers <= _MOST_LAYERS
+        return bool(follows) and not is_reshaped and _layer_calls(joined) <= _MOST_LAYERS
 
     def update_in_place(self, body: list[Statement], update: Statement) -> None:
         """Turn `h2 = f(h)` ... `h = h2` into `h = f(h)`, where the old `h` is not read in between."""
@@ -165,6 +184,11 @@ class _Inliner:
                 pairs = {key: state if value == new else value for key, value in pairs.items()}
         if pairs:
             body.append(Statement(pairs, tuple_of(pairs.values())))
+
+
+def _layer_calls(statement: Statement) -> int:
+    calls = (each for each in subtrees(statement.value) if isinstance(each, ast.Call))
+    return sum(bool(placeholder(call.func, "m")) for call in calls)
 
 
 def _is_activated_sum(tree: Tree) -> bool:

@@ -58,9 +58,9 @@ def module_text(
     return "\n\n\n".join(part.strip("\n") for part in [*parts, _LOAD, *[_SAVE] * with_save]) + "\n"
 
 
-def line_of(statement: Statement, names: Mapping[str, str]) -> str:
-    """The statement's first line, unbroken."""
-    return _text(_line(statement, names))
+def line_of(statement: Statement) -> str:
+    """The statement's first line, unbroken and with its placeholders."""
+    return _text(_line(statement, {}))
 
 
 def _global_names(tree: ast.AST) -> Iterator[str]:
@@ -98,8 +98,8 @@ def _body_lines(statements: Sequence[Statement], names: Mapping[str, str], level
 
 
 def _line(statement: Statement, names: Mapping[str, str]) -> _Line:
-    targets = (" = " if statement.is_chained else ", ").join(names[name] for name in statement.targets)
-    value, colon = renamed(statement.value, names), ":" * (statement.body is not None)
+    targets = (" = " if statement.is_chained else ", ").join(names.get(name, name) for name in statement.targets)
+    value, colon = renamed(statement.value, names) if names else statement.value, ":" * (statement.body is not None)
     if statement.keyword:
         return _Line(statement.keyword + " " * (not fits(value, "()")), value, colon)
     return _Line(f"for {targets} in " if statement.is_loop else f"{targets} = " * bool(targets), value, colon)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import ast
 import math
 from collections.abc import Iterable, Iterator, Mapping
+from copy import copy
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -50,7 +51,12 @@ class Statement:
         self._value, self.operands = tree, placeholders(tree)
 
     def copy(self) -> Statement:
-        return Statement(self.targets, self.value, self.body and [each.copy() for each in self.body], self.keyword)
+        result = copy(self)
+        result.body = self.body and [each.copy() for each in self.body]
+        return result
+
+    def take_value(self, other: Statement) -> None:
+        self._value, self.operands = other.value, other.operands
 
     @property
     def is_loop(self) -> bool:

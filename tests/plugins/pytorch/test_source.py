@@ -1,12 +1,14 @@
 """The text of a module and the files around it. None of this needs torch."""
 
 import ast
+import cProfile
 import json
 import re
 import shutil
 import subprocess
 import sys
 from collections import Counter
+from functools import partial, reduce
 
 import numpy as np
 import pytest
@@ -135,6 +137,21 @@ def test_each_block_gets_its_own_weights(tmp_path):
     source, x = residual_network([3, 3, 6, 3, 5]), np.random.default_rng(1).normal(size=(2, 4)).astype("f")
     (expected,) = convertor.evaluate(source, {"x": x}).values()
     assert_agrees(run(imported(written(source, tmp_path)).load(), x)[0], expected)
+
+
+def test_the_work_grows_in_step_with_parallel_branches(tmp_path):
+    def calls(branches):
+        net, random = Net(), np.random.default_rng(0)
+        x = net.input("x", 2)
+        parts = [net.add("Times", net.parameter("", random.normal(size=(2, 2))), x) for _ in range(branches)]
+        total = reduce(partial(net.add, "Plus"), [net.add("Tanh", each) for each in parts])
+        source = net.model(total, net.add("RowStack", *parts, axis=0))
+        with cProfile.Profile() as profile:
+            written(source, tmp_path)
+        own = (each for each in profile.getstats() if "convertor_pytorch" in getattr(each.code, "co_filename", ""))
+        return sum(each.callcount for each in own)
+
+    assert calls(100) < 4.5 * calls(25)
 
 
 def test_modules_pass_ruff(tmp_path):
