@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from convertor import ConvertorError, require
-from convertor.ir import Node, Value
+from convertor.ir import DType, Node, Value
 from convertor_pytorch.program import FROZEN_BATCH_NORM, Argument, literal, one_or_each, tuple_text
 from convertor_pytorch.rules.elementwise import float_attribute
 from convertor_pytorch.stored import Stored
@@ -66,15 +66,27 @@ def _batch_norm_layer(t: Translator, node: Node, tensors: dict[str, Stored]) -> 
 def batch_normalization(t: Translator, node: Node) -> str | list[Symbol]:
     require(not node.attributes.get("training_mode"), "it is in training mode")
     x, axes, epsilon = t.tensor(node.operands[0]), rank(node.operands[0]), _epsilon(node)
-    tensors = _tensors(t, node, "weight", "bias", "running_mean", "running_var")
-    if tensors is None or not 2 <= axes <= 5:
-        scale, bias, mean, variance = (f"{t.tensor(value)}.view(-1{', 1' * (axes - 2)})" for value in node.operands[1:])
-        deviation = t.emit(f"torch.sqrt({variance}.detach() + {epsilon.text})", role="deviation")
-        normalized = t.emit(f"({x} - {mean}.detach()) / {deviation}")
-        return t.emit(f"{normalized} * {scale} + {bias}") + f".to({x}.dtype)" * any(
-            dtype_of(value) is not dtype_of(node.output) for value in node.operands
-        )
+    views = f".view(-1{', 1' * (axes - 2)})"
+    scale, bias, mean, variance = map(t.stored, node.operands[1:])
+    dtype = dtype_of(node.output)
+    # PyTorch's layer takes float32 statistics for an input of half precision, as CNTK's does.
+    types = {dtype_of(value) for value in node.operands[1:]}
+    if not (
+        mean and variance and 2 <= axes <= 5 and types in ({dtype}, {DType.FLOAT32 if dtype.bits == 16 else dtype})
+    ):
+        factor, addend, centre, spread = (t.tensor(value) + views for value in node.operands[1:])
+        deviation = t.emit(f"torch.sqrt({spread}.detach() + {epsilon.text})", role="deviation")
+        normalized = t.emit(f"({x} - {centre}.detach()) / {deviation}")
+        return t.emit(f"{normalized} * {factor} + {addend}") + f".to({x}.dtype)" * (types != {dtype})
+    tensors = {"weight": scale, "bias": bias} if scale and bias else {}
+    if not tensors:  # They are shared with another layer, or computed.
+        neutral = {"weight": np.ones_like(mean.array()), "bias": np.zeros_like(mean.array())}
+        tensors = {name: Stored.constant(array) for name, array in neutral.items()}
+    tensors |= {"running_mean": mean, "running_var": variance}
     layer = _batch_norm_layer(t, node, tensors)
+    if not (scale and bias):
+        normalized, factor, addend = t.emit(f"{layer}({x})", repeatable=False), *map(t.tensor, node.operands[1:3])
+        return t.emit(f"{normalized} * {factor}{views} + {addend}{views}") + f".to({x}.dtype)" * (types != {dtype})
     if (pair := _around_steps(t, node)) is None:
         return t.emit(f"{layer}({x})", repeatable=False)
     sequences = t.tensor(pair[0])

@@ -139,7 +139,9 @@ def test_each_block_gets_its_own_weights(tmp_path):
     assert_agrees(run(imported(written(source, tmp_path)).load(), x)[0], expected)
 
 
-def test_the_work_grows_in_step_with_parallel_branches(tmp_path):
+def test_the_work_grows_in_step_with_parallel_branches(tmp_path, monkeypatch):
+    monkeypatch.setattr("convertor_pytorch.blocks._LARGEST_BLOCK", 10)  # So that few branches show the growth.
+
     def calls(branches):
         net, random = Net(), np.random.default_rng(0)
         x = net.input("x", 2)

@@ -153,6 +153,29 @@ def test_batch_normalization_averages_as_cntk_does(samples, prior, seen, new_sha
     assert_agrees(y, (x - mean - own_share * (x.mean(0) - mean)) * inverse)
 
 
+def test_normalizations_that_share_a_scale_train_their_own_statistics(tmp_path):
+    net, x = Net(), np.random.default_rng(0).normal(size=(10, 2)).astype("f")
+    given, scale, bias = net.input("x", 2), net.parameter("scale", [2, 3]), net.parameter("bias", [0, 1])
+    statistics = [[net.parameter(name + side, [4, 5]) for name in ("mean", "variance")] for side in "ab"]
+    source = net.model(
+        *(net.add("BatchNormalization", given, scale, bias, *each, **NORMALIZATION) for each in statistics)
+    )
+    model = imported(written(source, tmp_path)).load().train()
+    assert sum(each.numel() for each in model.parameters() if each.requires_grad) == 4
+    for y, layer in zip(run(model, x), model.children(), strict=True):
+        assert_agrees(y, (x - x.mean(0)) / np.sqrt(x.var(0) + 1e-5) * [2, 3] + [0, 1])
+        assert_agrees(layer.running_mean.numpy(), x.mean(0))
+
+
+def test_a_normalization_of_float16_trains_its_float32_statistics(tmp_path):
+    net, x = Net(), np.float16([[1, 2], [3, 8]])
+    vectors = [net.parameter(name, [1, 1]) for name in ("scale", "bias", "mean", "variance")]
+    source = net.model(net.add("BatchNormalization", net.input("x", 2, dtype="float16"), *vectors, **NORMALIZATION))
+    model = imported(written(source, tmp_path)).load().train()
+    np.testing.assert_array_equal(run(model, x)[0].round(2), np.float16([[0, 0], [2, 2]]), strict=True)
+    assert next(model.children()).running_mean.tolist() == [2, 5]
+
+
 def test_the_sample_count_goes_back_with_the_statistics(tmp_path):
     convertor.save(normalization(-1, 0, 90), source := tmp_path / "source.cntkmodel")
     module = imported(written(source, tmp_path))

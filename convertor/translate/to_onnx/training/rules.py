@@ -14,7 +14,7 @@ from convertor.dialects.cntk.operators.normalization import BatchNormalization
 from convertor.dialects.cntk.operators.pooling import MaxUnpooling
 from convertor.dialects.cntk.operators.sequences import Where
 from convertor.dialects.cntk.training import training_setting
-from convertor.ir import DType, Node, Rules, Tensor, Value
+from convertor.ir import DType, Node, Op, Rules, Value, match
 from convertor.translate.to_onnx.lowering import Lowering, lowers
 from convertor.translate.to_onnx.operand import Operand
 from convertor.translate.to_onnx.rules import elementwise, normalization, pooling, sequences
@@ -73,9 +73,9 @@ def _normalize_real_steps(b: Lowering, op: BatchNormalization, x: Operand, *para
 @_lowers(MaxUnpooling)
 def unpooling(b: Lowering, op: MaxUnpooling, pooled: Operand, x: Operand) -> Operand:
     """CNTK gives each value the largest gradient in its window, and not that of the cell it was written to."""
-    count = len(b.graph.nodes)
+    mark = b.graph.mark()
     result = pooling.unpooling(b, op, pooled, x)
-    unpool = next((node for node in list(b.graph.nodes)[count:] if node.op == "MaxUnpool"), None)
+    unpool = next((node for node in b.graph.nodes_since(mark) if node.op == "MaxUnpool"), None)
     if unpool:
         unpool.metadata["convertor.pooled_gradient"] = "true"
     else:
@@ -88,15 +88,15 @@ def where(b: Lowering, op: Where, condition: Operand) -> Value:
     """Marks where the rule's many nodes begin and end, so that a writer can put one function in their place."""
     if condition.lead != 2:
         return sequences.where(b, op, condition)
-    number = len(b.graph.nodes)
     counts = b.Identity(b.shaped(b.time.masked(condition, 0), ()))
+    mark = b.graph.mark()
     result: Value = sequences.where(b, op, replace(condition, value=counts, stored=()))
-    nodes = list(b.graph.nodes)[number:]
+    nodes = b.graph.nodes_since(mark)
     indices = next(node.output for node in reversed(nodes) if node.op == "Min")
     lengths = next(node.output for node in nodes if node.op == "Gather")
     for part, value in {"counts": counts, "indices": indices, "lengths": lengths}.items():
         assert value.producer is not None
-        value.producer.metadata["convertor.repeats"] = f"{part} {number}"
+        value.producer.metadata["convertor.repeats"] = f"{part} {mark}"
     return result
 
 
@@ -152,11 +152,9 @@ def log(b: Lowering, op: Operator, x: Operand) -> Operand:
 
 def _exponent_under_one_plus(total: Value) -> Value | None:
     """The z of 1 + exp(z), where the 1 does not change the shape."""
-    if total.producer is None or total.producer.op != "Add":
-        return None
-    power, one = sorted(total.producer.operands, key=lambda value: value.tensor is not None)
-    is_one = isinstance(one.tensor, Tensor) and one.tensor.size == 1 and one.tensor.numpy().item() == 1
-    return power.producer.operands[0] if is_one and power.producer and power.producer.op == "Exp" else None
+    found = match(Op("Add", Op("Exp", "z"), "one", either_order=True), total)
+    one = found["one"].dense if found else None
+    return found["z"] if found and one and one.size == 1 and one.numpy().item() == 1 else None
 
 
 @_lowers(cntk.Reciprocal)
