@@ -87,7 +87,8 @@ def _joined(parts: list[Arrays], axes: Axes) -> Arrays:
 def _first_of(arrays: Arrays, axes: Axes, count: int) -> Arrays:
     """The first of `count` equal parts of a batch."""
     return {
-        name: x if (axis := axes[name]) is None else np.array_split(x, count, axis)[0] for name, x in arrays.items()
+        name: x if (axis := axes[name]) is None or axis >= x.ndim else np.array_split(x, count, axis)[0]
+        for name, x in arrays.items()
     }
 
 

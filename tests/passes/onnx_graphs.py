@@ -9,6 +9,13 @@ from support import run_onnx
 
 SIZES = {"n": 3, "t": 5, "h": 7}
 
+KERAS_LOOP = """go = Constant<value=bool {1}>() n = Constant<value_int=3>() t = Transpose<perm=[1,0,2]>(x)
+    h, o = Loop<body = step (int64 i, bool c, float[?,?] a) => (bool d, float[?,?] b, float[?,?] e) {
+        d = Less(i, n) g = Gather(t, i) p = MatMul(g, two) q = MatMul(a, square) s = Add(p, q) b = Tanh(s)
+        e = Identity(b) }>(n, go, start)
+    y = Transpose<perm=[1,0,2]>(o)"""
+"""A SimpleRNN of three steps, as tf2onnx writes it."""
+
 
 def write(folder, signature, body, opset=18, *, ir_version=None, **constants):
     """`write(folder, "(float[n,4] x) => (float[n,4] y)", "y = Add(x, one)", one=np.float32(1))`."""

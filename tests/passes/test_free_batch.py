@@ -4,7 +4,7 @@ import pytest
 
 import convertor
 from convertor import ConvertorError
-from passes.onnx_graphs import all_operators, converted, inputs_for, weights, write
+from passes.onnx_graphs import KERAS_LOOP, all_operators, converted, inputs_for, weights, write
 from support import CNTK, run_onnx
 
 CONSTANTS = {
@@ -168,3 +168,45 @@ def test_a_classifier_of_texts_that_ends_in_a_zip_map(tmp_path):
     onnx.save(onnx.parser.parse_model(text), tmp_path / "m.onnx")
     result = converted(tmp_path / "m.onnx", free_batch=True)
     assert run_onnx(result, {"x": np.array(["blue", "red"])})["y"] == [{"warm": 0, "cold": 1}, {"warm": 1, "cold": 0}]
+
+
+OWN_ROW = "s = ReduceMax<axes=[2], keepdims=0>(x) i = ArgMax<axis=1, keepdims=0>(s) "
+EXPORTERS_FORMS = {
+    "loop": KERAS_LOOP,
+    "expanded state": """t = Transpose<perm=[1,0,2]>(x) s = Shape(t) n = Gather(s, one)
+        z = Concat<axis=0>(one, n, width) e = Expand(state, z)
+        o, h = LSTM<hidden_size=2>(t, W, R, , , e) y = Squeeze(h, front)""",
+    "flat rows": OWN_ROW + "f = Flatten<axis=2>(x) j = Add(i, firsts) y = Gather(f, j)",
+    "coordinates": OWN_ROW + "u = Unsqueeze(i, one) j = Concat<axis=1>(samples, u) y = GatherND(x, j)",
+    "assigned step": "u = ReduceMax<axes=[1]>(x) y = ScatterElements<axis=1>(x, step, u)",
+    "squeezed scalar": "u = ReduceMax<axes=[1,2]>(x) y = Squeeze(u)",
+}
+
+
+@pytest.mark.parametrize("size", [1, 8])
+@pytest.mark.parametrize("form", EXPORTERS_FORMS)
+def test_forms_of_the_exporters_need_no_scan(form, size, tmp_path):
+    constants = CONSTANTS | {
+        **{name: np.int64([value]) for name, value in {"front": 0, "one": 1, "width": 2}.items()},
+        "start": np.zeros((size, 2), np.float32),
+        "state": np.ones((1, size, 2), np.float32),
+        "square": weights(2, 2),
+        "firsts": np.arange(size) * 3,
+        "samples": np.arange(size)[:, None],
+        "step": np.ones((size, 1, 4), np.int64),
+    }
+    rank = {"loop": 3, "assigned step": 3, "squeezed scalar": int(size > 1)}.get(form, 2)
+    output = f"float[{','.join([str(size), '?', '?'][:rank])}]" if rank else "float"
+    source = write(tmp_path, f"(float[{size},3,4] x) => ({output} y)", EXPORTERS_FORMS[form], 13, **constants)
+    result = converted(source, free_batch=True)
+    assert "Scan" not in all_operators(result)
+    assert_rows_are_the_sources(source, result, (3, 4), size)
+
+
+def test_a_keras_layer_of_one_time_step_keeps_its_batch_first(tmp_path):
+    body = "s = Reshape(x, a) h = LSTM<hidden_size=2>(s, W, R) q = Squeeze(h, one) y = Reshape(q, b)"
+    sizes = {"a": np.int64([1, 1, 4]), "b": np.int64([1, 1, 2]), "one": np.int64([1])}
+    source = write(tmp_path, "(float[1,1,4] x) => (float[1,1,2] y)", body, 13, **CONSTANTS, **sizes)
+    result = converted(source, free_batch=True)
+    assert "Scan" not in all_operators(result)
+    assert_rows_are_the_sources(source, result, (1, 4))

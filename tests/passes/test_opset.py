@@ -41,13 +41,11 @@ def test_other_flags_combine_with_an_old_opset(options, tmp_path):
 
 
 def test_a_refusal_names_every_node_and_the_lowest_opset_that_works(tmp_path):
-    source = write(tmp_path, SAME, 'e = Erf(x) y = Einsum<equation="ij->ij">(e)')
-    with pytest.raises(
-        ConvertorError, match=r"(?s)Erf \(node 'e'\).*Einsum \(node 'y'\).*lowest opset that works is 12"
-    ):
+    source = write(tmp_path, "(float[3,3] x) => (float y)", "e = Erf(x) y = Det(e)")
+    with pytest.raises(ConvertorError, match=r"(?s)Erf \(node 'e'\).*Det \(node 'y'\).*lowest opset that works is 11"):
         converted(source, opset=8)
     assert not (tmp_path / "result.onnx").exists()
-    assert_same(source, converted(source, opset=12))
+    assert_same(source, converted(source, opset=11))
 
 
 def test_a_composition_that_needs_a_newer_operator_is_refused_with_that_opset(tmp_path):

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 from convertor.core.errors import require
 from convertor.ir import Node, Value
 
+RECURRENT = ("GRU", "LSTM", "RNN")
+_STATE_INPUTS = (5, 6)
 T = TypeVar("T")
 
 _GATES = {"LSTM": "iofc", "GRU": "zrh", "RNN": "i"}
@@ -198,3 +200,13 @@ def _activation(name: str, numbers: Mapping[str, Iterator[float]]) -> Activation
         assert number is not None
         attributes[key] = number
     return Activation(op, attributes)
+
+
+def is_initial_state(value: Value) -> bool:
+    """Whether the input is a recurrent layer's `[directions, batch, hidden]`, or those of several layers."""
+    readers = [use.node for use in value.uses if use.position == 0 and use.node.op in ("Slice", "Split", "Identity")]
+    uses = [*value.uses, *(use for node in readers for result in node.results for use in result.uses)]
+    return any(
+        use.node.op in RECURRENT and use.position in _STATE_INPUTS and not use.node.attributes.get("layout")
+        for use in uses
+    )

@@ -20,6 +20,14 @@ class ScanState(NamedTuple):
     """The body's output."""
     final: Value | None
 
+    @property
+    def is_invariant(self) -> bool:
+        """TensorFlow passes a loop's weights as states that never change."""
+        value = self.following
+        while value.producer and value.producer.op == "Identity":
+            value = value.producer.operands[0]
+        return value is self.current
+
 
 class ScanInput(NamedTuple):
     whole: Value
@@ -61,6 +69,18 @@ class Scan:
             tuple(ScanInput(*each) for each in _described(node, "input", given[count:], body.inputs[count:])),
             tuple(ScanOutput(*each) for each in _described(node, "output", results[count:], body.outputs[count:])),
         )
+
+    @classmethod
+    def of_loop(cls, node: Node) -> Scan:
+        """The states and outputs of a Loop, which scans no input."""
+        body, count = node.attributes["body"], max(len(node.inputs) - 2, 0)
+        starts = [value for value in node.inputs[2:] if value]
+        fits = len(starts) == count == len(body.inputs) - 2 and max(count, len(node.outputs)) < len(body.outputs)
+        require(fits, "its inputs and outputs do not fit its body")
+        steps = body.outputs[1:]
+        results = [*node.outputs, *[None] * (len(steps) - len(node.outputs))]
+        outputs = (ScanOutput(*each) for each in _described(node, "output", results[count:], steps[count:]))
+        return cls(body, tuple(map(ScanState, starts, body.inputs[2:], steps, results)), (), tuple(outputs))
 
     @property
     def length(self) -> int | None:

@@ -7,6 +7,7 @@ import re
 import numpy as np
 
 from convertor.core.errors import ConvertorError
+from convertor.dialects.onnx.cell import RECURRENT
 from convertor.dialects.onnx.operators import data_inputs, traits_of
 from convertor.ir import Array, Node, Tensor, Value, downstream
 
@@ -23,7 +24,7 @@ _WEIGHTS = {
     **dict.fromkeys(("Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul"), (0, 1, 2)),
     **dict.fromkeys(("BatchNormalization", "GroupNormalization", "LayerNormalization"), (1, 2)),
     **dict.fromkeys(("PRelu", "RMSNormalization"), (1,)),
-    **dict.fromkeys(("GRU", "LSTM", "RNN"), (1, 2, 3, 7)),
+    **dict.fromkeys(RECURRENT, (1, 2, 3, 7)),
 }
 # For each operator, the first input that is a setting or a statistic.
 _FIRST_SETTING = {
@@ -47,6 +48,8 @@ def looks_trained(value: Value, tensor: Tensor) -> bool:
     uses = [use for view in views for use in view.uses if not _is_view(*use)]
     if uses and all(_is_setting(*use) for use in uses):
         return False
+    if any(_is_start_state(*use) for use in uses) and not (_NAME_OF_WEIGHTS.search(value.name) or _varies(tensor)):
+        return False
     if any(position in _WEIGHTS.get(node.op, ()) for node, position in uses):
         return tensor.size > _MOST_INSPECTED or bool(np.isfinite(tensor.numpy()).all())
     elements = tensor.numpy().flat[:_MOST_INSPECTED].astype(np.float64)
@@ -57,9 +60,22 @@ def looks_trained(value: Value, tensor: Tensor) -> bool:
     if value.producer or tensor.size == 1:  # Exporters write the numbers of a formula as Constant nodes.
         return False
     is_expanded = any(view.producer and view.producer.op == "Expand" for view in views)
-    if is_expanded or (uses and all(node.op in ("GRU", "InstanceNormalization", "LSTM", "RNN") for node, _ in uses)):
-        return bool(np.ptp(elements))  # Where nothing was learned, exporters put in all zeros or all ones.
+    if is_expanded or (uses and all(node.op in ("InstanceNormalization", *RECURRENT) for node, _ in uses)):
+        return _varies(tensor)
     return True
+
+
+def _varies(tensor: Tensor) -> bool:
+    """Where nothing was learned, exporters put in all zeros or all ones."""
+    elements = tensor.numpy().flat[:_MOST_INSPECTED]
+    return bool(np.any(elements != elements[0]))
+
+
+def _is_start_state(node: Node, position: int) -> bool:
+    """In a loop that the exporter unrolled, the first step multiplies the state by stored weights."""
+    if node.op in ("Gemm", "MatMul"):
+        return position == 0 and _is_stored(node.operands[1])
+    return node.op == "Loop" and position > 1
 
 
 def _stated(value: Value) -> bool | None:

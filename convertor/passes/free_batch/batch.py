@@ -6,10 +6,10 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from convertor.dialects.onnx.cell import RECURRENT, is_initial_state
 from convertor.dialects.onnx.facts import Facts
 from convertor.ir import Dim, Model, Value
 
-_RECURRENT = ("GRU", "LSTM", "RNN")
 _MOST_SIZES = 3
 
 
@@ -64,7 +64,7 @@ def _main_axes(model: Model, x: Value) -> list[int]:
         return [1]
     if rest[0] == 1:  # A fixed [8, 1, 28, 28] is more likely a batch of grey images than a sequence.
         return [0, 1] if _is_fixed(first) and len(rest) > 2 else [1, 0]
-    return [0, 1] if len(rest) > 1 and any(node.op in _RECURRENT for node in model.graph.nodes) else [0]
+    return [0, 1] if len(rest) > 1 and any(node.op in RECURRENT for node in model.graph.nodes) else [0]
 
 
 def _axis_of(x: Value, dims: tuple[Dim, Dim], main_axis: int) -> int | None:
@@ -89,7 +89,7 @@ def _built_in_sizes(model: Model) -> Iterator[int]:
 
 def _feeds_recurrence(x: Value) -> bool:
     """Recurrent operators take their sequences and their states with the batch second."""
-    return any(node.op in _RECURRENT and not node.attributes.get("layout") for node in x.readers)
+    return is_initial_state(x) or any(node.op in RECURRENT and not node.attributes.get("layout") for node in x.readers)
 
 
 def _is_fixed(dim: Dim) -> bool:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
+from convertor.dialects.onnx.cell import RECURRENT
 from convertor.dialects.onnx.opsets.editor import Editor, OpsetError
-from convertor.ir import Model, Node, Rule, Rules, Value, refusal, rewrite
+from convertor.ir import DType, Model, Node, Rule, Rules, Value, refusal, rewrite
 from convertor.ir.rules import RuleFunction
 from convertor.passes.free_batch.tracing import Tracer, as_target
 
@@ -20,6 +21,8 @@ def repair(model: Model, tracer: Tracer) -> None:
         (tracer.normalizations, repairs.normalize),
         (tracer.moves, repairs.move),
         (tracer.reshapes, repairs.reshape),
+        (tracer.narrowed, repairs.narrow),
+        (tracer.gathers, repairs.gather),
         (tracer.scatters, repairs.scatter),
     ]
     for nodes, function in planned:
@@ -51,10 +54,24 @@ class _Repairs:
     def repeat(self, b: Editor, node: Node, *inputs: Value) -> None:
         for position, axis in self._tracer.repeated[node].items():
             array = b.facts.constant(inputs[position])
-            if node.op in ("GRU", "LSTM", "RNN") and position > 4 and array is not None and not array.any():
+            if node.op in RECURRENT and position > 4 and array is not None and not array.any():
                 node.set_input(position, None)  # A state that is left out starts at zero.
             else:
                 node.set_input(position, self._tiled(b, inputs[position], axis))
+
+    def narrow(self, b: Editor, node: Node, x: Value, _: Value) -> None:
+        node.set_input(0, self._first_sample(b, x, self._tracer.narrowed[node]))
+
+    def gather(self, b: Editor, node: Node, table: Value, indices: Value) -> None:
+        """The indices are those of the first sample, so the others' move on to their own rows."""
+        count, sizes = b.size(self._input, self._axis), self._sizes(indices)
+        samples = b.Reshape(b.Range(b.integer(0), count, b.integer(1)), [-1] + [1] * (len(sizes) - 1))
+        indices = b.cast(indices, DType.INT64)
+        if node.op == "Gather":
+            rows = b.Div(b.size(table, 0), count)
+            node.set_input(1, b.Add(b.Mod(indices, rows), b.Mul(samples, rows)))
+        else:
+            node.set_input(1, b.Add(indices, b.Mul(samples, [1] + [0] * (sizes[-1] - 1))))
 
     def align(self, b: Editor, node: Node, *inputs: Value) -> None:
         for position, count in self._tracer.misaligned[node].items():

@@ -11,10 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from convertor.core.errors import ConvertorError
+from convertor.dialects.onnx.cell import RECURRENT
 from convertor.dialects.onnx.facts import Facts
 from convertor.dialects.onnx.operators import traits_of
-from convertor.dialects.onnx.scan import Scan
-from convertor.ir import Graph, Model, Node, Value, sorted_nodes
+from convertor.dialects.onnx.scan import Scan, ScanState
+from convertor.ir import Graph, Model, Node, Value, reads, sorted_nodes
 from convertor.passes.free_batch.batch import Batch
 
 # Primes, so that no product of a model's own sizes is mistaken for them.
@@ -78,10 +79,15 @@ class Tracer:
         """For the positions of a node's inputs, the axis along which to repeat the input for each sample."""
         self.misaligned: dict[Node, dict[int, int]] = defaultdict(dict)
         """Likewise the number of axes that an input needs after its batch, which would broadcast against another."""
+        self.narrowed: dict[Node, int] = {}
+        """Expand nodes whose constant has the example's batch already, with that axis."""
+        self.gathers: set[Node] = set()
+        """Nodes in which each sample indexes its own rows."""
         self.scatters: set[Node] = set()
         self.normalizations: set[Node] = set()
         self.mixes_samples = False
         """Whether a node names the batch as an axis to compute along."""
+        self._counts_samples = False
         self._walk(model.graph)
 
     def axis(self, value: Value) -> int | None:
@@ -92,27 +98,36 @@ class Tracer:
             for world in self._worlds:
                 world.infer(node)
             batched = [value for value in node.operands if value in self.places]
-            if node.domain or (not batched and node.op != "Scan"):
+            if node.domain:
                 pass
             elif node.op == "Scan" and self.one.facts.opset >= 9:
                 self._scan(node)
+            elif node.op == "Loop" and any(value in self.places for value in reads(node)):
+                self._loop(node)
+            elif not batched:
+                if node.op == "Expand":
+                    self._expand_constant(node)
             elif node.op in ("Flatten", "Reshape", "Squeeze", *_SIZED_BY_INPUT) and batched[0] is node.inputs[0]:
                 self._reshape(node)
             elif traits_of(node).elementwise:
                 self._broadcast(node, batched)
             elif node.op == "MeanVarianceNormalization":
                 self.normalizations.add(node)
-            elif node.op == "Concat":
-                self._concat(node, batched[0])
-            elif node.op in ("GRU", "LSTM", "RNN"):
+            elif node.op in ("Concat", "GatherElements", "Scatter", "ScatterElements"):
+                self._along_other_axis(node, batched[0])
+            elif node.op in RECURRENT:
                 self._repeat(node, {4: 0, 5: 1, 6: 1})
             elif node.op == "ScatterND" and node.inputs[1] not in self.places:
                 self.scatters.add(node)
                 self._place(node.output, self.places.get(node.operands[0], Place(0)))
+            elif node.op in ("Gather", "GatherND") and self._indexes_own_rows(node):
+                self.gathers.add(node)
+                self._place(node.output, Place(0))
             elif batched[0] is node.inputs[0] and self._computes_along_batch(node, batched[0]):
                 self.mixes_samples = True
             for value in node.results:
                 self._locate(value, self.places[batched[0]].outer if batched else 1)
+            self._counts_samples |= node.op == "Range" and node.output in self.places
 
     def _computes_along_batch(self, node: Node, x: Value) -> bool:
         sizes, axis = self.one.shape(x), self.places[x].axis
@@ -125,6 +140,23 @@ class Tracer:
             elif node.op in ALONG_ONE_AXIS:
                 axes = self.one.facts.argument(self.one.nodes[node], "axis")
         return axes is not None and axis in np.ravel(axes) % len(sizes)
+
+    def _indexes_own_rows(self, node: Node) -> bool:
+        """As `x[arange(batch), i]` does, unless the file counts the samples at run time."""
+        if any(node.attributes.values()) or not all(self.places.get(x) == Place(0) for x in node.operands):
+            return False
+        table, indices = map(self.one.shape, node.operands)
+        return bool(table and indices and indices[0] == self.size) and not self._counts_samples
+
+    def _expand_constant(self, node: Node) -> None:
+        sizes = self.one.shape(node.operands[0]) or []
+        one, many = (world.facts.constant(world.values[node.operands[1]]) for world in self._worlds)
+        if one is None or many is None or one.shape != many.shape:
+            return
+        for axis in range(-min(len(sizes), len(one)), 0):
+            if sizes[axis] == one[axis] == self.size > 1 and many[axis] != one[axis]:
+                self.narrowed[node] = axis + len(sizes)
+                self._place(node.output, Place(axis + max(len(sizes), len(one))))
 
     def _locate(self, value: Value, outer: int) -> None:
         one, many = self.one.shape(value), self._many.shape(value)
@@ -160,9 +192,10 @@ class Tracer:
                 self._repeat(node, {position: place.axis - missing})
                 self._place(node.output, place)
 
-    def _concat(self, node: Node, batched: Value) -> None:
+    def _along_other_axis(self, node: Node, batched: Value) -> None:
+        """All inputs of the node must have the batch, unless it works along that axis."""
         place, sizes = self.places[batched], self.one.shape(node.output)
-        if sizes and place.axis != node.attributes["axis"] % len(sizes):
+        if sizes and place.axis != node.attributes.get("axis", 0) % len(sizes):
             self._repeat(node, dict.fromkeys(range(len(node.inputs)), place.axis))
             self._place(node.output, place)
 
@@ -173,6 +206,8 @@ class Tracer:
             return
         if node.op in _SIZED_BY_INPUT:
             place = place._replace(axis=place.axis + len(target) - len(source))
+        elif node.op == "Squeeze" and inferred and len(inferred) == len(target) and inferred != target:
+            place = place._replace(axis=next(axis for axis, size in enumerate(target) if size != inferred[axis]))
         elif self.size > 1:
             place = _after_reshape_of_several(source, place, target)
         elif (moved := _moved_axis(node, source, place, target)) is not None:
@@ -182,22 +217,37 @@ class Tracer:
         else:
             place = _after_reshape(node, source, place, target)
         self._place(node.output, place)
-        if inferred != self._many.shape(node.output):
+        drops_any_one = node.op == "Squeeze" and len(node.operands) == 1 and not node.attributes
+        if drops_any_one or inferred != self._many.shape(node.output):
             self.reshapes.add(node)
 
     def _scan(self, node: Node) -> None:
         scan, steps = Scan.of(node), 0
         for position, state in enumerate(scan.states):
-            sizes, place = self.one.shape(state.start), self.places.get(state.start)
-            if place is None and sizes and self.size in sizes:
-                place = Place(sizes.index(self.size))
-                self._repeat(node, {position: place.axis})
-            self._enter(state.current, sizes, place)
+            self._enter_state(node, position, state)
         for whole, step, axis, _ in scan.inputs:
             sizes, place = self.one.shape(whole), self.places.get(whole)
             if sizes:
                 steps = sizes.pop(axis)
             self._enter(step, sizes, place and place._replace(axis=place.axis - (axis < place.axis)))
+        self._run_body(scan, steps)
+
+    def _loop(self, node: Node) -> None:
+        loop, count = Scan.of_loop(node), node.inputs[0]
+        for position, state in enumerate(loop.states, 2):
+            self._enter_state(node, position, state)
+        steps = count and self.one.facts.constant(self.one.values[count])
+        self._run_body(loop, int(steps.item()) if isinstance(steps, np.ndarray) and steps < 2**31 - 1 else _FREE_SIZE)
+
+    def _enter_state(self, node: Node, position: int, state: ScanState) -> None:
+        sizes, place = self.one.shape(state.start), self.places.get(state.start)
+        is_counter = node.op == "Loop" and not (state.start.dtype and state.start.dtype.is_float)
+        if place is None and sizes and self.size in sizes and not is_counter and not state.is_invariant:
+            place = Place(sizes.index(self.size))
+            self._repeat(node, {position: place.axis})
+        self._enter(state.current, sizes, place)
+
+    def _run_body(self, scan: Scan, steps: int) -> None:
         self._walk(scan.body)
         for state in scan.states:
             if state.final and (place := self.places.get(state.following)):
@@ -224,6 +274,8 @@ def _moved_axis(node: Node, source: list[int], place: Place, target: list[int]) 
     """The batch's new axis, if a reshape of one sample goes between batch first and time first."""
     if source[place.axis] != 1 or any(reader.op in _BATCH_FIRST for reader in node.output.readers):
         return None
+    if node.op == "Reshape" and source == target and source[:2] == [1, 1] and len(source) == 3:  # One time step
+        return int(any(reader.op in RECURRENT for reader in node.output.readers))
     before = math.prod(source[: place.axis])
     lone = [axis for axis, size in enumerate(target) if size == 1]
     is_swap = place.axis < 2 and source != target and [*source[1::-1], *source[2:]] == target

@@ -63,6 +63,16 @@ def _constant_along(b: Translator, x: Operand, other: Operand, axis: int) -> Ope
     return replace(known(first), name=x.name, trainable=x.trainable)
 
 
+def on_fixed_batch(b: Translator, x: Operand) -> Operand:
+    """A constant that repeats its first row for a fixed batch, such as a start state, gets the batch axis."""
+    if not x.is_known or x.trainable or x.shape[:1] != (b.batch_size,) or b.batch_size == 1 or x.sizes is not None:
+        return x
+    if np.any(x.array != x.array[:1]):
+        return x
+    row = known(x.array[:1])
+    return Operand(b.time.on(BATCH, b.value(row, row.shape[1:] or (1,))), row.shape, x.dtype, (Dynamic(0, BATCH),))
+
+
 def _on_axes(b: Translator, x: Operand, dynamic: Sequence[Dynamic]) -> Operand:
     """Sequences that meet on one ONNX axis have equal lengths, even if CNTK has them on different axes."""
     wanted = [each for each in dynamic if x.dynamic_on(each.axis)]

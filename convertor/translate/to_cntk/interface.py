@@ -11,15 +11,13 @@ from typing import NamedTuple
 
 from convertor.core.errors import ConvertorError, about, require
 from convertor.dialects.cntk.shapes import text
+from convertor.dialects.onnx.cell import RECURRENT, is_initial_state
 from convertor.ir import DEFAULT_SEQUENCE_AXIS, DType, Graph, Shape, TensorType, Value
 from convertor.passes.axis_order import AXIS_ORDER
 from convertor.translate.to_cntk.broadcast import real_steps, unpack
 from convertor.translate.to_cntk.operand import Dynamic, Operand
 from convertor.translate.to_cntk.sizes import BATCH, Length
 from convertor.translate.to_cntk.translator import Translator, rename
-
-_RECURRENT = ("LSTM", "GRU", "RNN")
-_STATE_INPUTS = (5, 6)
 
 
 class Inputs:
@@ -168,9 +166,9 @@ def candidate_layouts(graph: Graph) -> Iterator[Layout]:
     The batch usually comes first. Recurrent layers and transformers may have time first, or no batch at all.
     """
     dims = {value: value.shape or () for value in graph.inputs}
-    states = set(filter(_is_initial_state, dims))
+    states = set(filter(is_initial_state, dims))
     first = next((shape for value, shape in dims.items() if shape and value not in states), ())
-    is_recurrent = any(node.op in (*_RECURRENT, "Scan") for node in graph.nodes)
+    is_recurrent = any(node.op in (*RECURRENT, "Scan") for node in graph.nodes)
     may_be_time_first = bool(first) and not _is_called_batch(first[0])
     axes = [0]
     if may_be_time_first and len(first) > 1 and (is_recurrent or not isinstance(first[1], int)):
@@ -183,16 +181,6 @@ def candidate_layouts(graph: Graph) -> Iterator[Layout]:
 
 def _is_called_batch(size: object) -> bool:
     return isinstance(size, str) and ("batch" in size.lower() or size in ("N", "B"))
-
-
-def _is_initial_state(value: Value) -> bool:
-    """Whether the input is a recurrent layer's `[directions, batch, hidden]`, or those of several layers."""
-    readers = [use.node for use in value.uses if use.position == 0 and use.node.op in ("Slice", "Split", "Identity")]
-    uses = [*value.uses, *(use for node in readers for result in node.results for use in result.uses)]
-    return any(
-        use.node.op in _RECURRENT and use.position in _STATE_INPUTS and not use.node.attributes.get("layout")
-        for use in uses
-    )
 
 
 def _layout(dims: dict[Value, Shape], states: set[Value], axis: int) -> Layout:

@@ -14,7 +14,11 @@ from convertor.ir.rules import RuleFunction
 from convertor.translate.to_cntk.known_values import folded
 from convertor.translate.to_cntk.limits import require_separate_samples
 from convertor.translate.to_cntk.operand import TRANSLATOR, Operand
-from convertor.translate.to_cntk.rules.sample_indices import counts_samples, translate_sample_indices
+from convertor.translate.to_cntk.rules.sample_indices import (
+    counts_samples,
+    translate_sample_indices,
+    with_sample_indices,
+)
 from convertor.translate.to_cntk.translator import RULES, Translator
 
 StandIns = Callable[[Value], Operand | None]
@@ -81,6 +85,7 @@ class _Nodes(Translation[Operand]):
     def apply_rule(self, rule: Rule, node: Node) -> list[Operand | None]:
         b, inputs = self._b, [self.symbols[value] if value else None for value in node.inputs]
         b.node = node
+        inputs = with_sample_indices(b, inputs)
         if counts_samples(node, inputs):
             built = translate_sample_indices(b, rule, inputs)
             require_separate_samples(not built.sample_strides or node.output not in self._outputs)

@@ -67,6 +67,13 @@ def test_a_product_of_integers_is_exact_or_nan(g):
     np.testing.assert_array_equal(actual, [[25, 4095**2, np.nan]])
 
 
+def test_a_difference_of_integers_is_exact_or_nan(g):
+    y = g.Sub(g.input(BATCH, 2, data=ints(9, 2**30 + 1)[None]), g.input(BATCH, 2, data=ints(2, 2**30)[None]))
+    convertor.save(g.translated(y), g.folder / "model", format="cntk-v2")
+    actual = convertor.run(g.folder / "model", {name: floats(x) for name, x in g.feed.items()}, keep_outputs=True)
+    np.testing.assert_array_equal(actual.outputs[y], [[7, np.nan]])
+
+
 @pytest.mark.parametrize(
     ("build", "expected"),
     [

@@ -158,4 +158,4 @@ def test_the_table_lists_operators_with_their_limits():
     table = translated_operators()
     assert table["Relu"] == ""
     assert "training" in table["BatchNormalization"]
-    assert "Loop" not in table
+    assert "NonZero" not in table

@@ -19,10 +19,8 @@ from convertor.translate.to_cntk.translator import RULES, Translator
 _SAME_NAME = ("Abs", "Acos", "Asin", "Asinh", "Atan", "Atanh", "Cosh", "Exp", "Floor", "Sin", "Sinh", "Tan")
 _DIRECT = {
     **{op: op for op in _SAME_NAME},
-    "Add": "Plus",
     "Cos": "Cosine",
     "Neg": "Negate",
-    "Sub": "Minus",
 }
 _TESTS = {
     "And": "ElementTimes",
@@ -52,6 +50,33 @@ def check_counting(b: Translator, x: Operand) -> None:
         b.report.note(f"integers are computed in {held}, which is exact up to 2^{np.finfo(held.numpy).nmant + 1}")
 
 
+@RULES.on("Add", "Sub", doc="integers that are too large for CNTK's floats give NaN")
+def add_or_subtract(b: Translator, x: Operand, y: Operand) -> Operand:
+    check_counting(b, x)
+    return exact_or_nan(b, x + y if b.node.op == "Add" else x - y, x, y)
+
+
+def exact_or_nan(b: Translator, result: Operand, *terms: Operand) -> Operand:
+    """NaN where an integer result, or one of its terms, may have been rounded."""
+    if result.dtype.is_float:
+        return result
+    exact, (low, high, _) = _exact_integers(b, result), b.bounds_of(result)
+    for x in (result, *terms):
+        if _largest(b, x) > exact:
+            result = b.where(b.apply("Less", b.apply("Abs", x), exact), result, math.nan)
+            b.narrow(result, max(low, -exact), min(high, exact))
+    return result
+
+
+def _exact_integers(b: Translator, x: Operand) -> int:
+    return int(2 ** (np.finfo(b.common_dtype(x).numpy).nmant + 1))
+
+
+def _largest(b: Translator, x: Operand) -> float:
+    low, high, _ = b.bounds_of(x)
+    return max(-low, high)
+
+
 @RULES.on(*_DIRECT)
 def direct(b: Translator, *operands: Operand) -> Operand:
     check_counting(b, operands[0])
@@ -62,21 +87,14 @@ def direct(b: Translator, *operands: Operand) -> Operand:
 def multiply(b: Translator, x: Operand, y: Operand) -> Operand:
     check_counting(b, x)
     product = x * y
-    if x.dtype.is_float:
-        return product
-    exact = 2 ** (np.finfo(b.common_dtype(x, y).numpy).nmant + 1)
-    low, high, _ = b.bounds_of(product)
-    if max(-low, high) <= exact:
-        return product
-    # Such factors come from hash functions, which would be wrong for nearly every input.
-    factor = max(abs(each.scalar or 0) for each in (x, y))
-    require(
-        factor * _SMALL_INTEGER <= exact,
-        f"it multiplies integers by {factor:.0f}, and CNTK's floats are exact only up to {exact}",
-    )
-    result = b.where(b.apply("Less", b.apply("Abs", product), exact), product, math.nan)
-    b.narrow(result, max(low, -exact), min(high, exact))
-    return result
+    if not x.dtype.is_float and _largest(b, product) > (exact := _exact_integers(b, product)):
+        # Such factors come from hash functions, which would be wrong for nearly every input.
+        factor = max(abs(each.scalar or 0) for each in (x, y))
+        require(
+            factor * _SMALL_INTEGER <= exact,
+            f"it multiplies integers by {factor:.0f}, and CNTK's floats are exact only up to {exact}",
+        )
+    return exact_or_nan(b, product)
 
 
 @RULES.on(*_GUARDED)

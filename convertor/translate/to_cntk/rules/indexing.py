@@ -203,17 +203,26 @@ def scatter_nd(b: Translator, x: Operand, indices: Operand, updates: Operand, *,
     return _take(b, joined(b, both, 0), 0, sources).regrouped(0, 1, leading)
 
 
-@RULES.on("ScatterElements", doc='only with reduction="add"')
+@RULES.on("ScatterElements", doc='no reduction, or "add"')
 def scatter_elements(
     b: Translator, x: Operand, indices: Operand, updates: Operand, *, axis: int = 0, reduction: str = "none"
 ) -> Operand:
-    require(reduction == "add", f"its reduction {reduction!r} is not translated")
+    require(reduction in ("add", "none"), f"its reduction {reduction!r} is not translated")
     axis = x.axis(axis)
+    if not any(each.times for each in (x, indices, updates)):  # A constant may have a row for each sample.
+        x, indices, updates = aligned(b, [x, indices, updates])[0]
     others = [n for n in range(x.rank) if n != axis and not _free(n, x, indices)]
     require(all(x.shape[n] == indices.shape[n] for n in others), "its indices cover only a part of its input")
     indices = _from_the_start(b, indices, b.full_shape(x)[axis]).unsqueezed(axis)
     hits = b.apply("Equal", counting(b, x.unsqueezed(axis + 1), axis), indices)
-    return x + reduced(b, "Sum", b.where(hits, updates.unsqueezed(axis), 0.0), [axis + 1], keep=False)
+    if reduction == "add":
+        return x + reduced(b, "Sum", b.where(hits, updates.unsqueezed(axis), 0.0), [axis + 1], keep=False)
+    # Of several updates for one place, the last one counts.
+    turns = counting(b, indices, axis + 1)
+    last = reduced(b, "Max", b.where(hits, turns, -1.0), [axis + 1], keep=True)
+    chosen = b.where(b.apply("Equal", turns, last), updates.unsqueezed(axis), 0.0)
+    is_kept = b.apply("Less", last, 0.0).squeezed(axis + 1)
+    return b.where(is_kept, x, reduced(b, "Sum", chosen, [axis + 1], keep=False))
 
 
 def scatter_steps(

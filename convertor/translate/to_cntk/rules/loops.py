@@ -1,4 +1,4 @@
-"""Scan, If and CumSum. Steps along a free time axis become a CNTK loop, and along a fixed axis they are unrolled."""
+"""Scan, Loop, If and CumSum. Steps along a free time axis become a CNTK loop, and fixed ones are unrolled."""
 
 from __future__ import annotations
 
@@ -152,6 +152,25 @@ def scan(b: Translator, *_: Operand, **__: Any) -> list[Operand]:
     finals, stacks = run_steps(b, step, states, inputs, backward=backward)
     outputs = zip(stacks, parts.outputs, strict=True)
     return finals + [move_axis(b, in_running_order(x, each), 0, each.axis) for x, each in outputs]
+
+
+@RULES.on("Loop", doc="unrolled, if constants and fixed sizes decide when it ends; up to 1,024 steps")
+def counted_loop(
+    b: Translator, limit: Operand | None = None, condition: Operand | None = None, *starts: Operand, body: Graph
+) -> list[Operand]:
+    def number(x: Operand) -> float:
+        require(x.is_known and x.sizes is None, "its number of steps depends on the inputs", FIX_THE_LENGTH)
+        return x.number
+
+    count, states, steps = len(Scan.of_loop(b.node).states), list(starts), list[list[Operand]]()
+    while (limit is None or len(steps) < number(limit)) and (condition is None or number(condition)):
+        require(len(steps) < MOST_UNROLLED_STEPS, f"it has over {MOST_UNROLLED_STEPS} steps, which are not unrolled")
+        inputs = [known(np.array(len(steps), np.int64)), known(np.array(True)), *states]
+        goes_on, *results = translate_subgraph(b, body, dict(zip(body.inputs, inputs, strict=True)))
+        condition, states = condition and goes_on, results[:count]
+        steps.append(results[count:])
+    require(steps, "it takes no step")
+    return states + [joined(b, [x.unsqueezed(0) for x in column], 0) for column in zip(*steps, strict=True)]
 
 
 def _with_batch_axis(b: Translator, state: Operand, scanned: Operand) -> Operand:

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import math
-import string
-from collections.abc import Sequence
 
 from convertor.core.errors import require
+from convertor.dialects.onnx.einsum import einsum_labels
 from convertor.ir import Value
 from convertor.translate.to_cntk import sizes
-from convertor.translate.to_cntk.broadcast import aligned
+from convertor.translate.to_cntk.broadcast import aligned, on_fixed_batch
 from convertor.translate.to_cntk.limits import require_separate_samples
 from convertor.translate.to_cntk.operand import Operand, SampleAxes
 from convertor.translate.to_cntk.rules.activations import scaled
-from convertor.translate.to_cntk.rules.elementwise import check_counting, require_float
+from convertor.translate.to_cntk.rules.elementwise import check_counting, exact_or_nan, require_float
 from convertor.translate.to_cntk.rules.rearranging import joined, transpose, unstacked
 from convertor.translate.to_cntk.rules.reductions import reduced
 from convertor.translate.to_cntk.rules.shapes import reshaped
@@ -45,7 +44,10 @@ def gemm(
 @RULES.on("MatMul")
 def matmul(b: Translator, left: Operand, right: Operand) -> Operand:
     check_counting(b, left)
+    if left.rank == right.rank == 2 and right.is_known:
+        left = on_fixed_batch(b, left)
     result = _stacked(b, left.with_rank(2), right.regrouped(1, 1, [1]) if right.rank == 1 else right)
+    result = exact_or_nan(b, result)
     if left.rank == 1:
         result = result.regrouped(result.rank - 2, result.rank - 1, [])
     return result.regrouped(result.rank - 1, result.rank, []) if right.rank == 1 else result
@@ -95,27 +97,13 @@ def _times(b: Translator, x: Operand, matrix: Operand) -> Value:
 @RULES.on("Einsum", doc="no index twice in one operand")
 def einsum(b: Translator, *operands: Operand, equation: str) -> Operand:
     check_counting(b, operands[0])
-    terms, wanted = _einsum_labels(equation, operands)
+    terms, wanted = einsum_labels(equation, [x.rank for x in operands])
     x, labels = operands[0], terms[0]
     for count, (y, others) in enumerate(zip(operands[1:], terms[1:], strict=True), 2):
         x, labels = _contracted(b, x, labels, y, others, {*wanted, *"".join(terms[count:])})
     summed = [axis for axis, label in enumerate(labels) if label not in wanted]
     x = reduced(b, "Sum", x, summed, keep=False) if summed else x
     return _arranged(b, x, "".join(label for label in labels if label in wanted), wanted)
-
-
-def _einsum_labels(equation: str, operands: Sequence[Operand]) -> tuple[list[str], str]:
-    """A label for each axis of each operand, and of the result. Digits stand for the axes of an ellipsis."""
-    inputs, arrow, output = equation.replace(" ", "").partition("->")
-    terms = inputs.split(",")
-    require(len(terms) == len(operands), "its equation does not fit its inputs")
-    spans = [x.rank - len(term) + 3 if "..." in term else 0 for x, term in zip(operands, terms, strict=True)]
-    digits = string.digits[: max(spans)]
-    terms = [term.replace("...", digits[len(digits) - span :]) for term, span in zip(terms, spans, strict=True)]
-    fits = all(len(set(term)) == len(term) == x.rank for x, term in zip(operands, terms, strict=True))
-    require(fits, "it takes a diagonal, or its equation does not fit its inputs")
-    once = sorted(label for label in inputs if label.isalpha() and inputs.count(label) == 1)
-    return terms, output.replace("...", digits) if arrow else digits + "".join(once)
 
 
 def _arranged(b: Translator, x: Operand, labels: str, wanted: str) -> Operand:

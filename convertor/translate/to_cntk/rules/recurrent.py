@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from convertor.core.errors import require
-from convertor.dialects.onnx.cell import Activation, Cell
+from convertor.dialects.onnx.cell import RECURRENT, Activation, Cell
 from convertor.ir import DType
 from convertor.translate.to_cntk.operand import Operand, known
 from convertor.translate.to_cntk.rules.indexing import counting
@@ -74,7 +74,7 @@ class _Direction:
         return result
 
 
-@RULES.on("LSTM", "GRU", "RNN", doc="a fixed length is unrolled, up to 1,024 steps")
+@RULES.on(*RECURRENT, doc="a fixed length is unrolled, up to 1,024 steps")
 def recurrent_layer(
     b: Translator,
     x: Operand,

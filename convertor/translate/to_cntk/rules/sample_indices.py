@@ -18,6 +18,7 @@ from convertor.dialects.onnx.operators import traits_of
 from convertor.dialects.onnx.types import code_of
 from convertor.ir import Node, Rule, Tensor, Value
 from convertor.translate.to_cntk import sizes
+from convertor.translate.to_cntk.broadcast import on_fixed_batch
 from convertor.translate.to_cntk.known_values import folded
 from convertor.translate.to_cntk.limits import mixes_samples, require_separate_samples
 from convertor.translate.to_cntk.operand import Dynamic, Operand, known, sizes_in
@@ -35,6 +36,23 @@ def counts_samples(node: Node, inputs: Sequence[Operand | None]) -> bool:
     if node.op == "Range":
         return any(BATCH in sizes.lengths_of(each) for x in given if x.sizes is not None for each in sizes_in(x))
     return node.op not in ("Shape", "Size") and any(x.sample_strides for x in given)
+
+
+def with_sample_indices(b: Translator, inputs: Sequence[Operand | None]) -> list[Operand | None]:
+    """The node's inputs. In a model for a fixed batch, the exporter has stored `Range` as a constant."""
+    if (b.batch_size or 1) == 1 or not any(x and x.batch_axis is not None for x in inputs):
+        return list(inputs)
+    positions = {"Add": (0, 1), "GatherND": (1,), "ScatterND": (1,), "Concat": range(len(inputs))}.get(b.node.op, ())
+    return [_with_strides(b, x) if x and position in positions else x for position, x in enumerate(inputs)]
+
+
+def _with_strides(b: Translator, x: Operand) -> Operand:
+    if not x.is_known or x.sizes is not None or "int" not in x.dtype or x.shape[:1] != (b.batch_size,):
+        return x
+    steps = np.diff(x.array, axis=0).reshape(-1, x.shape[-1] if x.rank > 1 and b.node.op.endswith("ND") else 1)
+    if not steps.any() or np.any(steps != steps[0]):
+        return x
+    return replace(known(x.array[:1]), dynamic=_ON_BATCH, sample_strides=tuple(steps[0].tolist()))
 
 
 def translate_sample_indices(b: Translator, rule: Rule, given: Sequence[Operand | None]) -> Operand:
@@ -90,7 +108,8 @@ def _strides_of_result(b: Translator, inputs: list[Operand], strides: list[Size]
 
 def _index_within_samples(b: Translator, table: Operand, indices: Operand, updates: Operand | None = None) -> Operand:
     """Gather, GatherND or ScatterND."""
-    batch, (rows, *rest) = sizes.size(1, BATCH), b.full_shape(table)
+    table = on_fixed_batch(b, table)
+    batch, (rows, *rest) = b.batch_size or sizes.size(1, BATCH), b.full_shape(table)
     strides, local = indices.sample_strides, _for_one_sample(indices)
     if b.node.op == "Gather":
         require_separate_samples(strides == (sizes.quotient(rows, batch),))

@@ -8,6 +8,7 @@ from functools import reduce
 import numpy as np
 
 from convertor.core.errors import require
+from convertor.dialects.onnx.einsum import einsum_labels
 from convertor.dialects.onnx.opsets.editor import Editor
 from convertor.dialects.onnx.opsets.rules.ranges import flat_positions
 from convertor.dialects.onnx.opsets.table import Result, down, up
@@ -210,3 +211,33 @@ def _log_of_one_plus(b: Editor, x: Value) -> Value:
     small = b.Min(b.Max(x, -0.5), 1)
     rounded = b.Add(small, 1)
     return b.Add(b.Log(total), b.Div(b.Sub(small, b.Sub(rounded, 1)), rounded))
+
+
+@down(12, "Einsum")
+def einsum_by_products(b: Editor, node: Node) -> Result:
+    """MatMul sums over one label, and the others are its stack. So no size has to be known."""
+    terms, wanted = einsum_labels(node.attributes["equation"], [b.rank(x) for x in node.operands])
+    x, ours = node.operands[0], terms[0]
+    for count, (y, theirs) in enumerate(zip(node.operands[1:], terms[1:], strict=True), 2):
+        needed = wanted + "".join(terms[count:])
+        sizes, others = dict(zip(ours, b.shape(x), strict=True)), dict(zip(theirs, b.shape(y), strict=True))
+        shared = [each for each in ours if each in theirs and (sizes[each] == 1) == (others[each] == 1)]
+        inner = "".join(each for each in shared if each not in needed)[-1:]
+        row = "".join(each for each in ours if each not in theirs)[-1:]
+        column = "".join(each for each in theirs if each not in ours)[-1:]
+        stack = "".join(each for each in dict.fromkeys(ours + theirs) if each not in (row, inner, column))
+        left, right = _arranged(b, x, ours, [*stack, row, inner]), _arranged(b, y, theirs, [*stack, inner, column])
+        x, ours = b.MatMul(left, right), stack + row + column
+        if spare := [axis for axis, label in enumerate((row, column), len(stack)) if not label]:
+            x = b.Squeeze(x, spare)
+    if summed := [axis for axis, label in enumerate(ours) if label not in wanted]:
+        x = b.ReduceSum(x, summed, keepdims=0)
+    return _arranged(b, x, "".join(label for label in ours if label in wanted), list(wanted))
+
+
+def _arranged(b: Editor, x: Value, labels: str, wanted: list[str]) -> Value:
+    """`x` with its axes in the order of `wanted`, and with size 1 for the labels that it lacks."""
+    axes = {label: axis for axis, label in enumerate(labels)}
+    x = b.transpose(x, [axes[label] for label in wanted if label in axes])
+    lacking = [axis for axis, label in enumerate(wanted) if label not in axes]
+    return b.Unsqueeze(x, lacking) if lacking else x
