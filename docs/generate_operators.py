@@ -25,7 +25,7 @@ unknown stops a conversion only if an output needs it.
 ONNX = """## From ONNX to CNTK
 
 These convert at any opset, and so does an operator that ONNX defines as a function of them, such as `Attention`. Any
-other, such as `Loop`, is refused by name.
+other, such as `NonZero`, is refused by name.
 """
 
 
