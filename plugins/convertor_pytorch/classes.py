@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from convertor.ir import UniqueNames
 from convertor_pytorch.blocks import Block, find_blocks
 from convertor_pytorch.class_writer import ClassWriter
-from convertor_pytorch.inlining import drop_dead_code
+from convertor_pytorch.lines import drop_dead_code
 from convertor_pytorch.loop_results import return_the_same
 from convertor_pytorch.loops import name_choices, order_by_use, run_forward
 from convertor_pytorch.names import attribute_names, name_tensors_by_use

@@ -9,10 +9,10 @@ from convertor.ir import DType, Model, Shape, SubgraphError, Tensor, Value, piec
 from convertor.onnx import Facts, normalize
 from convertor_pytorch import rules  # noqa: F401 - Fills the table.
 from convertor_pytorch.classes import make_classes
-from convertor_pytorch.inlining import drop_dead_code, finish
+from convertor_pytorch.lines import drop_dead_code, finish
 from convertor_pytorch.names import as_prose, input_path, output_name, size_name
-from convertor_pytorch.printing import module_text
 from convertor_pytorch.program import COUNTERS, LINE_LENGTH, Statement
+from convertor_pytorch.source import module_text
 from convertor_pytorch.stored import Initializer, Stored, conflicts
 from convertor_pytorch.syntax import tuple_of
 from convertor_pytorch.translator import RULES, Translator

@@ -8,8 +8,8 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from convertor_pytorch.loops import GATE_LETTERS
-from convertor_pytorch.printing import line_of
 from convertor_pytorch.program import LINE_LENGTH, Class, Program, Statement, rename
+from convertor_pytorch.source import line_of
 from convertor_pytorch.syntax import (
     Tree,
     beginnings,
