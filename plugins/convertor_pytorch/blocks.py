@@ -267,5 +267,5 @@ class _Flow:
         """Each convolution with its batch normalization and activation."""
         for statement in self.body:
             after = list(self.consumers[statement]) if self.layer(statement).startswith("nn.Conv") else []
-            if len(after) == 1 and self.layer(after[0]).startswith("nn.BatchNorm") and (end := self.ending(after[0])):
+            if len(after) == 1 and "BatchNorm" in self.layer(after[0]) and (end := self.ending(after[0])):
                 yield Block([statement, after[0], *end], "conv_block")

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping
+from dataclasses import replace
 
 from convertor.ir import UniqueNames
-from convertor_pytorch.blocks import Block, find_blocks
-from convertor_pytorch.class_writer import ClassWriter
+from convertor_pytorch.blocks import Block, data_reads, find_blocks, with_numbers
 from convertor_pytorch.lines import drop_dead_code
-from convertor_pytorch.loop_results import return_the_same
-from convertor_pytorch.loops import name_choices, order_by_use, run_forward
-from convertor_pytorch.names import attribute_names, name_tensors_by_use
-from convertor_pytorch.program import Class, Member, Path, Program, Statement
-from convertor_pytorch.syntax import captures
+from convertor_pytorch.loops import name_after_gates, name_choices, order_by_use, return_the_same, run_forward
+from convertor_pytorch.names import RESERVED_VARIABLES, attribute_names, common_prefix, name_tensors_by_use
+from convertor_pytorch.program import Argument, Class, Member, Path, Program, Statement, rename, walk
+from convertor_pytorch.syntax import captures, contains, parse, tuple_of
 
 _SHORTEST_SEQUENTIAL = 3
+_LARGEST_FACTOR = 8
 
 
 def make_classes(program: Program, inputs: list[str], body: list[Statement]) -> list[Class]:
@@ -42,7 +42,7 @@ def make_classes(program: Program, inputs: list[str], body: list[Statement]) -> 
     names, classes, replacements = UniqueNames(["Net"]), [], dict[Statement, list[Statement]]()
     for group in groups.values():
         distinct = {instances[block]: block for block in group}
-        writer = ClassWriter(program, list(distinct.values()), names)
+        writer = _ClassWriter(program, list(distinct.values()), names)
         placeholders = dict(zip(distinct, writer.instances(), strict=True))
         for block in group:
             replacements |= {statement: [] for statement in block.statements}
@@ -100,3 +100,136 @@ def _with_sequentials(program: Program, body: list[Statement]) -> list[Statement
         member = Member("nn.Sequential", "blocks", [], path=path or (), children=children)
         result.append(Statement(run[-1].targets, f"{program.new_member(member)}({run[0].reads[0]})"))
     return result
+
+
+class _ClassWriter:
+    """The first block gives the code. Each number that differs among them becomes a parameter."""
+
+    def __init__(self, program: Program, blocks: list[Block], class_names: UniqueNames) -> None:
+        self.program, self.blocks, self.first = program, blocks, blocks[0]
+        self.members = [[program.members[name] for name in block.own] for block in blocks]
+        title = _title(program, self.first)
+        self.name = class_names.claim(title).replace("_", "")
+        self.kind = "block" if "Block" in title else title.lower()
+        self.parameters: dict[tuple[str, ...], str] = {}
+        """The name of each of the constructor's parameters, by its value in each instance."""
+        self.defaults: dict[tuple[str, ...], str | None] = {}
+        self._choose_parameters()
+        members = name_after_gates(program, self.first) if self.first.kind == "loop" else self.members[0]
+        self.attributes = attribute_names(members, self.parameters.values(), in_block=True)
+
+    def _columns(self) -> list[tuple[Argument, tuple[str, ...]]]:
+        """Each argument of a member and each number in the code, with its text in each instance."""
+        arguments = zip(*([a for member in members for a in member.arguments] for members in self.members), strict=True)
+        numbers = zip(*(block.numbers for block in self.blocks), strict=True)
+        columns = [(each[0], tuple(argument.text for argument in each)) for each in arguments]
+        return columns + [(Argument("size", ""), each) for each in numbers]
+
+    def _choose_parameters(self) -> None:
+        uses: dict[tuple[str, ...], list[str]] = defaultdict(list)
+        for argument, texts in self._columns():
+            if len(set(texts)) > 1:
+                uses[texts].append(argument.name)
+                self.defaults.setdefault(texts, argument.default if argument.default in texts else None)
+        bases = [texts for texts, names in uses.items() if not set(names) <= {"in_channels", "in_features"}]
+        free = [texts for texts in uses if not any(_factor(texts, base) for base in bases)]
+        free.sort(key=lambda texts: self.defaults[texts] is not None)
+        unique = UniqueNames(RESERVED_VARIABLES)
+        for texts in free:
+            name = uses[texts][0]
+            if self.first.kind == "loop":
+                name = "hidden_size" if "size" in uses[texts] else "input_size" if name == "in_features" else name
+            elif {"in_channels", "out_channels"} <= set(uses[texts]) and len(free) == 1:
+                name = "channels"
+            self.parameters[texts] = unique.claim(f"bn_{name}" if name == "momentum" else name)
+
+    def _expression(self, texts: tuple[str, ...], prefix: str = "") -> str:
+        if len(set(texts)) == 1:
+            return texts[0]
+        if texts in self.parameters:
+            return prefix + self.parameters[texts]
+        bases = (
+            (factor, name) for base, name in self.parameters.items() if (factor := _factor(texts, base, any_size=True))
+        )
+        factor, name = next(bases)
+        return f"{factor} * {prefix}{name}"
+
+    def instances(self) -> list[str]:
+        placeholders = []
+        for index, (block, members) in enumerate(zip(self.blocks, self.members, strict=True)):
+            arguments = [Argument(name, texts[index], self.defaults[texts]) for texts, name in self.parameters.items()]
+            children = dict(zip(self.attributes, members, strict=True))
+            member = Member(self.name, self.kind, arguments, path=self._path(block, members), children=children)
+            placeholders.append(self.program.new_member(member))
+        return placeholders
+
+    def _path(self, block: Block, members: list[Member]) -> Path:
+        paths = [member.path for member in members if member.is_layer and member.kind != "dropout"]
+        result = self.program.variables[block.outputs[-1]].path if block.outputs else ()
+        return common_prefix(paths) or (result if result[-1:] not in (("out",), ("output",)) else result[:-1])
+
+    def definition(self) -> Class:
+        """Call this last: it changes the first block's statements."""
+        columns = (texts for _, texts in self._columns())
+        members = {}
+        for placeholder, attribute, member in zip(self.first.own, self.attributes, self.members[0], strict=True):
+            arguments = [each._replace(text=self._expression(next(columns))) for each in member.arguments]
+            members[placeholder] = attribute, replace(member, arguments=arguments)
+        body = self.first.statements
+        for each in walk(body):
+            each.value = with_numbers(each.value, lambda: parse(self._expression(next(columns), "self.")))
+        body.append(Statement((), tuple_of(self.first.outputs), keyword="return"))
+        inputs = {name: self._new_input(name) for name in self.first.inputs}
+        rename(body, inputs)
+        kept = [name for name in self.parameters.values() if _has(body, f"self.{name}")]
+        parameters = [
+            name if self.defaults[texts] is None else f"{name}={self.defaults[texts]}"
+            for texts, name in self.parameters.items()
+        ]
+        return Class(self.name, list(inputs.values()), body, members, parameters, kept)
+
+    def _new_input(self, name: str) -> str:
+        if name in self.program.members:
+            member = self.program.members[name]
+            return self.program.new_variable(member.path[-1:], member.kind)
+        role = self.program.variables[name].role
+        for each in self.first.statements:
+            if each.body is None and len(each.targets) == 1 and name in data_reads(each):
+                state = self.program.variables[each.targets[0]].role
+                role = f"{state}0" if state in ("h", "c") else role
+        return self.program.new_variable(role=role)
+
+
+def _factor(texts: tuple[str, ...], base: tuple[str, ...], *, any_size: bool = False) -> int | None:
+    """The k for which each number is k times that of `base`."""
+    if not all(text.isdigit() for text in (*texts, *base)) or min(map(int, base)) <= 2:
+        return None
+    factor = int(texts[0]) // int(base[0])
+    fits = factor > 1 and all(int(text) == factor * int(each) for text, each in zip(texts, base, strict=True))
+    return factor if fits and (any_size or factor <= _LARGEST_FACTOR) else None
+
+
+def _has(statements: list[Statement], *patterns: str) -> bool:
+    return any(contains(each.value, *patterns) for each in walk(statements))
+
+
+def _title(program: Program, block: Block) -> str:
+    if block.kind == "loop":
+        states = {program.variables[name].role for each in block.statements for name in each.writes}
+        if {"i", "f", "o", "h", "c"} <= states:
+            return "LSTM"
+        return "GRU" if {"z", "r", "n"} <= states else "Recurrence"
+    if block.kind == "conv_block":
+        return "ConvBlock"
+    if _has(block.statements, "F.softmax", "F.log_softmax"):
+        return "AttentionBlock"
+    join = next(each for each in reversed(block.statements) if len(set(each.reads)) > 1 or each is block.statements[0])
+    if not contains(join.value, "X + X"):
+        return "Block"
+    written = {name for each in block.statements for name in each.targets}
+    if not written.issuperset(join.reads):
+        return "ResidualBlock"
+    # The longer branch comes first.
+    shortcut = next(name for each in reversed(block.statements) for name in each.targets if name in join.reads)
+    program.variables[shortcut].role = "shortcut"
+    return "ProjectionBlock"

@@ -56,16 +56,15 @@ def subtrees(tree: ast.AST, skip: Callable[[ast.AST], object] | None = None) -> 
         node = pending.pop()
         if skip is None or not skip(node):
             yield node
-            for field in _branches(type(node)):
+            for field in _branches(node._fields):
                 child = getattr(node, field)
                 pending += child[::-1] if type(child) is list else [child] if isinstance(child, ast.AST) else ()
 
 
 @cache
-def _branches(kind: type[ast.AST]) -> tuple[str, ...]:
+def _branches(fields: tuple[str, ...]) -> tuple[str, ...]:
     """The fields that may hold expressions, from last to first."""
-    leaves = ("arg", "attr", "ctx", "id", "op", "ops")
-    return () if kind is ast.Constant else tuple(field for field in reversed(kind._fields) if field not in leaves)
+    return tuple(field for field in reversed(fields) if field not in ("arg", "attr", "ctx", "id", "kind", "op", "ops"))
 
 
 def placeholders(tree: Tree, kinds: str = "vm", skip: Callable[[ast.AST], object] | None = None) -> list[str]:

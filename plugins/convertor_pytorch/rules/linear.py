@@ -54,10 +54,15 @@ def _linear(t: Translator, node: Node, x: Value, weight: Stored, bias: Stored | 
         arguments,
         {"weight": weight} | ({"bias": bias} if bias else {}),
     )
-    result = t.emit(f"{layer}({t.tensor(x)})")
+    result = t.emit(f"{layer}({_rows(t, node, x)})")
     if x.shape:
         t.shapes[result] = [*(f"{t.tensor(x)}.shape[{axis}]" for axis in range(rank(x) - 1)), outputs]
     return result
+
+
+def _rows(t: Translator, node: Node, x: Value) -> str:
+    """ONNX Runtime's Gemm takes a vector as one row. `squeeze()` makes one of a batch of 1."""
+    return t.emit(f"torch.atleast_2d({t.tensor(x)})") if node.op == "Gemm" and x.shape is None else t.tensor(x)
 
 
 def _is_matrix(stored: Stored | None) -> bool:
@@ -92,7 +97,9 @@ def gemm(t: Translator, node: Node) -> str | list[Symbol]:
             return _linear(t, node, a, weight, bias.reshaped([bias.size]))
         product = _linear(t, node, a, weight, None)
     else:
-        product = f"{t.tensor(a)}{'.T' * bool(node.attributes.get('transA'))} @ {t.tensor(b)}{'.T' * bool(transposed)}"
+        product = (
+            f"{_rows(t, node, a)}{'.T' * bool(node.attributes.get('transA'))} @ {t.tensor(b)}{'.T' * bool(transposed)}"
+        )
         product = product if alpha == "1.0" else f"{alpha} * ({product})"
     if c is None or beta == "0.0":
         return product

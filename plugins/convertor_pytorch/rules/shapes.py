@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from convertor.ir import DType, Node, Value
+from convertor.ir import DType, Node, Op, Value
 from convertor_pytorch.program import literal, tuple_text
 from convertor_pytorch.stored import Stored
 from convertor_pytorch.translator import MOST_SIZES, Size, Sizes, Symbol, Translator, rule
@@ -50,6 +50,8 @@ def reshape(t: Translator, node: Node) -> Symbol:
     if (symbol := _reshaped_without_code(t, node)) is not None:
         return symbol
     value = node.operands[0]
+    if (found := t.match(Op("Shape", "like"), node.operands[1])) and found["like"].rank is None:
+        return f"{t.tensor(value)}.reshape_as({t.tensor(found['like'])})"
     target = t.sizes(node.operands[1])
     x, old = t.tensor(value), value.shape
     if old is None:
@@ -85,7 +87,9 @@ def reshape(t: Translator, node: Node) -> Symbol:
 def flatten(t: Translator, node: Node) -> Symbol:
     if (symbol := _reshaped_without_code(t, node)) is not None:
         return symbol
-    x, axes, axis = t.tensor(node.operands[0]), rank(node.operands[0]), node.attributes.get("axis", 1)
+    x, axes, axis = t.tensor(node.operands[0]), node.operands[0].rank, node.attributes.get("axis", 1)
+    if axes is None:
+        return f"{x}.reshape(math.prod({x}.shape[:{axis}]), -1)"
     axis += axes * (axis < 0)
     if axis in (0, axes):
         return f"{x}.reshape({'-1, 1' if axis else '1, -1'})"

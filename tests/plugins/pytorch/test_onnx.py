@@ -203,6 +203,21 @@ def test_a_mask_is_a_buffer_that_a_new_model_has(tmp_path):
 
 
 @needs_torch
+def test_an_old_softmax_needs_no_rank(tmp_path):
+    source = onnx_file(tmp_path, "(float[n, 1, 2, 3] x) => (float[?, 2, 3] y) { a = Squeeze(x)  y = Softmax(a) }", 11)
+    x = np.random.default_rng(0).normal(size=(4, 1, 2, 3)).astype("f")
+    assert_agrees(run(imported(written(source, tmp_path)).load(), x)[0], run_onnx(source, {"x": x})["y"])
+
+
+@needs_torch
+@pytest.mark.parametrize("batch", [1, 3])
+def test_a_gemm_after_squeeze_keeps_its_batch(batch, tmp_path):
+    graph = "(float[n, 2, 1] x) => (float[n, 2] y) { a = Squeeze(x)  b = Gemm(a, w)  y = Softmax(b) }"
+    source, x = onnx_file(tmp_path, graph, 11, w=np.float32([[1, 2], [0, 1]])), np.ones((batch, 2, 1), "f")
+    assert_agrees(run(imported(written(source, tmp_path)).load(), x)[0], np.float32([[0.11920292, 0.880797]] * batch))
+
+
+@needs_torch
 def test_branches_may_differ_in_rank(tmp_path):
     graph = """(float[n, 2, k] x) => (float[?, ?] y) {
         s = Shape(x)  last = Constant <value_ints = [-1]> ()  k = Gather(s, last)  one = Neg(last)  c = Equal(k, one)

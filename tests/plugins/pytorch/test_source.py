@@ -139,6 +139,18 @@ def test_each_block_gets_its_own_weights(tmp_path):
     assert_agrees(run(imported(written(source, tmp_path)).load(), x)[0], expected)
 
 
+def test_a_convolution_with_its_normalization_is_written_once(tmp_path):
+    net = Net()
+    x = net.input("x", 2, 5, 5)
+    for _ in range(4):
+        x = net.add(
+            "Convolution", net.parameter("", np.ones((2, 2, 1, 1))), x, strides=(2, 1, 1), auto_pad=(False, True, True)
+        )
+        x = net.add("BatchNormalization", x, *(net.parameter("", [1, 2]) for _ in range(4)), spatial=True, epsilon=1e-5)
+        x = net.add("RectifiedLinear", x)
+    assert "*[ConvBlock() for _ in range(4)]" in written(net.model(x), tmp_path).read_text()
+
+
 def test_the_work_grows_in_step_with_parallel_branches(tmp_path, monkeypatch):
     monkeypatch.setattr("convertor_pytorch.blocks._LARGEST_BLOCK", 10)  # So that few branches show the growth.
 
