@@ -179,6 +179,12 @@ EXPORTERS_FORMS = {
     "flat rows": OWN_ROW + "f = Flatten<axis=2>(x) j = Add(i, firsts) y = Gather(f, j)",
     "coordinates": OWN_ROW + "u = Unsqueeze(i, one) j = Concat<axis=1>(samples, u) y = GatherND(x, j)",
     "assigned step": "u = ReduceMax<axes=[1]>(x) y = ScatterElements<axis=1>(x, step, u)",
+    "stack of weights": "y = MatMul(x, stack)",
+    "mask for each head": """u = ReduceMax<axes=[2]>(x) v = Transpose<perm=[0,2,1]>(u) e = Unsqueeze(v, one)
+        both = Concat<axis=1>(e, e) mask = Reshape(both, by_head) q = Reshape(x, halves) s = Add(q, mask)
+        y = Reshape(s, whole)""",
+    "squeezed and joined": """u = ReduceMax<axes=[1]>(x) s = Squeeze(u) j = Concat<axis=-1>(s, s)
+        a = ReduceMean<axes=[-1]>(j) y = Sub(j, a)""",
     "squeezed scalar": "u = ReduceMax<axes=[1,2]>(x) y = Squeeze(u)",
 }
 
@@ -190,13 +196,18 @@ def test_forms_of_the_exporters_need_no_scan(form, size, tmp_path):
         **{name: np.int64([value]) for name, value in {"front": 0, "one": 1, "width": 2}.items()},
         "start": np.zeros((size, 2), np.float32),
         "state": np.ones((1, size, 2), np.float32),
+        "stack": np.repeat(weights(1, 4, 2), size, 0),
+        "by_head": np.int64([size * 2, 1, 3]),
+        "halves": np.int64([size * 2, 2, 3]),
+        "whole": np.int64([size, 12]),
         "square": weights(2, 2),
         "firsts": np.arange(size) * 3,
         "samples": np.arange(size)[:, None],
         "step": np.ones((size, 1, 4), np.int64),
     }
-    rank = {"loop": 3, "assigned step": 3, "squeezed scalar": int(size > 1)}.get(form, 2)
-    output = f"float[{','.join([str(size), '?', '?'][:rank])}]" if rank else "float"
+    rank = {"loop": 3, "assigned step": 3, "stack of weights": 3, "squeezed scalar": 1}.get(form, 2)
+    sizes = [str(size), "?", "?"][form.startswith("squeezed") and size == 1 : rank]
+    output = f"float[{','.join(sizes)}]" if sizes else "float"
     source = write(tmp_path, f"(float[{size},3,4] x) => ({output} y)", EXPORTERS_FORMS[form], 13, **constants)
     result = converted(source, free_batch=True)
     assert "Scan" not in all_operators(result)

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from convertor.dialects.onnx.operators import traits_of
 from convertor.dialects.onnx.opsets.editor import Editor
-from convertor.ir import Model, Node, Rule, TensorType, Value, downstream
+from convertor.ir import DType, Model, Node, Rule, TensorType, Value, downstream
 from convertor.passes.free_batch.tracing import ALONG_ONE_AXIS, Tracer, as_target
 
 _FIRST_WITH_SOFTMAX_AXIS = 13
+_WITH_AXIS = ("Concat", "LayerNormalization", *ALONG_ONE_AXIS)
 
 
 def keep_squeezed_batch(model: Model, tracer: Tracer) -> bool:
@@ -23,7 +24,13 @@ def keep_squeezed_batch(model: Model, tracer: Tracer) -> bool:
             target = [1] * (node.output in lifted) + as_target(tracer.one.shape(node.output) or [])
             node.output.type = None
             b.change(node, [Rule(lambda b, node, x, *_, target=target: b.Reshape(x, target))])
-        elif node.op in ALONG_ONE_AXIS and (axis := _axis_of(node)) >= 0:
+        elif traits_of(node).reduces:
+            axes = [axis + (axis >= 0) for axis in b.facts.argument(node, "axes")]
+            if node.input(1):
+                node.set_input(1, b.constant(axes, DType.INT64))
+            else:
+                node.attributes["axes"] = tuple(axes)
+        elif node.op in _WITH_AXIS and (axis := _axis_of(node)) >= 0:
             node.attributes["axis"] = axis + 1
     for value in lifted:
         if value.producer and not _is_reshape(value.producer) and value.shape is not None:
@@ -56,7 +63,13 @@ def _allows(node: Node, lifted: set[Value], tracer: Tracer) -> bool:
         return False
     if node.op == "MatMul":
         return node.operands[0] in lifted and [len(tracer.one.shape(x) or ()) for x in others] in ([1], [2])
-    if node.op in ALONG_ONE_AXIS:
+    if traits_of(node).reduces:
+        axes = node.input(1)
+        stored = axes and tracer.one.facts.stored(tracer.one.values[axes])
+        return "axes" in node.attributes or bool(stored and stored.size)
+    if node.op == "Concat":
+        return not others
+    if node.op in _WITH_AXIS:
         return "axis" in node.attributes or tracer.one.facts.opset >= _FIRST_WITH_SOFTMAX_AXIS
     ranks = {len(tracer.one.shape(x) or ()) for x in node.operands if x in lifted}
     return traits_of(node).elementwise and ranks == {len(sizes)}

@@ -111,6 +111,8 @@ class Tracer:
                 self._reshape(node)
             elif traits_of(node).elementwise:
                 self._broadcast(node, batched)
+            elif node.op == "MatMul" and self.size > 1 and len(batched) == 1:
+                self._stacked_product(node, batched[0])
             elif node.op == "MeanVarianceNormalization":
                 self.normalizations.add(node)
             elif node.op in ("Concat", "GatherElements", "Scatter", "ScatterElements"):
@@ -161,7 +163,7 @@ class Tracer:
     def _locate(self, value: Value, outer: int) -> None:
         one, many = self.one.shape(value), self._many.shape(value)
         if value not in self.places and one is not None and many is not None and len(one) == len(many):
-            for axis in [axis for axis, size in enumerate(one) if many[axis] == size * _FACTOR][:1]:
+            for axis in [axis for axis, size in enumerate(one) if many[axis] == size * _FACTOR > 0][:1]:
                 self.places[value] = Place(axis, outer if one[axis] % outer == 0 else 1)
 
     def _place(self, value: Value, place: Place, sizes: list[int] | None = None) -> None:
@@ -191,6 +193,12 @@ class Tracer:
             elif self.size > 1 and x not in ranks and 0 <= missing <= place.axis:  # It may have a row for each sample.
                 self._repeat(node, {position: place.axis - missing})
                 self._place(node.output, place)
+
+    def _stacked_product(self, node: Node, batched: Value) -> None:
+        """The other factor may have a matrix for each sample."""
+        rank = len(self.one.shape(batched) or ())
+        if self.places[batched].axis < rank - 2 and rank == len(self.one.shape(node.output) or ()):
+            self._broadcast(node, [batched])
 
     def _along_other_axis(self, node: Node, batched: Value) -> None:
         """All inputs of the node must have the batch, unless it works along that axis."""
@@ -274,8 +282,11 @@ def _moved_axis(node: Node, source: list[int], place: Place, target: list[int]) 
     """The batch's new axis, if a reshape of one sample goes between batch first and time first."""
     if source[place.axis] != 1 or any(reader.op in _BATCH_FIRST for reader in node.output.readers):
         return None
+    feeds_recurrence = any(reader.op in RECURRENT for reader in node.output.readers)
     if node.op == "Reshape" and source == target and source[:2] == [1, 1] and len(source) == 3:  # One time step
-        return int(any(reader.op in RECURRENT for reader in node.output.readers))
+        return int(feeds_recurrence)
+    if place.axis == 0 and target == source[1:] and not feeds_recurrence:  # The batch joins attention's heads.
+        return None
     before = math.prod(source[: place.axis])
     lone = [axis for axis, size in enumerate(target) if size == 1]
     is_swap = place.axis < 2 and source != target and [*source[1::-1], *source[2:]] == target

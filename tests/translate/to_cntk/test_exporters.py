@@ -56,3 +56,8 @@ def test_the_zero_state_of_an_unrolled_cell_is_not_trained(g):
     g.assert_file_agrees(y)
     parameters = g.translated(y).graph.parameters
     assert {value.name for value in parameters if value.metadata.get("cntk.learning_rate") != "0"} == {"R", "bias"}
+
+
+def test_positions_that_are_stored_for_each_of_eight_samples(g):
+    embedded = g.Gather(g.weight(g.normal(5, 2), "weight"), np.tile(np.arange(3), (8, 1)))
+    g.assert_file_agrees(g.Add(g.input(8, 3, 2), embedded))

@@ -12,7 +12,7 @@ import numpy as np
 from convertor.core.errors import require
 from convertor.dialects.cntk.builder import with_size
 from convertor.ir import Array, DType
-from convertor.translate.to_cntk.broadcast import aligned
+from convertor.translate.to_cntk.broadcast import aligned, on_fixed_batch
 from convertor.translate.to_cntk.limits import needs_fixed_length, require_separate_samples, require_small_constant
 from convertor.translate.to_cntk.operand import Operand, integers, known, moved, sizes_in
 from convertor.translate.to_cntk.rules.elementwise import converted
@@ -105,6 +105,8 @@ def _checked(indices: Array, size: int | Array) -> Array:
 @RULES.on("Gather")
 def gather(b: Translator, table: Operand, indices: Operand, *, axis: int = 0) -> Operand:
     axis, time = table.axis(axis), table.time_on(axis)
+    if table.trainable and indices.rank > 1:  # Such as the positions of each sample's tokens
+        indices = on_fixed_batch(b, indices)
     if not indices.is_known or indices.sizes is not None:
         return _gather_computed(b, table, indices, axis)
     if time:
