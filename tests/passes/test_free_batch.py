@@ -183,6 +183,9 @@ EXPORTERS_FORMS = {
     "mask for each head": """u = ReduceMax<axes=[2]>(x) v = Transpose<perm=[0,2,1]>(u) e = Unsqueeze(v, one)
         both = Concat<axis=1>(e, e) mask = Reshape(both, by_head) q = Reshape(x, halves) s = Add(q, mask)
         y = Reshape(s, whole)""",
+    "end for each axis": "s = Slice(x, corner, ends) y = Squeeze(s, one)",
+    "reversed": "r = ReverseSequence<batch_axis=0, time_axis=1>(x, lengths) y = Flatten(r)",
+    "bias for each sample": "u = ReduceMax<axes=[1], keepdims=0>(x) y = Gemm(u, two, start)",
     "squeezed and joined": """u = ReduceMax<axes=[1]>(x) s = Squeeze(u) j = Concat<axis=-1>(s, s)
         a = ReduceMean<axes=[-1]>(j) y = Sub(j, a)""",
     "squeezed scalar": "u = ReduceMax<axes=[1,2]>(x) y = Squeeze(u)",
@@ -200,6 +203,9 @@ def test_forms_of_the_exporters_need_no_scan(form, size, tmp_path):
         "by_head": np.int64([size * 2, 1, 3]),
         "halves": np.int64([size * 2, 2, 3]),
         "whole": np.int64([size, 12]),
+        "corner": np.int64([0, 2, 0]),
+        "ends": np.int64([size, 3, 4]),
+        "lengths": np.full(size, 3),
         "square": weights(2, 2),
         "firsts": np.arange(size) * 3,
         "samples": np.arange(size)[:, None],
@@ -221,3 +227,13 @@ def test_a_keras_layer_of_one_time_step_keeps_its_batch_first(tmp_path):
     result = converted(source, free_batch=True)
     assert "Scan" not in all_operators(result)
     assert_rows_are_the_sources(source, result, (1, 4))
+
+
+def test_a_reshape_after_an_operator_without_shape_inference(tmp_path):
+    text = """<ir_version: 6, opset_import: ["": 13, "ai.onnx.ml": 1]> main (float[1,2] x) => (float[1,1] y) {
+        p = ai.onnx.ml.LinearRegressor<coefficients=[1.0, 2.0], intercepts=[0.5]>(x)
+        shape = Constant<value_ints=[1, 1]>() y = Reshape(p, shape) }"""
+    onnx.save(onnx.parser.parse_model(text), tmp_path / "m.onnx")
+    result = converted(tmp_path / "m.onnx", free_batch=True)
+    assert "Scan" not in all_operators(result)
+    assert_rows_are_the_sources(tmp_path / "m.onnx", result, (2,))

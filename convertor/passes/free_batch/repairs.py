@@ -8,7 +8,8 @@ from convertor.dialects.onnx.cell import RECURRENT
 from convertor.dialects.onnx.opsets.editor import Editor, OpsetError
 from convertor.ir import DType, Model, Node, Rule, Rules, Value, refusal, rewrite
 from convertor.ir.rules import RuleFunction
-from convertor.passes.free_batch.tracing import Tracer, as_target
+from convertor.passes.free_batch.places import as_target
+from convertor.passes.free_batch.tracing import Tracer
 
 _FIRST_WITH_NORMALIZATION_AXES = 9
 
@@ -21,6 +22,8 @@ def repair(model: Model, tracer: Tracer) -> None:
         (tracer.normalizations, repairs.normalize),
         (tracer.moves, repairs.move),
         (tracer.reshapes, repairs.reshape),
+        (tracer.unsized, repairs.restate_first_size),
+        (tracer.slices, repairs.slice),
         (tracer.narrowed, repairs.narrow),
         (tracer.gathers, repairs.gather),
         (tracer.scatters, repairs.scatter),
@@ -58,6 +61,16 @@ class _Repairs:
                 node.set_input(position, None)  # A state that is left out starts at zero.
             else:
                 node.set_input(position, self._tiled(b, inputs[position], axis))
+
+    def restate_first_size(self, b: Editor, node: Node, x: Value, target: Value) -> None:
+        rest = b.facts.required(target, "shape")[1:].tolist()
+        node.set_input(1, b.vector(b.size(self._input, self._axis), *rest))
+
+    def slice(self, b: Editor, node: Node, *_: Value) -> None:
+        if ends := node.input(2):
+            node.set_input(2, b.constant(self._tracer.slices[node], ends.dtype))
+        else:
+            node.attributes["ends"] = tuple(self._tracer.slices[node])
 
     def narrow(self, b: Editor, node: Node, x: Value, _: Value) -> None:
         node.set_input(0, self._first_sample(b, x, self._tracer.narrowed[node]))

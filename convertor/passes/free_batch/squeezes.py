@@ -5,7 +5,8 @@ from __future__ import annotations
 from convertor.dialects.onnx.operators import traits_of
 from convertor.dialects.onnx.opsets.editor import Editor
 from convertor.ir import DType, Model, Node, Rule, TensorType, Value, downstream
-from convertor.passes.free_batch.tracing import ALONG_ONE_AXIS, Tracer, as_target
+from convertor.passes.free_batch.places import as_target
+from convertor.passes.free_batch.tracing import ALONG_ONE_AXIS, Tracer
 
 _FIRST_WITH_SOFTMAX_AXIS = 13
 _WITH_AXIS = ("Concat", "LayerNormalization", *ALONG_ONE_AXIS)

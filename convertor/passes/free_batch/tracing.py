@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -15,21 +13,20 @@ from convertor.dialects.onnx.cell import RECURRENT
 from convertor.dialects.onnx.facts import Facts
 from convertor.dialects.onnx.operators import traits_of
 from convertor.dialects.onnx.scan import Scan, ScanState
-from convertor.ir import Graph, Model, Node, Value, reads, sorted_nodes
+from convertor.ir import Graph, Model, Node, Value, downstream, reads, sorted_nodes
 from convertor.passes.free_batch.batch import Batch
+from convertor.passes.free_batch.places import (
+    FACTOR,
+    FREE_SIZE,
+    Place,
+    after_reshape,
+    after_reshape_of_several,
+    moved_axis,
+)
 
-# Primes, so that no product of a model's own sizes is mistaken for them.
-_FACTOR, _FREE_SIZE = 101, 211
+_NO_END = 2**31 - 1
 _SIZED_BY_INPUT = ("Expand", "MaxUnpool", "Resize")
 ALONG_ONE_AXIS = ("ArgMax", "ArgMin", "Hardmax", "LogSoftmax", "LpNormalization", "Softmax", "TopK")
-_BATCH_FIRST = {"AveragePool", "BatchNormalization", "Conv", "ConvTranspose", "GlobalAveragePool", "LRN", "MaxPool"}
-
-
-class Place(NamedTuple):
-    """The axis that holds the batch. Where it holds time too, `outer` is the size that comes before the batch."""
-
-    axis: int
-    outer: int = 1
 
 
 class _World:
@@ -42,7 +39,7 @@ class _World:
         self.nodes = {old: new for a, b in pairs for old, new in zip(a.nodes, b.nodes, strict=True)}
         self.facts = Facts(copy)
         for value in model.graph.inputs:
-            sizes = [size if isinstance(size, int) and size >= 0 else _FREE_SIZE for size in value.shape or ()]
+            sizes = [size if isinstance(size, int) and size >= 0 else FREE_SIZE for size in value.shape or ()]
             if value in axes:
                 sizes[axes[value]] = batch
             self.resize(value, None if value.shape is None else sizes)
@@ -68,11 +65,15 @@ class Tracer:
 
     def __init__(self, model: Model, batch: Batch) -> None:
         self.inputs, self.size = batch.inputs_of(model), batch.size
-        self._worlds = _World(model, self.inputs, batch.size), _World(model, self.inputs, batch.size * _FACTOR)
+        self._worlds = _World(model, self.inputs, batch.size), _World(model, self.inputs, batch.size * FACTOR)
         self.one, self._many = self._worlds
         self.places = {value: Place(axis) for value, axis in self.inputs.items()}
         self.reshapes: set[Node] = set()
         """Nodes whose target shape must change."""
+        self.unsized: set[Node] = set()
+        """Reshapes of a value of unknown shape, whose target starts with the batch size."""
+        self.slices: dict[Node, list[int]] = {}
+        """The new ends of each Slice that stops at the batch size."""
         self.moves: set[Node] = set()
         """Reshapes that move the batch past other axes."""
         self.repeated: dict[Node, dict[int, int]] = defaultdict(dict)
@@ -88,6 +89,7 @@ class Tracer:
         self.mixes_samples = False
         """Whether a node names the batch as an axis to compute along."""
         self._counts_samples = False
+        self._varying = set(downstream(self.inputs, lambda node, _: not traits_of(node).reads_only_type))
         self._walk(model.graph)
 
     def axis(self, value: Value) -> int | None:
@@ -98,38 +100,71 @@ class Tracer:
             for world in self._worlds:
                 world.infer(node)
             batched = [value for value in node.operands if value in self.places]
-            if node.domain:
-                pass
-            elif node.op == "Scan" and self.one.facts.opset >= 9:
-                self._scan(node)
-            elif node.op == "Loop" and any(value in self.places for value in reads(node)):
-                self._loop(node)
-            elif not batched:
-                if node.op == "Expand":
-                    self._expand_constant(node)
-            elif node.op in ("Flatten", "Reshape", "Squeeze", *_SIZED_BY_INPUT) and batched[0] is node.inputs[0]:
-                self._reshape(node)
-            elif traits_of(node).elementwise:
-                self._broadcast(node, batched)
-            elif node.op == "MatMul" and self.size > 1 and len(batched) == 1:
-                self._stacked_product(node, batched[0])
-            elif node.op == "MeanVarianceNormalization":
-                self.normalizations.add(node)
-            elif node.op in ("Concat", "GatherElements", "Scatter", "ScatterElements"):
-                self._along_other_axis(node, batched[0])
-            elif node.op in RECURRENT:
-                self._repeat(node, {4: 0, 5: 1, 6: 1})
-            elif node.op == "ScatterND" and node.inputs[1] not in self.places:
-                self.scatters.add(node)
-                self._place(node.output, self.places.get(node.operands[0], Place(0)))
-            elif node.op in ("Gather", "GatherND") and self._indexes_own_rows(node):
-                self.gathers.add(node)
-                self._place(node.output, Place(0))
-            elif batched[0] is node.inputs[0] and self._computes_along_batch(node, batched[0]):
-                self.mixes_samples = True
+            if not node.domain:
+                self._visit(node, batched)
             for value in node.results:
                 self._locate(value, self.places[batched[0]].outer if batched else 1)
             self._counts_samples |= node.op == "Range" and node.output in self.places
+
+    def _visit(self, node: Node, batched: list[Value]) -> None:
+        if node.op == "Scan" and self.one.facts.opset >= 9:
+            self._scan(node)
+        elif node.op == "Loop" and any(value in self.places for value in reads(node)):
+            self._loop(node)
+        elif node.op == "Reshape" and node.inputs[0] in self._varying and self.one.shape(node.operands[0]) is None:
+            self._reshape_of_unknown(node)
+        elif not batched:
+            if node.op == "Expand":
+                self._expand_constant(node)
+        elif node.op in ("Flatten", "Reshape", "Squeeze", *_SIZED_BY_INPUT) and batched[0] is node.inputs[0]:
+            self._reshape(node)
+        elif traits_of(node).elementwise:
+            self._broadcast(node, batched)
+        elif node.op == "MatMul" and self.size > 1 and len(batched) == 1:
+            self._stacked_product(node, batched[0])
+        elif node.op == "Gemm" and self.size > 1 and (bias := node.input(2)) and len(self.one.shape(bias) or ()) == 2:
+            self._repeat(node, {2: 0})
+        elif node.op == "MeanVarianceNormalization":
+            self.normalizations.add(node)
+        elif node.op in ("Concat", "GatherElements", "Scatter", "ScatterElements"):
+            self._along_other_axis(node, batched[0])
+        elif node.op in RECURRENT:
+            self._repeat(node, {4: 0, 5: 1, 6: 1})
+        elif node.op == "ReverseSequence" and self.axis(node.operands[0]) == node.attributes.get("batch_axis", 1):
+            self._repeat(node, {1: 0})
+        elif node.op == "Slice" and batched[0] is node.inputs[0]:
+            self._slice(node, batched[0])
+        elif node.op == "ScatterND" and node.inputs[1] not in self._varying and node.inputs[1] not in self.places:
+            self.scatters.add(node)
+            self._place(node.output, self.places.get(node.operands[0], Place(0)))
+        elif node.op in ("Gather", "GatherND") and self._indexes_own_rows(node):
+            self.gathers.add(node)
+            self._place(node.output, Place(0))
+        elif batched[0] is node.inputs[0] and self._computes_along_batch(node, batched[0]):
+            self.mixes_samples = True
+
+    def _reshape_of_unknown(self, node: Node) -> None:
+        """Many operators of other domains have no shape inference. They keep the batch first."""
+        target = self.one.facts.constant(self.one.values[node.operands[1]])
+        if target is not None and target[:1].tolist() == [self.size]:
+            self.unsized.add(node)
+            self._place(node.output, Place(0))
+
+    def _slice(self, node: Node, x: Value) -> None:
+        """TensorFlow states an end for every axis, the batch too."""
+        place, sizes, result = self.places[x], self.one.shape(x), self.one.shape(node.output)
+        if (
+            not sizes
+            or not result
+            or result != self._many.shape(node.output)
+            or result[place.axis] != sizes[place.axis]
+        ):
+            return
+        with suppress(ConvertorError):
+            ends, axes = (self.one.facts.argument(self.one.nodes[node], name) for name in ("ends", "axes"))
+            pairs = zip(axes or range(len(ends)), ends, strict=True)
+            self.slices[node] = [_NO_END if axis % len(sizes) == place.axis else end for axis, end in pairs]
+            self._place(node.output, place)
 
     def _computes_along_batch(self, node: Node, x: Value) -> bool:
         sizes, axis = self.one.shape(x), self.places[x].axis
@@ -163,7 +198,7 @@ class Tracer:
     def _locate(self, value: Value, outer: int) -> None:
         one, many = self.one.shape(value), self._many.shape(value)
         if value not in self.places and one is not None and many is not None and len(one) == len(many):
-            for axis in [axis for axis, size in enumerate(one) if many[axis] == size * _FACTOR > 0][:1]:
+            for axis in [axis for axis, size in enumerate(one) if many[axis] == size * FACTOR > 0][:1]:
                 self.places[value] = Place(axis, outer if one[axis] % outer == 0 else 1)
 
     def _place(self, value: Value, place: Place, sizes: list[int] | None = None) -> None:
@@ -172,7 +207,7 @@ class Tracer:
         sizes = self.one.shape(value)
         self.places[value] = place
         self._many.resize(
-            value, sizes and [size * _FACTOR if axis == place.axis else size for axis, size in enumerate(sizes)]
+            value, sizes and [size * FACTOR if axis == place.axis else size for axis, size in enumerate(sizes)]
         )
 
     def _repeat(self, node: Node, axes: dict[int, int]) -> None:
@@ -217,13 +252,13 @@ class Tracer:
         elif node.op == "Squeeze" and inferred and len(inferred) == len(target) and inferred != target:
             place = place._replace(axis=next(axis for axis, size in enumerate(target) if size != inferred[axis]))
         elif self.size > 1:
-            place = _after_reshape_of_several(source, place, target)
-        elif (moved := _moved_axis(node, source, place, target)) is not None:
+            place = after_reshape_of_several(source, place, target)
+        elif (moved := moved_axis(node, source, place, target)) is not None:
             self._place(node.output, Place(moved))
             self.moves.add(node)
             return
         else:
-            place = _after_reshape(node, source, place, target)
+            place = after_reshape(node, source, place, target)
         self._place(node.output, place)
         drops_any_one = node.op == "Squeeze" and len(node.operands) == 1 and not node.attributes
         if drops_any_one or inferred != self._many.shape(node.output):
@@ -245,7 +280,7 @@ class Tracer:
         for position, state in enumerate(loop.states, 2):
             self._enter_state(node, position, state)
         steps = count and self.one.facts.constant(self.one.values[count])
-        self._run_body(loop, int(steps.item()) if isinstance(steps, np.ndarray) and steps < 2**31 - 1 else _FREE_SIZE)
+        self._run_body(loop, int(steps.item()) if isinstance(steps, np.ndarray) and steps < _NO_END else FREE_SIZE)
 
     def _enter_state(self, node: Node, position: int, state: ScanState) -> None:
         sizes, place = self.one.shape(state.start), self.places.get(state.start)
@@ -271,48 +306,3 @@ class Tracer:
             world.resize(formal, sizes)
         if place:
             self._place(formal, place)
-
-
-def as_target(sizes: list[int]) -> list[int]:
-    """Traced sizes as the target of a Reshape."""
-    return [size if size % _FREE_SIZE else -1 for size in sizes]
-
-
-def _moved_axis(node: Node, source: list[int], place: Place, target: list[int]) -> int | None:
-    """The batch's new axis, if a reshape of one sample goes between batch first and time first."""
-    if source[place.axis] != 1 or any(reader.op in _BATCH_FIRST for reader in node.output.readers):
-        return None
-    feeds_recurrence = any(reader.op in RECURRENT for reader in node.output.readers)
-    if node.op == "Reshape" and source == target and source[:2] == [1, 1] and len(source) == 3:  # One time step
-        return int(feeds_recurrence)
-    if place.axis == 0 and target == source[1:] and not feeds_recurrence:  # The batch joins attention's heads.
-        return None
-    before = math.prod(source[: place.axis])
-    lone = [axis for axis, size in enumerate(target) if size == 1]
-    is_swap = place.axis < 2 and source != target and [*source[1::-1], *source[2:]] == target
-    if is_swap or not any(math.prod(target[:axis]) == before for axis in lone):
-        return next((axis for axis in lone if axis < 2), None)
-    return None
-
-
-def _after_reshape_of_several(source: list[int], place: Place, target: list[int]) -> Place:
-    before = math.prod(source[: place.axis]) * place.outer
-    axis = next((axis for axis in range(len(target)) if math.prod(target[: axis + 1]) > before), 0)
-    return Place(axis, max(before // max(math.prod(target[:axis]), 1), 1))
-
-
-def _after_reshape(node: Node, source: list[int], place: Place, target: list[int]) -> Place:
-    """The batch goes where as many elements come before it as in the source."""
-    before = math.prod(source[: place.axis]) * place.outer
-    starts = [math.prod(target[:axis]) for axis in range(len(target))]
-    if before % target[0] == 0 and any(reader.op in _BATCH_FIRST for reader in node.output.readers):
-        return Place(0, before)
-    if alone := [axis for axis, size in enumerate(target) if size == 1 and starts[axis] == before]:
-        kept = place.axis in alone and (
-            len(target) == len(source) or math.prod(target[place.axis + 1 :]) > 1 < len(alone)
-        )
-        return Place(place.axis if kept else alone[0])
-    if len(target) == len(source) and target[: place.axis] == source[: place.axis] and before % _FREE_SIZE:
-        return place  # PyTorch's attention joins the batch with its heads, where CNTK would join it with time.
-    axis = next((axis for axis, size in enumerate(target) if starts[axis] * size >= before), len(target) - 1)
-    return Place(axis, max(before // max(starts[axis], 1), 1))
