@@ -15,6 +15,8 @@ from convertor.ir.types import dense_type
 
 OPSET = 18
 """The opset that all rules write their nodes in."""
+SLICE_END = 2**31 - 1
+"""The end of a Slice that takes the rest of an axis. Runtimes with 32-bit indices read it too."""
 
 _BOOL_RESULT = {
     "And",

@@ -6,6 +6,7 @@ from collections.abc import Collection
 
 from convertor.dialects.onnx.cell import RECURRENT
 from convertor.dialects.onnx.opsets.editor import Editor, OpsetError
+from convertor.dialects.onnx.opsets.rules.ranges import along, count_to
 from convertor.ir import DType, Model, Node, Rule, Rules, Value, refusal, rewrite
 from convertor.ir.rules import RuleFunction
 from convertor.passes.free_batch.places import as_target
@@ -44,9 +45,12 @@ class _Repairs:
     def _sizes(self, x: Value) -> list[int]:
         return self._tracer.one.shape(x) or []
 
+    def _count(self, b: Editor) -> Value:
+        return b.size(self._input, self._axis)
+
     def _factors(self, b: Editor, rank: int, axis: int) -> Value:
         """A vector of ones with the batch size at `axis`."""
-        return b.vector(*(b.size(self._input, self._axis) if each == axis else 1 for each in range(rank)))
+        return b.vector(*(self._count(b) if each == axis else 1 for each in range(rank)))
 
     def _first_sample(self, b: Editor, x: Value, axis: int) -> Value:
         return x if self._tracer.size == 1 else b.take(x, [0], axis)
@@ -64,7 +68,7 @@ class _Repairs:
 
     def restate_first_size(self, b: Editor, node: Node, x: Value, target: Value) -> None:
         rest = b.facts.required(target, "shape")[1:].tolist()
-        node.set_input(1, b.vector(b.size(self._input, self._axis), *rest))
+        node.set_input(1, b.vector(self._count(b), *rest))
 
     def slice(self, b: Editor, node: Node, *_: Value) -> None:
         if ends := node.input(2):
@@ -77,8 +81,8 @@ class _Repairs:
 
     def gather(self, b: Editor, node: Node, table: Value, indices: Value) -> None:
         """The indices are those of the first sample, so the others' move on to their own rows."""
-        count, sizes = b.size(self._input, self._axis), self._sizes(indices)
-        samples = b.Reshape(b.Range(b.integer(0), count, b.integer(1)), [-1] + [1] * (len(sizes) - 1))
+        count, sizes = self._count(b), self._sizes(indices)
+        samples = along(b, count_to(b, count), len(sizes) - 1)
         indices = b.cast(indices, DType.INT64)
         if node.op == "Gather":
             rows = b.Div(b.size(table, 0), count)

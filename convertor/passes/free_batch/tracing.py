@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from convertor.core.errors import ConvertorError
+from convertor.dialects.onnx.builder import SLICE_END
 from convertor.dialects.onnx.cell import RECURRENT
 from convertor.dialects.onnx.facts import Facts
 from convertor.dialects.onnx.operators import traits_of
@@ -24,7 +25,6 @@ from convertor.passes.free_batch.places import (
     moved_axis,
 )
 
-_NO_END = 2**31 - 1
 _SIZED_BY_INPUT = ("Expand", "MaxUnpool", "Resize")
 ALONG_ONE_AXIS = ("ArgMax", "ArgMin", "Hardmax", "LogSoftmax", "LpNormalization", "Softmax", "TopK")
 
@@ -163,7 +163,7 @@ class Tracer:
         with suppress(ConvertorError):
             ends, axes = (self.one.facts.argument(self.one.nodes[node], name) for name in ("ends", "axes"))
             pairs = zip(axes or range(len(ends)), ends, strict=True)
-            self.slices[node] = [_NO_END if axis % len(sizes) == place.axis else end for axis, end in pairs]
+            self.slices[node] = [SLICE_END if axis % len(sizes) == place.axis else end for axis, end in pairs]
             self._place(node.output, place)
 
     def _computes_along_batch(self, node: Node, x: Value) -> bool:
@@ -280,7 +280,7 @@ class Tracer:
         for position, state in enumerate(loop.states, 2):
             self._enter_state(node, position, state)
         steps = count and self.one.facts.constant(self.one.values[count])
-        self._run_body(loop, int(steps.item()) if isinstance(steps, np.ndarray) and steps < _NO_END else FREE_SIZE)
+        self._run_body(loop, int(steps.item()) if isinstance(steps, np.ndarray) and steps < SLICE_END else FREE_SIZE)
 
     def _enter_state(self, node: Node, position: int, state: ScanState) -> None:
         sizes, place = self.one.shape(state.start), self.places.get(state.start)

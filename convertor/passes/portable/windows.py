@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 
 from convertor.core.errors import require
+from convertor.dialects.onnx.builder import SLICE_END
 from convertor.dialects.onnx.opsets.editor import Editor
 from convertor.dialects.onnx.opsets.table import Result
 from convertor.dialects.onnx.window import Window
 from convertor.ir import Node, Tensor, Value
 from convertor.passes.portable.features import pads_of
-
-_END = 2**31 - 1
 
 
 def as_two_dimensional(b: Editor, node: Node) -> Result:
@@ -36,7 +35,10 @@ def crop_afterwards(b: Editor, node: Node) -> Result:
     node.attributes["pads"] = tuple(shared * 2)
     (result,) = b.native(node.op, *node.inputs, **node.attributes)
     axes = [axis for axis in range(len(shared)) if fronts[axis] != backs[axis]]
-    starts, ends = [fronts[axis] - shared[axis] for axis in axes], [shared[axis] - backs[axis] or _END for axis in axes]
+    starts, ends = (
+        [fronts[axis] - shared[axis] for axis in axes],
+        [shared[axis] - backs[axis] or SLICE_END for axis in axes],
+    )
     return b.Slice(result, starts, ends, [2 + axis for axis in axes])
 
 

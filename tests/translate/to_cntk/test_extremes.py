@@ -87,3 +87,10 @@ def test_squares_do_not_overflow_in_float16(g, build, expected):
     convertor.convert(g.save(y), g.folder / "m.cntkmodel")
     actual = convertor.run(g.folder / "m.cntkmodel", g.feed, keep_outputs=True).outputs[y]
     np.testing.assert_allclose(actual.ravel(), expected, rtol=1e-3)
+
+
+def test_a_total_of_integers_is_exact_or_nan(g):
+    y = g.ReduceSum(g.input(BATCH, 2, data=np.int64([[3, 4], [2**24 - 1, 2]])), ints(1))
+    convertor.save(g.translated(y), g.folder / "model", format="cntk-v2")
+    actual = convertor.run(g.folder / "model", {"x0": floats(g.feed["x0"])}, keep_outputs=True).outputs[y]
+    np.testing.assert_array_equal(actual, [[7], [np.nan]])

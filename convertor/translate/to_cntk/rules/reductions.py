@@ -16,7 +16,13 @@ from convertor.translate.to_cntk.bounds import Bounds
 from convertor.translate.to_cntk.broadcast import real_steps, repack
 from convertor.translate.to_cntk.limits import MOST_PIECES, require_separate_samples, require_small_constant
 from convertor.translate.to_cntk.operand import Dynamic, Operand, SampleAxes, integers, known, sizes_in
-from convertor.translate.to_cntk.rules.elementwise import check_counting, converted, require_float, widened
+from convertor.translate.to_cntk.rules.elementwise import (
+    check_counting,
+    converted,
+    exact_or_nan,
+    require_float,
+    widened,
+)
 from convertor.translate.to_cntk.rules.rearranging import joined, move_axis, sliced, unstacked
 from convertor.translate.to_cntk.steps import positions
 from convertor.translate.to_cntk.translator import RULES, Translator
@@ -120,7 +126,8 @@ def reduce(
     result = reduced(b, reduction, terms, chosen, keep=bool(keepdims))
     if after:
         result = guards.logarithm(b, result) if after == "Log" else b.apply(after, result)
-    return converted(b, result, x.dtype)
+    result = converted(b, result, x.dtype)
+    return exact_or_nan(b, result) if reduction in ("Sum", "Prod") else result
 
 
 def lp_norm(b: Translator, x: Operand, axes: Sequence[int], p: int) -> Operand:

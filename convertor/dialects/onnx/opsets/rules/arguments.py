@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from convertor.core.errors import require
+from convertor.dialects.onnx.builder import SLICE_END
 from convertor.dialects.onnx.opsets.editor import Editor
 from convertor.dialects.onnx.opsets.table import LATE_REDUCTIONS, REDUCTIONS, Result, down, up
 from convertor.dialects.onnx.types import dtype_of
@@ -104,7 +105,7 @@ def whole_shape(b: Editor, node: Node) -> Result:
     start, end = node.attributes.pop("start", 0), node.attributes.pop("end", None)
     if (start, end) == (0, None):
         return None
-    return b.Slice(b.Shape(node.inputs[0]), [start], [2**31 - 1 if end is None else end])
+    return b.Slice(b.Shape(node.inputs[0]), [start], [SLICE_END if end is None else end])
 
 
 @down(14, "Reshape")

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from convertor.core.errors import require
+from convertor.dialects.onnx.builder import SLICE_END
 from convertor.dialects.onnx.opsets.editor import Editor
 from convertor.dialects.onnx.opsets.rules.ranges import along
 from convertor.dialects.onnx.opsets.table import EXPERIMENTAL, Result, up
 from convertor.dialects.onnx.types import dtype_of
 from convertor.ir import Node
-
-_END = 2**31 - 1
 
 
 @up(EXPERIMENTAL, "ImageScaler Scale")
@@ -48,7 +47,7 @@ def crop(b: Editor, node: Node) -> Result:
     border, size = node.attributes.get("border", ()), node.attributes.get("scale")
     require(len(border) == 4 and len(size or (0, 0)) == 2, "its border or scale has the wrong length")
     left, top, right, bottom = border
-    ends = [top + size[0], left + size[1]] if size else [-bottom or _END, -right or _END]
+    ends = [top + size[0], left + size[1]] if size else [-bottom or SLICE_END, -right or SLICE_END]
     return b.Slice(node.inputs[0], [top, left], ends, [2, 3])
 
 

@@ -134,15 +134,11 @@ def _diagonals(b: Editor, x: Value) -> Value:
     return b.Sub(count_to(b, b.size(x, -1)), along(b, count_to(b, b.size(x, -2)), 1))
 
 
+@down(9, "OneHot")
 @down(11, "OneHot")
-def one_hot_from_the_end(b: Editor, node: Node) -> Result:
+def one_hot(b: Editor, node: Node) -> Result:
     indices, depth = (b.cast(each, DType.INT64) for each in node.operands[:2])
     depth, axis = b.Reshape(depth, []), b.axis(node.attributes.get("axis", -1), indices, 1)
     indices = b.Unsqueeze(b.Where(b.Less(indices, 0), b.Add(indices, depth), indices), [axis])
     hot = b.Equal(indices, along(b, count_to(b, depth), b.rank(indices) - axis - 1))
     return b.take(node.operands[2], b.cast(hot, DType.INT64))
-
-
-@down(9, "OneHot")
-def one_hot(b: Editor, node: Node) -> Result:
-    return one_hot_from_the_end(b, node)
