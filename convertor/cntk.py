@@ -6,13 +6,14 @@ from convertor.dialects.cntk.inference import add_node, infer_types
 from convertor.dialects.cntk.interface import exported_shape
 from convertor.dialects.cntk.operator import Operator
 from convertor.dialects.cntk.placeholders import shape_placeholders
-from convertor.dialects.cntk.training import learning_rate, training_setting
+from convertor.dialects.cntk.training import LEARNING_RATE, has_descriptions, learning_rate, training_setting
 from convertor.passes.decompose import decompose
 from convertor.passes.upgrade import MODEL_VERSION, old_nodes
 from convertor.translate.to_onnx.lowering import Lowering
 from convertor.translate.to_onnx.operand import Operand
 
 __all__ = [
+    "LEARNING_RATE",
     "MODEL_VERSION",
     "USER_DOMAIN",
     "Builder",
@@ -23,6 +24,7 @@ __all__ = [
     "add_node",
     "decompose",
     "exported_shape",
+    "has_descriptions",
     "infer_types",
     "learning_rate",
     "old_nodes",

@@ -91,6 +91,10 @@ class Tensor:
 
         return Tensor.lazy(dtype, self.shape, converted)
 
+    def to_dense(self) -> Tensor:
+        """Itself, for code that may hold a `SparseTensor` instead."""
+        return self
+
     def __repr__(self) -> str:
         return f"Tensor({self.type})"
 
@@ -127,3 +131,7 @@ class SparseTensor:
         dense, indices = np.zeros(self.shape, self.dtype.numpy), self.indices.numpy()
         dense.flat[indices if indices.ndim == 1 else np.ravel_multi_index(indices.T, self.shape)] = self.values.numpy()
         return dense
+
+    def to_dense(self) -> Tensor:
+        """The dense tensor, whose elements are computed when they are needed."""
+        return Tensor.lazy(self.dtype, self.shape, self.numpy)

@@ -11,7 +11,6 @@ from convertor.core.errors import ConvertorError
 from convertor.core.report import Report
 from convertor.dialects.cntk.binding import operator_of
 from convertor.dialects.cntk.inference import add_node, infer_node, operand_types
-from convertor.dialects.cntk.operator import Operator
 from convertor.dialects.cntk.training import LEARNING_RATE, learning_rate
 from convertor.dialects.table import CNTK, dialect_of
 from convertor.ir import Graph, Model, Node, Op, Tensor, Value, match, sorted_nodes
@@ -58,8 +57,7 @@ def _size(value: Value) -> float:
 
 def _fold(graph: Graph, node: Node, roots: set[Value]) -> None:
     operator = operator_of(node)
-    computable = operator.deterministic and not operator.refusal and type(operator).evaluate is not Operator.evaluate
-    if not computable or operator.temporal or any(value.tensor_type.batch for value in node.results):
+    if not operator.can_precompute or any(value.tensor_type.batch for value in node.results):
         return
     sources = set(node.operands)
     freed = sum(_size(value) for value in sources if value not in roots and all(use.node is node for use in value.uses))

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from convertor import ConvertorError, Report
+from convertor.cntk import has_descriptions
 from convertor.ir import DType, Graph, Model, Node, UniqueNames, Value, sorted_nodes
 from convertor_cntk_v1.codecs import sequence_axis, stored_axis
 from convertor_cntk_v1.records import INPUTS, PARAMETERS, RECORDS, USER_DEFINED
@@ -70,8 +71,7 @@ def list_model(model: Model, report: Report) -> Listing:
     names, precisions = _names(values), _precisions(graph, version)
     entries = [_entry(value, names, precisions[value]) for value in values]
     entries += _missing_axes(entries, stored)
-    parts: list[Model | Graph | Node | Value] = [model, graph, *graph.nodes, *values]
-    if any(part.doc or any(not key.startswith("cntk.") for key in part.metadata) for part in parts):
+    if has_descriptions(model, graph.nodes):
         report.warn("a CNTK v1 file has no place for descriptions and metadata; they were left out")
     sections = _sections(_groups(graph, stored, report), stored, names)
     return Listing(version, stored.has_version or version > 1, entries, sections)

@@ -7,13 +7,20 @@ from dataclasses import replace
 from typing import Any
 
 from convertor import ConvertorError, Report
-from convertor.cntk import Builder, decompose, exported_shape, infer_types, learning_rate, shape_placeholders
-from convertor.ir import DType, Graph, Model, Node, SparseTensor, Tensor, Value
+from convertor.cntk import (
+    LEARNING_RATE,
+    Builder,
+    decompose,
+    exported_shape,
+    infer_types,
+    learning_rate,
+    shape_placeholders,
+)
+from convertor.ir import DType, Graph, Model, Node, Value
 from convertor_cntk_v1.names import name_interface, name_values, rename_sequence_axes
 from convertor_cntk_v1.records import INPUTS, PARAMETERS
 from convertor_cntk_v1.stored import (
     KEY,
-    LEARNING_RATE,
     NEWEST_VERSION,
     PRECISION_NAMES,
     StoredRecord,
@@ -70,10 +77,8 @@ def _unify_precision(graph: Graph, report: Report) -> DType:
         )
     for value, type in typed.items():
         value.type = replace(type, dtype=dtype)
-        if isinstance(value.tensor, SparseTensor):
-            value.tensor = Tensor.lazy(value.tensor.dtype, value.tensor.shape, value.tensor.numpy)
         if value.tensor is not None:
-            value.tensor = value.tensor.astype(dtype)
+            value.tensor = value.tensor.to_dense().astype(dtype)
     return dtype
 
 

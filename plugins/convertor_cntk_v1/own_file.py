@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from convertor import ConvertorError, Report
-from convertor.cntk import Builder, decompose, infer_types, learning_rate, old_nodes
+from convertor.cntk import LEARNING_RATE, Builder, decompose, infer_types, learning_rate, old_nodes
 from convertor.ir import DType, Graph, Model, Node, Tensor, Value
 from convertor_cntk_v1.names import name_new_values
 from convertor_cntk_v1.new_file import add_sample_counts, default_axis, is_native, operation_of
 from convertor_cntk_v1.reader import read_content
 from convertor_cntk_v1.records import INPUTS, PARAMETERS
-from convertor_cntk_v1.stored import KEY, LEARNING_RATE, PRECISION_NAMES, StoredRecord, stored_record
+from convertor_cntk_v1.stored import KEY, PRECISION_NAMES, StoredRecord, stored_record
 from convertor_cntk_v1.versions import give_version
 
 _OF_CNTK_EXE = """

@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from convertor.cntk import training_setting
+from convertor.cntk import LEARNING_RATE, training_setting
 from convertor.ir import DType, Graph, Node, Tensor, Value
 
 KEY = "cntk-v1"
@@ -32,7 +32,6 @@ SECTIONS = {
 }
 """In the order in which CNTK expects them. None marks the obsolete ones."""
 
-LEARNING_RATE = "cntk.learning_rate"
 _NODE_SETTINGS = {"time constant": "cntk.time_constant", "blend constant": "cntk.blend_constant"}
 _V2_NAME = re.compile("__v2libuid__(.+?)__v2libname__(.*)", re.DOTALL)
 

@@ -12,7 +12,7 @@ from dataclasses import replace
 from typing import Any
 
 from convertor import ConvertorError, upgrade
-from convertor.cntk import Builder, infer_types, old_nodes, traits_of
+from convertor.cntk import LEARNING_RATE, Builder, infer_types, old_nodes, traits_of
 from convertor.ir import Graph, Model, Node, Problem, Rule, Rules, Value, refusal, rewrite, sorted_nodes
 from convertor_cntk_v1.fields import Encoder
 from convertor_cntk_v1.records import RECORDS
@@ -201,7 +201,7 @@ def _widen_scalars(nodes: list[Node]) -> None:
 def _constant(value: Value) -> float | None:
     """The number in a parameter of one element that is not trained."""
     record, tensor = stored_record(value), value.dense
-    rate = value.metadata.get("cntk.learning_rate", record.extras.get("learning rate", 1) if record else 1)
+    rate = value.metadata.get(LEARNING_RATE, record.extras.get("learning rate", 1) if record else 1)
     return float(tensor.numpy().item()) if tensor and tensor.size == 1 and not float(rate) else None
 
 

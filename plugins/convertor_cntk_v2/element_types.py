@@ -8,7 +8,6 @@ from dataclasses import replace
 from convertor import ConvertorError, Report
 from convertor.cntk import Builder, learning_rate, operator_of
 from convertor.ir import DType, Graph, Node, Value
-from convertor_cntk_v2.tensors import dense_tensor
 
 
 def uses_float16(graph: Graph) -> bool:
@@ -21,7 +20,7 @@ def widen_float16(graph: Graph, report: Report) -> None:
     _retype_inputs(graph, DType.FLOAT16, DType.FLOAT32)
     for value in graph.parameters:
         if value.tensor and value.tensor.dtype is DType.FLOAT16:
-            value.tensor = dense_tensor(value).astype(DType.FLOAT32)
+            value.tensor = value.tensor.to_dense().astype(DType.FLOAT32)
     for node in graph.nodes:
         if _target_type(node) == DType.FLOAT16:
             node.attributes["dtype"] = "float32"

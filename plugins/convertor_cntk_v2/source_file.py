@@ -6,7 +6,7 @@ import math
 from functools import cached_property
 from typing import Any
 
-from convertor.cntk import infer_types
+from convertor.cntk import LEARNING_RATE, infer_types
 from convertor.ir import Graph, Node, Tensor, Value
 from convertor_cntk_v2.releases import Release, function_version, release_needed
 from convertor_cntk_v2.tensors import TensorSource, stored_length
@@ -128,7 +128,7 @@ def _uids(values: Any) -> list[str | None]:
 def _definition(value: Value) -> object:
     if node := value.producer:
         return value.name, node.name, _settings(node), _uids(node.inputs), _uids(node.outputs)
-    return value.name, value.tensor.type if value.tensor else value.type, value.metadata.get("cntk.learning_rate")
+    return value.name, value.tensor.type if value.tensor else value.type, value.metadata.get(LEARNING_RATE)
 
 
 def _settings(node: Node) -> object:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from convertor import ConvertorError
-from convertor.ir import Array, DType, Tensor, Value
+from convertor.ir import Array, DType, Tensor
 from convertor_cntk_v2.packing import varint
 from convertor_cntk_v2.wire import StoredArray
 
@@ -58,13 +58,6 @@ def inline_tensor(stored: StoredArray, owner: str) -> Tensor:
     if dtype is DType.FLOAT16:  # Stored widened.
         return Tensor.from_buffer(DType.FLOAT32, shape, elements).astype(dtype)
     return Tensor.from_buffer(dtype, shape, elements)
-
-
-def dense_tensor(value: Value) -> Tensor:
-    """The format has no sparse storage."""
-    tensor = value.tensor
-    assert tensor is not None
-    return value.dense or Tensor.lazy(tensor.dtype, tensor.shape, tensor.numpy)
 
 
 def stored_length(tensor: Tensor) -> int:

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any
 
-from convertor.cntk import USER_DOMAIN
+from convertor.cntk import LEARNING_RATE, USER_DOMAIN
 from convertor.ir import DEFAULT_SEQUENCE_AXIS, Alias, DType, Graph, Node, TensorType, UniqueNames, Value, upstream
 from convertor_cntk_v2.primitives import BLOCK, decode_primitive
 from convertor_cntk_v2.records import (
@@ -91,7 +91,7 @@ class GraphReader:
             value.tensor, value.type = tensor, tensor.type
             is_trained = variable.get("kind", int) == PARAMETER and variable.get("needs_gradient", bool, True)
             if not is_trained or tensor.size == 1 or uid.startswith("Constant"):
-                value.metadata["cntk.learning_rate"] = "1.0" if is_trained else "0"
+                value.metadata[LEARNING_RATE] = "1.0" if is_trained else "0"
             self.graph.parameters.append(value)
         else:
             value.type = self.input_type(variable, value.label, shape)

@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import Any
 
 from convertor import ConvertorError, Report, Target
-from convertor.cntk import learning_rate
+from convertor.cntk import has_descriptions, learning_rate
 from convertor.ir import DType, Graph, Model, Node, Problem, Tensor, TensorType, Value, refusal, upstream
 from convertor_cntk_v2 import packing
 from convertor_cntk_v2.assembly import Assembly, function_fields
@@ -29,7 +29,7 @@ from convertor_cntk_v2.releases import (
     release_that_wrote,
 )
 from convertor_cntk_v2.source_file import SourceFile
-from convertor_cntk_v2.tensors import TYPE_CODES, dense_tensor, stored_elements, stored_length
+from convertor_cntk_v2.tensors import TYPE_CODES, stored_elements, stored_length
 from convertor_cntk_v2.wire import DICTIONARY, FRAME, FRAME_MAGIC, VECTOR, Axis
 from convertor_cntk_v2.wiring import CONSTANT, INPUT, PARAMETER, PLACEHOLDER
 
@@ -41,7 +41,8 @@ _Variable = tuple[dict[str, Any], Tensor | None]
 
 def write(model: Model, target: Target) -> None:
     graph, report = model.graph, target.report
-    _warn_of_descriptions(model, report)
+    if has_descriptions(model, (node for node in graph.nodes if not node.domain)):
+        report.warn("a CNTK v2 file has no place for descriptions and metadata; they were left out")
     origin = SourceFile(*graph.private[KEY]) if KEY in graph.private else None
     # A lossy conversion may be `--dtype float16`, which must not be undone.
     has_float16 = uses_float16(graph)
@@ -106,11 +107,11 @@ def _release_needed(assembly: Assembly, ordering: Ordering, wanted: Release | No
 
 def _write_patched(graph: Graph, origin: SourceFile, target: Target) -> bool:
     """Copy the source, with the graph's tensors in place of its own. False if they would not fit."""
-    tensors = {value.uid: dense_tensor(value) for value in graph.parameters}
+    tensors = {value.uid: value.tensor.to_dense() for value in graph.parameters if value.tensor}
     for old in origin.graph.parameters:
         # These two types can be stored in several ways, so equal tensors keep the stored bytes.
         if tensors[old.uid].dtype in (DType.FLOAT16, DType.INT16):
-            if dense_tensor(old).buffer() == tensors[old.uid].buffer():
+            if old.dense and old.dense.buffer() == tensors[old.uid].buffer():
                 del tensors[old.uid]
             elif tensors[old.uid].dtype is DType.INT16:
                 return False
@@ -149,7 +150,10 @@ def _variables(assembly: Assembly, ordering: Ordering) -> list[_Variable]:
     graph, origin = assembly.graph, assembly.origin
     own = {assembly.uids[value]: value for value in (*graph.inputs, *graph.parameters)}
     variables = [
-        (_variable_fields(uid, assembly.name_of(value), value, origin), dense_tensor(value) if value.tensor else None)
+        (
+            _variable_fields(uid, assembly.name_of(value), value, origin),
+            value.tensor.to_dense() if value.tensor else None,
+        )
         for uid, value in own.items()
         if uid in ordering.variables
     ]
@@ -184,14 +188,6 @@ def _message_parts(other_entries: bytes, variables: list[_Variable], sizes: list
         starts.append(packing.field(1, packing.typed(DICTIONARY, encoded, size), size))
     total = sum(map(len, starts)) + sum(sizes)
     return other_entries + packing.entry("inputs", packing.typed(VECTOR, b"", total), total), starts
-
-
-def _warn_of_descriptions(model: Model, report: Report) -> None:
-    graph = model.graph
-    parts: list[Model | Graph | Node | Value] = [model, graph, *graph.values()]
-    parts += [node for node in graph.nodes if not node.domain]
-    if any(part.doc or any(not key.startswith("cntk.") for key in part.metadata) for part in parts):
-        report.warn("a CNTK v2 file has no place for descriptions and metadata; they were left out")
 
 
 def _note_gpu_nodes(nodes: set[Node], report: Report) -> None:

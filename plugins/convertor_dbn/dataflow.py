@@ -99,7 +99,7 @@ class Dataflow:
 
     def _compute(self, node: Node) -> None:
         found = operator(node)
-        if not found.deterministic or found.temporal or type(found).evaluate is Operator.evaluate:
+        if not found.can_precompute:
             raise refusal(node, "its value cannot be computed at conversion time")
         if node.output.tensor_type.batch:
             raise refusal(node, "it turns a constant into a batch")

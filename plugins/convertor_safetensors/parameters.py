@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 
-from convertor import Report, Source, Target
-from convertor.ir import Graph, Model, SparseTensor, Tensor, named_parameters, read_safetensors, write_safetensors
+from convertor import Source, Target
+from convertor.ir import Graph, Model, named_parameters, read_safetensors, write_safetensors
 
 
 def read(source: Source) -> Model:
@@ -17,11 +17,12 @@ def read(source: Source) -> Model:
 
 
 def write(model: Model, target: Target) -> None:
-    tensors = {
-        name: _dense(name, value.tensor, target.report)
-        for name, value in named_parameters(model.graph).items()
-        if value.tensor is not None
-    }
+    tensors = {}
+    for name, value in named_parameters(model.graph).items():
+        if value.tensor is not None:
+            tensors[name] = value.tensor.to_dense()
+            if value.dense is None:
+                target.report.note(f"the sparse parameter {name!r} is saved as a dense array")
     if not tensors:
         target.report.warn("the model has no parameters, so the file holds no tensors")
     if misnamed := _misnamed_variances(model):
@@ -34,10 +35,3 @@ def _misnamed_variances(model: Model) -> list[str]:
     norms = [node for node in model.graph.all_nodes() if node.op == "BatchNormalization"]
     names = [value.name for node in norms for value in node.operands[4:5]]
     return [name for name in names if re.search(r"(?i)(inv_?std_?(dev)?|isd)$", name)]
-
-
-def _dense(name: str, tensor: Tensor | SparseTensor, report: Report) -> Tensor:
-    if isinstance(tensor, Tensor):
-        return tensor
-    report.note(f"the sparse parameter {name!r} is saved as a dense array")
-    return Tensor.lazy(tensor.dtype, tensor.shape, tensor.numpy)

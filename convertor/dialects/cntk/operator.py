@@ -83,6 +83,12 @@ class Operator:
         """As `exact`, for an operator whose attributes decide it."""
         return self.exact
 
+    @property
+    def can_precompute(self) -> bool:
+        """Whether `evaluate` gives the result for constant inputs, once and for all."""
+        has_kernel = type(self).evaluate is not Operator.evaluate
+        return has_kernel and self.deterministic and not (self.temporal or self.refusal)
+
     def shares_dtype(self, position: int) -> bool:
         return not (
             position in self.layout_inputs or position in self.index_inputs or position in self.own_dtype_inputs

@@ -7,9 +7,10 @@ The readers set `cntk.learning_rate` on parameters, `cntk.dropout_rate` on Dropo
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 
 from convertor.core.errors import ConvertorError
-from convertor.ir import Node, Value
+from convertor.ir import Graph, Model, Node, Value
 
 LEARNING_RATE = "cntk.learning_rate"
 PRECOMPUTED = "cntk.precomputed"
@@ -38,6 +39,12 @@ def learning_rate(parameter: Value) -> float:
     else:
         is_trained = parameter.tensor is None or math.prod(parameter.tensor.shape) > 1
     return training_setting(parameter, LEARNING_RATE, float(is_trained))
+
+
+def has_descriptions(model: Model, nodes: Iterable[Node]) -> bool:
+    """Whether the model, its values or these nodes have docs or metadata, other than the settings that CNTK stores."""
+    parts: list[Model | Graph | Node | Value] = [model, model.graph, *model.graph.values(), *nodes]
+    return any(part.doc or any(not key.startswith("cntk.") for key in part.metadata) for part in parts)
 
 
 def is_training_switch(value: Value) -> bool:

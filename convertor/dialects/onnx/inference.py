@@ -76,12 +76,12 @@ def constant_of(value: Value, graph: Graph) -> Tensor | None:
     """
     node = value.producer
     if node is None:
-        return None if value.tensor is None or value in graph.inputs else _dense(value.tensor)
+        return None if value.tensor is None or value in graph.inputs else value.tensor.to_dense()
     if (node.op, node.domain, len(node.attributes)) != ("Constant", "", 1):
         return None
     ((name, content),) = node.attributes.items()
     if isinstance(content, Tensor | SparseTensor):
-        return _dense(content)
+        return content.to_dense()
     dtype = _CONSTANT_TYPES.get(name.removesuffix("s"))
     if dtype is None or not isinstance(content, int | float | str | bytes | tuple):
         return None
@@ -89,10 +89,6 @@ def constant_of(value: Value, graph: Graph) -> Tensor | None:
     if dtype is np.object_:
         array.flat[:] = [each.encode() if isinstance(each, str) else each for each in array.flat]
     return Tensor(array)
-
-
-def _dense(tensor: Tensor | SparseTensor) -> Tensor:
-    return tensor if isinstance(tensor, Tensor) else Tensor.lazy(tensor.dtype, tensor.shape, tensor.numpy)
 
 
 def _outputs_are_typed(graph: Graph) -> bool:

@@ -98,10 +98,6 @@ def _permuted(tensor: Tensor, permutation: Sizes | None) -> Tensor:
     return Tensor.lazy(tensor.dtype, shape, lambda: tensor.numpy().transpose(permutation))
 
 
-def as_dense(tensor: Tensor | SparseTensor) -> Tensor:
-    return tensor if isinstance(tensor, Tensor) else Tensor.lazy(tensor.dtype, tensor.shape, tensor.numpy)
-
-
 def replace_operator(node: Node, op: str, *inputs: Value, **attributes: Any) -> None:
     node.op, node.attributes = op, attributes
     if inputs:

@@ -11,7 +11,6 @@ from convertor.ir import Node, Rules, Value
 from convertor.passes.upgrade.editor import (
     LAST_FLAT_VERSION,
     Editor,
-    as_dense,
     attribute,
     is_vector,
     known_shape,
@@ -29,8 +28,7 @@ FLAT_RULES = Rules()
 def _statistic(editor: Editor, node: Node) -> None:
     if not node.attributes:
         return
-    op, stored = node.op, attribute(node, "value")
-    tensor = as_dense(stored)
+    op, tensor = node.op, attribute(node, "value").to_dense()
     shape = known_shape(operands(node, 1)[0])
     if shape is not None and math.prod(shape) != tensor.size:
         raise ConvertorError(f"holds {tensor.size} numbers for an input of shape {text(shape)}")

@@ -12,7 +12,6 @@ from convertor.ir import Alias, Array, DType, Node, Rules, SparseTensor, Tensor
 from convertor.passes.upgrade.editor import (
     LAST_FLAT_VERSION,
     Editor,
-    as_dense,
     attribute,
     known_shape,
     operands,
@@ -55,7 +54,7 @@ RULES = Rules()
 def upgrade_inputs_and_parameters(editor: Editor) -> None:
     for value in editor.graph.parameters:
         if isinstance(value.tensor, SparseTensor):
-            set_tensor(value, as_dense(value.tensor))
+            set_tensor(value, value.tensor.to_dense())
     for value in editor.graph.inputs:
         shape = known_shape(value)
         # A vector was stored as an image of one column and one channel.

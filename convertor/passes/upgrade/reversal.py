@@ -13,7 +13,7 @@ from convertor.core.report import Report
 from convertor.ir import Graph, Model, Node, Op, Problem, SparseTensor, Tensor, UniqueNames, Value, match
 from convertor.ir.patterns import Pattern
 from convertor.passes.upgrade.driver import upgrade_graph
-from convertor.passes.upgrade.editor import LAST_FLAT_VERSION, as_dense, set_tensor
+from convertor.passes.upgrade.editor import LAST_FLAT_VERSION, set_tensor
 from convertor.passes.upgrade.old_operators import FIRST_VERSION_WITH_VARIANCES, variance_of
 
 
@@ -198,4 +198,4 @@ def _is_alike(one: Node, other: Node) -> bool:
 def _are_equal(one: Tensor | SparseTensor, other: Tensor | SparseTensor | None) -> bool:
     if other is None or (one.dtype, one.shape) != (other.dtype, other.shape):
         return False
-    return as_dense(one).buffer() == as_dense(other).buffer()
+    return one.to_dense().buffer() == other.to_dense().buffer()

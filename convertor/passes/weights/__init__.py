@@ -194,10 +194,9 @@ def _fitted(tensor: Tensor | SparseTensor, value: Value) -> Tensor | SparseTenso
         raise ConvertorError(
             f"the graph needs {expected}, but the file has {tensor.type}" + ", its transpose" * transposed
         )
-    if isinstance(tensor, SparseTensor):
-        if expected.sparse and (shape, dtype) == (tensor.shape, tensor.dtype):
-            return tensor
-        tensor = Tensor.lazy(tensor.dtype, tensor.shape, tensor.numpy)
+    if isinstance(tensor, SparseTensor) and expected.sparse and (shape, dtype) == (tensor.shape, tensor.dtype):
+        return tensor
+    tensor = tensor.to_dense()
     if not _converts_exactly(tensor, dtype):
         raise ConvertorError(f"the graph needs {dtype}, which cannot hold every value of the file's {tensor.dtype}")
     return tensor.reshape(shape).astype(dtype)
