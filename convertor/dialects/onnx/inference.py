@@ -15,6 +15,7 @@ from convertor.dialects.onnx.checking import ONNX_ERRORS, check_message, invalid
 from convertor.dialects.onnx.fields import PRIVATE, SourceFile
 from convertor.dialects.onnx.model_encoding import Encoded, encode
 from convertor.dialects.onnx.names import check_interface_names
+from convertor.dialects.onnx.parts import parts_of
 from convertor.dialects.onnx.types import read_type
 from convertor.ir import Array, Graph, Model, OptionalType, SequenceType, SparseTensor, Tensor, TensorType, Type, Value
 
@@ -27,6 +28,11 @@ def infer_types(model: Model) -> None:
     A type that is there already counts as true, and is only made more exact: set those that a change made stale to
     None first.
     """
+    for part in parts_of(model):
+        _infer_part(part)
+
+
+def _infer_part(model: Model) -> None:
     encoded = encode(model, Report(), for_inference=True)
     try:
         inferred = shape_inference.infer_shapes(encoded.message, data_prop=True)

@@ -15,6 +15,7 @@ from convertor.dialects.onnx.model_encoding import encode
 from convertor.dialects.onnx.opsets import convert_nodes, infer_anew
 from convertor.dialects.onnx.opsets.editor import Editor
 from convertor.dialects.onnx.opsets.table import EXPERIMENTAL_RULES, NEWEST_OPSET
+from convertor.dialects.onnx.parts import parts_of
 from convertor.dialects.onnx.simplifying import drop_unused
 from convertor.dialects.onnx.single_node import operators_with_functions
 from convertor.ir import (
@@ -55,7 +56,8 @@ def normalize(model: Model, report: Report, supported: Container[str] | None = N
     source = model.copy()
     try:
         facts = _raised(model, supported)
-        check_nodes(encode(model, Report()).message)
+        for part in parts_of(model):
+            check_nodes(encode(part, Report()).message)
     except ConvertorError:
         _refuse_unknown(source.graph, supported or ())  # No option helps against those, so they come first.
         raise
