@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from convertor import ConvertorError, Report
-from convertor.ir import Model, Node, TensorType, Type, Value, downstream, upstream
+from convertor.ir import Model, Node, TensorType, Value, downstream, upstream
 from convertor_dot.schema import Seal
 from convertor_dot.statements import Statement
 
@@ -20,7 +20,7 @@ class Edits:
 
     def add(self, part: Node | Value, statement: Statement, now: Seal) -> None:
         """Compare a node, an input or a parameter with the checksums in its `seal` attribute."""
-        written = Seal.parse(statement.raw("seal"))
+        written = statement.seal
         values = part.results if isinstance(part, Node) else [part]
         if (now.meaning, now.types) != (written.meaning, written.types):
             self._changed[statement] = values
@@ -44,7 +44,7 @@ class Edits:
             if declared.isdisjoint(node.results):
                 self._report.warn(f"{statement.subject}: its type follows from its inputs; setting it has no effect")
         affected = downstream(value for values in self._changed.values() for value in values)
-        stale = {value: value.type for value in affected if value.producer and value not in declared}
+        stale = {value: value.known_type for value in affected if value.producer and value not in declared}
         for value in stale:
             value.type = None
         if self._model.dialect == "onnx":
@@ -55,7 +55,7 @@ class Edits:
         is_custom = value.producer is not None and bool(value.producer.domain)
         return self._model.dialect == "onnx" and (is_custom or value in self._model.graph.outputs)
 
-    def _infer(self, stale: dict[Value, Type | None]) -> None:
+    def _infer(self, stale: dict[Value, TensorType | None]) -> None:
         from convertor.onnx import infer_types
 
         graph = self._model.graph
@@ -68,7 +68,7 @@ class Edits:
         graph.inputs, graph.parameters = inputs, parameters
         for value in graph.outputs:
             old, new = stale.get(value), value.known_type
-            if isinstance(old, TensorType) and old.shape and (new is None or new.shape is None):
+            if old and old.shape and value.shape is None:
                 dtype = new.dtype if new else old.dtype
                 value.type = replace(old, dtype=dtype, shape=(None,) * len(old.shape))
                 self._report.warn(

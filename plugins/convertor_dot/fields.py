@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from convertor.ir import GROUPS, Model, Node, Tensor, TensorType, Value
+from convertor.ir import GROUPS, Model, Node, Value
 from convertor_dot.literals import elements_text, keywords_text, literal, type_text
 from convertor_dot.schema import SAME_AS_OUTPUTS, escape, value_field
 
@@ -37,10 +37,10 @@ def leaf_fields(value: Value, key: str | None, is_input: bool) -> dict[str, str]
     fields = {"kind": kind, **_value_fields(value, 0)}
     if value.tensor is not None and not is_input:
         fields["type"] = type_text(value.tensor.type)
-    if isinstance(value.tensor, Tensor) and value.tensor.type == (value.type or value.tensor.type):
-        integers = "int" in value.tensor.dtype and value.tensor.size <= _MOST_INTEGERS
-        if integers or value.tensor.size <= 1:
-            fields["value"] = elements_text(value.tensor)
+    if (tensor := value.dense) and tensor.type == value.known_type:
+        integers = "int" in tensor.dtype and tensor.size <= _MOST_INTEGERS
+        if integers or tensor.size <= 1:
+            fields["value"] = elements_text(tensor)
     if key is not None and key != value.label:
         fields["weights"] = escape(key)
     return fields
@@ -67,14 +67,14 @@ def _omitted(values: tuple[Value | None, ...]) -> str:
 
 
 def _value_fields(value: Value, result: int) -> dict[str, str]:
-    type, axes = value.type, ""
-    if isinstance(type, TensorType) and type.batch:
+    axes = ""
+    if (type := value.known_type) and type.batch:
         axes = "batch" if type.sequence is None else f"batch, {escape(type.sequence)}"
     fields = {
         "name": escape(value.name),
         "uid": escape(value.uid),
         "aliases": literal(value.aliases) if value.aliases else "",
-        "type": type_text(type) if type else "",
+        "type": type_text(value.type) if value.type else "",
         "axes": axes,
         "doc": escape(value.doc),
         "metadata": keywords_text(value.metadata),

@@ -5,14 +5,14 @@ from __future__ import annotations
 import io
 import re
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from convertor import ConvertorError, NotAModelError, Report, Source
 from convertor.ir import GROUPS, Alias, Graph, Model, Node, Tensor, TensorType, Value, named_parameters
 from convertor_dot import graphviz
 from convertor_dot.edits import Edits
 from convertor_dot.literals import make_tensor, parse_keywords, parse_literal, parse_type
-from convertor_dot.schema import SAME_AS_OUTPUTS, VERSION, VERSION_FIELD, Seal, unescape, value_field
+from convertor_dot.schema import SAME_AS_OUTPUTS, VERSION, VERSION_FIELD, Seal, reference, unescape, value_field
 from convertor_dot.statements import Statement, words
 
 _ID_NUMBER = re.compile(r"n(\d{1,9})")
@@ -58,6 +58,14 @@ def _order(id: str) -> tuple[bool, int, str]:
     return not match, int(match[1]) if match else 0, id
 
 
+class _Operand(NamedTuple):
+    """An edge into a node, the node that it comes from, and which result of that it carries."""
+
+    edge: Statement
+    id: str
+    result: int
+
+
 class _Reader:
     def __init__(self, parsed: dict[str, Any], report: Report) -> None:
         self._report = report
@@ -96,12 +104,12 @@ class _Reader:
                 self._results[id] = (leaf := self._leaf(statement, id),)
                 seal = Seal.of(statement.fields, [], "")
                 edits.add(leaf, statement, seal)
-                if leaf.tensor is not None and Seal.parse(statement.raw("seal")).meaning not in ("", seal.meaning):
+                if leaf.tensor is not None and statement.seal.meaning not in ("", seal.meaning):
                     self._protect_edited_value(leaf, statement)
         for id, node in nodes.items():
             sources = self._sources(id)
             node.inputs = [source and self._result(*source) for source in sources]
-            references = ["" if each is None else f"{each[1]}:{each[2]}" if each[2] else each[1] for each in sources]
+            references = [reference(each.id, each.result) if each else "" for each in sources]
             edits.add(node, self._statements[id], Seal.of(self._statements[id].fields, references, opsets))
         self._read_roots()
         self._keep_weight_keys()
@@ -141,16 +149,16 @@ class _Reader:
         if self._edges[id]:
             raise self._edges[id][0][1].error(f"{id} is of the kind {kind}, so no edge can lead to it")
         value = self._value(statement, 0)
-        type = value.type
+        type = value.known_type
         if kind != "parameter":
             self._graph.inputs.append(value)
         if kind != "input":
-            if not isinstance(type, TensorType) or type.dtype is None or type.shape is None or type.batch:
+            if type is None or type.dtype is None or type.shape is None or type.batch:
                 raise statement.error('a parameter needs a type like "float32[10, 3]", and no axes')
             value.tensor = statement.parsed("value", lambda text: _tensor(type, text))
             self._graph.parameters.append(value)
             self._keys[value] = statement.text("weights")
-        elif type is None and statement.raw("seal") == "":
+        elif value.type is None and statement.raw("seal") == "":
             raise statement.error('an input needs a type like "float32[3]"')
         return value
 
@@ -171,27 +179,27 @@ class _Reader:
         node.doc, node.metadata = statement.text("node_doc"), statement.metadata("node_metadata")
         return node
 
-    def _sources(self, id: str) -> list[tuple[Statement, str, int] | None]:
-        """For each input of a node: its edge, the node that the edge comes from, and which result of that it is."""
+    def _sources(self, id: str) -> list[_Operand | None]:
+        """The inputs of a node, in order. One that is left out is None."""
         statement = self._statements[id]
         omitted = statement.numbers("omitted_inputs")
-        placed: dict[int, tuple[Statement, str, int]] = {}
+        placed: dict[int, _Operand] = {}
         unplaced = []
         for tail, edge in self._edges[id]:
             if any(edge.fields.get(port, "").isdecimal() for port in ("tailport", "headport")):
                 raise edge.error("a port is only for drawing", "write input=N or result=N on the edge")
             if edge.fields.get("dir") == "back":
                 self._report.warn(f"{edge.subject}: dir=back only turns the arrow; the data still flows to {id}")
-            source, position = (edge, tail, edge.number("result") or 0), edge.number("input")
+            source, position = _Operand(edge, tail, edge.number("result") or 0), edge.number("input")
             edge.warn_of_unread(self._report)
             if position is None:
                 unplaced.append(source)
             elif placed.setdefault(position, source) is not source:
-                raise statement.error(f"two edges have input={position}, from {placed[position][1]} and from {tail}")
+                raise statement.error(f"two edges have input={position}, from {placed[position].id} and from {tail}")
         count = max([*placed, *omitted], default=-1) + 1
         free = [position for position in range(count) if position not in placed and position not in omitted]
         if len(unplaced) > 1 or (unplaced and (omitted or len(free) > 1)):
-            raise unplaced[0][0].error(f"it does not say which input of {id} it is", "add input=N, counting from 0")
+            raise unplaced[0].edge.error(f"it does not say which input of {id} it is", "add input=N, counting from 0")
         if unplaced:
             placed[free.pop() if free else count] = unplaced[0]
         if free:
@@ -214,14 +222,14 @@ class _Reader:
 
     def _roots(self, field: str) -> list[Value]:
         roots = []
-        for reference in words(self._header.raw(field)):
-            id, _, result = reference.partition(":")
+        for word in words(self._header.raw(field)):
+            id, _, result = word.partition(":")
             if id in self._results and re.fullmatch(r"\d{0,6}", result):
                 roots.append(self._result(self._header, id, int(result or 0)))
             elif field == "outputs":
-                raise self._header.error(f"outputs lists {reference}, which is no node's id", "list ids, such as n7")
+                raise self._header.error(f"outputs lists {word}, which is no node's id", "list ids, such as n7")
             else:
-                self._report.warn(f"{field} lists {reference}, which is no node's id; it was left out")
+                self._report.warn(f"{field} lists {word}, which is no node's id; it was left out")
         return roots
 
     def _protect_edited_value(self, value: Value, statement: Statement) -> None:

@@ -23,6 +23,11 @@ def value_field(name: str, result: int) -> str:
     return f"{name}{result or ''}"
 
 
+def reference(id: str, result: int) -> str:
+    """How a seal or a list of outputs names a node's result: `n7`, or `n7:1` for its second."""
+    return f"{id}:{result}" if result else id
+
+
 class Seal(NamedTuple):
     """Checksums of a node as it was written, from which the reader learns which of its parts were edited."""
 

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from convertor import ConvertorError, Report
 from convertor_dot.literals import parse_keywords
-from convertor_dot.schema import unescape
+from convertor_dot.schema import Seal, unescape
 
 _Parsed = TypeVar("_Parsed")
 
@@ -34,6 +34,11 @@ class Statement:
         self.subject = subject
         self.fields = {name: text for name, text in fields.items() if isinstance(text, str) and text}
         self._asked: set[str] = set()
+
+    @property
+    def seal(self) -> Seal:
+        """The checksums that it was written with."""
+        return Seal.parse(self.raw("seal"))
 
     def raw(self, name: str) -> str:
         self._asked.add(name)

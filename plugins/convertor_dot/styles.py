@@ -5,7 +5,7 @@ from __future__ import annotations
 import html
 from collections.abc import Iterable
 
-from convertor.ir import Graph, Node, Tensor, TensorType, Value
+from convertor.ir import Graph, Node, Value
 from convertor_dot.schema import printable
 
 PRECOMPUTED = "cntk.precomputed"
@@ -52,8 +52,7 @@ class Styles:
             return _label(_name(value) or "input", [], [_shape(value, with_dtype=True)]), _STYLES[role]
         if statistic := value.metadata.get(PRECOMPUTED):
             return _label(statistic, [_name(value)], [_shape(value)]), _STYLES["precomputed"]
-        tensor = value.tensor
-        if isinstance(tensor, Tensor) and tensor.size == 1 and tensor.dtype.numpy.kind in "fiu":
+        if (tensor := value.dense) and tensor.size == 1 and tensor.dtype.numpy.kind in "fiu":
             lines = [value.name, f"= {tensor.numpy().item():.4g}"]
         else:
             lines = [_name(value), _shape(value)]
@@ -90,12 +89,9 @@ def _name(value: Value) -> str:
 
 def _shape(value: Value, with_dtype: bool = False) -> str:
     """The sample's shape; for an input, the whole type."""
-    type = value.type or (value.tensor.type if value.tensor else None)
-    if type is None:
-        return "?"
-    if with_dtype or not isinstance(type, TensorType) or type.shape is None:
-        return str(type)
-    return " × ".join("?" if size is None else str(size) for size in type.shape) or "scalar"
+    if with_dtype or value.shape is None:
+        return str(value.type or value.known_type or "?")
+    return " × ".join("?" if size is None else str(size) for size in value.shape) or "scalar"
 
 
 def _label(title: str, names: list[str], shapes: list[str]) -> str:

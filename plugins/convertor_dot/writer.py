@@ -9,7 +9,7 @@ from convertor import ConvertorError, Target
 from convertor.ir import Graph, Model, Node, Value, components, named_parameters
 from convertor_dot import graphviz
 from convertor_dot.fields import graph_fields, leaf_fields, node_fields
-from convertor_dot.schema import VERSION, VERSION_FIELD, Seal, assignments
+from convertor_dot.schema import VERSION, VERSION_FIELD, Seal, assignments, reference
 from convertor_dot.styles import DEFAULTS, DELAY_COLORS, Styles, caption
 
 _HEADING = """\
@@ -67,7 +67,7 @@ class _Drawing:
             for node in graph.nodes:
                 id = self._ids[node] = f"n{len(self._ids) + 1}"
                 self._sources |= {value: (id, result) for result, value in enumerate(node.outputs) if value}
-        self._references = {value: f"{id}:{result}" if result else id for value, (id, result) in self._sources.items()}
+        self._references = {value: reference(*source) for value, source in self._sources.items()}
         self._fields = graph_fields(model, self._references) if self._with_data else {"drawing_only": self.lacks}
 
     def text(self) -> str:
