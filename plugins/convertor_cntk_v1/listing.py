@@ -28,6 +28,7 @@ from convertor_cntk_v1.stored import (
     prediction,
     split_name,
     stored_record,
+    stored_records,
     with_settings,
 )
 
@@ -121,7 +122,7 @@ def _name(value: Value) -> str:
 
 def _precisions(graph: Graph, version: int) -> dict[Value, str]:
     """Each value's precision tag. A new node takes that of its operands, since CNTK cannot mix precisions."""
-    tags = {value: record.precision for value in graph.values() if (record := stored_record(value))}
+    tags = {value: record.precision for value, record in stored_records(graph).items()}
     as_read = set(tags)
     for value in (*graph.inputs, *graph.parameters):
         dtype = value.tensor.dtype if value.tensor else value.dtype

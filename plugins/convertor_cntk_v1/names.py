@@ -10,7 +10,7 @@ from dataclasses import replace
 from convertor import ConvertorError, Report
 from convertor.ir import Graph, Node, UniqueNames, Value, upstream
 from convertor_cntk_v1.codecs import stored_axis
-from convertor_cntk_v1.stored import OUTSIDE_BMP, folded, split_name, stored_record
+from convertor_cntk_v1.stored import OUTSIDE_BMP, folded, split_name, stored_record, values_by_position
 
 # A stored name is UTF-16 and ends at a NUL. CNTK splits one that contains the uid mark.
 _UNWRITABLE = re.compile("[\0\ud800-\udfff]")
@@ -26,8 +26,7 @@ def name_interface(graph: Graph, report: Report) -> None:
             copy = Value(value.label if is_first else f"{value.label}_output", value.type)
             graph.outputs[position] = graph.add(Node("Pass", [value], [copy])).output
         seen.add(value)
-    needed = upstream(graph.outputs)
-    interface = [*(value for value in graph.inputs if value in needed), *graph.outputs]
+    interface = _interface(graph)
     counts = Counter(value.name for value in interface)
     names = UniqueNames(name for name, count in counts.items() if count == 1)
     for value in interface:
@@ -65,8 +64,7 @@ def name_values(graph: Graph, helpers: Mapping[Value, str], with_uid: Collection
     for axis in dict.fromkeys(stored_axis(value.tensor_type.sequence) for value in graph.inputs):
         if _UNWRITABLE.search(axis) or axis.startswith("*") or taken.claim(axis) != axis:
             raise ConvertorError(f"CNTK could not tell the sequence axis {axis!r} from another in a v1 file")
-    needed = upstream(graph.outputs)
-    interface = dict.fromkeys([*(value for value in graph.inputs if value in needed), *graph.outputs])
+    interface = dict.fromkeys(_interface(graph))
     for value in interface:
         is_plain = value not in with_uid and _UID_MARK not in value.name and taken.claim(value.name) == value.name
         value.uid = "" if is_plain else uids.claim("Result" if value.producer else "Argument")
@@ -84,9 +82,7 @@ def name_values(graph: Graph, helpers: Mapping[Value, str], with_uid: Collection
 
 def name_new_values(graph: Graph, helpers: Mapping[Value, str]) -> None:
     """Name the values that an edit added to a file. Those that it had, and its inputs and outputs, keep their names."""
-    # A copy of a parameter has the same record.
-    stored = {record.position: value for value in reversed(graph.values()) if (record := stored_record(value))}
-    named = {*graph.inputs, *graph.outputs, *stored.values()}
+    named = {*graph.inputs, *graph.outputs, *values_by_position(graph).values()}
     taken = UniqueNames((value.name for value in named), fold=folded)
     for value in graph.values():
         kind = value.producer.op if value.producer else "Constant"
@@ -94,6 +90,12 @@ def name_new_values(graph: Graph, helpers: Mapping[Value, str]) -> None:
             value.name = taken.claim(_writable(f"{helpers[value]}.{kind}" if value in helpers else value.name or kind))
         if value.producer and not ((record := stored_record(value)) and split_name(record.name)[0] == value.name):
             value.producer.name = value.name
+
+
+def _interface(graph: Graph) -> list[Value]:
+    """The outputs, after the inputs that they need."""
+    needed = upstream(graph.outputs)
+    return [*(value for value in graph.inputs if value in needed), *graph.outputs]
 
 
 def _writable(name: str) -> str:

@@ -46,7 +46,7 @@ def rewrite_for_new_file(model: Model, version: int | None, report: Report) -> N
     _widen_scalar_inputs(b, [value for value in graph.inputs if value not in faults])
     add_sample_counts(b, graph.nodes)
     try:
-        helpers = b.added | decompose(graph, faults, report, "a CNTK v1 file", is_native=is_native)
+        helpers = b.added | decompose(graph, faults, report, "a CNTK v1 file", is_native=is_loadable_rnn_stack)
     except ConvertorError as error:
         error.hint = "; or ".join(filter(None, [error.hint, _V2_HINT]))
         raise
@@ -91,7 +91,7 @@ def default_axis(graph: Graph, version: int) -> str:
     return "*" if version >= 8 and any(value.uid for value in graph.inputs) else ""
 
 
-def is_native(node: Node) -> bool:
+def is_loadable_rnn_stack(node: Node) -> bool:
     """A v1 file keeps cuDNN's stack for a GPU to run. CNTK's loader takes it only with vectors, and only over time."""
     is_stack = node.op == "OptimizedRNNStack" and not node.domain
     return is_stack and node.attributes.get("over_time", True) and len(node.operands[1].tensor_type.dims) == 1

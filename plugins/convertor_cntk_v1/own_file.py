@@ -6,13 +6,20 @@ from convertor import ConvertorError, Report
 from convertor.cntk import LEARNING_RATE, Builder, decompose, infer_types, learning_rate, old_nodes
 from convertor.ir import DType, Graph, Model, Node, Tensor, Value
 from convertor_cntk_v1.names import name_new_values
-from convertor_cntk_v1.new_file import add_sample_counts, default_axis, is_native, operation_of
+from convertor_cntk_v1.new_file import add_sample_counts, default_axis, is_loadable_rnn_stack, operation_of
 from convertor_cntk_v1.reader import read_content
 from convertor_cntk_v1.records import INPUTS, PARAMETERS
-from convertor_cntk_v1.stored import KEY, PRECISION_NAMES, StoredRecord, stored_record
+from convertor_cntk_v1.stored import (
+    KEY,
+    PRECISION_NAMES,
+    StoredRecord,
+    stored_record,
+    stored_records,
+    values_by_position,
+)
 from convertor_cntk_v1.versions import give_version
 
-_OF_CNTK_EXE = """
+_ALWAYS_RAN = """
     CrossEntropy DiagTimes KhatriRaoProduct LookupTable MatrixL1Reg MatrixL2Reg
     PerDimMeanVarDeNormalization PerDimMeanVarNormalization RowRepeat SumColumnElements
 """
@@ -24,12 +31,12 @@ def rewrite_for_own_file(model: Model, version: int, report: Report) -> None:
     graph = model.graph
     if stored := graph.private.get(KEY):
         original = read_content(stored.content.buffer(), Report())
-    else:  # Only the version came through a drawing.
+    else:  # A DOT file keeps only the version.
         original = Model(Graph(), "cntk", opsets={"": version})
     faults = {node.output: error for node, error in infer_types(graph)}
-    now = {record.position: value for value in reversed(graph.values()) if (record := stored_record(value))}
-    records = {value: record for value in original.graph.values() if (record := stored_record(value))}
-    old = old_nodes(graph, original, {value: now[at] for value, (at, *_) in records.items() if at in now})
+    current, records = values_by_position(graph), stored_records(original.graph)
+    counterparts = {value: current[record.position] for value, record in records.items() if record.position in current}
+    old = old_nodes(graph, original, counterparts)
     helpers: dict[Value, str] = {}
     if edited := [node for node in graph.nodes if node not in old.unedited]:
         _require_one_precision(edited)
@@ -37,7 +44,7 @@ def rewrite_for_own_file(model: Model, version: int, report: Report) -> None:
         add_sample_counts(b, edited)
         faults = {node.output: faults[node.output] for node in edited if node.output in faults}
         target = f"a version {version} file"
-        helpers = b.added | decompose(graph, faults, report, target, is_native=_is_plain, unchanged=old.unedited)
+        helpers = b.added | decompose(graph, faults, report, target, is_native=_always_ran, unchanged=old.unedited)
     name_new_values(graph, helpers)
     _list_passed_outputs(graph)
     edited = [node for node in graph.nodes if node not in old.unedited]
@@ -54,13 +61,13 @@ def _list_passed_outputs(graph: Graph) -> None:
         group[:] = [passed.get(value, value) for value in group]
 
 
-def _is_plain(node: Node) -> bool:
+def _always_ran(node: Node) -> bool:
     """Whether `cntk.exe` always ran the node. Composing it could take nodes that an old version lacks."""
     if node.op in ("Times", "TransposeTimes"):
         return node.operands[0].tensor is not None and node.attributes.get("input_rank_to_map") != -2
     if node.op == "BatchNormalization":
         return node.output.tensor_type.batch and all(value.dense for value in node.operands[1:])
-    return node.op in _OF_CNTK_EXE.split() or is_native(node)
+    return node.op in _ALWAYS_RAN.split() or is_loadable_rnn_stack(node)
 
 
 def _require_one_precision(edited: list[Node]) -> None:
@@ -94,11 +101,10 @@ def _has_own_record(parameter: Value) -> bool:
 
 def _follow_precision(graph: Graph) -> None:
     """If --dtype changed the inputs and parameters, or removed the casts, give their type to every record."""
-    records = {value: record for value in graph.values() if (record := stored_record(value))}
     dtypes = {value.dtype for value in (*graph.inputs, *graph.parameters)}
     if len(dtypes) != 1 or any(node.op == "Cast" for node in graph.nodes) or (dtype := dtypes.pop()) is None:
         return
-    for value, record in records.items():
+    for value, record in stored_records(graph).items():
         value.private[KEY] = record._replace(precision=PRECISION_NAMES.get(dtype, record.precision))
     for node in graph.nodes:
         if isinstance(stored := node.attributes.get("value"), Tensor):

@@ -71,6 +71,15 @@ def stored_record(value: Value) -> StoredRecord | None:
     return record
 
 
+def stored_records(graph: Graph) -> dict[Value, StoredRecord]:
+    return {value: record for value in graph.values() if (record := stored_record(value))}
+
+
+def values_by_position(graph: Graph) -> dict[int, Value]:
+    """The value of each record. A copy of a parameter has the same record, and does not count."""
+    return {record.position: value for value, record in reversed(stored_records(graph).items())}
+
+
 def positions(values: list[Value]) -> tuple[int | None, ...]:
     return tuple(record and record.position for record in map(stored_record, values))
 
@@ -99,9 +108,9 @@ def prediction(graph: Graph, groups: Mapping[str, list[Value]]) -> list[Value]:
     outputs = list(groups.get("outputs", ()))
     if any(value.uid for node in graph.nodes for value in node.results):
         # Saved from a v2 model, the group lists only those outputs that another node reads too.
-        judges = {*groups.get("criteria", ()), *groups.get("evaluation", ())}
+        training = {*groups.get("criteria", ()), *groups.get("evaluation", ())}
         ends = (node.output for node in graph.nodes if node.op != "DynamicAxis" and not node.output.uses)
-        outputs += [value for value in ends if value not in judges]
+        outputs += [value for value in ends if value not in training]
     elif not outputs:
         criteria = [value.producer for value in groups.get("criteria", ()) if value.producer]
         outputs = [value for node in criteria for value in node.operands if value.producer]

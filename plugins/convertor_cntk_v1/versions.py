@@ -13,10 +13,10 @@ from typing import Any
 
 from convertor import ConvertorError, upgrade
 from convertor.cntk import LEARNING_RATE, Builder, infer_types, old_nodes, traits_of
-from convertor.ir import Graph, Model, Node, Problem, Rule, Rules, Value, refusal, rewrite, sorted_nodes
+from convertor.ir import DType, Graph, Model, Node, Problem, Rule, Rules, Value, refusal, rewrite, sorted_nodes
 from convertor_cntk_v1.fields import Encoder
 from convertor_cntk_v1.records import RECORDS
-from convertor_cntk_v1.stored import KEY, NEWEST_VERSION, dtype_of, stored_record
+from convertor_cntk_v1.stored import KEY, NEWEST_VERSION, stored_record
 
 _RELEASES = {
     8: "1.1",
@@ -57,7 +57,10 @@ _OPERATIONS = {
 }
 _FIRST_VERSIONS = {op: version for version, ops in _OPERATIONS.items() for op in ops.split()}
 """An operation that is not listed needs CNTK 2.0."""
-_SETTLED = {"BatchNormalization": 13, **dict.fromkeys(("GatherPacked", "ScatterPacked", "Where"), _CNTK_2)}
+_UNCHANGED_SINCE = {
+    "BatchNormalization": 13,
+    **dict.fromkeys(("GatherPacked", "ScatterPacked", "Where"), _CNTK_2),
+}
 """The version from which an operation has its present meaning. A file is made no older unless it has to be."""
 _REDUCTIONS = {"Sum": 9, "LogSum": 14, "Max": 14, "Mean": 14, "Min": 14}
 
@@ -89,7 +92,7 @@ def give_version(
     model.opsets = {"": version}
     problems += (restore or old_nodes(graph, Model(Graph(), "cntk", opsets=model.opsets), {}).restore)()
     if not problems and (restore or version < _FIRST_RELEASE):
-        problems = _misread(model, shapes)
+        problems = _changed_meaning(model, shapes)
     if problems:
         raise refusal(problems, f"cannot be written to a version {version} file")
 
@@ -141,14 +144,14 @@ def _oldest_version(nodes: list[Node]) -> int:
     """No file is made older than the first numbered release. Before it, the same nodes had other meanings."""
     version = _FIRST_RELEASE
     for node in nodes:
-        version = max(version, _first_version(node), _first_version_of_use(node), _SETTLED.get(node.op, 1))
+        version = max(version, _first_version(node), _first_version_of_use(node), _UNCHANGED_SINCE.get(node.op, 1))
         while version < NEWEST_VERSION and not _record_holds(node, version):
             version += 1
     return version
 
 
 def _record_holds(node: Node, version: int) -> bool:
-    fields = Encoder(lambda piece: None, version, node.output.dtype or dtype_of("float"), node.attributes, {})
+    fields = Encoder(lambda piece: None, version, node.output.dtype or DType.FLOAT32, node.attributes, {})
     try:
         RECORDS[node.op](fields)
         fields.finish()
@@ -157,7 +160,7 @@ def _record_holds(node: Node, version: int) -> bool:
     return True
 
 
-def _misread(model: Model, shapes: dict[Value, Any]) -> list[Problem]:
+def _changed_meaning(model: Model, shapes: dict[Value, Any]) -> list[Problem]:
     """The first node whose result, read with the meaning of the file's version, does not have the shape it had."""
 
     def sizes(shape: Any) -> list[Any] | None:
