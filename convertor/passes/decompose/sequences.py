@@ -8,12 +8,13 @@ from typing import Any
 
 from convertor.dialects.cntk.binding import operator_of
 from convertor.dialects.cntk.builder import shape_of, size_of
-from convertor.ir import Node, Value
+from convertor.ir import Node, Op, Value, match
 from convertor.passes.decompose.composer import Composer, rules
 
 _NEUTRAL = {"Sum": 0.0, "Prod": 1.0, "Max": -math.inf, "Min": math.inf, "LogSum": -math.inf}
 _COMBINERS = {"Sum": "Plus", "Prod": "ElementTimes", "LogSum": "LogPlus"}
 _BEATS = {"Max": "Greater", "Min": "Less"}
+_UNPACKED_REDUCTION = Op("ReduceElements", Op("UnpackSequence", "_", others=True), others=True)
 
 
 @rules.on("PastValue", "FutureValue")
@@ -42,16 +43,12 @@ def reduce_over_time(b: Composer, reduction: str, x: Value) -> Value:
 def find_reductions_over_time(nodes: list[Node], is_native: Callable[[Node], bool]) -> None:
     """Recognize CNTK v2's form of them: an UnpackSequence that pads with the neutral element, then a reduction."""
     for node in nodes:
-        if node.op != "ReduceElements" or node.domain or node.output.fixed_shape is None:
+        if node.output.fixed_shape is None or not (found := match(_UNPACKED_REDUCTION, node.output)):
             continue
-        unpacked = node.operands[0]
-        source = unpacked.producer
-        if source is None or source.op != "UnpackSequence" or source.domain or source.outputs[0] is not unpacked:
-            continue
-        if is_native(source):
+        if is_native(source := found.node("UnpackSequence")):
             continue
         op: Any = operator_of(node)
         is_neutral = _NEUTRAL.get(op.reduction) == source.attributes.get("padding", 0.0)
-        if is_neutral and op.over == "sample" and op.sample_axes(len(unpacked.tensor_type.dims)) == (0,):
+        if is_neutral and op.over == "sample" and op.sample_axes(len(source.output.tensor_type.dims)) == (0,):
             # The rule gives the result the shape of the old output.
             node.inputs, node.attributes = source.inputs, {"reduction": op.reduction, "over": "time"}
