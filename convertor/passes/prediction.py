@@ -39,10 +39,7 @@ def select_outputs(model: Model, wanted: str | Sequence[str]) -> None:
     names = [name for entry in entries for name in _split(entry, index)]
     if not names:
         raise ConvertorError("--outputs names no node")
-    own = {
-        *graph.outputs,
-        *(value for group in ("outputs", "criteria", "evaluation") for value in graph.groups.get(group, [])),
-    }
+    own = {*graph.outputs, *_listed_results(graph)}
     outputs: list[Value] = []
     for value, alias in dict.fromkeys(_find(name, index, own) for name in names):
         if alias != (value.name, value.uid) and (value.producer is None or value in outputs):
@@ -60,14 +57,18 @@ def keep_prediction(graph: Graph, report: Report) -> None:
         raise ConvertorError(
             "the model names no output", f"choose with --outputs{', such as ' * bool(ends)}{listing(ends)}"
         )
-    roots = [value for group in ("outputs", "criteria", "evaluation") for value in graph.groups.get(group, [])]
-    computed, inputs = [value for value in roots if value.producer], list(graph.inputs)
+    computed, inputs = [value for value in _listed_results(graph) if value.producer], list(graph.inputs)
     prune(graph)
     kept = {*graph.outputs, *graph.inputs}
     if left_out := [repr(value.label) for value in dict.fromkeys(computed) if value not in kept]:
         report.note(f"left out {listing(left_out)}; --outputs exports other nodes")
     if unread := [repr(value.label) for value in inputs if value not in kept]:
         report.note(f"left out the input{'s' * (len(unread) > 1)} {listing(unread)}, which no output needs")
+
+
+def _listed_results(graph: Graph) -> list[Value]:
+    """The members of the root groups, without the features and labels."""
+    return [value for group in ("outputs", "criteria", "evaluation") for value in graph.groups.get(group, [])]
 
 
 def _index(graph: Graph) -> _Index:
@@ -79,9 +80,8 @@ def _index(graph: Graph) -> _Index:
             for key in (alias.name, alias.uid, alias.uid.removesuffix("_Output_0")):
                 if key:
                     index.setdefault(key, {}).setdefault(value, alias)
-            if (
-                alias.uid and "_Output_" not in alias.uid and value.producer
-            ):  # v1 stores a node's uid, not its output's.
+            # v1 stores a node's uid, not its output's.
+            if alias.uid and "_Output_" not in alias.uid and value.producer:
                 index.setdefault(f"{alias.uid}_Output_0", {}).setdefault(value, alias)
     for node in graph.nodes:
         if node.name and node.name not in index:

@@ -53,8 +53,8 @@ class Assembly:
         named = {value: self._named(value, resolve(uid, shortcuts)) for value, uid in zip(roots, uids, strict=True)}
         root = self._root_call([named[value] for value in roots])
         ordering = Ordering(root, self.owners, shortcuts, {self.uids[value] for value in self.graph.parameters})
-        if strays := [uid for uid in ordering.variables if uid not in self.values]:
-            raise ConvertorError(f"the source refers to {strays[0]!r}, which is not defined there; it is damaged")
+        if undefined := [uid for uid in ordering.variables if uid not in self.values]:
+            raise ConvertorError(f"the source refers to {undefined[0]!r}, which is not defined there; it is damaged")
         return root, ordering
 
     def _new_uid(self, kind: str, wanted: str = "") -> str:
@@ -232,7 +232,7 @@ class Assembly:
                 self.report.warn(f"the name {name!r} was not written: a v2 function has one name for all its outputs")
 
     def name_of(self, value: Value) -> str:
-        """The plan names an input or output after its uid if it has no name of its own. v2 files need no such names."""
+        """A conversion names an unnamed input or output after its uid. v2 files need no such names."""
         link = self.links.get(value.uid)
         if not (link and self.origin and value.name == value.uid):
             return value.name

@@ -30,10 +30,10 @@ def find_roots(wiring: Wiring) -> Roots:
         is_loss[total] = is_loss[summed] = position == 0
     prediction = [uid for uid in wiring.outputs if uid not in is_loss]
     if sums and not prediction:
-        judges = [criterion_of.get(uid) or wiring.links[uid].function for uid in wiring.outputs if uid not in sums]
-        judged = [uid for function in dict.fromkeys(judges) if function for uid in _computed_inputs(wiring, function)]
+        criteria = [criterion_of.get(uid) or wiring.links[uid].function for uid in wiring.outputs if uid not in sums]
+        scores = [uid for function in dict.fromkeys(criteria) if function for uid in _computed_inputs(wiring, function)]
         training = {wiring.links[uid].source for uid in is_loss}
-        prediction = [uid for uid in dict.fromkeys(judged) if wiring.links[uid].source not in training]
+        prediction = [uid for uid in dict.fromkeys(scores) if wiring.links[uid].source not in training]
     return Roots(
         prediction or wiring.outputs,
         [uid for uid in wiring.outputs if is_loss.get(uid) is True],

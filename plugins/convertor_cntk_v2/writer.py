@@ -200,9 +200,9 @@ def _report_changes(assembly: Assembly, ordering: Ordering, report: Report) -> N
     written = set(ordering.calls)
     opened = {block: None for call in ordering.calls for block in enclosing(call.parent) if block in assembly.opened}
     if opened:
-        report.note(f"opened {_some(list(opened), 'block')}, whose outputs no longer fit; the other blocks are kept")
+        report.note(f"opened {_listed(list(opened), 'block')}, whose outputs no longer fit; the other blocks are kept")
     if loose := [call for call in assembly.calls.values() if call not in written]:
-        report.note(f"left out {_some(loose, 'node')}, which no output needs")
+        report.note(f"left out {_listed(loose, 'node')}, which no output needs")
     if assembly.origin:
         inputs = {value.uid for value in assembly.graph.inputs} & ordering.variables.keys()
         old = [uid for uid in assembly.origin.wiring.variables_in_order() if uid in inputs]
@@ -214,7 +214,7 @@ def _report_changes(assembly: Assembly, ordering: Ordering, report: Report) -> N
         report.warn("a CNTK v2 file has no learning rate multipliers; give those parameters a learner of their own")
 
 
-def _some(calls: list[Call], noun: str) -> str:
+def _listed(calls: list[Call], noun: str) -> str:
     names = ", ".join(repr(call.name or call.uid) for call in calls[:4]) + ", ..." * (len(calls) > 4)
     return f"the {noun} {names}" if len(calls) == 1 else f"{len(calls)} {noun}s ({names})"
 
@@ -246,8 +246,8 @@ def _variable_fields(uid: str, name: str | None, value: Value, origin: SourceFil
 
 
 def _type_fields(value: Value, origin: SourceFile | None) -> dict[str, Any]:
-    type = TensorType(value.tensor.dtype, value.tensor.shape) if value.tensor else value.type
-    if not isinstance(type, TensorType):
+    type = TensorType(value.tensor.dtype, value.tensor.shape) if value.tensor else value.known_type
+    if type is None:
         unknown = [Axis(UNKNOWN_AXES, "UnknownAxes", True)]
         return {"data_type": Size(0), "shape": UNKNOWN_SHAPE, "dynamic_axis": unknown, "is_sparse": False}
     if type.dtype not in TYPE_CODES:

@@ -13,8 +13,8 @@ from convertor_dbn.dataflow import (
     Dataflow,
     is_identity,
     is_op,
+    node_error,
     operator,
-    refusal,
     require_float32,
     shape_of,
     size_of,
@@ -71,7 +71,7 @@ class Affine:
     def _become(self, weights: Array, bias: Array, scaling: Scaling, report: Report) -> None:
         self.weights, self.bias = weights.astype(np.float32), bias.astype(np.float32)
         if not (np.isfinite(self.weights).all() and np.isfinite(self.bias).all()):
-            raise refusal(scaling.node, "folding it into the adjacent layer gives weights that are not finite")
+            raise node_error(scaling.node, "folding it into the adjacent layer gives weights that are not finite")
         report.note(f"folded {scaling.node.label!r} into the weights and bias of the adjacent layer")
 
 
@@ -104,7 +104,7 @@ def find_chain(end: Value, flow: Dataflow, report: Report) -> Chain:
             pending = None
         elif node.op in _ACTIVATIONS:
             if not is_open:
-                raise refusal(node, "it follows no weight matrix")
+                raise node_error(node, "it follows no weight matrix")
             layers[-1].activation = _activation(node, layers[-1], flow)
         elif not is_identity(node):
             scaling = _scaling(node, flow)
@@ -113,7 +113,7 @@ def find_chain(end: Value, flow: Dataflow, report: Report) -> Chain:
             elif (scaling.scale != 1).any() or scaling.offset.any():
                 pending = pending.then(scaling) if pending else scaling
     if pending:
-        raise refusal(pending.node, "it changes the last activation, and there is no later layer to fold it into")
+        raise node_error(pending.node, "it changes the last activation, and there is no later layer to fold it into")
     return Chain(start, normalization, layers)
 
 
@@ -125,7 +125,7 @@ def _path_to(end: Value, flow: Dataflow) -> tuple[Value, list[Node]]:
     while node := value.producer:
         sources = flow.variable_operands(node)
         if len(sources) > 1:
-            raise refusal(node, f"it joins {sources[0].label!r} and {sources[1].label!r}, so the graph is no chain")
+            raise node_error(node, f"it joins {sources[0].label!r} and {sources[1].label!r}, so the graph is no chain")
         path.append(node)
         value = sources[0]
     return value, path[::-1]
@@ -140,17 +140,17 @@ def _check(node: Node, flow: Dataflow) -> None:
     (x,) = flow.variable_operands(node)
     if not (is_op(node, *_PRODUCTS, *_ARITHMETIC, *_NORMALIZERS, *_ACTIVATIONS) or is_identity(node)):
         final = is_op(node, "Softmax", "LogSoftmax")
-        raise refusal(node, "a softmax can only end the network" if final else "the format has no such operation")
+        raise node_error(node, "a softmax can only end the network" if final else "the format has no such operation")
     require_float32(node.output)
     if node.op in _PRODUCTS:
         weights = next(value for value in node.operands if value is not x)
         over_time = node.output.tensor_type.sequence != x.tensor_type.sequence
         if over_time or size_of(weights) != size_of(x) * size_of(node.output):
-            raise refusal(node, "it does not multiply each whole sample by one matrix")
+            raise node_error(node, "it does not multiply each whole sample by one matrix")
     elif size_of(node.output) != size_of(x):
-        raise refusal(node, f"it repeats its input, from {x.type} to {node.output.type}")
+        raise node_error(node, f"it repeats its input, from {x.type} to {node.output.type}")
     elif node.op in _NORMALIZERS and node.operands[_NORMALIZERS[node.op]] is not x:
-        raise refusal(node, "it takes its statistics from the input")
+        raise node_error(node, "it takes its statistics from the input")
 
 
 def _factors(node: Node, flow: Dataflow) -> list[Affine]:
@@ -175,7 +175,7 @@ def _factors(node: Node, flow: Dataflow) -> list[Affine]:
     for layer in layers:
         inputs, outputs = layer.weights.shape
         if outputs == 1 < inputs and not (layer.stored and layer.stored.weights.shape == (inputs, 1)):
-            raise refusal(node, "it has one output, and CNTK's reader would take its matrix for one with one input")
+            raise node_error(node, "it has one output, and CNTK's reader would take its matrix for one with one input")
     return layers
 
 
@@ -193,16 +193,18 @@ def _matrix_factors(value: Value) -> list[Value]:
 def _activation(node: Node, layer: Affine, flow: Dataflow) -> Activation:
     activation = _ACTIVATIONS[node.op]
     if any(flow.array(value).any() for value in node.operands if value not in flow.variables):
-        raise refusal(node, "the format has no such operation")
+        raise node_error(node, "the format has no such operation")
     if activation is not Activation.SIGMOID and not (layer.stored and layer.stored.activation is activation):
-        raise refusal(node, "DBN's activation is the sigmoid, and CNTK's reader would take this one for a sigmoid too")
+        raise node_error(
+            node, "DBN's activation is the sigmoid, and CNTK's reader would take this one for a sigmoid too"
+        )
     return activation
 
 
 def _scaling(node: Node, flow: Dataflow) -> Scaling:
     (x,), shape = flow.variable_operands(node), shape_of(node.output)
     if size_of(x) > _WIDEST_LAYER:
-        raise refusal(node, f"it works on {size_of(x)} values, and a layer has at most {_WIDEST_LAYER}")
+        raise node_error(node, f"it works on {size_of(x)} values, and a layer has at most {_WIDEST_LAYER}")
     ones, zeros = np.ones(size_of(x)), np.zeros(size_of(x))
     if node.op == "Negate":
         return Scaling(-ones, zeros, node)

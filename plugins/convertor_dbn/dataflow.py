@@ -12,11 +12,10 @@ from convertor import ConvertorError
 from convertor.cntk import Operator, operator_of, traits_of
 from convertor.ir import Array, DType, Graph, Node, Value, downstream, sorted_nodes, upstream
 
-_NARROWING = "convert it with --dtype float32"
 _MOST_PROBED_AXES = 16
 
 
-def refusal(node: Node, why: str, hint: str | None = None) -> ConvertorError:
+def node_error(node: Node, why: str, hint: str | None = None) -> ConvertorError:
     hint = hint or "DBN holds a chain of affine layers with sigmoids; --outputs can end the model at an earlier node"
     return ConvertorError(f"node {node.label!r} ({node.op}) cannot be written as DBN: {why}", hint)
 
@@ -26,7 +25,7 @@ def _at(node: Node) -> Iterator[None]:
     try:
         yield
     except ConvertorError as error:
-        raise refusal(node, error.message, error.hint) from error
+        raise node_error(node, error.message, error.hint) from error
 
 
 def operator(node: Node) -> Operator:
@@ -55,7 +54,8 @@ def size_of(value: Value) -> int:
 
 def require_float32(value: Value) -> None:
     if (dtype := value.tensor_type.dtype) is not DType.FLOAT32:
-        raise ConvertorError(f"{value.label!r} is {dtype or 'untyped'}, and DBN holds only float32", _NARROWING)
+        hint = "convert it with --dtype float32"
+        raise ConvertorError(f"{value.label!r} is {dtype or 'untyped'}, and DBN holds only float32", hint)
 
 
 def is_op(node: Node, *ops: str) -> bool:
@@ -100,9 +100,9 @@ class Dataflow:
     def _compute(self, node: Node) -> None:
         found = operator(node)
         if not found.can_precompute:
-            raise refusal(node, "its value cannot be computed at conversion time")
+            raise node_error(node, "its value cannot be computed at conversion time")
         if node.output.tensor_type.batch:
-            raise refusal(node, "it turns a constant into a batch")
+            raise node_error(node, "it turns a constant into a batch")
         arrays = [self.array(value)[None] for value in node.operands]
         with _at(node):
             computed = found.evaluate(*arrays)

@@ -8,7 +8,7 @@ import numpy as np
 
 from convertor import ConvertorError, Report
 from convertor.ir import Array, Graph, Node, OneOf, Op, Value, match
-from convertor_dbn.dataflow import Dataflow, is_identity, is_op, refusal, shape_of, size_of
+from convertor_dbn.dataflow import Dataflow, is_identity, is_op, node_error, shape_of, size_of
 from convertor_dbn.network import prior_fault
 
 # A plain constant counts as log priors only if its exponentials sum to 1 within this tolerance.
@@ -45,20 +45,20 @@ def find_output_stage(graph: Graph, flow: Dataflow, report: Report) -> OutputSta
 
 def _stage_of(output: Value, flow: Dataflow) -> OutputStage:
     nodes: list[Node] = []
-    value, priors = _origin(output, nodes), None
+    value, priors = _before_identities(output, nodes), None
     if node := value.producer:
         if softmax := _softmax(node):
             nodes += softmax
-            value = _origin(softmax[-1].operands[0], nodes)
+            value = _before_identities(softmax[-1].operands[0], nodes)
         elif (priors := _subtracted_priors(node, flow)) is not None:
             if fault := prior_fault(priors):
-                raise refusal(node, f"{_FALSE_PRIORS}: {fault}")
+                raise node_error(node, f"{_FALSE_PRIORS}: {fault}")
             nodes.append(node)
-            value = _origin(node.operands[0], nodes)
+            value = _before_identities(node.operands[0], nodes)
     return OutputStage(value, priors, nodes)
 
 
-def _origin(value: Value, passed: list[Node]) -> Value:
+def _before_identities(value: Value, passed: list[Node]) -> Value:
     """Skip back over identity nodes, and append them to `passed`."""
     while value.type and value.producer and is_identity(value.producer):
         passed.append(value.producer)
@@ -87,7 +87,7 @@ def _subtracted_priors(node: Node, flow: Dataflow) -> Array | None:
     z, subtrahend = node.operands
     if not size_of(z) == size_of(subtrahend) == size_of(node.output):
         return None
-    if log := match(Op("Log", "priors"), _origin(subtrahend, [])):
+    if log := match(Op("Log", "priors"), _before_identities(subtrahend, [])):
         return flow.array(log["priors"]).reshape(-1)
     priors = np.exp(flow.array(subtrahend).reshape(-1), dtype=np.float64)
     return None if prior_fault(priors, _FOLDED_TOLERANCE) else priors.astype(np.float32)
@@ -108,7 +108,7 @@ def _priors_elsewhere(scores: Value, flow: Dataflow, report: Report) -> Array | 
                 continue
             if priors is not None and (fault := prior_fault(priors)):
                 hint = f"--outputs {scores.label} leaves them out, and the file gets uniform priors"
-                raise refusal(node, f"{_FALSE_PRIORS}: {fault}", hint)
+                raise node_error(node, f"{_FALSE_PRIORS}: {fault}", hint)
             if priors is not None:
                 return priors
     return None

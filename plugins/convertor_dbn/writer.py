@@ -10,7 +10,7 @@ import numpy as np
 from convertor import Report, Target
 from convertor.ir import Array, Model
 from convertor_dbn.chain import Affine, Chain, find_chain
-from convertor_dbn.dataflow import Dataflow, is_identity, refusal, require_float32, shape_of
+from convertor_dbn.dataflow import Dataflow, is_identity, node_error, require_float32, shape_of
 from convertor_dbn.network import (
     FIRST_SIGMOID,
     OUTPUT,
@@ -100,11 +100,11 @@ def _last_layer(chain: Chain, stage: OutputStage, network: Network | None) -> St
         if stored and stored.type != OUTPUT:  # Only a perceptron has priors.
             last.stored = None
         return _layer(last, first=first, activation=Activation.SOFTMAX)
-    if culprit := next((node for node in stage.nodes if not is_identity(node)), None):
-        raise refusal(culprit, "it follows an activation, and DBN has a softmax and priors only after an affine layer")
+    if final := next((node for node in stage.nodes if not is_identity(node)), None):
+        raise node_error(final, "it follows an activation, and DBN has a softmax and priors only after an affine layer")
     if not was_last and stage.scores.producer:
         why = "it is an activation, and CNTK's reader adds a random output layer to a file that ends with one"
-        raise refusal(stage.scores.producer, why, "end the model before it, with --outputs")
+        raise node_error(stage.scores.producer, why, "end the model before it, with --outputs")
     return _layer(last, first=first)
 
 

@@ -19,10 +19,10 @@ class Choices(NamedTuple):
     losses: Array
 
 
-def ranks_and_costs(sides: tuple[int, int], element_bytes: int, alignment: int) -> tuple[Array, Array]:
-    rows, columns = sides
+def ranks_and_costs(shape: tuple[int, int], element_bytes: int, alignment: int) -> tuple[Array, Array]:
+    rows, columns = shape
     thin = np.array(range(alignment, -(-rows * columns // (rows + columns)), alignment), np.int64)
-    return np.append(thin, min(sides)), np.append(thin * (rows + columns), rows * columns) * element_bytes
+    return np.append(thin, min(shape)), np.append(thin * (rows + columns), rows * columns) * element_bytes
 
 
 def allocate_ranks(matrices: Sequence[Choices], budget: int) -> list[int]:

@@ -41,8 +41,8 @@ class _Gram:
     errors are on the rare ones.
     """
 
-    def __init__(self, sides: tuple[int, int]) -> None:
-        self._sum, self._power, self._count = np.zeros((min(sides),) * 2), 0.0, 0
+    def __init__(self, shape: tuple[int, int]) -> None:
+        self._sum, self._power, self._count = np.zeros((min(shape),) * 2), 0.0, 0
         self._seen: set[int] = set()
 
     def add(self, vectors: Array, matrix: Array) -> None:
@@ -86,7 +86,7 @@ class Calibration:
         groups: list[list[Weight]] = []
         room = 0
         for weight in weights:
-            size = 8 * min(weight.sides) ** 2
+            size = 8 * min(weight.matrix_shape) ** 2
             if size > room:
                 groups.append([])
                 room = _GRAM_BYTES
@@ -104,7 +104,7 @@ class Calibration:
         )
 
     def _collect(self, weights: list[Weight]) -> dict[Weight, _Gram]:
-        grams = {weight: _Gram(weight.sides) for weight in weights}
+        grams = {weight: _Gram(weight.matrix_shape) for weight in weights}
         sizes = {self._copies[use.layer.x]: use.layer.inputs for weight in weights for use in weight.uses}
         fetched = [ArraySpec("", value, None, (BATCH, size)) for value, size in sizes.items()]
         with self._runner as runner:

@@ -95,7 +95,7 @@ class _Compression:
         if not np.isfinite(weight.tensor.numpy()).all():
             hint = "repair the model, or choose other matrices with --svd PATTERN=RATIO"
             raise ConvertorError(f"the matrix {weight.name!r} holds NaN or infinity, and cannot be factored", hint)
-        if _shrinks(weight, min(self.settings.alignment, *weight.sides)):
+        if _shrinks(weight, min(self.settings.alignment, *weight.matrix_shape)):
             self.weights.reconcile(weight)
 
     def _with_progress(
@@ -103,7 +103,7 @@ class _Compression:
     ) -> Iterator[tuple[Weight, Array | None]]:
         """Each weight, and with calibration the matrix to decompose in its place."""
         weighted = calibration.weighted(weights) if calibration else repeat(None)
-        efforts = [math.prod(weight.sides) * min(weight.sides) for weight in weights]
+        efforts = [math.prod(weight.matrix_shape) * min(weight.matrix_shape) for weight in weights]
         done, total = 0, sum(efforts)
         for weight, effort, matrix in zip(weights, efforts, weighted, strict=False):
             self.report.progress(f"{task} {weight.name}", done, total)
@@ -117,7 +117,7 @@ class _Compression:
         if (size := self.settings.size) is None:
             return {}
         alignment = self.settings.alignment
-        offers = {weight: ranks_and_costs(weight.sides, weight.tensor.dtype.bits // 8, alignment) for weight in weights}
+        offers = {each: ranks_and_costs(each.matrix_shape, each.tensor.dtype.bits // 8, alignment) for each in weights}
         fixed = self.total_bytes - sum(weight.tensor.nbytes for weight in weights)
         least, budget = fixed + sum(int(costs[0]) for _, costs in offers.values()), int(size * self.total_bytes)
         if least > budget:
@@ -136,7 +136,7 @@ class _Compression:
             losses = Spectrum(self.weights.matrix(weight) if weighted is None else weighted, vectors=False).losses()
             choices.append(Choices(ranks, costs, losses[ranks]))
         chosen = zip(weights, allocate_ranks(choices, budget - fixed), strict=True)
-        return {weight: rank for weight, rank in chosen if rank < min(weight.sides)}
+        return {weight: rank for weight, rank in chosen if rank < min(weight.matrix_shape)}
 
     def _factor(self, weight: Weight, spectrum: Spectrum, rank: int, *, calibrated: bool) -> _Factored:
         pair = spectrum.factors(rank)

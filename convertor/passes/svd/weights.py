@@ -43,11 +43,12 @@ class Weight:
         return sum(size > 1 for size in self.tensor.shape) < 2 and not self.uses
 
     @property
-    def sides(self) -> tuple[int, int]:
+    def matrix_shape(self) -> tuple[int, int]:
+        """The inputs and outputs of the first layer that uses it."""
         return self.uses[0].layer.inputs, self.uses[0].layer.outputs
 
     def share_at(self, rank: int) -> float:
-        return rank * sum(self.sides) / math.prod(self.sides)
+        return rank * sum(self.matrix_shape) / math.prod(self.matrix_shape)
 
 
 class Weights:
@@ -161,8 +162,8 @@ class Weights:
             layer, graph = use.layer, self._graph_of[use.layer.node]
             flipped = (layer.transposed != first_layer.transposed) != use.reversed
             first, second = (
-                self._adapted(use, factor, sides if flipped else None, tuple(n if n > 0 else rank for n in shape))
-                for (factor, sides), shape in zip(
+                self._adapted(use, factor, as_matrix if flipped else None, tuple(n if n > 0 else rank for n in shape))
+                for (factor, as_matrix), shape in zip(
                     factors[:: -1 if use.reversed else 1], layer.factor_shapes, strict=True
                 )
             )
