@@ -9,7 +9,7 @@ from convertor import ConvertorError, Report
 from convertor.cntk import learning_rate
 from convertor.ir import DType, Graph, Node, UniqueNames, Value
 from convertor_cntk_v2.blocks import Call, Ordering, common_block, enclosing, resolve
-from convertor_cntk_v2.packing import Size
+from convertor_cntk_v2.encoder import Size
 from convertor_cntk_v2.primitives import BLOCK, CODES, COMBINE, NO_OP, encode_attributes, in_file_order
 from convertor_cntk_v2.source_file import SourceFile
 from convertor_cntk_v2.wiring import SECOND_OUTPUTS, Function, Link

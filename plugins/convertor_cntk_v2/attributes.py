@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from convertor import ConvertorError
 from convertor.cntk import training_setting
 from convertor.ir import DType
-from convertor_cntk_v2.packing import Float32, Size
+from convertor_cntk_v2.encoder import Float32, Size
 from convertor_cntk_v2.records import (
     ALL_AXES,
     ALL_STATIC_AXES,

@@ -28,7 +28,7 @@ from convertor_cntk_v2.attributes import (
     Plain,
     Training,
 )
-from convertor_cntk_v2.packing import Size
+from convertor_cntk_v2.encoder import Size
 from convertor_cntk_v2.records import Record
 
 SUM_ALL, REDUCE, COMBINE, BLOCK, NO_OP, UNPACK_SEQUENCE, TOP_K, CUSTOM_PROXY = 18, 39, 44, 57, 62, 72, 87, 93

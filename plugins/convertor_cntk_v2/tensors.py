@@ -9,7 +9,7 @@ import numpy as np
 
 from convertor import ConvertorError
 from convertor.ir import Array, DType, Tensor
-from convertor_cntk_v2.packing import varint
+from convertor_cntk_v2.encoder import varint
 from convertor_cntk_v2.wire import StoredArray
 
 ELEMENT_TYPES = {1: DType.FLOAT32, 2: DType.FLOAT64, 4: DType.FLOAT16, 5: DType.INT8, 6: DType.INT16}

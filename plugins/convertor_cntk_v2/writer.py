@@ -11,12 +11,12 @@ from typing import Any
 from convertor import ConvertorError, Report, Target
 from convertor.cntk import has_descriptions, learning_rate
 from convertor.ir import DType, Graph, Model, Node, Problem, Tensor, TensorType, Value, refusal, upstream
-from convertor_cntk_v2 import packing
+from convertor_cntk_v2 import encoder
 from convertor_cntk_v2.assembly import Assembly, function_fields
 from convertor_cntk_v2.blocks import Call, Ordering, enclosing
 from convertor_cntk_v2.element_types import uses_float16, widen_float16
+from convertor_cntk_v2.encoder import Size
 from convertor_cntk_v2.native_forms import needs_gpu, prepare
-from convertor_cntk_v2.packing import Size
 from convertor_cntk_v2.reader import KEY, NEWEST_VERSION
 from convertor_cntk_v2.records import FREE_SIZE, UNKNOWN_AXES, UNKNOWN_SHAPE, dynamic_axes
 from convertor_cntk_v2.releases import (
@@ -77,7 +77,7 @@ def write(model: Model, target: Target) -> None:
     if graph.name or "name" in top:
         top["name"] = graph.name
     top.pop("inputs", None)
-    _write_file(packing.dictionary(top), _variables(assembly, ordering), target)
+    _write_file(encoder.dictionary(top), _variables(assembly, ordering), target)
     report.target_version = model.format_version if origin else str(NEWEST_VERSION)
 
 
@@ -182,12 +182,12 @@ def _message_parts(other_entries: bytes, variables: list[_Variable], sizes: list
     """The message up to its first variable, and each variable up to its `size` bytes of elements."""
     starts = []
     for (fields, tensor), size in zip(variables, sizes, strict=True):
-        encoded = packing.dictionary(fields)
+        encoded = encoder.dictionary(fields)
         if tensor:
-            encoded += packing.entry("value", packing.array_start(TYPE_CODES[tensor.dtype], tensor.shape, size), size)
-        starts.append(packing.field(1, packing.typed(DICTIONARY, encoded, size), size))
+            encoded += encoder.entry("value", encoder.array_start(TYPE_CODES[tensor.dtype], tensor.shape, size), size)
+        starts.append(encoder.field(1, encoder.typed(DICTIONARY, encoded, size), size))
     total = sum(map(len, starts)) + sum(sizes)
-    return other_entries + packing.entry("inputs", packing.typed(VECTOR, b"", total), total), starts
+    return other_entries + encoder.entry("inputs", encoder.typed(VECTOR, b"", total), total), starts
 
 
 def _note_gpu_nodes(nodes: set[Node], report: Report) -> None:

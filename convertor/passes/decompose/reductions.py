@@ -8,7 +8,7 @@ from typing import Any
 from convertor.dialects.cntk.builder import require_at_most, shape_of, size_of
 from convertor.ir import Value
 from convertor.passes.decompose.composer import Composer, rules
-from convertor.passes.decompose.rearranging import drop_axes, positions
+from convertor.passes.decompose.moves import drop_axes, positions
 from convertor.passes.decompose.sequences import reduce_over_time
 
 _MOST_RANKS = 1024

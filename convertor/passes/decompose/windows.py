@@ -13,7 +13,7 @@ from convertor.core.errors import ConvertorError
 from convertor.dialects.cntk.builder import require_at_most, shape_of, size_of, with_size
 from convertor.ir import Array, Node, Value
 from convertor.passes.decompose.composer import Composer, rules
-from convertor.passes.decompose.rearranging import MOST_PIECES
+from convertor.passes.decompose.moves import MOST_PIECES
 
 Slide = Any
 """The size, window, stride and padding on one axis; see `dialects/cntk/operators/windows.py`."""

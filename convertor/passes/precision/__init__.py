@@ -18,7 +18,7 @@ def reconcile_precision(model: Model, format: Format, options: Options, report: 
     rules = dialect_of(model).precision_rules(model, format, report)
     retyping = bool(asked or (format.dtypes and not rules.float_types() <= set(format.dtypes)))
     if retyping or rules.may_lack_kernels():
-        from convertor.passes.precision.retyping import retype
+        from convertor.passes.precision.diagnostics import retype
 
         rules.prepare(retyping=retyping)
         retype(model, rules, asked, format, report, keep_interface=options.keep_io_types)
