@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable
 from convertor.core.errors import ConvertorError
 from convertor.core.report import Report
 from convertor.ir import Graph, Node, Problem, Value, downstream, prune, refusal, rewrite, sorted_nodes, upstream
-from convertor.passes.decompose import elementwise, layers, normalization, recurrent, reductions, windows  # noqa: F401
+from convertor.passes.decompose import elementwise, layers, reductions, windows  # noqa: F401
 from convertor.passes.decompose.composer import BASIC, Composer, rules
 from convertor.passes.decompose.sequences import find_reductions_over_time
 

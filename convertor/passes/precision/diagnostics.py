@@ -1,4 +1,4 @@
-"""Plans the new types, reports their cost, and applies them. Most conversions never import this module."""
+"""Refuses a plan that the format cannot hold, and reports what a plan costs."""
 
 from __future__ import annotations
 
@@ -8,28 +8,11 @@ from collections.abc import Iterable
 from convertor.core.errors import ConvertorError, listing
 from convertor.core.formats import Format
 from convertor.core.report import Report
-from convertor.dialects.precision import Effect, PrecisionRules, TypeGroup, float_of
-from convertor.ir import DType, Model, Value
-from convertor.passes.precision.casts import apply_plan
-from convertor.passes.precision.plan import Plan, make_plan
+from convertor.dialects.precision import Effect, TypeGroup, float_of
+from convertor.ir import DType, Value
+from convertor.passes.precision.plan import Plan
 from convertor.passes.precision.type_graph import TypeGraph
 from convertor.passes.precision.weight_statistics import Loss, can_represent, loss_of
-
-
-def retype(
-    model: Model, rules: PrecisionRules, asked: DType | None, format: Format, report: Report, *, keep_interface: bool
-) -> None:
-    types = TypeGraph(model.graph, rules, keep_interface=keep_interface)
-    if asked and keep_interface and not format.mixes_dtypes:
-        require_one_type(types, asked, format)
-    plan = make_plan(types, asked, tuple(map(DType, format.dtypes)) if format.dtypes else None)
-    require_supported(plan, format)
-    if asked:
-        report_rounding(types, plan, asked, report)
-    else:
-        require_exact(types, plan, format)
-    report_exceptions(types, plan, asked, report)
-    apply_plan(types, plan, rules)
 
 
 def require_supported(plan: Plan, format: Format) -> None:

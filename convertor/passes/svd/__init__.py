@@ -1,4 +1,4 @@
-"""The pass itself: choose the matrices and their ranks, factor them one at a time, and report."""
+"""Replaces weight matrices by pairs of thin ones: chooses matrices and ranks, factors one at a time, and reports."""
 
 from __future__ import annotations
 
