@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
-from io import StringIO
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from tempfile import SpooledTemporaryFile
+from typing import IO
 
 import numpy as np
 
@@ -13,6 +15,7 @@ from convertor import ConvertorError, DataSource
 from convertor.ir import Array
 
 _FRAME = 100_000  # Times count 100 ns, and a frame is 10 ms.
+_BYTES_IN_MEMORY = 1 << 20
 
 
 def key_of(name: str) -> str:
@@ -20,43 +23,61 @@ def key_of(name: str) -> str:
     return re.sub(r"\.[^./]*$", "", name.replace("\\", "/"))
 
 
-class Mlf:
-    """The labels are held as text, since the script may list the utterances in any order, or only a few of them."""
+@contextmanager
+def open_mlf(path: Path, states: Sequence[str]) -> Iterator[Mlf]:
+    with SpooledTemporaryFile(_BYTES_IN_MEMORY) as scratch:
+        yield Mlf(path, states, scratch)
 
-    def __init__(self, path: Path, states: Sequence[str]) -> None:
-        self._path = path
+
+class Mlf:
+    """The script may list the utterances in any order, so their lines are copied to `scratch`, each with its number.
+
+    Only the place of each utterance stays in memory.
+    """
+
+    def __init__(self, path: Path, states: Sequence[str], scratch: IO[bytes]) -> None:
+        self._path, self._scratch = path, scratch
         self._states = {name: number for number, name in enumerate(states)}
         if len(self._states) < len(states):
             twice = next(name for number, name in enumerate(states) if self._states[name] != number)
             raise ConvertorError(f"--label-names lists the state {twice!r} twice")
-        self._utterances: dict[str, tuple[int, StringIO]] = {}
-        """The line of each name, and the lines after it, each with its number in front."""
+        self._places: dict[str, tuple[int, int]] = {}
+        """The line of each name, and the offset in `scratch` of the lines after it."""
         try:
             self._read()
         except ConvertorError as error:
             raise ConvertorError(f"{path}: {error.message}", error.hint) from error
 
     def _read(self) -> None:
-        lines, segments = DataSource(path=self._path).lines(), StringIO()
+        lines = DataSource(path=self._path).lines()
         if next(lines, (1, ""))[1] != "#!MLF!#":
             raise ConvertorError("line 1: a label file starts with the line #!MLF!#")
         for number, line in lines:
             if line.startswith('"'):
-                key, segments = key_of(line.strip('"')).removeprefix("*/"), StringIO()
-                self._utterances.setdefault(key, (number, segments))
+                self._copy(number, ".")  # The utterance before may lack its full stop.
+                self._places.setdefault(key_of(line.strip('"')).removeprefix("*/"), (number, self._scratch.tell()))
             else:
-                segments.write(f"{number} {line}\n")
+                self._copy(number, line)
+
+    def _copy(self, number: int, line: str) -> None:
+        try:
+            self._scratch.write(f"{number} {line}\n".encode())
+        except OSError as error:
+            raise ConvertorError(
+                f"cannot copy it to a temporary file: {error.strerror}", "set TMPDIR to a folder with room for it"
+            ) from error
 
     def _error(self, number: int, message: str, hint: str | None = None) -> ConvertorError:
         return ConvertorError(f"{self._path}: line {number}: {message}", hint)
 
     def classes(self, key: str, frames: int) -> Array | None:
         """The class of each frame, or None if the utterance is not listed. `*/name` matches in any folder."""
-        if (found := self._utterances.get(key) or self._utterances.get(key.rpartition("/")[2])) is None:
+        if (found := self._places.get(key) or self._places.get(key.rpartition("/")[2])) is None:
             return None
-        (heading, segments), classes, done = found, np.empty(frames, np.int64), 0
-        for line in segments.getvalue().split("\n")[:-1]:
-            place, *words = line.split()
+        (heading, offset), classes, done = found, np.empty(frames, np.int64), 0
+        self._scratch.seek(offset)
+        for line in self._scratch:
+            place, *words = line.decode().split()
             if words == ["."]:
                 break
             start, end, state = self._segment(number := int(place), words)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ import numpy as np
 from convertor import ConvertorError, DataSource, Samples
 from convertor.ir import Array
 from convertor_htk.features import read_frames
-from convertor_htk.mlf import Mlf, key_of
+from convertor_htk.mlf import Mlf, key_of, open_mlf
 
 _SPAN = re.compile(r"\[ *([0-9]{1,18}) *, *([0-9]{1,18}) *\]$")
 _CHUNK_BYTES = 1 << 22
@@ -50,18 +51,18 @@ def _utterance(source: DataSource, number: int, line: str) -> _Utterance:
 
 
 def _chunks(source: DataSource, utterances: Iterable[_Utterance]) -> Iterator[dict[str, Samples]]:
-    mlf = Mlf(Path(source.labels), source.label_names) if source.labels else None
     held: list[_Utterance] = []
     size, width = 0, 0
-    for each in utterances:
-        if each.frames.shape[1] != (width := width or each.frames.shape[1]):
-            raise ConvertorError(f"line {each.line}: its frames have the size {each.frames.shape[1]}, not {width}")
-        held.append(each)
-        if (size := size + each.frames.nbytes) >= _CHUNK_BYTES:
+    with open_mlf(Path(source.labels), source.label_names) if source.labels else nullcontext() as mlf:
+        for each in utterances:
+            if each.frames.shape[1] != (width := width or each.frames.shape[1]):
+                raise ConvertorError(f"line {each.line}: its frames have the size {each.frames.shape[1]}, not {width}")
+            held.append(each)
+            if (size := size + each.frames.nbytes) >= _CHUNK_BYTES:
+                yield _streams(source, held, mlf)
+                held, size = [], 0
+        if held:
             yield _streams(source, held, mlf)
-            held, size = [], 0
-    if held:
-        yield _streams(source, held, mlf)
 
 
 def _streams(source: DataSource, utterances: list[_Utterance], mlf: Mlf | None) -> dict[str, Samples]:

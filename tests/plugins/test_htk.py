@@ -1,12 +1,13 @@
 import gzip
 import shutil
+import tracemalloc
 
 import numpy as np
 import pytest
 
 import convertor
 from convertor import ConvertorError
-from convertor_htk import script
+from convertor_htk import mlf, script
 from data.helpers import ANSWERS, DATA, echo, outputs
 from support import Net
 
@@ -43,6 +44,24 @@ def test_a_plain_path_and_a_feature_file_are_one_utterance(folder):
     (folder / "list").write_text("little.htk\n")
     for data in ("list", "little.htk"):
         np.testing.assert_array_equal(outputs(echo(15), folder / data)["y"], FEATURES[9:12])
+
+
+def test_a_large_label_file_is_not_held_in_memory(tmp_path, monkeypatch):
+    monkeypatch.setattr(mlf, "_BYTES_IN_MEMORY", 1 << 12)
+    monkeypatch.setattr("convertor.core.data_formats._BLOCK", 1 << 12)
+    with (path := tmp_path / "large.mlf").open("w", encoding="utf-8") as file:
+        file.write("#!MLF!#\n")
+        for number in range(50):  # No utterance has its full stop.
+            file.write(f'"é{number}.lab"\n')
+            file.writelines(f"{frame} {frame + 1} {'é' * 500} {number + frame}\n" for frame in range(40))
+    tracemalloc.start()
+    try:
+        with mlf.open_mlf(path, ()) as labels:
+            for number in (49, 0, 20):
+                assert labels.classes(f"é{number}", 40).tolist() == list(range(number, number + 40))
+        assert tracemalloc.get_traced_memory()[1] < path.stat().st_size / 5
+    finally:
+        tracemalloc.stop()
 
 
 def test_files_from_windows(folder):
