@@ -41,6 +41,7 @@ class Host:
     def unload(self) -> None:
         self._function = None
         gc.collect()  # A runtime may keep the model's files open until its objects are gone.
+        gc.freeze()  # What is left is the runtime itself, and scanning it again takes longer than most runs.
 
 
 def main() -> None:
