@@ -1,9 +1,32 @@
+import gc
+import os
+from itertools import count
 from typing import NamedTuple
 
 import pytest
 
 from convertor.cli import main
 from convertor.core.registry import installed
+
+# Before NumPy is imported. The models are small, and each pytest-xdist worker would start a thread for every core.
+for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
+    os.environ.setdefault(variable, "1")
+
+_RECORDS = count()
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_make_scheduler(config, log):
+    """The tests of a file share exports, so `-n` keeps them in one worker."""
+    from xdist.scheduler import LoadFileScheduling
+
+    return LoadFileScheduling(config, log) if config.getvalue("dist") == "load" else None
+
+
+def pytest_collection_finish():
+    """Otherwise every garbage collection scans all the tests and libraries, and a folder conversion makes many."""
+    gc.collect()
+    gc.freeze()
 
 
 class Outcome(NamedTuple):
@@ -13,9 +36,18 @@ class Outcome(NamedTuple):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def own_record_of_written_files(tmp_path_factory):
+def state_folder(tmp_path_factory):
+    """Keeps the record of written files out of the user's home, for the fixtures that tests share too."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        patch.setenv("XDG_STATE_HOME", str(folder := tmp_path_factory.mktemp("state")))
+        yield folder
+
+
+@pytest.fixture(autouse=True)
+def own_record_of_written_files(state_folder):
+    """What a test may overwrite must not depend on which tests ran before it."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_STATE_HOME", str(state_folder / str(next(_RECORDS))))
         yield
 
 

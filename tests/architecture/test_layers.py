@@ -4,6 +4,7 @@ import ast
 import re
 from functools import cache
 from graphlib import TopologicalSorter
+from typing import NamedTuple
 
 import pytest
 
@@ -27,30 +28,49 @@ FILES = {
 }
 
 
-@cache
-def tree_of(module):
-    return ast.parse(FILES[module].read_text(encoding="utf-8"))
+class Uses(NamedTuple):
+    """What a module's code does when it runs, inside functions too."""
+
+    imports: set
+    imports_by_string: set
+    dialect_tests: list
 
 
-def imports(node, by_string=True):
-    """Our modules that the code imports when it runs, inside functions and by string too."""
-    if isinstance(node, ast.Import):
-        yield from (alias.name for alias in node.names if alias.name in FILES)
-    elif isinstance(node, ast.ImportFrom):
-        assert not node.level, "write imports in full"
-        names = (f"{node.module}.{alias.name}" for alias in node.names)
-        yield from (name if name in FILES else node.module for name in names if node.module in FILES)
-    elif by_string and isinstance(node, ast.Constant) and (named := BY_STRING.fullmatch(str(node.value))):
-        yield from (name for name in (named[1], f"convertor.{named[1]}") if name in FILES and "." in node.value)
-    elif not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"):
-        for child in ast.iter_child_nodes(node):
-            yield from imports(child, by_string)
+def uses_in(code):
+    uses, pending = Uses(set(), set(), []), [ast.parse(code)]
+    while pending:
+        match node := pending.pop():
+            case ast.Name() | ast.If(test=ast.Name("TYPE_CHECKING")):
+                continue
+            case ast.Constant(value):
+                if isinstance(value, str) and "." in value and (named := BY_STRING.fullmatch(value)):
+                    uses.imports_by_string.update({named[1], f"convertor.{named[1]}"} & FILES.keys())
+                continue
+            case ast.Import(aliases):
+                uses.imports.update(alias.name for alias in aliases if alias.name in FILES)
+            case ast.ImportFrom(module, aliases, level):
+                assert not level, "write imports in full"
+                names = (f"{module}.{alias.name}" for alias in aliases)
+                uses.imports.update(name if name in FILES else module for name in names if module in FILES)
+            case ast.Compare() if names_a_dialect(node) and "dialect" in ast.unparse(node):
+                uses.dialect_tests.append(node.lineno)
+        pending += ast.iter_child_nodes(node)
+    return uses
+
+
+def names_a_dialect(node):
+    return any(isinstance(each, ast.Constant) and each.value in ("cntk", "onnx") for each in ast.walk(node))
+
+
+@cache  # Not the syntax trees, which would slow down every later garbage collection.
+def uses_of(module):
+    return uses_in(FILES[module].read_text(encoding="utf-8"))
 
 
 def edges(package):
     modules = [name for name in FILES if f"{name}.".startswith(f"{package}.")]
     assert modules
-    return [(module, imported) for module in modules for imported in imports(tree_of(module))]
+    return [(name, other) for name in modules for other in uses_of(name).imports | uses_of(name).imports_by_string]
 
 
 def test_the_top_holds_only_the_layers_and_the_public_modules():
@@ -72,22 +92,25 @@ def test_siblings_do_not_know_each_other(one, other):
 
 def test_no_imports_form_a_circle():
     """A plugin names its own modules by string, and those may import it."""
-    TopologicalSorter({name: set(imports(tree_of(name), by_string=False)) - {name} for name in FILES}).prepare()
+    TopologicalSorter({name: uses_of(name).imports - {name} for name in FILES}).prepare()
     assert len(FILES) > 100
 
 
 def test_only_the_table_tests_the_name_of_a_dialect():
     found = [
-        f"{module}:{node.lineno}"
+        f"{module}:{line}"
         for module in FILES
         if module.startswith("convertor.") and not module.startswith("convertor.core.")
-        for node in ast.walk(tree_of(module))
-        if isinstance(node, ast.Compare) and "dialect" in ast.unparse(node)
-        if any(isinstance(each, ast.Constant) and each.value in ("cntk", "onnx") for each in ast.walk(node))
+        for line in uses_of(module).dialect_tests
     ]
     assert found == []
 
 
 @pytest.mark.parametrize("code", ['load("passes.fold:Fold")', 'import_module("convertor.passes.fold")'])
 def test_an_import_by_string_counts(code):
-    assert list(imports(ast.parse(code))) == ["convertor.passes.fold"]
+    assert uses_in(code).imports_by_string == {"convertor.passes.fold"}
+
+
+def test_imports_and_tests_of_a_dialect_are_found_inside_functions():
+    code = "def f(model):\n    from convertor.passes import fold\n    return model.dialect in ('onnx',)"
+    assert uses_in(code) == ({"convertor.passes.fold"}, set(), [3])
