@@ -10,8 +10,7 @@ from typing import Any
 from convertor.conversion.plan import prepare_to_run
 from convertor.core.options import Options
 from convertor.core.report import Port, Report
-from convertor.dialects.cntk.axis_names import name_axes
-from convertor.dialects.cntk.interface import depends_on_time, exported_shape
+from convertor.dialects.cntk.interface import depends_on_time, exported_shape, name_axes
 from convertor.dialects.cntk.shapes import BATCH
 from convertor.dialects.table import dialect_of
 from convertor.ir import Graph, Model, Node, Value, sorted_nodes

@@ -14,7 +14,7 @@ from convertor.dialects.cntk.evaluation import Evaluator, Packed, unevaluable
 from convertor.dialects.cntk.inference import infer_types
 from convertor.dialects.cntk.interface import depends_on_time, exported_shape, require_shapes
 from convertor.dialects.cntk.shapes import BATCH
-from convertor.dialects.cntk.training_switch import turn_off_training
+from convertor.dialects.cntk.training import turn_off_training
 from convertor.dialects.ports import lengths_name
 from convertor.ir import Array, DType, Graph, Model, Shape, Value, refusal, upstream
 from convertor.running.noise import Noise

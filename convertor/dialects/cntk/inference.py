@@ -8,12 +8,14 @@ from dataclasses import replace
 from typing import Any
 
 from convertor.core.errors import ConvertorError, require
-from convertor.dialects.cntk.binding import operator_of
+from convertor.core.formats import Format
+from convertor.dialects.cntk.binding import declaration_of, operator_of
 from convertor.dialects.cntk.loops import all_inputs, check_directions, is_delay, step_order
 from convertor.dialects.cntk.operator import Operator
 from convertor.dialects.cntk.operators.products import Times
+from convertor.dialects.cntk.operators.retired import Retired
 from convertor.dialects.cntk.shapes import broadcast_type, check_extent
-from convertor.ir import DType, Graph, Node, Problem, Shape, TensorType, Value, components
+from convertor.ir import DType, Graph, Model, Node, Problem, Shape, TensorType, Value, components, refusal
 from convertor.ir.types import dense_type
 from convertor.ir.walk import is_cycle
 
@@ -202,3 +204,15 @@ def _estimate(node: Node, axis: str) -> None:
             weights = known[0].tensor_type
             shape = weights.dims[max(len(weights.dims) - operator.output_rank, 0) :]
             _assign(node, TensorType(weights.dtype, shape, batch=True, sequence=axis))
+
+
+def check(model: Model) -> None:
+    """Refuse a model whose nodes cannot be typed. An unknown or retired operator is no fault by itself."""
+    if problems := [each for each in infer_types(model.graph) if declaration_of(each.node) not in (None, Retired)]:
+        raise refusal(problems, "in the model cannot be right")
+
+
+def require_types(model: Model, format: Format) -> None:
+    """A format that keeps the whole graph decides for itself which untyped nodes it can write."""
+    if (problems := infer_types(model.graph)) and not format.whole_graph:
+        raise refusal(problems, f"cannot be converted to {format.name}")

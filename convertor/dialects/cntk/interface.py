@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
+from dataclasses import replace
 
 from convertor.core.errors import ConvertorError
 from convertor.dialects.cntk.binding import traits_of
 from convertor.dialects.cntk.inference import add_node
-from convertor.ir import Graph, Node, Shape, Value
+from convertor.dialects.cntk.shapes import BATCH
+from convertor.ir import DEFAULT_SEQUENCE_AXIS, Graph, Node, Shape, UniqueNames, Value
 
 
 def require_shapes(inputs: Iterable[Value]) -> None:
@@ -54,3 +57,29 @@ def settle_output_shapes(graph: Graph) -> None:
     }
     for roots in (graph.outputs, *graph.groups.values()):
         roots[:] = [settled.get(value, value) for value in roots]
+
+
+def name_axes(graph: Graph) -> None:
+    """Give each sequence axis its name in the exported shapes, such as `time`. Call this before type inference.
+
+    In ONNX, equal names mean equal sizes. A v1 file may give one name to all the axes that nodes create, so two such
+    axes keep a common name only if the same operator creates them from the same inputs.
+    """
+    inputs = [(value, type) for value in graph.inputs if (type := value.known_type)]
+    sample_sizes = [size for _, type in inputs for size in type.shape or () if isinstance(size, str)]
+    symbols = UniqueNames([BATCH, *sample_sizes])
+    axes = {type.sequence for _, type in inputs if type.sequence}
+    names: dict[object, str] = {}
+    for value, type in inputs:
+        if type.sequence:
+            if type.sequence not in names:
+                is_main = len(axes) == 1 or type.sequence == DEFAULT_SEQUENCE_AXIS
+                prefix = "" if is_main else re.sub(r"\W", "_", value.label) + "_"
+                names[type.sequence] = symbols.claim(prefix + DEFAULT_SEQUENCE_AXIS)
+            value.type = replace(type, sequence=names[type.sequence])
+    for node in graph.nodes:
+        if traits_of(node).makes_axis and isinstance(node.attributes.get("axis"), str):
+            origin = (node.op, *node.inputs)
+            if origin not in names:
+                names[origin] = symbols.claim("steps")
+            node.attributes["axis"] = names[origin]

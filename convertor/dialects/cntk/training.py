@@ -1,6 +1,7 @@
-"""Training settings. They do not change what a model computes, so they are metadata and not attributes.
+"""What a model holds only for training: its settings, and Keras' switch.
 
-The readers set `cntk.learning_rate` on parameters, `cntk.dropout_rate` on Dropout nodes, and `cntk.time_constant` and
+Settings do not change what a model computes, so they are metadata and not attributes. The readers set
+`cntk.learning_rate` on parameters, `cntk.dropout_rate` on Dropout nodes, and `cntk.time_constant` and
 `cntk.blend_constant` on BatchNormalization nodes.
 """
 
@@ -9,12 +10,16 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 
+import numpy as np
+
 from convertor.core.errors import ConvertorError
-from convertor.ir import Graph, Model, Node, Value
+from convertor.dialects.cntk.inference import infer_types
+from convertor.ir import Graph, Model, Node, Tensor, Value
 
 LEARNING_RATE = "cntk.learning_rate"
 PRECOMPUTED = "cntk.precomputed"
 """On a parameter that was a Mean or InvStdDev node: that operator's name."""
+_MARK = "convertor.training_switch"
 _KERAS_SWITCH = "_keras_learning_phase"
 
 
@@ -48,5 +53,35 @@ def has_descriptions(model: Model, nodes: Iterable[Node]) -> bool:
 
 
 def is_training_switch(value: Value) -> bool:
-    """Whether the value is the number with which a model from Keras chooses between training and prediction."""
+    """Whether the value is the number with which a model from Keras chooses between training and prediction.
+
+    Keras builds a layer that acts differently in training twice, and saves the switch set to training.
+    """
     return value.name == _KERAS_SWITCH and value.tensor is not None and math.prod(value.tensor.shape) == 1
+
+
+def turn_off_training(graph: Graph, *, trainable: bool = False) -> bool:
+    """Set the switch to prediction, and tell whether the graph has one. What only training read stays, unread.
+
+    A `trainable` graph keeps both branches, and a mark on the switch.
+    """
+    switches = list(filter(is_training_switch, graph.parameters))
+    for switch in switches:
+        assert switch.tensor is not None
+        switch.tensor = Tensor(np.zeros_like(switch.tensor.numpy()))
+        if trainable:
+            switch.metadata[_MARK] = "true"
+    if switches and not trainable:
+        infer_types(graph)
+        for switch in switches:
+            _take_prediction_branches(switch)
+    return bool(switches)
+
+
+def _take_prediction_branches(switch: Value) -> None:
+    for node in switch.readers:
+        # The If stays where it broadcasts the prediction branch against the other.
+        if node.op == "If" and len(node.inputs) == 3 and node.inputs[0] is switch:
+            prediction = node.operands[2]
+            if node.output.type in (None, prediction.type):
+                node.op, node.inputs = "Pass", [prediction]

@@ -7,12 +7,11 @@ import numpy as np
 from convertor.core.formats import Format
 from convertor.core.options import Options
 from convertor.core.report import Report
-from convertor.dialects.cntk.axis_names import name_axes
 from convertor.dialects.cntk.deviations import deviations
 from convertor.dialects.cntk.inference import infer_types
-from convertor.dialects.cntk.interface import depends_on_time, require_shapes
+from convertor.dialects.cntk.interface import depends_on_time, name_axes, require_shapes
 from convertor.dialects.cntk.loops import all_inputs
-from convertor.dialects.cntk.training_switch import turn_off_training
+from convertor.dialects.cntk.training import turn_off_training
 from convertor.dialects.onnx.builder import OPSET
 from convertor.dialects.onnx.simplifying import drop_unused, fold_shapes, fuse_neighbours
 from convertor.ir import Graph, Model, Problem, components, prune, refusal, translate
