@@ -114,7 +114,7 @@ class NormalizedLayer:
 
 
 class BatchNorms(ABC):
-    """One dialect's answers about one model."""
+    """Finds the layers before one model's batch normalizations, and gives them a bias. Each dialect has a subclass."""
 
     def __init__(self, model: Model, report: Report) -> None:
         self.model = model

@@ -4,12 +4,21 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from convertor_cntk_v2.primitives import BLOCK, REDUCE, SUM_ALL, decode_primitive
+from convertor_cntk_v2.primitives import BLOCK, PRIMITIVES, REDUCE, SUM_ALL, decode_primitive
 from convertor_cntk_v2.wiring import Function, Wiring
 
+
+def _codes(*ops: str) -> set[int]:
+    return {code for code, primitive in PRIMITIVES.items() if primitive.op in ops}
+
+
 # Primitives by their code, and blocks by their label.
-_LOSSES = {34, 35, 48, 59, 66, 90, "CrossEntropyWithSoftmax", "BinaryCrossEntropy", "SquaredError"}
-_METRICS = {36, 60, 61, "ClassificationError"}
+_LOSSES = {
+    *_codes("CrossEntropyWithSoftmax", "Logistic", "SquareError"),
+    *_codes("ForwardBackward", "LambdaRank", "LatticeSequenceWithSoftmax"),
+    *("BinaryCrossEntropy", "CrossEntropyWithSoftmax", "SquaredError"),
+}
+_METRICS = {*_codes("ClassificationError", "EditDistanceError", "NDCG1Eval"), "ClassificationError"}
 _CRITERIA = _LOSSES | _METRICS
 
 

@@ -111,13 +111,13 @@ class CntkBatchNorms(BatchNorms):
         if not weights or weights.dtype is not result.dtype or trimmed(layer.output.tensor_type.dims) != sample:
             return None
         if size_of(sample) == channels:
-            spread = tuple(size for size in result.dims if isinstance(size, int))
+            per_channel = tuple(size for size in result.dims if isinstance(size, int))
         elif sample[0] == channels:
-            spread = (1,) * (len(result.dims) - len(sample)) + (channels,) + (1,) * (len(sample) - 1)
+            per_channel = (1,) * (len(result.dims) - len(sample)) + (channels,) + (1,) * (len(sample) - 1)
         else:
             return None
         layout = _layout(layer, weights, channels)
-        return layout and NormalizedLayer(layer, 0, weights, layout, (channels, 1), spread, bias, add)
+        return layout and NormalizedLayer(layer, 0, weights, layout, (channels, 1), per_channel, bias, add)
 
     def add_bias(self, graph: Graph, found: NormalizedLayer, bias: Value, output: Value) -> None:
         graph.add(Node("Plus", [found.layer.output, bias], [output], name=output.name))

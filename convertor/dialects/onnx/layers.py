@@ -114,22 +114,24 @@ class OnnxBatchNorms(BatchNorms):
             return None
         if len(shape) != len(weights.shape) or shape[1:2] != (channels,) or norm.operands[0].shape != shape:
             return None
-        spread = (channels,) + (1,) * (len(shape) - 2)
+        per_channel = (channels,) + (1,) * (len(shape) - 2)
         if len(layer.operands) > 2:
             if not (own := self.stored(layer.operands[2])):
                 return None
             bias = bias + (
-                own.numpy() * np.float64(settings.get("beta", 1)) if layer.op == "Gemm" else own.numpy().reshape(spread)
+                own.numpy() * np.float64(settings.get("beta", 1))
+                if layer.op == "Gemm"
+                else own.numpy().reshape(per_channel)
             )
         layout: tuple[int, ...]
         if layer.op == "ConvTranspose":
             groups = settings.get("group", 1)
             layout, scaled = (groups, weights.shape[0] // groups, channels // groups, -1), (groups, 1, -1, 1)
-            return NormalizedLayer(layer, 1, weights, layout, scaled, spread, bias, add)
+            return NormalizedLayer(layer, 1, weights, layout, scaled, per_channel, bias, add)
         if layer.op == "MatMul" and len(shape) != 2:
             return None
         layout = (1, channels, -1) if layer.op == "Conv" or settings.get("transB") else (-1, channels, 1)
-        return NormalizedLayer(layer, 1, weights, layout, (channels, 1), spread, bias, add)
+        return NormalizedLayer(layer, 1, weights, layout, (channels, 1), per_channel, bias, add)
 
     def add_bias(self, graph: Graph, found: NormalizedLayer, bias: Value, output: Value) -> None:
         layer = found.layer

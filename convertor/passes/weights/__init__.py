@@ -15,13 +15,13 @@ from convertor.core.report import Report
 from convertor.dialects.cntk.builder import producer_of
 from convertor.dialects.cntk.training import PRECOMPUTED
 from convertor.dialects.table import dialect_of
-from convertor.ir import DType, Graph, Model, SparseTensor, Tensor, TensorType, Value, named_parameters, upstream
+from convertor.ir import DType, Graph, Model, Node, SparseTensor, Tensor, TensorType, Value, named_parameters, upstream
 from convertor.ir.pieces import PIECES_KEY
 from convertor.ir.walk import reads
 from convertor.passes.prediction import select_outputs
 from convertor.passes.upgrade import MODEL_VERSION, upgrade
 from convertor.passes.weights.layouts import Layouts
-from convertor.passes.weights.pieces import load_pieces, misfit
+from convertor.passes.weights.pieces import load_pieces, mismatch_error
 
 # Each search for near names looks at every name, so only the first few mismatches get one.
 _MOST_SUGGESTIONS = 50
@@ -98,7 +98,7 @@ def _load_by_name(
     if mismatches or (stored and not loaded):
         mismatches += [_unmatched(key, absent, index < _MOST_SUGGESTIONS) for index, key in enumerate(stored)]
         hint = f"the model's outputs do not need {listing(map(repr, stale))}; --outputs keeps only what they need"
-        raise misfit(path, mismatches, hint if stale else None)
+        raise mismatch_error(path, mismatches, hint if stale else None)
 
     if is_drawing:
         _adopt_records(model, weights)
@@ -142,8 +142,12 @@ def _needed(graph: Graph, outputs: list[Value]) -> set[Value]:
     needed = upstream(outputs or graph.values())
     for node in graph.nodes:
         if not needed.isdisjoint(node.results):
-            needed.update(value for body in node.subgraphs() for each in body.all_graphs() for value in each.parameters)
+            needed.update(_inner_parameters(node))
     return needed
+
+
+def _inner_parameters(node: Node) -> list[Value]:
+    return [value for body in node.subgraphs() for graph in body.all_graphs() for value in graph.parameters]
 
 
 def _is_setting(model: Model, value: Value, has_spare_number: bool) -> bool:
@@ -216,10 +220,8 @@ def _fitted_shape(stored: tuple[int, ...], expected: TensorType) -> tuple[int, .
 def _converts_exactly(tensor: Tensor, dtype: DType) -> bool:
     if dtype is tensor.dtype:
         return True
-    if (
-        any(each is DType.STRING for each in (dtype, tensor.dtype))
-        or tensor.dtype.numpy.kind == "c" != dtype.numpy.kind
-    ):
+    loses_imaginary_part = tensor.dtype.numpy.kind == "c" and dtype.numpy.kind != "c"
+    if DType.STRING in (dtype, tensor.dtype) or loses_imaginary_part:
         return False
     if tensor.dtype.is_float and dtype in (DType.FLOAT32, DType.FLOAT64) and tensor.dtype.bits < dtype.bits:
         return True
@@ -234,10 +236,10 @@ def _converts_exactly(tensor: Tensor, dtype: DType) -> bool:
 
 def _drop(graph: Graph, parameters: list[Value]) -> None:
     """Remove parameters that no output needs, and all that is computed from them."""
+    # Unlike `downstream`, this leads from a value that a subgraph reads to the results of the node that holds it.
     readers: dict[Value, list[Value]] = {}
     for node in graph.nodes:
-        inner = [value for body in node.subgraphs() for each in body.all_graphs() for value in each.parameters]
-        for value in (*reads(node), *inner):
+        for value in (*reads(node), *_inner_parameters(node)):
             readers.setdefault(value, []).extend(node.results)
     gone, pending = set(parameters), list(parameters)
     while pending:

@@ -15,7 +15,7 @@ from convertor.ir import Array, Model, Piece, Tensor, Value, named_parameters, u
 from convertor.ir.pieces import PIECES_KEY, checksum, read_pieces
 
 
-def misfit(path: Path, mismatches: list[str], hint: str | None) -> ConvertorError:
+def mismatch_error(path: Path, mismatches: list[str], hint: str | None) -> ConvertorError:
     return ConvertorError(
         "\n  ".join([f"the weights in {path} do not fit the graph:", *dict.fromkeys(mismatches)]), hint
     )
@@ -47,7 +47,7 @@ def load_pieces(
             mismatches.append(f"{key!r}: {error.message}")
     if mismatches:
         hint = "give the model file that the module was written from, and keep the module's layers as they were"
-        raise misfit(path, mismatches, hint)
+        raise mismatch_error(path, mismatches, hint)
     is_trained = dialect_of(model).is_trained
     others = {value: key for key, value in named.items() if value.tensor and value not in arrays and is_trained(value)}
     stale = [[others[value] for value in upstream([output]) if value in others] for output in outputs if others]
@@ -55,7 +55,7 @@ def load_pieces(
         lines = [
             f"{key!r}: an output needs it, but the module did not have it" for keys in stale for key in sorted(keys)
         ]
-        raise misfit(path, lines, "choose the module's outputs with --outputs")
+        raise mismatch_error(path, lines, "choose the module's outputs with --outputs")
     for value, array in arrays.items():
         value.tensor = Tensor(array)
     report.note(f"loaded {len(arrays)} of {len(named)} parameters from {path}; the others keep their values")
