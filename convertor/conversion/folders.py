@@ -21,7 +21,7 @@ from convertor.core.options import Options
 from convertor.core.registry import installed
 from convertor.core.report import Report
 from convertor.ir import UniqueNames
-from convertor.running.pool import in_workers
+from convertor.running.processes import in_workers
 
 _DIED = "the process that converted it died, perhaps for lack of memory"
 

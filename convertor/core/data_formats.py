@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from convertor.core.errors import ConvertorError
-from convertor.core.wrappers import kind_of_archive
+from convertor.core.files import kind_of_archive
 
 LONGEST_LINE = 1 << 26
 _BLOCK = 1 << 20

@@ -7,9 +7,9 @@ import re
 from pathlib import Path
 
 from convertor.core.errors import ConvertorError, NotAModelError
+from convertor.core.files import LFS_HINT, is_lfs_pointer, kind_of_archive
 from convertor.core.registry import installed
 from convertor.core.staging import INTERRUPTED
-from convertor.core.wrappers import LFS_HINT, is_lfs_pointer, kind_of_archive
 
 _HEAD_BYTES = 1 << 16
 _PLACEHOLDER_BYTES = 1 << 12

@@ -1,10 +1,11 @@
-"""Input files: mapping them into memory, releasing them, and protecting them from being overwritten."""
+"""Input files: mapping and releasing them, protecting them from being overwritten, and telling what only wraps one."""
 
 from __future__ import annotations
 
 import gc
 import mmap
 import os
+import re
 import traceback
 from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager
@@ -18,6 +19,14 @@ StrPath = str | os.PathLike[str]
 # A smaller file is read instead, so that it is closed at once. So is a pipe, whose size is 0.
 SMALLEST_MAPPED = 1 << 22
 _mappings: WeakSet[mmap.mmap] = WeakSet()
+LFS_HINT = "run `git lfs pull`, or download the file itself"
+
+_ARCHIVES = {
+    rb"PK(\x03\x04|\x05\x06)": "a zip archive",
+    rb"\x1f\x8b": "a gzip archive",
+    rb"BZh\d1AY|\xfd7zXZ|7z\xbc\xaf|Rar!\x1a|\x28\xb5\x2f\xfd": "a compressed archive",
+    rb".{257}ustar": "a tar archive",
+}
 
 
 def map_file(path: Path) -> memoryview:
@@ -105,3 +114,11 @@ def _identity(path: StrPath) -> Hashable:
         return os.path.abspath(path)
     # Some network drives on Windows give every file the number 0.
     return (status.st_dev, status.st_ino) if status.st_ino else os.path.normcase(os.path.realpath(path))
+
+
+def kind_of_archive(head: bytes) -> str | None:
+    return next((kind for pattern, kind in _ARCHIVES.items() if re.match(pattern, head, re.DOTALL)), None)
+
+
+def is_lfs_pointer(head: bytes) -> bool:
+    return re.match(rb"\W*version https://(git-lfs|hawser)", head.replace(b"\0", b"")) is not None

@@ -10,9 +10,8 @@ from typing import Any
 
 from convertor.core.data_formats import DataFormat, DataSource, packed
 from convertor.core.errors import ConvertorError, about
-from convertor.core.files import StrPath
+from convertor.core.files import LFS_HINT, StrPath, is_lfs_pointer
 from convertor.core.registry import imported, installed
-from convertor.core.wrappers import LFS_HINT, is_lfs_pointer
 
 _HEAD = 1 << 16
 

@@ -2,8 +2,7 @@
 
 from convertor.ir.graph import GROUPS, Alias, AttributeRef, Graph, Node, Value
 from convertor.ir.model import Function, Model
-from convertor.ir.names import UniqueNames
-from convertor.ir.parameters import named_parameters
+from convertor.ir.names import UniqueNames, named_parameters
 from convertor.ir.patterns import Match, OneOf, Op, match
 from convertor.ir.pieces import Piece, pieces_metadata
 from convertor.ir.problems import Problem, SubgraphError, refusal

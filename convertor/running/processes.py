@@ -1,4 +1,4 @@
-"""Child processes: a Python interpreter that answers requests, and another program that is run once."""
+"""Child processes: a Python interpreter that answers requests, a pool of those, and a program that is run once."""
 
 from __future__ import annotations
 
@@ -7,16 +7,21 @@ import pickle
 import signal
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
 from convertor.core.errors import ConvertorError
-from convertor.running.worker import Reply
+from convertor.running.worker import CLEANUP_SECONDS, Reply
 
 _START = "import sys; sys.path[:] = sys.argv[1:]; from convertor.running.worker import main; main()"
 _NO_WINDOW = getattr(subprocess, "CREATE_NO_WINDOW", 0)
 _LONGEST_MESSAGE = 400
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+_WAKE_SECONDS = 0.2  # On Windows, Ctrl-C does not end a wait.
 
 
 def run_program(
@@ -110,3 +115,34 @@ def _cause_of_death(status: int) -> str:
     cause = signal.strsignal(-status) or f"signal {-status}"
     killed = -status == getattr(signal, "SIGKILL", 0)
     return f"{cause.lower()}, perhaps for lack of memory" if killed else cause.lower()
+
+
+def in_workers(
+    work: Callable[[Task], Result], tasks: Iterable[Task], jobs: int
+) -> Generator[tuple[Task, Result | None], None, None]:
+    """Each task as it finishes, with its result, or with None if its process died. Closing this stops the children.
+
+    Unlike `ProcessPoolExecutor`, it loses only one task when a child dies.
+    """
+    waiting, children = list(tasks)[::-1], list[Child]()
+    running: dict[Future[Reply], tuple[Child, Task]] = {}
+    with ThreadPoolExecutor(jobs) as receivers:  # Windows cannot select on pipes.
+        try:
+            while waiting or running:
+                while waiting and len(running) < jobs:
+                    busy = {child for child, _ in running.values()}
+                    if (child := next((each for each in children if each not in busy), None)) is None:
+                        children.append(child := Child())
+                    child.send("apply", work, task := waiting.pop())
+                    running[receivers.submit(child.receive)] = child, task
+                for future in wait(running, _WAKE_SECONDS, FIRST_COMPLETED).done:
+                    (child, task), (result, _) = running.pop(future), future.result()
+                    if not child.is_usable:
+                        children.remove(child)
+                        child.stop()
+                    yield task, result
+        finally:
+            for child in children:
+                child.interrupt()
+            for child in children:
+                child.stop(after=CLEANUP_SECONDS)

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from convertor import ConvertorError, run_program
-from convertor.running.pool import in_workers
+from convertor.running.processes import in_workers
 
 
 def test_workers_are_reused_and_work_in_our_folder(tmp_path, monkeypatch):
