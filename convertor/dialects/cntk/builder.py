@@ -180,10 +180,6 @@ class Builder(GraphBuilder):
         producer_of(delayed).set_input(0, source)
 
 
-def has_fixed_shape(value: Value) -> bool:
-    return value.fixed_shape is not None
-
-
 def shape_of(value: Value) -> Sizes:
     """The sample shape, which must be fixed."""
     if (shape := value.fixed_shape) is None:

@@ -184,7 +184,7 @@ def _propagate(order: list[Node], axis: str) -> None:
         if before == [value.type for value in node.results]:
             continue
         changes_left[node] -= 1
-        for reader in (use.node for value in node.results for use in value.uses):
+        for reader in (each for value in node.results for each in value.readers):
             if changes_left.get(reader) and reader not in queued:
                 queue.append(reader)
                 queued.add(reader)

@@ -19,7 +19,6 @@ from convertor.ir import Graph, Model, Node, Tensor, Value
 LEARNING_RATE = "cntk.learning_rate"
 PRECOMPUTED = "cntk.precomputed"
 """On a parameter that was a Mean or InvStdDev node: that operator's name."""
-_MARK = "convertor.training_switch"
 _KERAS_SWITCH = "_keras_learning_phase"
 
 
@@ -60,18 +59,13 @@ def is_training_switch(value: Value) -> bool:
     return value.name == _KERAS_SWITCH and value.tensor is not None and math.prod(value.tensor.shape) == 1
 
 
-def turn_off_training(graph: Graph, *, trainable: bool = False) -> bool:
-    """Set the switch to prediction, and tell whether the graph has one. What only training read stays, unread.
-
-    A `trainable` graph keeps both branches, and a mark on the switch.
-    """
+def turn_off_training(graph: Graph) -> bool:
+    """Set the switch to prediction, and tell whether the graph has one. What only training read stays, unread."""
     switches = list(filter(is_training_switch, graph.parameters))
     for switch in switches:
         assert switch.tensor is not None
         switch.tensor = Tensor(np.zeros_like(switch.tensor.numpy()))
-        if trainable:
-            switch.metadata[_MARK] = "true"
-    if switches and not trainable:
+    if switches:
         infer_types(graph)
         for switch in switches:
             _take_prediction_branches(switch)

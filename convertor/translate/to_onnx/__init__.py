@@ -18,7 +18,7 @@ from convertor.ir import Graph, Model, Problem, components, prune, refusal, tran
 from convertor.ir.walk import is_cycle
 from convertor.passes.fold import fold_constants
 from convertor.translate.to_onnx.ids import take_ids
-from convertor.translate.to_onnx.lowering import Lowering
+from convertor.translate.to_onnx.lowering import EARLIER_NODES_HINT, Lowering
 from convertor.translate.to_onnx.ports import lower_leaves, lower_outputs
 from convertor.translate.to_onnx.rules.plugins import with_plugin_rules
 from convertor.translate.to_onnx.saturation import mark_magnified
@@ -31,7 +31,7 @@ _NODES_PER_UPDATE = 1000
 def to_onnx(model: Model, format: Format, options: Options, report: Report) -> Model:
     """Translate a pruned, upgraded model whose inputs and outputs have their final names. This destroys it."""
     source = model.graph
-    if turn_off_training(source, trainable=format.trainable) and not format.trainable:
+    if not format.trainable and turn_off_training(source):
         prune(source)
         report.note("turned Keras' training switch off, as its predict() does")
     require_shapes(source.inputs)
@@ -62,7 +62,7 @@ def to_onnx(model: Model, format: Format, options: Options, report: Report) -> M
     with np.errstate(over="ignore"):  # An attribute beyond the range of its node's type becomes infinite.
         problems += _lower_nodes(b, source, problems)
     if problems:
-        raise refusal(problems, "cannot be converted to ONNX", "--outputs exports nodes that come earlier")
+        raise refusal(problems, "cannot be converted to ONNX", EARLIER_NODES_HINT)
     lower_outputs(b, source)
     if training:
         training.finish()
@@ -101,10 +101,8 @@ def _tidy(graph: Graph) -> None:
 
 def _forget_inner_types(graph: Graph) -> None:
     """Clear the partial types that the lowering recorded, so that later steps infer complete ones."""
-    graphs = list(graph.all_graphs())
-    interface = {value for each in graphs for value in each.outputs}
-    for each in graphs:
-        for node in each.nodes:
-            for value in node.results:
-                if value not in interface:
-                    value.type = None
+    roots = graph.roots()
+    for node in graph.all_nodes():
+        for value in node.results:
+            if value not in roots:
+                value.type = None

@@ -29,6 +29,11 @@ def is_matrix_product(node: Node) -> bool:
     return node.op in (*MATRIX_PRODUCTS, "QuantizedTimes", "Convolution")
 
 
+def selecting_inputs(node: Node) -> tuple[int, ...]:
+    """The positions of the inputs that choose among elements: indices, or the condition of an If."""
+    return (0,) if node.op == "If" else traits_of(node).index_inputs
+
+
 def elements_of(value: Value) -> Array | None:
     """The elements of a constant."""
     if value.producer and value.producer.op == "ConstantOp":
@@ -135,7 +140,7 @@ def _sizes(graph: Graph, factors: list[Value]) -> dict[Value, float]:
         traits = traits_of(node)
         if is_ordinary(node) or not (traits.moves_elements or kind_of(node) in _KEEPING_SIZE or node.op in _PRODUCTS):
             return []
-        unread = {*traits.layout_inputs, *traits.index_inputs, *traits.own_dtype_inputs[: node.op == "If"]}
+        unread = {*traits.layout_inputs, *selecting_inputs(node)}
         return [value for position, value in enumerate(node.operands) if position not in unread]
 
     values = upstream(factors, parts)

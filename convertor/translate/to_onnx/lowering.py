@@ -22,6 +22,7 @@ from convertor.translate.to_onnx.stream import Stream
 from convertor.translate.to_onnx.time_axes import TimeAxes
 
 SLICE_END = 2**63 - 1
+EARLIER_NODES_HINT = "--outputs exports nodes that come earlier"
 """As the end of a Slice, the end of the axis."""
 RULES = Rules()
 """`rule(b, op, *operands)` gives each output as an `Operand`, or as an ONNX value in the output's own shape."""

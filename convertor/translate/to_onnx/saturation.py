@@ -10,6 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from convertor.dialects.cntk.binding import traits_of
 from convertor.dialects.cntk.loops import data_inputs
 from convertor.dialects.cntk.operator import BUILT_IN
 from convertor.ir import Graph, Node, Op, Value, match, upstream
-from convertor.translate.to_onnx.gains import elements_of, gains, is_matrix_product, kind_of
+from convertor.translate.to_onnx.gains import elements_of, gains, is_matrix_product, kind_of, selecting_inputs
 
 _GAIN = "convertor.gain"
 _MOST_FOR_A_SIGMOID = 10
@@ -58,7 +59,7 @@ def mark_magnified(graph: Graph) -> None:
     logarithmic, ranked, compared = (_inputs_of(graph, kinds) for kinds in (_LOGARITHMIC, _RANKING, {"CosDistance"}))
     singular = [value for node in graph.nodes for value in _singular_inputs(node)]
     # A bias with some tiny elements hides the error from a node that looks at a whole vector, but not from the others.
-    one_tiny = _sources(singular + logarithmic, lambda node: _smallest_bias(node) >= _SMALL or _adds_up(node))
+    one_tiny = _sources(singular + logarithmic, lambda node: _bias(node).least >= _SMALL or _adds_up(node))
     all_tiny = _sources([*one_tiny, *ranked, *compared], _adds_bias)
     near_one = _sources(singular + logarithmic + ranked, lambda node: is_matrix_product(node) or node.op == "Tanh")
     subnormal = _sources(singular + [value for value in ranked if not _is_whole_softmax(value)], _adds_bias)
@@ -81,11 +82,9 @@ def _inputs_of(graph: Graph, kinds: set[str]) -> list[Value]:
 
 def _singular_inputs(node: Node) -> Iterator[Value]:
     """The inputs in which any error may change the result by a leap. A plugin's operator may do anything."""
-    traits = traits_of(node)
-    if kind_of(node) in _SINGULAR or node.op not in BUILT_IN or (traits.compares and _can_flip(node)):
+    if kind_of(node) in _SINGULAR or node.op not in BUILT_IN or (traits_of(node).compares and _can_flip(node)):
         yield from data_inputs(node)
-    positions = (0,) if node.op == "If" else traits.index_inputs
-    yield from filter(None, map(node.input, positions))
+    yield from filter(None, map(node.input, selecting_inputs(node)))
 
 
 def _sources(values: Iterable[Value], hides: Callable[[Node], bool]) -> set[Value]:
@@ -101,26 +100,29 @@ def _adds_up(node: Node) -> bool:
     return is_matrix_product(node) or kind_of(node) in ("Sum", "Mean", "SumColumnElements", "SumElements")
 
 
-def _bias(node: Node) -> list[float]:
-    """The least and greatest size in a layer's bias. The 1 of `1 - x` is none: it may cancel and leave the error."""
+class _Bias(NamedTuple):
+    """The least and the greatest size among its elements."""
+
+    least: float
+    greatest: float
+
+
+def _bias(node: Node) -> _Bias:
+    """A layer's bias. The 1 of `1 - x` is none: it may cancel and leave the error."""
     for term, other in (node.operands, node.operands[::-1]) if node.op in ("Plus", "Minus") else ():
         if (elements := elements_of(other)) is not None and term.producer:
             least, greatest = float(np.abs(elements).min()), float(np.abs(elements).max())
             if least < greatest or (is_matrix_product(term.producer) and greatest != 1):
-                return [least, greatest]
-    return [0, 0]
-
-
-def _smallest_bias(node: Node) -> float:
-    return _bias(node)[0]
+                return _Bias(least, greatest)
+    return _Bias(0, 0)
 
 
 def _adds_bias(node: Node) -> bool:
-    return _bias(node)[1] >= _SMALL
+    return _bias(node).greatest >= _SMALL
 
 
 def _share_left(node: Node) -> float:
-    size = 1 if _absorbs(node) else min(_bias(node)[1], 1)
+    size = 1 if _absorbs(node) else min(_bias(node).greatest, 1)
     return min(_BESIDE_ONE / size, 1) if size >= _SMALL else 0
 
 

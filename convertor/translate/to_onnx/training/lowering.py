@@ -8,7 +8,7 @@ from typing import Any
 from convertor.core.report import Report
 from convertor.dialects.onnx.builder import dtype_of
 from convertor.dialects.onnx.simplifying import drop_unused
-from convertor.ir import DType, Graph, Node, Rule, Rules, Tensor, Value
+from convertor.ir import DType, Graph, Node, Rule, Rules, Value
 from convertor.translate.to_onnx.lowering import RULES, Lowering
 from convertor.translate.to_onnx.operand import Operand
 from convertor.translate.to_onnx.training.blocks import assemble
@@ -57,8 +57,8 @@ class TrainingLowering(Lowering):
         for node in [node for node in self.graph.all_nodes() if node.op in ("LSTM", "GRU", "RNN")]:
             self.scope, size, dtype = node.label, node.attributes["hidden_size"], dtype_of(node.operands[0])
             for position, value in enumerate(node.operands[1:4], 1):
-                assert isinstance(value.tensor, Tensor)
-                node.set_input(position, assemble(self, value.tensor.numpy(), size, dtype, self._lowered))
+                assert value.dense is not None
+                node.set_input(position, assemble(self, value.dense.numpy(), size, dtype, self._lowered))
         drop_unused(self.graph)
         for graph in self.graph.all_graphs():
             cancel_transposes(graph)
