@@ -28,6 +28,7 @@ from convertor_pytorch.syntax import (
 from convertor_pytorch.variables import name_variables
 
 _ROUNDS = 4
+_METHOD_INDENT = 8
 _DEEPEST = 3
 _MOST_LAYERS = 2
 _RESHAPES = ("flatten", "reshape", "reshape_as", "transpose", "permute")
@@ -41,7 +42,8 @@ def drop_dead_code(body: list[Statement]) -> None:
         kept = []
         for statement in reversed(statements):
             own = Counter(statement.reads)
-            if statement.targets and all(reads[name] == own[name] * bool(statement.body) for name in statement.changes):
+            inner = own if statement.body else Counter[str]()  # A loop that only feeds itself is dead too.
+            if statement.targets and all(reads[name] == inner[name] for name in statement.changes):
                 reads.subtract(own)
                 continue
             if statement.body is not None:
@@ -60,7 +62,7 @@ def finish(program: Program, function: Class) -> dict[str, str]:
     statements, inliner = function.body, _Inliner(program, function)
     for _ in range(_ROUNDS):
         function.body = [each.copy() for each in statements]
-        inliner.run(function.body, 8, is_loop=False)
+        inliner.run(function.body, _METHOD_INDENT, is_loop=False)
         function.body = _with_shared_starts(function.body)
         names = name_variables(program, function)
         if not (longer := {key: len(name) for key, name in names.items() if len(name) > inliner.widths.get(key, 1)}):
@@ -145,9 +147,8 @@ class _Inliner:
             return None
         text = line_of(joined)
         depth = max(accumulate((each in "([") - (each in ")]") for each in text))
-        return (
-            _Line(joined, len(text) - sum(map(len, (*joined.targets, *joined.operands)))) if depth <= _DEEPEST else None
-        )
+        names = sum(map(len, (*joined.targets, *joined.operands)))
+        return _Line(joined, len(text) - names) if depth <= _DEEPEST else None
 
     def keeps_layers_apart(self, source: Statement, reader: Statement, joined: Statement) -> bool:
         """A line holds one layer with its normalization, activation and dropout."""

@@ -150,9 +150,10 @@ class Member:
     def constants(self, name: str) -> Iterator[str]:
         """The keys of the tensors that training never changes, and that the constructor does not get right."""
         if self.constructor == BUFFER:
-            yield from [] if self.tensors[""].is_zero else [name]
+            if not self.tensors[""].is_zero:
+                yield name
         else:
-            statistics = ["running_mean", "running_var"] * (self.constructor == FROZEN_BATCH_NORM)
+            statistics = ("running_mean", "running_var") if self.constructor == FROZEN_BATCH_NORM else ()
             yield from (f"{name}.{key}" for key in (*self.frozen, *statistics) if key not in self.zeroed)
         for key, child in self.children.items():
             yield from child.constants(f"{name}.{key}")

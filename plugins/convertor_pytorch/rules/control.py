@@ -123,7 +123,7 @@ def loop(t: Translator, node: Node) -> list[str]:
 def branch(t: Translator, node: Node) -> list[str]:
     known, branches = t.number(node.operands[0]), [node.attributes[name] for name in ("then_branch", "else_branch")]
     if known is not None:
-        return _run_body(t, branches[not known], [])
+        return _run_body(t, branches[0 if known else 1], [])
     results = [t.program.new_variable() for _ in node.outputs]
     for keyword, test, graph in zip(("if", "else"), (t.tensor(node.operands[0]), "()"), branches, strict=True):
         body: list[Statement] = []

@@ -217,5 +217,5 @@ def random(t: Translator, node: Node) -> str:
     sizes = tuple_text(t.shape(node.operands[0]) if node.operands else node.attributes["shape"])
     empty = f"torch.empty({sizes}{t.placement(dtype_of(node.output), sizes)})"
     method, names = ("normal_", ("mean", "scale")) if "Normal" in node.op else ("uniform_", ("low", "high"))
-    first, second = (float_attribute(node, name, default) for default, name in enumerate(names))
+    first, second = float_attribute(node, names[0], 0), float_attribute(node, names[1], 1)
     return t.emit(f"{empty}.{method}({first}, {second})", role="noise", repeatable=False)

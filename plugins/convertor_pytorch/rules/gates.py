@@ -58,7 +58,7 @@ def _is_chosen(value: Value) -> bool:
 def _reaches(value: Value, wanted: Sequence[str], through: Sequence[str]) -> Node | None:
     values = {value: None}
     for _ in range(_FURTHEST):
-        readers = [use.node for each in values for use in each.uses]
+        readers = [node for each in values for node in each.readers]
         if found := next((node for node in readers if node.op in wanted), None):
             return found
         values = dict.fromkeys(node.output for node in readers if node.op in through)

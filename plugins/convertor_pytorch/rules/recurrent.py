@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from convertor import require
-from convertor.ir import Node, Value
+from convertor.ir import Node, Op, Value
 from convertor.onnx import Cell
 from convertor_pytorch.program import Argument
 from convertor_pytorch.rules.cells import write_out
@@ -80,8 +80,11 @@ def _as_layer(t: Translator, node: Node, cell: Cell, tensors: dict[str, Stored])
 
 
 def _lengths(t: Translator, value: Value | None) -> str:
-    source = value.producer.operands[0] if value and value.producer and value.producer.op == "Cast" else value
-    return "" if value is None else t.tensor(source if source and not dtype_of(source).is_float else value)
+    """The layer takes lengths of any integer type, so a Cast between those is left out."""
+    if value is None:
+        return ""
+    cast = t.match(Op("Cast", "source", others=True), value)
+    return t.tensor(cast["source"] if cast and not dtype_of(cast["source"]).is_float else value)
 
 
 def _start(t: Translator, cell: Cell) -> str:
@@ -113,7 +116,7 @@ def _define_steps(t: Translator, value: Value, steps: str, sizes: list[Size]) ->
     t.shapes[apart], t.reshapes[apart] = sizes, (steps, 3)
     if t.is_read(value):
         t.bind(value, f"{apart}.transpose(1, 2)")
-    for reader, _ in value.uses:
+    for reader in value.readers:
         if reader.op == "Squeeze" and t.stored(reader.input(1)) and t.setting(reader, "axes") == [1]:
             t.bind(reader.output, steps)
         elif reader.op == "Transpose" and reader.attributes.get("perm") == (0, 2, 1, 3):

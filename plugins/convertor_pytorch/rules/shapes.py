@@ -163,8 +163,8 @@ def _joined_values(t: Translator, node: Node) -> list[Value]:
 
 
 def _is_short_vector(value: Value) -> bool:
-    shape = value.shape
-    return shape is not None and len(shape) == 1 and isinstance(shape[0], int) and shape[0] <= MOST_SIZES
+    shape = value.fixed_shape or ()
+    return len(shape) == 1 and shape[0] <= MOST_SIZES
 
 
 @rule("ConstantOfShape")

@@ -77,11 +77,12 @@ def slice_(t: Translator, node: Node) -> Symbol | list[Symbol]:
     for axis, (start, stop, step) in ranges.items():
         if isinstance(step, int) and step < 0:  # PyTorch has no negative steps.
             x, start, stop, step = f"{x}.flip({axis})", _mirrored(start), _mirrored(stop), -step
-        is_to_end = isinstance(stop, int) and stop >= (shape[axis] if shape and axis in fixed else _ENDLESS)  # type: ignore[operator]
+        length = shape[axis] if shape and axis in fixed else None
+        is_to_end = isinstance(stop, int) and stop >= (length if isinstance(length, int) else _ENDLESS)
         is_from_start = start == 0 or (isinstance(start, int) and start <= -_ENDLESS)
         item = f"{'' if is_from_start else start}:{'' if is_to_end else stop}" + f":{step}" * (step != 1)
         items |= {axis: item} if item != ":" else {}
-    return subscript(x, items, (shape and len(shape)) or None)
+    return subscript(x, items, value.rank)
 
 
 def _mirrored(index: Size) -> Size:
@@ -105,9 +106,8 @@ def _split_with_siblings(t: Translator, value: Value, axis: int) -> bool:
         t.unsplit.add((value, axis))
         return False
     firsts = [parts[each][0] for each in bounds]
-    for each, variable in zip(
-        bounds, _split(t, value, axis, [stop - start for start, stop in bounds], firsts), strict=True
-    ):
+    variables = _split(t, value, axis, [stop - start for start, stop in bounds], firsts)
+    for each, variable in zip(bounds, variables, strict=True):
         for result in parts[each]:
             t.bind(result, variable)
     return True
