@@ -11,16 +11,7 @@ from convertor.core.data_formats import DataFormat, DataSource
 from convertor.core.errors import ConvertorError, NotAModelError, require
 from convertor.core.formats import Format, Source, Target
 from convertor.core.hooks import Pass, hookimpl
-from convertor.core.report import (
-    Accuracy,
-    AccuracyComparison,
-    Comparison,
-    OutputComparison,
-    Port,
-    Prediction,
-    Report,
-    RunResult,
-)
+from convertor.core.report import Port, Report
 from convertor.core.version import __version__
 
 if TYPE_CHECKING:
@@ -28,6 +19,14 @@ if TYPE_CHECKING:
     from convertor.conversion.pipeline import convert, save
     from convertor.conversion.runs import evaluate, run
     from convertor.conversion.validation import validate
+    from convertor.core.findings import (
+        Accuracy,
+        AccuracyComparison,
+        Comparison,
+        OutputComparison,
+        Prediction,
+        RunResult,
+    )
     from convertor.data.samples import Samples
     from convertor.passes.upgrade import upgrade
     from convertor.running.processes import run_program
@@ -64,8 +63,14 @@ __all__ = [
     "validate",
 ]
 
-# These need NumPy, which `convertor --help` and a plugin's registration should not wait for.
+# `convertor --help` and a plugin's registration should not wait for these, most of which need NumPy.
 _LAZY = {
+    "Accuracy": "convertor.core.findings",
+    "AccuracyComparison": "convertor.core.findings",
+    "Comparison": "convertor.core.findings",
+    "OutputComparison": "convertor.core.findings",
+    "Prediction": "convertor.core.findings",
+    "RunResult": "convertor.core.findings",
     "Samples": "convertor.data.samples",
     "compare": "convertor.conversion.comparisons",
     "convert": "convertor.conversion.pipeline",

@@ -8,7 +8,8 @@ from argparse import ArgumentParser, Namespace
 from convertor.cli.arguments import add_comparing, add_data_options, add_reporting, data_options, new_parser
 from convertor.cli.console import Console, counted, progress_bar
 from convertor.core.errors import ConvertorError
-from convertor.core.report import Accuracy, AccuracyComparison, Comparison, Report
+from convertor.core.findings import Accuracy, AccuracyComparison, Comparison
+from convertor.core.report import Report
 
 
 def parser() -> ArgumentParser:

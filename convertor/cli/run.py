@@ -20,7 +20,8 @@ from convertor.cli.arguments import (
 from convertor.cli.compare import accuracy_text, show_comparison
 from convertor.cli.console import Console, progress_bar, shape_text
 from convertor.core.errors import ConvertorError
-from convertor.core.report import Prediction, Report, RunResult
+from convertor.core.findings import Prediction, RunResult
+from convertor.core.report import Report
 
 
 def parser() -> ArgumentParser:

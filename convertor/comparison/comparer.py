@@ -19,7 +19,8 @@ from convertor.comparison.rounding import Suspect, unexplained
 from convertor.comparison.tolerances import RANDOM, UserTolerance
 from convertor.comparison.trials import USUAL, RandomTrials, Run
 from convertor.core.errors import ConvertorError, listing
-from convertor.core.report import Comparison, Report
+from convertor.core.findings import Comparison
+from convertor.core.report import Report
 from convertor.data.accuracy import AccuracyComparer
 from convertor.data.dataset import DataSet
 from convertor.data.images import ImagePreprocessing

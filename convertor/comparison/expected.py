@@ -13,7 +13,8 @@ from convertor.comparison.differences import difference
 from convertor.comparison.tolerances import UserTolerance, single_run_tolerance
 from convertor.core.data_formats import DataSource
 from convertor.core.errors import ConvertorError, listing
-from convertor.core.report import Comparison, OutputComparison, Report
+from convertor.core.findings import Comparison, OutputComparison
+from convertor.core.report import Report
 from convertor.data.expected_arrays import ExpectedArray, expected_arrays
 from convertor.data.files import head_of, read_chunks, reading
 from convertor.data.options import Data

@@ -8,7 +8,7 @@ import numpy as np
 
 from convertor.comparison.differences import Difference
 from convertor.comparison.tolerances import EXACT, Tolerance
-from convertor.core.report import OutputComparison
+from convertor.core.findings import OutputComparison
 from convertor.data.spec import ArraySpec
 from convertor.ir import Array
 

@@ -16,7 +16,8 @@ from convertor.comparison.tolerances import UserTolerance
 from convertor.conversion.evaluation import ModelOrPath, opened, prediction_runner
 from convertor.core.errors import ConvertorError, about, listing
 from convertor.core.files import StrPath, releasing_files
-from convertor.core.report import Comparison, Report
+from convertor.core.findings import Comparison
+from convertor.core.report import Report
 from convertor.data.images import takes_images
 from convertor.data.options import Data, DataOptions
 from convertor.dialects.table import dialect_of

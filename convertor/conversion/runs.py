@@ -11,7 +11,8 @@ from convertor.comparison.expected import Expected
 from convertor.conversion.evaluation import ModelOrPath, opened, prediction_runner
 from convertor.core.errors import ConvertorError, about
 from convertor.core.files import InputFiles, StrPath, releasing_files
-from convertor.core.report import Prediction, Report, RunResult
+from convertor.core.findings import Prediction, RunResult
+from convertor.core.report import Report
 from convertor.data.accuracy import AccuracyMeter
 from convertor.data.dataset import DataSet
 from convertor.data.given_inputs import checked_inputs

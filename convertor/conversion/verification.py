@@ -13,9 +13,10 @@ from convertor.conversion.comparisons import compare_weights, holds_only_weights
 from convertor.conversion.evaluation import prediction_runner
 from convertor.conversion.reading import load, read_model
 from convertor.core.errors import ConvertorError, about, listing
+from convertor.core.findings import Comparison
 from convertor.core.formats import Format
 from convertor.core.options import Options, check_tolerances
-from convertor.core.report import Comparison, Report
+from convertor.core.report import Report
 from convertor.data.options import DataOptions
 from convertor.dialects.table import DIALECTS
 from convertor.ir import Model

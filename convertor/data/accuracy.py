@@ -7,7 +7,8 @@ import math
 import numpy as np
 
 from convertor.core.errors import ConvertorError, about, listing
-from convertor.core.report import Accuracy, AccuracyComparison, Report
+from convertor.core.findings import Accuracy, AccuracyComparison
+from convertor.core.report import Report
 from convertor.data.batch import Batch, Results, Span
 from convertor.data.feeder import check_size, dense_rows
 from convertor.data.samples import Samples, Stream, ranges

@@ -6,18 +6,18 @@ import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from fractions import Fraction
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from convertor.core.data_formats import packed
 from convertor.core.errors import ConvertorError
-from convertor.data.files import reading
-from convertor.data.spec import ArraySpec
 from convertor.dialects.cntk.shapes import text
 from convertor.ir import Array, DType, Shape
+
+if TYPE_CHECKING:
+    from convertor.data.spec import ArraySpec
 
 # OpenCV computes on bytes in fixed point. Grey is a weighted sum of blue, green and red.
 WEIGHT_UNIT = 1 << 11
@@ -92,6 +92,8 @@ class ImagePreprocessing:
 
         CNTK rounds `shorter_side * float32(ratio)`, so an exact half goes the way that float32 rounded the ratio.
         """
+        from fractions import Fraction
+
         ratio = Fraction(self.crop).limit_denominator(10_000)
         return 2 * ratio.numerator, ratio.denominator - (float(np.float32(self.crop)) < ratio), 2 * ratio.denominator
 
@@ -144,6 +146,8 @@ def _read_mean(given: Any) -> Array:
     except (TypeError, ValueError) as error:
         if not isinstance(given, str | os.PathLike):
             raise ConvertorError(f"--mean takes a file or numbers, not {given!r}") from error
+        from convertor.data.files import reading
+
         with reading(given):
             mean = _read_mean_file(Path(given))
     if not np.isfinite(mean).all():

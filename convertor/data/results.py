@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from convertor.core.errors import ConvertorError
-from convertor.core.report import Prediction
+from convertor.core.findings import Prediction
 from convertor.core.staging import staged_files
 from convertor.data.batch import Batch
 from convertor.data.samples import ranges

@@ -13,7 +13,6 @@ from convertor.dialects.onnx.builder import OPSET
 from convertor.dialects.onnx.constants import MOST_ELEMENTS, can_evaluate, evaluate
 from convertor.dialects.onnx.inference import constant_of
 from convertor.dialects.onnx.single_node import input_position, output_types
-from convertor.dialects.onnx.trained import looks_trained
 from convertor.ir import Array, Dim, Model, Node, Shape, Tensor, TensorType, Type, Value
 
 TRAINING_SWITCH = "convertor.training_switch"
@@ -104,6 +103,8 @@ class Facts:
     def is_trained(self, value: Value) -> bool:
         """Whether a stored value is a weight that training changes, and not a mask, a statistic or a setting."""
         if value not in self._trained:
+            from convertor.dialects.onnx.trained import looks_trained  # A plain export never asks.
+
             tensor = self.stored(value)
             self._trained[value] = tensor is not None and looks_trained(value, tensor)
         return self._trained[value]
