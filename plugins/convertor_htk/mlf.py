@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import SpooledTemporaryFile
 from typing import IO
@@ -25,8 +25,12 @@ def key_of(name: str) -> str:
 
 @contextmanager
 def open_mlf(path: Path, states: Sequence[str]) -> Iterator[Mlf]:
-    with SpooledTemporaryFile(_BYTES_IN_MEMORY) as scratch:
+    scratch = SpooledTemporaryFile(_BYTES_IN_MEMORY)  # noqa: SIM115
+    try:
         yield Mlf(path, states, scratch)
+    finally:
+        with suppress(OSError):  # On a full disk, closing fails again, and would hide the first error.
+            scratch.close()
 
 
 class Mlf:
@@ -58,10 +62,13 @@ class Mlf:
                 self._places.setdefault(key_of(line.strip('"')).removeprefix("*/"), (number, self._scratch.tell()))
             else:
                 self._copy(number, line)
+        self._copy(0, ".", flush=True)
 
-    def _copy(self, number: int, line: str) -> None:
+    def _copy(self, number: int, line: str, *, flush: bool = False) -> None:
         try:
             self._scratch.write(f"{number} {line}\n".encode())
+            if flush:
+                self._scratch.flush()
         except OSError as error:
             raise ConvertorError(
                 f"cannot copy it to a temporary file: {error.strerror}", "set TMPDIR to a folder with room for it"

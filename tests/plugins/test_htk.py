@@ -1,4 +1,6 @@
+import errno
 import gzip
+import io
 import shutil
 import tracemalloc
 
@@ -62,6 +64,16 @@ def test_a_large_label_file_is_not_held_in_memory(tmp_path, monkeypatch):
         assert tracemalloc.get_traced_memory()[1] < path.stat().st_size / 5
     finally:
         tracemalloc.stop()
+
+
+def test_a_full_temporary_folder_is_named_as_the_cause(monkeypatch):
+    class FullDisk(io.BytesIO):
+        def write(self, data):
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(mlf, "SpooledTemporaryFile", lambda size: io.BufferedRandom(FullDisk()))
+    with pytest.raises(ConvertorError, match=r"speech.mlf: cannot copy it to a temporary file: No space"):
+        score(DATA)
 
 
 def test_files_from_windows(folder):
