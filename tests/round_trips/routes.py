@@ -41,9 +41,20 @@ def through_dot(case, folder):
     return folder / "from_dot.onnx"
 
 
+_ANSWERS = {}
+
+
+def answers_of(case):
+    """What NumPy computes, once for all the routes."""
+    if (key := (id(case.model), *case.inputs)) not in _ANSWERS:  # The entry keeps the model, and so its id.
+        _ANSWERS[key] = case.model, convertor.evaluate(case.model, case.inputs)
+    return _ANSWERS[key][1]
+
+
 def assert_same_answers(case, path, *, same_ranks):
-    expected, inputs, graph = convertor.evaluate(case.model, case.inputs), case.inputs, convertor.load(path).graph
+    expected, inputs = answers_of(case), case.inputs
     if not same_ranks:  # A v1 file has no scalar inputs, and one that gave only a fixed shape may be gone.
+        graph = convertor.load(path).graph
         if "😀" not in {each.name for each in (*graph.inputs, *graph.outputs)}:  # Nor can it hold that name.
             inputs, expected = ({name.replace("😀", "_"): x for name, x in each.items()} for each in (inputs, expected))
         inputs = {each.name: inputs[each.name] for each in graph.inputs}
