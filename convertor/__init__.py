@@ -7,7 +7,6 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from convertor.conversion.reading import load
-from convertor.core.data_formats import DataFormat, DataSource
 from convertor.core.errors import ConvertorError, NotAModelError, require
 from convertor.core.formats import Format, Source, Target
 from convertor.core.hooks import Pass, hookimpl
@@ -19,6 +18,7 @@ if TYPE_CHECKING:
     from convertor.conversion.pipeline import convert, save
     from convertor.conversion.runs import evaluate, run
     from convertor.conversion.validation import validate
+    from convertor.core.data_formats import DataFormat, DataSource
     from convertor.core.findings import (
         Accuracy,
         AccuracyComparison,
@@ -68,6 +68,8 @@ _LAZY = {
     "Accuracy": "convertor.core.findings",
     "AccuracyComparison": "convertor.core.findings",
     "Comparison": "convertor.core.findings",
+    "DataFormat": "convertor.core.data_formats",
+    "DataSource": "convertor.core.data_formats",
     "OutputComparison": "convertor.core.findings",
     "Prediction": "convertor.core.findings",
     "RunResult": "convertor.core.findings",

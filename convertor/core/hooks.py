@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import pluggy
 
-from convertor.core.data_formats import DataFormat
 from convertor.core.formats import Format
 from convertor.core.report import Report
 
 if TYPE_CHECKING:
+    from convertor.core.data_formats import DataFormat
     from convertor.ir import Model
 
 PROJECT = "convertor"

@@ -12,14 +12,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 import pluggy
 
 from convertor.core import hooks
-from convertor.core.data_formats import DataFormat
 from convertor.core.errors import ConvertorError, suggestion
 from convertor.core.formats import Format
 
 if TYPE_CHECKING:
+    from convertor.core.data_formats import DataFormat
     from convertor.dialects.cntk.operator import Operator
 
-_AnyFormat = TypeVar("_AnyFormat", Format, DataFormat)
+_AnyFormat = TypeVar("_AnyFormat", Format, "DataFormat")
 _OWN_DISTRIBUTION = "model-convertor"
 
 

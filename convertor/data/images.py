@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from convertor.core.data_formats import packed
 from convertor.core.errors import ConvertorError
 from convertor.dialects.cntk.shapes import text
 from convertor.ir import Array, DType, Shape
@@ -158,6 +157,8 @@ def _read_mean(given: Any) -> Array:
 def _read_mean_file(path: Path) -> Array:
     hint = "--mean takes the OpenCV XML file that was the reader's meanFile, or numbers: B,G,R"
     from xml.etree import ElementTree
+
+    from convertor.core.data_formats import packed
 
     content = path.read_bytes()
     try:

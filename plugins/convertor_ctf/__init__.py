@@ -1,5 +1,7 @@
 """CNTK's own data formats: the text format (CTF), and the binary one, which is only recognised."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Callable
 from typing import NoReturn

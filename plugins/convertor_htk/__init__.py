@@ -1,5 +1,7 @@
 """HTK feature files, the script files that list them, and their labels in an MLF."""
 
+from __future__ import annotations
+
 import re
 import struct
 from collections.abc import Callable

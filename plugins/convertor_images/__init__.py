@@ -1,5 +1,7 @@
 """Images as data: the map file of CNTK's image reader, a folder, or one image."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Callable
 

@@ -1,5 +1,7 @@
 """NumPy's .npz and .npy files as data."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 
 import convertor
