@@ -11,7 +11,7 @@ from convertor.comparison.differences import difference
 from convertor.comparison.inner_values import InnerValues, locate
 from convertor.comparison.model_pair import ModelPair, Results, Trial
 from convertor.comparison.model_queries import depends_on
-from convertor.comparison.outputs import OutputRecord
+from convertor.comparison.output_record import OutputRecord
 from convertor.comparison.pairing import data_inputs
 from convertor.comparison.parameters import changed_parameters
 from convertor.comparison.random_inputs import GIVE_DATA
