@@ -68,7 +68,8 @@ def test_the_command_rebuilds_a_model_from_npz_weights(site, tmp_path):
 
 def test_its_own_tests_pass(site, tmp_path):
     tests = shutil.copytree(EXAMPLE / "tests", tmp_path / "tests")
-    assert "2 passed" in python("pytest", tests, site=site, folder=tmp_path)
+    own_temp = f"--basetemp={tmp_path / 'temp'}"  # In the shared folder, it would also delete what earlier runs left.
+    assert "2 passed" in python("pytest", tests, own_temp, site=site, folder=tmp_path)
 
 
 def test_any_name_shape_and_layout_comes_back(plugin):
