@@ -11,10 +11,10 @@ def constants(*names):
 class BatchNorm(nn.BatchNorm2d):
     """CNTK's, for any rank. Its statistics average over `samples`, or all if None."""
 
-    def __init__(self, channels, samples, eps=1e-5):
-        super().__init__(channels, eps)
+    def __init__(self, channels, samples, eps=1e-5, dtype=None):
+        super().__init__(channels, eps, dtype=dtype)
         self.samples = samples
-        self.register_buffer("running_count", torch.zeros(()))
+        self.register_buffer("running_count", torch.zeros((), dtype=dtype))
 
     def forward(self, x):
         if self.training:
@@ -30,8 +30,8 @@ class BatchNorm(nn.BatchNorm2d):
 class BlendedBatchNorm(BatchNorm):
     """In training, the stored statistics count as `prior` more samples of the batch."""
 
-    def __init__(self, channels, samples, prior, eps=1e-5):
-        super().__init__(channels, samples, eps)
+    def __init__(self, channels, samples, prior, eps=1e-5, dtype=None):
+        super().__init__(channels, samples, eps, dtype)
         self.prior = prior
 
     def forward(self, x):

@@ -176,6 +176,14 @@ def test_a_normalization_of_float16_trains_its_float32_statistics(tmp_path):
     assert next(model.children()).running_mean.tolist() == [2, 5]
 
 
+@pytest.mark.parametrize(("samples", "prior"), [(-1, 0), (-1, 30), (np.inf, np.inf)])
+def test_a_normalization_of_float64(samples, prior, tmp_path):
+    convertor.save(normalization(samples, prior, 90), tmp_path / "net.py", dtype="float64")
+    (y,) = run(imported(tmp_path / "net.py").load(), np.float64([[7, 1]]))
+    assert y.dtype == "float64"
+    assert_agrees(y, np.float64([[2, -4]]) / np.sqrt(4 + 1e-5), tolerance=1e-9)
+
+
 def test_the_sample_count_goes_back_with_the_statistics(tmp_path):
     convertor.save(normalization(-1, 0, 90), source := tmp_path / "source.cntkmodel")
     module = imported(written(source, tmp_path))
