@@ -27,6 +27,7 @@ if TYPE_CHECKING:
         Prediction,
         RunResult,
     )
+    from convertor.core.runtimes import Runtime
     from convertor.data.samples import Samples
     from convertor.passes.upgrade import upgrade
     from convertor.running.processes import run_program
@@ -46,6 +47,7 @@ __all__ = [
     "Prediction",
     "Report",
     "RunResult",
+    "Runtime",
     "Samples",
     "Source",
     "Target",
@@ -73,6 +75,7 @@ _LAZY = {
     "OutputComparison": "convertor.core.findings",
     "Prediction": "convertor.core.findings",
     "RunResult": "convertor.core.findings",
+    "Runtime": "convertor.core.runtimes",
     "Samples": "convertor.data.samples",
     "compare": "convertor.conversion.comparisons",
     "convert": "convertor.conversion.pipeline",

@@ -109,6 +109,7 @@ def parser() -> ArgumentParser:
     add("--calibrate", metavar="FILE", help="minimize the error of each layer's output on this data file")
 
     add = parser.add_argument_group("ONNX").add_argument
+    add("--runtime", metavar="NAME", help="fit the file to this runtime, and verify it there; see `convertor formats`")
     add("--opset", type=int, metavar="N", help="the opset to write, from 7 (default: 18, or an ONNX source's own)")
     add("--portable", action="store_true", help="avoid what OpenCV and OpenVINO lack or get wrong, at a cost in speed")
     add("--external-data", action="store_true", help="put the weights in OUT.data (automatic over 2 GB)")

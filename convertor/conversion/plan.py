@@ -80,7 +80,7 @@ STEPS = (
         "avoid what other runtimes lack or get wrong",
         runtimes.make_portable,
         when=lambda r: r.writes_onnx,
-        options=("portable",),
+        options=("portable", "runtime"),
         limit=_ONLY_ONNX,
     ),
     Step(

@@ -12,6 +12,7 @@ from convertor.core.report import Report
 
 if TYPE_CHECKING:
     from convertor.core.data_formats import DataFormat
+    from convertor.core.runtimes import Runtime
     from convertor.ir import Model
 
 PROJECT = "convertor"
@@ -33,6 +34,11 @@ def register_formats(register: Callable[[Format], None]) -> None:
 @hookspec
 def register_data_formats(register: Callable[[DataFormat], None]) -> None:
     """Call `register(DataFormat(...))` for each format of data files."""
+
+
+@hookspec
+def register_runtimes(register: Callable[[Runtime], None]) -> None:
+    """Call `register(Runtime(...))` for each runtime that `--runtime` should know."""
 
 
 @hookspec

@@ -48,6 +48,7 @@ class Options:
     svd_size: float | str | None = None
     svd_align: int | None = None
     calibrate: StrPath | Mapping[str, Any] | None = None
+    runtime: str | None = None
     opset: int | None = None
     portable: bool = False
     external_data: bool = False

@@ -17,6 +17,7 @@ from convertor.core.formats import Format
 
 if TYPE_CHECKING:
     from convertor.core.data_formats import DataFormat
+    from convertor.core.runtimes import Runtime
     from convertor.dialects.cntk.operator import Operator
 
 _AnyFormat = TypeVar("_AnyFormat", Format, "DataFormat")
@@ -72,6 +73,10 @@ class Registry:
         return self._collect("register_data_formats", {}, lambda format: (format.name, format))
 
     @cached_property
+    def runtimes(self) -> dict[str, Runtime]:
+        return self._collect("register_runtimes", {}, lambda runtime: (runtime.name, runtime))
+
+    @cached_property
     def passes(self) -> dict[str, type[hooks.Pass] | str]:
         return self._collect("register_passes", {}, lambda name, cls: (name, cls))
 
@@ -87,6 +92,15 @@ class Registry:
                 return format
         hint = suggestion(name, self.formats) or f"the formats are {', '.join(self.formats)}"
         raise ConvertorError(f"there is no format {name!r}", hint)
+
+    def runtime_named(self, name: str) -> Runtime:
+        """The runtime, or the one of its variants that is installed."""
+        for runtime in self.runtimes.values():
+            if runtime.name.casefold() == name.casefold():
+                variants = map(self.runtime_named, runtime.variants)
+                return next((each for each in variants if each.version() is not None), runtime)
+        hint = suggestion(name, self.runtimes) or f"the runtimes are {', '.join(self.runtimes)}"
+        raise ConvertorError(f"there is no runtime {name!r}", hint)
 
     def format_of_content(self, data: memoryview) -> Format | None:
         return self._recognised(self.formats, data)
