@@ -19,6 +19,7 @@ def parser() -> ArgumentParser:
     parser.add_argument(
         "--outputs", action="append", metavar="A,B", help="compare these nodes (default: the prediction)"
     )
+    parser.add_argument("--runtime", metavar="NAME", help="run B in this runtime, or A if only A is ONNX")
     add_comparing(parser)
     add_data_options(parser)
     add_reporting(parser)
@@ -29,7 +30,7 @@ def run(arguments: Namespace, console: Console) -> int:
     from convertor.conversion.comparisons import compare, where_and_how
 
     report = Report()
-    options = {name: getattr(arguments, name) for name in ("data", "rtol", "atol")} | data_options(arguments)
+    options = {name: getattr(arguments, name) for name in ("data", "rtol", "atol", "runtime")} | data_options(arguments)
     try:
         with progress_bar(quiet=arguments.quiet) as report.on_progress:
             result = compare(
@@ -73,6 +74,8 @@ def show_comparison(result: Comparison, console: Console, agreeing: str, differi
         for each in result.outputs
     ]
     title = f"{heading} ({extent})" if extent else heading
+    if result.runtime:
+        title += f" in {result.runtime}"
     if rows:
         console.records(title, rows)
     else:

@@ -35,6 +35,7 @@ def parser() -> ArgumentParser:
     add("data", metavar="DATA", help="CTF, an HTK script, an image map file, images, .npz or .npy")
     add("target", metavar="OUT.npz", nargs="?", help="the file to write the outputs to")
     add("--outputs", action="append", metavar="A,B", help="compute these nodes (default: the prediction)")
+    add("--runtime", metavar="NAME", help="run an ONNX model in this runtime; see `convertor formats`")
     add_source_format(parser)
     add_force(parser)
     add_reporting(parser)
@@ -57,7 +58,9 @@ def run(arguments: Namespace, console: Console) -> int:
     if only_predicts:
         on_prediction = predictions.append if arguments.json else lambda each: console.line(_prediction_text(each))
     prints_as_it_goes = only_predicts and not arguments.json and bool(sys.stdout and sys.stdout.isatty())
-    keywords = {name: getattr(arguments, name) for name in ("expect", "rtol", "atol", "source_format", "force")}
+    keywords = {
+        name: getattr(arguments, name) for name in ("expect", "rtol", "atol", "source_format", "force", "runtime")
+    }
     try:
         with progress_bar(quiet=arguments.quiet or prints_as_it_goes) as report.on_progress:
             result = convertor.run(
@@ -91,11 +94,13 @@ def _prediction_text(prediction: Prediction) -> str:
 def _as_data(arguments: Namespace, result: RunResult) -> dict[str, Any]:
     outputs = [{"name": name, "dtype": str(each.dtype), "shape": each.shape} for name, each in result.outputs.items()]
     accuracy, comparison = (None if each is None else asdict(each) for each in (result.accuracy, result.comparison))
-    files = {"model": arguments.model, "data": arguments.data, "target": arguments.target}
+    files = {"model": arguments.model, "data": arguments.data, "target": arguments.target, "runtime": result.runtime}
     return files | {"count": result.count, "outputs": outputs, "accuracy": accuracy, "comparison": comparison}
 
 
 def _show(arguments: Namespace, result: RunResult, console: Console) -> None:
+    if arguments.runtime:
+        console.line(f"run in {result.runtime}")
     if arguments.target:
         console.line(f"{arguments.model} -> {arguments.target}")
         rows = (("output", name, f"{each.dtype} {shape_text(each.shape)}") for name, each in result.outputs.items())

@@ -118,6 +118,7 @@ class Comparer:
             trials=self._runs,
             inner_values=len(inner.compared),
             parameters=parameters,
+            runtime=pair.second.runtime or pair.first.runtime,
         )
 
     def _random_trials(self) -> RandomTrials:

@@ -13,16 +13,17 @@ from convertor.comparison.comparer import Comparer, Settings
 from convertor.comparison.parameters import stored_differences
 from convertor.comparison.stateful import results_of
 from convertor.comparison.tolerances import UserTolerance
-from convertor.conversion.evaluation import ModelOrPath, opened, prediction_runner
+from convertor.conversion.evaluation import ModelOrPath, in_runtime, opened, prediction_runner
 from convertor.core.errors import ConvertorError, about, listing
 from convertor.core.files import StrPath, releasing_files
 from convertor.core.findings import Comparison
 from convertor.core.report import Report
 from convertor.data.images import takes_images
 from convertor.data.options import Data, DataOptions
-from convertor.dialects.table import dialect_of
+from convertor.dialects.table import ONNX, dialect_of
 from convertor.ir import Model
 from convertor.passes.upgrade import upgrade
+from convertor.running.chosen_runtime import RuntimeRunner
 from convertor.running.runner import Runner
 from convertor.running.runners import require_runtime
 
@@ -37,6 +38,7 @@ def compare(
     outputs: str | Sequence[str] = (),
     rtol: float | None = None,
     atol: float | None = None,
+    runtime: str | None = None,
     report: Report | None = None,
     streams: Mapping[str, str] | None = None,
     labels: StrPath | None = None,
@@ -49,7 +51,8 @@ def compare(
     It is false if they differ, and also if an output stays constant or NaN. `data` is a data file or a mapping
     of arrays, in place of seeded inputs; the last five keywords say how to read it. An error may be `atol` plus `rtol`
     times the largest magnitude in the first model's value; both default by precision. `report` gets the notes and
-    warnings, and with `labels` the `accuracy` of both models.
+    warnings, and with `labels` the `accuracy` of both models. `runtime` runs the second model, or the first if only
+    that one is ONNX.
     """
     data_options = DataOptions(streams=streams, labels=labels, label_names=label_names, mean=mean, crop=crop)
     settings, report = Settings(UserTolerance(rtol, atol), data, data_options), report or Report()
@@ -58,8 +61,8 @@ def compare(
         raise ConvertorError("--stream, --labels and --label-names apply only with --data")
     sources = [opened(each, report=report) for each in (first, second)]
     if any(holds_only_weights(model) for model, _ in sources):
-        if data is not None or outputs:
-            raise ConvertorError("--data and --outputs do not apply to a file of weights, which cannot be run")
+        if data is not None or outputs or runtime:
+            raise ConvertorError("--data, --outputs and --runtime do not apply to a file of weights, which cannot run")
         report.comparison = compare_weights(sources[0][0], sources[1][0], settings.tolerance)
         return report.comparison
     with ExitStack() as stack:
@@ -76,7 +79,10 @@ def compare(
                 own = runners[index] = with_outputs_of(other, runners[index], model, file)
                 if len(other.outputs) == 1 and other.outputs[0].name != own.outputs[0].name:
                     runners[index] = with_closest_outputs(other, model, settings, report, softmax=False) or own
-        report.comparison = _judged(Comparer(runners[0], runners[1], settings, report), report)
+        chosen = int(dialect_of(runners[1].model) is ONNX)
+        runners[chosen] = stack.enter_context(in_runtime(runners[chosen], runtime, report))
+        result = _judged(Comparer(runners[0], runners[1], settings, report), report)
+        report.comparison = with_runtime_blamed(result, runners, settings, report)
     return report.comparison
 
 
@@ -86,6 +92,18 @@ def _judged(comparer: Comparer, report: Report) -> Comparison:
         report.warn(f"not compared, since only one model has such an output: {listing(alone)}")
     result = comparer.compare()
     return replace(result, agrees=False, reason=comparer.doubts[0]) if result and comparer.doubts else result
+
+
+def with_runtime_blamed(result: Comparison, runners: list[Runner], settings: Settings, report: Report) -> Comparison:
+    """If two models differ only in the runtime that --runtime names, the reason says so."""
+    first, second = (each.usual if isinstance(each, RuntimeRunner) else each for each in runners)
+    if result.agrees or [first, second] == runners:
+        return result
+    with suppress(ConvertorError):
+        usual = Comparer(first, second, settings, Report(lossy=report.lossy)).compare()
+        if usual.agrees and (result.node is not None or not result.outputs):
+            return replace(result, reason=f"{result.reason}; that is in {result.runtime}, and {usual.runtime} agrees")
+    return result
 
 
 def _require_image_input(runners: list[Runner]) -> None:

@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
+from convertor.conversion.pipeline import save
 from convertor.conversion.plan import prepare_to_run
 from convertor.conversion.reading import load
 from convertor.conversion.validation import check_structure
 from convertor.core.errors import ConvertorError
 from convertor.core.options import Options
 from convertor.core.report import Report
+from convertor.dialects.table import ONNX, dialect_of
 from convertor.ir import Model
+from convertor.running.chosen_runtime import RuntimeRunner, other_runtime
 from convertor.running.runner import Runner
 from convertor.running.runners import runner_of
 
@@ -33,3 +38,17 @@ def prediction_runner(model: Model, file: Path | None = None, *, outputs: str | 
         raise ConvertorError("it holds only weights, and no graph to run", "put them into a model with --weights")
     changed = prepare_to_run(model, Options(outputs=outputs), Report())
     return runner_of(model, file if not changed and model.format == model.dialect else None)
+
+
+@contextmanager
+def in_runtime(runner: Runner, name: str | None, report: Report) -> Iterator[Runner]:
+    """The runner for `--runtime name`, which is closed at the end."""
+    if name is not None and dialect_of(runner.model) is not ONNX:
+        raise ConvertorError("--runtime applies only to an ONNX model", f"make one: convertor IN OUT --runtime {name}")
+    with ExitStack() as stack:
+        if runtime := other_runtime(name, report):
+            if (file := runner.file) is None:  # The model is in memory, or was cut by --outputs.
+                file = Path(stack.enter_context(TemporaryDirectory()), "model.onnx")
+                save(runner.model, file)
+            runner = RuntimeRunner(runtime, file, runner)
+        yield stack.enter_context(runner)

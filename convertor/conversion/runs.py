@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from convertor.comparison.expected import Expected
-from convertor.conversion.evaluation import ModelOrPath, opened, prediction_runner
+from convertor.conversion.evaluation import ModelOrPath, in_runtime, opened, prediction_runner
 from convertor.core.errors import ConvertorError, about
 from convertor.core.files import InputFiles, StrPath, releasing_files
 from convertor.core.findings import Prediction, RunResult
@@ -66,6 +66,7 @@ def run(
     force: bool = False,
     on_prediction: Callable[[Prediction], None] | None = None,
     source_format: str | None = None,
+    runtime: str | None = None,
     report: Report | None = None,
 ) -> RunResult:
     """Run a model on a data file, or on a mapping of arrays, in batches. The keywords are the flags of `convertor run`.
@@ -91,7 +92,7 @@ def run(
     source, subject = opened(model, source_format, report), "the model" if isinstance(model, Model) else model
     with about(subject):
         runner = _faithful(prediction_runner(*source, outputs=outputs))
-    with runner:
+    with in_runtime(runner, runtime, report) as runner:
         predictions = Predictions(dataset.label_names, on_prediction) if on_prediction else None
         keep = keep_outputs or target is not None
         result = _Run(runner, dataset, keep=keep, subject=subject).run(expected, predictions)
@@ -151,6 +152,7 @@ class _Run:
             comparison=expected.result(report, [name for name in names if name not in self._states])
             if expected
             else None,
+            runtime=runner.runtime,
         )
 
     def _without_states(self, outputs: dict[str, Any]) -> dict[str, Any]:

@@ -9,8 +9,14 @@ from typing import BinaryIO
 from convertor.comparison.closest_output import with_closest_outputs
 from convertor.comparison.comparer import Comparer, Settings
 from convertor.comparison.tolerances import UserTolerance
-from convertor.conversion.comparisons import compare_weights, holds_only_weights, where_and_how, with_outputs_of
-from convertor.conversion.evaluation import prediction_runner
+from convertor.conversion.comparisons import (
+    compare_weights,
+    holds_only_weights,
+    where_and_how,
+    with_outputs_of,
+    with_runtime_blamed,
+)
+from convertor.conversion.evaluation import in_runtime, prediction_runner
 from convertor.conversion.reading import load, read_model
 from convertor.core.errors import ConvertorError, about, listing
 from convertor.core.findings import Comparison
@@ -102,10 +108,11 @@ class Verification:
             return compare_weights(self._prepared if changed else self._reference, written, self._settings.tolerance)
         else:
             runner = self._runner_for(written, path)
-        comparer = Comparer(self._source_runner(), runner, self._settings, self._report)
-        result, self._cannot_verify = comparer.compare(), comparer.runtime_failure
-        if not result.agrees:
-            return result
+        with in_runtime(runner, self._options.runtime, self._report) as runner:
+            comparer = Comparer(self._source_runner(), runner, self._settings, self._report)
+            result, self._cannot_verify = comparer.compare(), comparer.runtime_failure
+            if not result.agrees:
+                return with_runtime_blamed(result, [self._source_runner(), runner], self._settings, self._report)
         if lost := [repr(spec.name) for spec in comparer.pair.outputs.only_first]:
             return replace(result, agrees=False, reason=f"it lacks the output {listing(lost)}")
         if comparer.doubts and not comparer.proves_something:

@@ -29,7 +29,8 @@ class OutputComparison:
 class Comparison:
     """Whether two models compute the same; it is true if they do. The counts say how much was compared.
 
-    If they differ, `node` is the first one at which they do, where that is known, and `reason` says how.
+    If they differ, `node` is the first one at which they do, where that is known, and `reason` says how. `runtime` is
+    the name and version of the runtime that ran the ONNX file, if there was one.
     """
 
     agrees: bool
@@ -39,6 +40,7 @@ class Comparison:
     trials: int = 0
     inner_values: int = 0
     parameters: int = 0
+    runtime: str = ""
 
     def __bool__(self) -> bool:
         return self.agrees
@@ -83,9 +85,13 @@ class Prediction:
 
 @dataclass(frozen=True, kw_only=True)
 class RunResult:
-    """What `run` found for `count` samples or sequences. `outputs` is empty unless they were saved or kept."""
+    """What `run` found for `count` samples or sequences. `outputs` is empty unless they were saved or kept.
+
+    `runtime` is the name and version of the runtime that ran an ONNX file.
+    """
 
     count: int
     outputs: dict[str, Any]
     accuracy: Accuracy | None = None
     comparison: Comparison | None = None
+    runtime: str = ""

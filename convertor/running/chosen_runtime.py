@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from convertor.core.registry import installed
 from convertor.core.report import Report
 from convertor.core.runtimes import DEFAULT_RUNTIME, Runtime
+from convertor.ir import Value
 from convertor.running.file_runner import FileRunner
-from convertor.running.runner import Runner
+from convertor.running.noise import Noise
+from convertor.running.runner import Feeds, Result, Runner
 
 
 def other_runtime(name: str | None, report: Report) -> Runtime | None:
@@ -29,7 +32,25 @@ def title_of(runtime: Runtime | None) -> str:
     return f"{runtime.title} {runtime.version() or ''}".strip()
 
 
-def runner_in(runtime: Runtime, path: Path, interface: Runner) -> Runner:
-    """`interface` is a runner for the model in the file. It is asked only for its inputs and outputs."""
-    assert runtime.runner
-    return FileRunner(title_of(runtime), runtime.runner, path, interface)
+class RuntimeRunner(FileRunner):
+    """Computes the outputs of the ONNX file `path` in `runtime`. Inner values come from `usual`, in ONNX Runtime."""
+
+    is_opaque = False
+
+    def __init__(self, runtime: Runtime, path: Path, usual: Runner) -> None:
+        assert runtime.runner
+        self.runtime, self.usual = title_of(runtime), usual
+        super().__init__(self.runtime, runtime.runner, path, usual)
+
+    def preload(self, wanted: Sequence[Value]) -> None:
+        (super() if self._are_outputs(wanted) else self.usual).preload(wanted)
+
+    def run(self, feeds: Feeds, wanted: Sequence[Value], noise: Noise | None = None) -> dict[Value, Result]:
+        return (super() if self._are_outputs(wanted) else self.usual).run(feeds, wanted, noise)
+
+    def close(self) -> None:
+        super().close()
+        self.usual.close()
+
+    def _are_outputs(self, wanted: Sequence[Value]) -> bool:
+        return set(wanted) <= set(self.model.graph.outputs)

@@ -17,6 +17,7 @@ from convertor.core.report import Report
 from convertor.data.spec import ArraySpec
 from convertor.dialects.ports import added_ports
 from convertor.ir import Model, Tensor, Value
+from convertor.running.chosen_runtime import title_of
 from convertor.running.isolation import IsolatedModel
 from convertor.running.noise import Noise
 from convertor.running.runner import Feeds, Result, Runner
@@ -36,7 +37,8 @@ class OnnxRunner(Runner):
 
     def __init__(self, model: Model, file: Path | None = None) -> None:
         # ONNX Runtime cannot open a path that is not valid Unicode.
-        self.model, self._file = model, file if file and str(file.absolute()).isprintable() else None
+        self.model, self.file = model, file if file and str(file.absolute()).isprintable() else None
+        self.runtime = title_of(None)
         specs = {value: _spec(value) for value in model.graph.inputs}
         for sequences, lengths in added_ports(model).lengths.items():
             specs[lengths] = replace(specs[lengths], lengths_of=sequences.label)
@@ -47,7 +49,7 @@ class OnnxRunner(Runner):
 
     def preload(self, wanted: Sequence[Value]) -> None:
         if (fetched := self._fetched(wanted)) not in self._sessions:
-            self._sessions[fetched] = _Session(self.model, fetched, self._file)
+            self._sessions[fetched] = _Session(self.model, fetched, self.file)
 
     def run(self, feeds: Feeds, wanted: Sequence[Value], noise: Noise | None = None) -> dict[Value, Result]:
         fetched, inputs = self._fetched(wanted), [feeds.get(value.label) for value in self.model.graph.inputs]

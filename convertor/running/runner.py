@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from convertor.data.spec import ArraySpec
@@ -32,6 +33,10 @@ class Runner:
     model: Model
     inputs: list[ArraySpec]
     outputs: list[ArraySpec]
+    file: Path | None = None
+    """A file that holds this very model, and that a runtime can load."""
+    runtime = ""
+    """The name and version of the runtime that computes the outputs, if it is one that --runtime can name."""
     is_opaque = False
     """Whether only the outputs can be seen, and no inner values or parameters."""
 
