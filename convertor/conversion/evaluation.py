@@ -6,11 +6,10 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
-from convertor.conversion.pipeline import save
 from convertor.conversion.plan import prepare_to_run
 from convertor.conversion.reading import load
+from convertor.conversion.temporary_onnx import temporary_onnx
 from convertor.conversion.validation import check_structure
 from convertor.core.errors import ConvertorError
 from convertor.core.options import Options
@@ -47,8 +46,7 @@ def in_runtime(runner: Runner, name: str | None, report: Report) -> Iterator[Run
         raise ConvertorError("--runtime applies only to an ONNX model", f"make one: convertor IN OUT --runtime {name}")
     with ExitStack() as stack:
         if runtime := other_runtime(name, report):
-            if (file := runner.file) is None:  # The model is in memory, or was cut by --outputs.
-                file = Path(stack.enter_context(TemporaryDirectory()), "model.onnx")
-                save(runner.model, file)
+            # A model has no file if it is in memory, or was cut by --outputs.
+            file = runner.file or stack.enter_context(temporary_onnx(runner.model))
             runner = RuntimeRunner(runtime, file, runner)
         yield stack.enter_context(runner)
