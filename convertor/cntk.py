@@ -5,6 +5,7 @@ from convertor.dialects.cntk.builder import Builder, Term
 from convertor.dialects.cntk.inference import add_node, infer_types
 from convertor.dialects.cntk.interface import exported_shape
 from convertor.dialects.cntk.operator import Operator
+from convertor.dialects.cntk.outline import Call, Outline, offer_outline, outline_of
 from convertor.dialects.cntk.placeholders import shape_placeholders
 from convertor.dialects.cntk.training import LEARNING_RATE, has_descriptions, learning_rate, training_setting
 from convertor.passes.decompose import decompose
@@ -17,9 +18,11 @@ __all__ = [
     "MODEL_VERSION",
     "USER_DOMAIN",
     "Builder",
+    "Call",
     "Lowering",
     "Operand",
     "Operator",
+    "Outline",
     "Term",
     "add_node",
     "decompose",
@@ -27,8 +30,10 @@ __all__ = [
     "has_descriptions",
     "infer_types",
     "learning_rate",
+    "offer_outline",
     "old_nodes",
     "operator_of",
+    "outline_of",
     "shape_placeholders",
     "training_setting",
     "traits_of",

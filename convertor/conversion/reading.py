@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from convertor.core.errors import ConvertorError, about
+from convertor.core.errors import ConvertorError, about, require
 from convertor.core.files import StrPath, map_file
 from convertor.core.formats import Format, Source
 from convertor.core.registry import imported, installed
@@ -17,14 +17,22 @@ if TYPE_CHECKING:
     from convertor.ir import Model
 
 _LARGEST_PLACEHOLDER = 1 << 13
+_IN_MEMORY = Path("(bytes)")
 
 
-def load(path: StrPath, *, format: str | None = None, report: Report | None = None) -> Model:
-    """Read a model. Its format comes from the file's content, unless `format` names one.
+def load(path: StrPath | bytes, *, format: str | None = None, report: Report | None = None) -> Model:
+    """Read a model from a file, or from a file's bytes. Its format comes from the content, unless `format` names one.
 
     Large weights are not copied out of the file, so do not change the file while the model is in use.
     """
-    return read_model(Path(path), format, report or Report(), map_file)
+    if not isinstance(path, bytes):
+        return read_model(Path(path), format, report or Report(), map_file)
+
+    def content(file: Path) -> memoryview:
+        require(file == _IN_MEMORY, f"it needs the file {file.name}", "load the model by its path")
+        return memoryview(path)
+
+    return read_model(_IN_MEMORY, format, report or Report(), content)
 
 
 def format_of_file(path: StrPath | None) -> Format | None:

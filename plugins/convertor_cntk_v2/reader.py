@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from functools import partial
 from pathlib import Path
 
 from convertor import ConvertorError, NotAModelError, Source
+from convertor.cntk import offer_outline
 from convertor.ir import Model
+from convertor_cntk_v2.outline import outline
 from convertor_cntk_v2.records import Record
 from convertor_cntk_v2.tensors import TensorSource
 from convertor_cntk_v2.to_graph import GraphReader
@@ -39,7 +42,9 @@ def read(source: Source) -> Model:
     if (version := stored.get("version", int)) > NEWEST_VERSION:
         raise ConvertorError(f"its version, {version}, is newer than CNTK 2.7's, which is {NEWEST_VERSION}")
     wiring = Wiring(stored)
-    graph = GraphReader(wiring, TensorSource(source.data[end:] if start else None)).build()
+    tensors = source.data[end:] if start else None
+    graph = GraphReader(wiring, TensorSource(tensors)).build()
+    offer_outline(graph, partial(outline, wiring, tensors))
     graph.private[KEY] = source.data, wiring
     return Model(graph, "cntk", format_version=str(version))
 

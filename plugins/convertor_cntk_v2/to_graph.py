@@ -180,7 +180,7 @@ def _named_values(wiring: Wiring, roots: Iterable[str]) -> tuple[dict[str, Value
     return values, {uid: _value(wiring, uid, [uid]) for uid in copies}
 
 
-def _name(wiring: Wiring, uid: str) -> str:
+def stored_name(wiring: Wiring, uid: str) -> str:
     link = wiring.links[uid]
     if link.function:
         return link.function.output_name(link.output)
@@ -189,19 +189,19 @@ def _name(wiring: Wiring, uid: str) -> str:
 
 def _outermost_named(wiring: Wiring, uids: list[str]) -> str:
     """The outermost uid that has a name. If there is none, the first, which is the source."""
-    named = [uid for uid in uids if _name(wiring, uid)] if len(uids) > 1 else []
+    named = [uid for uid in uids if stored_name(wiring, uid)] if len(uids) > 1 else []
     return max(named, key=lambda uid: (wiring.links[uid].height, wiring.links[uid].distance), default=uids[0])
 
 
 def _value(wiring: Wiring, own: str, uids: list[str]) -> Value:
     aliases = []
     for uid in reversed(uids):
-        name, function = _name(wiring, uid), wiring.links[uid].function
+        name, function = stored_name(wiring, uid), wiring.links[uid].function
         if uid != own:
             aliases.append(Alias(name, uid))
         if function:
             aliases.append(Alias(name, function.uid))
-    return Value(_name(wiring, own), uid=own, aliases=tuple(aliases))
+    return Value(stored_name(wiring, own), uid=own, aliases=tuple(aliases))
 
 
 def _user_node(function: Record, inputs: list[Value], outputs: list[Value]) -> Node:
@@ -212,17 +212,17 @@ def _user_node(function: Record, inputs: list[Value], outputs: list[Value]) -> N
     else:
         op_key, class_key, state_key = "op_name", "class", "state"
     op = stored.get(op_key, str, "") or "UserFunction"
-    state = _attribute(stored.get(state_key, dict, {}), function.owner)
+    state = plain_attribute(stored.get(state_key, dict, {}), function.owner)
     node = Node(op, inputs, outputs, state, name=outputs[0].name, domain=USER_DOMAIN)
     node.metadata.update({"module": stored.get("module", str, ""), "class": stored.get(class_key, str, "")})
     return node
 
 
-def _attribute(stored: Any, owner: str) -> Any:
+def plain_attribute(stored: Any, owner: str) -> Any:
     if isinstance(stored, dict):
-        return {key: _attribute(item, owner) for key, item in stored.items()}
+        return {key: plain_attribute(item, owner) for key, item in stored.items()}
     if isinstance(stored, list):
-        return tuple(_attribute(item, owner) for item in stored)
+        return tuple(plain_attribute(item, owner) for item in stored)
     if isinstance(stored, StoredArray):
         return inline_tensor(stored, owner)
     return asdict(stored) if isinstance(stored, Axis) else stored

@@ -100,7 +100,7 @@ class Wiring:
         for position, entries in enumerate(model.each("inputs", dict)):
             self._add_variable(entries, position)
         self.root = root = self._function(model.get("root", str), model)
-        self.outputs = [root.output_uid(index) for index in range(self._output_count(root))]
+        self.outputs = [root.output_uid(index) for index in range(self.output_count(root))]
         self._resolve_all(model)
 
     @cached_property
@@ -154,7 +154,7 @@ class Wiring:
                 self._resolve(uid, function.record)
             for key, _ in function.arguments:
                 self._resolve(key, function.record)
-            for index in range(min(self._output_count(function), _MOST_OUTPUTS)):
+            for index in range(min(self.output_count(function), _MOST_OUTPUTS)):
                 self._resolve(function.output_uid(index), function.record)
         for uid in self.outputs:
             self._resolve(uid, model)
@@ -164,7 +164,7 @@ class Wiring:
             raise user.error(f"its root, {uid!r}, is not in the file")
         return self.functions[uid]
 
-    def _output_count(self, function: Function) -> int:
+    def output_count(self, function: Function) -> int:
         blocks: dict[Function, None] = {}
         while function.code == BLOCK and function not in self._output_counts:
             if function in blocks:
