@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from convertor.conversion.comparisons import compare
     from convertor.conversion.pipeline import convert, save
     from convertor.conversion.runs import evaluate, run
+    from convertor.conversion.session import Session
     from convertor.conversion.validation import validate
     from convertor.core.data_formats import DataFormat, DataSource
     from convertor.core.findings import (
@@ -49,6 +50,7 @@ __all__ = [
     "RunResult",
     "Runtime",
     "Samples",
+    "Session",
     "Source",
     "Target",
     "__version__",
@@ -77,6 +79,7 @@ _LAZY = {
     "RunResult": "convertor.core.findings",
     "Runtime": "convertor.core.runtimes",
     "Samples": "convertor.data.samples",
+    "Session": "convertor.conversion.session",
     "compare": "convertor.conversion.comparisons",
     "convert": "convertor.conversion.pipeline",
     "evaluate": "convertor.conversion.runs",

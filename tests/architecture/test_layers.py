@@ -75,7 +75,7 @@ def edges(package):
 
 def test_the_top_holds_only_the_layers_and_the_public_modules():
     assert {path.stem for path in (ROOT / "convertor").glob("*.py")} == PUBLIC_MODULES
-    assert {path.parent.name for path in (ROOT / "convertor").glob("*/__init__.py")} == {*LAYERS}
+    assert {path.parent.name for path in (ROOT / "convertor").glob("*/__init__.py")} == {*LAYERS, "compat"}
 
 
 @pytest.mark.parametrize("layer", LAYERS)

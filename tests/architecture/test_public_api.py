@@ -41,7 +41,7 @@ def names_used(source):
 def trespasses(source, package):
     allowed = {*PUBLIC, *(f"{module}.{name}" for module, names in PUBLIC.items() for name in names)}
     ours = (name for name in names_used(source) if name.startswith("convertor"))
-    return [name for name in ours if name not in allowed and name.split(".")[0] != package]
+    return [name for name in ours if name not in allowed and not f"{name}.".startswith(f"{package}.")]
 
 
 @pytest.mark.parametrize("name", PUBLIC)
@@ -54,6 +54,13 @@ def test_the_released_names_are_still_public(name):
 @pytest.mark.parametrize("package", PACKAGES, ids=lambda package: package.name)
 def test_a_format_uses_only_public_names_and_no_other_format(package):
     found = {path: trespasses(path.read_text(encoding="utf-8"), package.name) for path in package.rglob("*.py")}
+    assert found
+    assert {path: names for path, names in found.items() if names} == {}
+
+
+def test_the_replacement_for_cntks_api_uses_only_public_names():
+    paths = list(ROOT.glob("convertor/compat/**/*.py"))
+    found = {path: trespasses(path.read_text(encoding="utf-8"), "convertor.compat") for path in paths}
     assert found
     assert {path: names for path, names in found.items() if names} == {}
 
