@@ -14,12 +14,14 @@ from convertor.core.report import Port, Report
 from convertor.core.version import __version__
 
 if TYPE_CHECKING:
+    from convertor.conversion.batches import batches, read_data
     from convertor.conversion.comparisons import compare
     from convertor.conversion.pipeline import convert, save
     from convertor.conversion.runs import evaluate, run
     from convertor.conversion.session import Session
     from convertor.conversion.validation import validate
     from convertor.core.data_formats import DataFormat, DataSource
+    from convertor.core.data_jobs import DataFile, DataJob
     from convertor.core.findings import (
         Accuracy,
         AccuracyComparison,
@@ -29,6 +31,7 @@ if TYPE_CHECKING:
         RunResult,
     )
     from convertor.core.runtimes import Runtime
+    from convertor.data.minibatches import Minibatch
     from convertor.data.samples import Samples
     from convertor.passes.upgrade import upgrade
     from convertor.running.processes import run_program
@@ -38,9 +41,12 @@ __all__ = [
     "AccuracyComparison",
     "Comparison",
     "ConvertorError",
+    "DataFile",
     "DataFormat",
+    "DataJob",
     "DataSource",
     "Format",
+    "Minibatch",
     "NotAModelError",
     "OutputComparison",
     "Pass",
@@ -54,11 +60,13 @@ __all__ = [
     "Source",
     "Target",
     "__version__",
+    "batches",
     "compare",
     "convert",
     "evaluate",
     "hookimpl",
     "load",
+    "read_data",
     "require",
     "run",
     "run_program",
@@ -72,17 +80,22 @@ _LAZY = {
     "Accuracy": "convertor.core.findings",
     "AccuracyComparison": "convertor.core.findings",
     "Comparison": "convertor.core.findings",
+    "DataFile": "convertor.core.data_jobs",
+    "DataJob": "convertor.core.data_jobs",
     "DataFormat": "convertor.core.data_formats",
     "DataSource": "convertor.core.data_formats",
+    "Minibatch": "convertor.data.minibatches",
     "OutputComparison": "convertor.core.findings",
     "Prediction": "convertor.core.findings",
     "RunResult": "convertor.core.findings",
     "Runtime": "convertor.core.runtimes",
     "Samples": "convertor.data.samples",
     "Session": "convertor.conversion.session",
+    "batches": "convertor.conversion.batches",
     "compare": "convertor.conversion.comparisons",
     "convert": "convertor.conversion.pipeline",
     "evaluate": "convertor.conversion.runs",
+    "read_data": "convertor.conversion.batches",
     "run": "convertor.conversion.runs",
     "run_program": "convertor.running.processes",
     "save": "convertor.conversion.pipeline",

@@ -50,7 +50,7 @@ def add_reporting(parser: ArgumentParser) -> None:
 
 def add_comparing(parser: _ActionsContainer) -> None:
     add = parser.add_argument
-    add("--data", metavar="FILE", help="compare on this data file (default: seeded random inputs)")
+    add("--data", action="append", metavar="FILE", help="compare on this data file, not random inputs; repeatable")
     add("--rtol", type=float, metavar="X", help="the error allowed, as a share of an output's largest magnitude")
     add("--atol", type=float, metavar="X", help="the error allowed on top of that (both default by precision)")
 
@@ -69,10 +69,11 @@ def add_data_options(parser: ArgumentParser) -> None:
     add("--label-names", metavar="FILE", help="the names of the classes, one on each line: a word list or a state list")
     add("--mean", metavar="FILE|B,G,R", help="subtract this from images: the reader's meanFile, or numbers")
     add("--crop", type=float, metavar="RATIO", help="cut this centre square from images (default: no crop)")
+    add("--reader", action=AddSettings, metavar="KEY=VALUE,...", help="options of the data's format; see `formats`")
 
 
 def data_options(arguments: Namespace) -> dict[str, Any]:
-    return {name: getattr(arguments, name) for name in ("labels", "streams", "label_names", "mean", "crop")}
+    return {name: getattr(arguments, name) for name in ("labels", "streams", "label_names", "mean", "crop", "reader")}
 
 
 class AddPair(Action):
@@ -83,6 +84,15 @@ class AddPair(Action):
         if pairs.setdefault(key, value) != value:
             parser.error(f"{flag} is given twice for {key!r}")
         setattr(arguments, self.dest, pairs)
+
+
+class AddSettings(Action):
+    """Collects the texts of a repeatable KEY=VALUE,... flag in one."""
+
+    def __call__(self, parser: ArgumentParser, arguments: Namespace, text: Any, flag: str | None = None) -> None:
+        if "=" not in text.partition(",")[0]:
+            parser.error(f"{flag}: {text!r} is not KEY=VALUE")
+        setattr(arguments, self.dest, ",".join(filter(None, (getattr(arguments, self.dest), text))))
 
 
 def positive(text: str) -> int:

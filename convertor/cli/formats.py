@@ -7,10 +7,11 @@ from typing import Any
 
 from convertor.cli.arguments import add_reporting, new_parser
 from convertor.cli.console import Console
+from convertor.core.data_formats import DataFormat
 from convertor.core.errors import ConvertorError
 from convertor.core.formats import Format
 from convertor.core.registry import imported, installed
-from convertor.core.settings import described_options
+from convertor.core.settings import described_options, reader_key
 
 
 def parser() -> ArgumentParser:
@@ -23,7 +24,11 @@ def run(arguments: Namespace, console: Console) -> int:
     registry = installed()
     formats, passes = registry.formats.values(), list(registry.passes)
     options = {each.name: _options(each, console) for each in formats}
-    data_formats = [{"name": each.name, "description": each.description} for each in registry.data_formats.values()]
+    data_formats: list[dict[str, Any]] = [
+        {"name": each.name, "description": each.description}
+        | {"options": [option | {"name": reader_key(option["name"])} for option in _options(each, console)]}
+        for each in registry.data_formats.values()
+    ]
     console.warnings(registry.warnings)
     if arguments.json:
         described = [
@@ -43,12 +48,15 @@ def run(arguments: Namespace, console: Console) -> int:
         console.line("options for writing, with their defaults")
         console.table(typed, "  ")
     console.line("data formats")
-    console.table(([*each.values()] for each in data_formats), "  ")
+    console.table(([each["name"], each["description"]] for each in data_formats), "  ")
+    if keys := [(each["name"], _option_text(option)) for each in data_formats for option in each["options"]]:
+        console.line("options for --reader, with their defaults")
+        console.table(keys, "  ")
     console.line(f"passes: {', '.join(passes)}")
     return 0
 
 
-def _options(format: Format, console: Console) -> list[dict[str, Any]]:
+def _options(format: Format | DataFormat, console: Console) -> list[dict[str, Any]]:
     try:
         return described_options(imported(format.options))
     except ConvertorError as error:

@@ -32,8 +32,9 @@ def parser() -> ArgumentParser:
     )
     add = parser.add_argument
     add("model", metavar="MODEL")
-    add("data", metavar="DATA", help="CTF, an HTK script, an image map file, images, .npz or .npy")
+    add("data", metavar="DATA", nargs="?", help="a data file; `convertor formats` lists the formats")
     add("target", metavar="OUT.npz", nargs="?", help="the file to write the outputs to")
+    add("--data", action="append", dest="more_data", metavar="FILE", help="join this file with DATA; repeatable")
     add("--outputs", action="append", metavar="A,B", help="compute these nodes (default: the prediction)")
     add("--runtime", metavar="NAME", help="run an ONNX model in this runtime; see `convertor formats`")
     add_source_format(parser)
@@ -52,6 +53,7 @@ def parser() -> ArgumentParser:
 def run(arguments: Namespace, console: Console) -> int:
     if not arguments.expect and (arguments.rtol, arguments.atol) != (None, None):
         parser().error("--rtol and --atol apply only with --expect")
+    _sort_out_files(arguments)
     report, predictions = Report(), list[Prediction]()
     on_prediction: Callable[[Prediction], None] | None = None
     only_predicts = not (arguments.target or arguments.labels or arguments.expect)
@@ -84,6 +86,16 @@ def run(arguments: Namespace, console: Console) -> int:
     if (comparison := result.comparison) is not None and not comparison.agrees:
         raise ConvertorError(f"the output {comparison.node!r} differs from {arguments.expect}: {comparison.reason}")
     return 0
+
+
+def _sort_out_files(arguments: Namespace) -> None:
+    """If flags name the data, a lone .npz file after the model is the output."""
+    if arguments.more_data and not arguments.target and (arguments.data or "").lower().endswith(".npz"):
+        arguments.data, arguments.target = None, arguments.data
+    if arguments.more_data:
+        arguments.data = [*filter(None, [arguments.data]), *arguments.more_data]
+    if arguments.data is None:
+        parser().error("the following arguments are required: DATA")
 
 
 def _prediction_text(prediction: Prediction) -> str:

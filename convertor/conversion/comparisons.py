@@ -45,16 +45,17 @@ def compare(
     label_names: StrPath | Sequence[str] | None = None,
     mean: Any = None,
     crop: float | None = None,
+    reader: Mapping[str, Any] | str | None = None,
 ) -> Comparison:
     """Run two models, or the models in two files, on the same inputs. The result is true if they agree.
 
     It is false if they differ, and also if an output stays constant or NaN. `data` is a data file or a mapping
-    of arrays, in place of seeded inputs; the last five keywords say how to read it. An error may be `atol` plus `rtol`
+    of arrays, in place of seeded inputs; the last six keywords say how to read it. An error may be `atol` plus `rtol`
     times the largest magnitude in the first model's value; both default by precision. `report` gets the notes and
     warnings, and with `labels` the `accuracy` of both models. `runtime` runs the second model, or the first if only
     that one is ONNX.
     """
-    data_options = DataOptions(streams=streams, labels=labels, label_names=label_names, mean=mean, crop=crop)
+    data_options = DataOptions(streams, labels, label_names, mean, crop, reader)
     settings, report = Settings(UserTolerance(rtol, atol), data, data_options), report or Report()
     report.lossy, report.accuracy = False, None  # After an earlier conversion, `lossy` would let any difference pass.
     if data is None and (streams or labels is not None or label_names is not None):
@@ -71,7 +72,7 @@ def compare(
             with about(file or name):
                 runners.append(stack.enter_context(prediction_runner(model.copy(), file, outputs=outputs)))
             require_runtime(dialect_of(model))
-        if data is None and (mean is not None or crop is not None):
+        if data is None and (mean is not None or crop is not None or reader):
             _require_image_input(runners)
         if not outputs:
             for index, (model, file) in enumerate(sources):
@@ -108,7 +109,9 @@ def with_runtime_blamed(result: Comparison, runners: list[Runner], settings: Set
 
 def _require_image_input(runners: list[Runner]) -> None:
     if not any(takes_images(spec) for runner in runners for spec in runner.inputs):
-        raise ConvertorError("--mean and --crop apply only with --data, or to a model made with --image-input")
+        raise ConvertorError(
+            "--mean, --crop and --reader apply only with --data, or to a model made with --image-input"
+        )
 
 
 def where_and_how(result: Comparison) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 
 from convertor.comparison.expected import Expected
 from convertor.conversion.evaluation import ModelOrPath, in_runtime, opened, prediction_runner
+from convertor.core.data_jobs import DataFile, DataJob, paths_in
 from convertor.core.errors import ConvertorError, about
 from convertor.core.files import InputFiles, StrPath, releasing_files
 from convertor.core.findings import Prediction, RunResult
@@ -33,7 +34,7 @@ def evaluate(model: ModelOrPath, /, *inputs: Any, outputs: str | Sequence[str] =
     `[batch, time, ...]`, and `X_lengths` gives the lengths of those in `X` if they are padded. `outputs` names other
     nodes to return in place of the prediction.
 
-    The path of a data file may replace the inputs. The keywords are then `streams`, `mean` and `crop`.
+    Data files may replace the inputs. The keywords are then `streams`, `mean`, `crop` and `reader`.
     """
     only = inputs[0] if len(inputs) == 1 else None
     if isinstance(only, Mapping):
@@ -42,8 +43,12 @@ def evaluate(model: ModelOrPath, /, *inputs: Any, outputs: str | Sequence[str] =
         inputs, named = (), {**only, **named}
     with _faithful(prediction_runner(*opened(model), outputs=outputs)) as runner:
         takes_text = any(spec.dtype is DType.STRING for spec in runner.inputs)
-        if isinstance(only, os.PathLike) or (isinstance(only, str) and not takes_text):
-            return _Run(runner, DataSet(only, DataOptions(**named), Report(), scored=False), keep=True).run().outputs
+        paths = only if isinstance(only, list | tuple) and only else [only]
+        is_file = os.PathLike | DataFile | DataJob
+        if all(isinstance(each, is_file) or (isinstance(each, str) and not takes_text) for each in paths):
+            return (
+                _Run(runner, DataSet(inputs[0], DataOptions(**named), Report(), scored=False), keep=True).run().outputs
+            )
         return runner.outputs_for(checked_inputs(runner.inputs, inputs, named))
 
 
@@ -59,7 +64,8 @@ def run(
     label_names: StrPath | Sequence[str] | None = None,
     mean: Any = None,
     crop: float | None = None,
-    expect: Data | None = None,
+    reader: Mapping[str, Any] | str | None = None,
+    expect: StrPath | Mapping[str, Any] | None = None,
     rtol: float | None = None,
     atol: float | None = None,
     keep_outputs: bool = False,
@@ -82,11 +88,10 @@ def run(
             raise ConvertorError(
                 f"cannot write {target}: run writes only .npz files", "the order is MODEL DATA OUT.npz"
             )
-        given = (model, data, labels, label_names, mean, expect)
-        read = [each for each in given if isinstance(each, str | os.PathLike) and os.path.exists(each)]
+        read = [each for each in paths_in(model, data, labels, label_names, mean, expect) if os.path.exists(each)]
         with about(f"cannot write {target}"):
             InputFiles(Path(target), others=read).require_replaceable(Path(target))
-    options = DataOptions(streams=streams, labels=labels, label_names=label_names, mean=mean, crop=crop)
+    options = DataOptions(streams, labels, label_names, mean, crop, reader)
     dataset = DataSet(data, options, report)
     expected = None if expect is None else Expected(expect, dataset.label_names, rtol, atol)
     source, subject = opened(model, source_format, report), "the model" if isinstance(model, Model) else model

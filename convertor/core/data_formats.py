@@ -19,14 +19,19 @@ class DataSource:
     """A data file to read.
 
     `labels` is the value of --labels: a stream's name, or a second file for formats that keep their labels apart.
-    `label_names` has the lines of --label-names. `progress(done, total)` moves the progress bar.
+    `label_names` has the lines of --label-names. `progress(done, total)` moves the progress bar. `options` is an
+    instance of the format's options. If the labels are not wanted, their name is in `unread_labels` instead, so that a
+    table can leave out their column.
     """
 
     path: Path
+    options: Any = None
     labels: str | None = None
+    unread_labels: str | None = None
     label_names: Sequence[str] = ()
     progress: Callable[[int, int], None] = lambda done, total: None
     warn: Callable[[str], None] = lambda message: None
+    note: Callable[[str], None] = lambda message: None
 
     def blocks(self) -> Iterator[tuple[int, bytes]]:
         """A UTF-8 text file in blocks of whole lines, each with the number of its first line. Every line ends in LF."""
@@ -88,7 +93,8 @@ class DataFormat:
     `sniff(head)` says whether the first 64 KiB of a file are of this format. `reader` is a function, or
     "module:function". It yields the file in chunks, each a mapping from the streams' names to their `Samples`, or to
     arrays that are laid out like the model's inputs. A stream may also be a function that returns its `Samples`;
-    it is called only if the stream is needed. With `folders`, the reader is given folders too.
+    it is called only if the stream is needed. With `folders`, the reader is given folders too. `options` is a
+    dataclass, or "module:class", whose fields are the keys of --reader: `scale_mode` takes `scaleMode` in any case.
     """
 
     name: str
@@ -97,3 +103,4 @@ class DataFormat:
     reader: Callable[[DataSource], Iterable[Mapping[str, Any]]] | str
     description: str = ""
     folders: bool = False
+    options: type | str | None = None

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any
@@ -12,17 +11,19 @@ from convertor.core.errors import ConvertorError, suggestion
 from convertor.core.files import StrPath
 
 if TYPE_CHECKING:
+    from convertor.core.data_jobs import Data
     from convertor.core.hooks import Pass
 
 # No step consumes these. Those for reading data also serve --calibrate; `_NEEDS` refuses them if there is no data.
-VERIFY_OPTIONS = ("verify", "data", "rtol", "atol", "streams", "labels", "label_names", "mean", "crop")
+VERIFY_OPTIONS = ("verify", "data", "rtol", "atol", "streams", "labels", "label_names", "mean", "crop", "reader")
 _SVD_MODES = ("svd", "svd_config", "svd_size")
+_USES_OF_DATA = ("image_input", "data", "calibrate")
 # The options on the left make sense only with one of those on the right.
 _NEEDS = {
     ("data", "rtol", "atol"): ("verify",),
     ("svd_align", "calibrate"): _SVD_MODES,
     ("streams", "labels", "label_names"): ("data", "calibrate"),
-    ("mean", "crop"): ("image_input", "data", "calibrate"),
+    ("mean", "crop", "reader"): _USES_OF_DATA,
     ("keep_io_types",): ("dtype",),
 }
 _FLAGS = {"dims": "--dim", "passes": "--pass", "streams": "--stream"}
@@ -47,7 +48,7 @@ class Options:
     svd_config: StrPath | None = None
     svd_size: float | str | None = None
     svd_align: int | None = None
-    calibrate: StrPath | Mapping[str, Any] | None = None
+    calibrate: Data | None = None
     runtime: str | None = None
     opset: int | None = None
     portable: bool = False
@@ -55,12 +56,13 @@ class Options:
     target_options: Any = None
     force: bool = False
     verify: bool = False
-    data: StrPath | Mapping[str, Any] | None = None
+    data: Data | None = None
     streams: Mapping[str, str] = field(default_factory=dict)
     labels: StrPath | None = None
     label_names: StrPath | Sequence[str] | None = None
     mean: Any = None
     crop: float | None = None
+    reader: Mapping[str, Any] | str | None = None
     rtol: float | None = None
     atol: float | None = None
 
@@ -93,7 +95,15 @@ class Options:
     def data_files(self) -> list[StrPath]:
         """The files that the options name, other than the model of --weights."""
         given = (self.svd_config, self.calibrate, self.data, self.labels, self.label_names, self.mean)
-        return [each for each in given if isinstance(each, str | os.PathLike)]
+        if all(each is None for each in given):
+            return []
+        from convertor.core.data_jobs import paths_in
+
+        return paths_in(*given)
+
+    @property
+    def uses_of_data(self) -> list[str]:
+        return [name for name in self.given if name in _USES_OF_DATA]
 
     @property
     def compresses(self) -> bool:

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import dataclasses
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from enum import Enum
-from typing import Any, Literal, get_args, get_origin, get_type_hints
+from typing import TYPE_CHECKING, Any, Literal, get_args, get_origin, get_type_hints
 
 from convertor.core.errors import ConvertorError, suggestion
 from convertor.core.formats import Format
 from convertor.core.hooks import Pass
 from convertor.core.options import Options
 from convertor.core.registry import imported, installed
+
+if TYPE_CHECKING:
+    from convertor.core.data_formats import DataFormat
 
 _BOOLEANS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 
@@ -38,6 +41,32 @@ def format_settings(format: Format, typed: str | None, options: Options) -> Any:
     if options.external_data and "external_data" in _fields_of(cls):
         settings["external_data"] = True
     return _instance(cls, "format", format.name, settings)
+
+
+def reader_settings(given: Mapping[str, Any] | str | None) -> dict[str, Any]:
+    """The value of `reader=`, which may be the text of --reader."""
+    return _split(given.strip()) if isinstance(given, str) else dict(given or {})
+
+
+def data_format_settings(format: DataFormat, *settings: Mapping[str, Any]) -> Any:
+    """What the reader gets as `source.options`. Later settings override earlier ones."""
+    cls = imported(format.options)
+    names = {_folded(name): name for name in _fields_of(cls)}
+    given = {names.get(_folded(key), key): value for each in settings for key, value in each.items()}
+    return _instance(cls, "data format", format.name, given, reader_key)
+
+
+def takes_key(format: DataFormat, key: str) -> bool:
+    return _folded(key) in map(_folded, _fields_of(imported(format.options)))
+
+
+def reader_key(field: str) -> str:
+    """A field's name as CNTK spells its keys."""
+    return re.sub(r"_(\w)", lambda found: found[1].upper(), field.rstrip("_"))
+
+
+def _folded(key: str) -> str:
+    return re.sub(r"[-_]", "", key).casefold()
 
 
 def writer_options(format: Format) -> tuple[str, ...]:
@@ -78,21 +107,24 @@ def _split(settings: str) -> dict[str, str]:
     return pairs
 
 
-def _instance(cls: Any, kind: str, name: str, settings: Mapping[str, Any]) -> Any:
+def _instance(cls: Any, kind: str, name: str, settings: Mapping[str, Any], spell: Callable[[str], str] = str) -> Any:
     fields, values = _fields_of(cls), {}
     for key, value in settings.items():
         if key not in fields:
-            hint = f"its options are {', '.join(f'{field}=...' for field in fields)}" if fields else "it takes none"
+            hint = (
+                f"its options are {', '.join(f'{spell(field)}=...' for field in fields)}" if fields else "it takes none"
+            )
             raise ConvertorError(f"{kind} {name!r} has no option {key!r}", hint)
         annotation = get_type_hints(cls)[key]
         try:
             values[key] = _parse(value, annotation) if isinstance(value, str) else value
         except (KeyError, ValueError) as error:
             raise ConvertorError(
-                f"{kind} {name!r}: {key} cannot be {value!r}", f"it is {_type_text(annotation)}"
+                f"{kind} {name!r}: {spell(key)} cannot be {value!r}", f"it is {_type_text(annotation)}"
             ) from error
     if missing := [key for key, field in fields.items() if key not in values and _is_required(field)]:
-        raise ConvertorError(f"{kind} {name!r} needs the option {missing[0]!r}", f"write {name}:{missing[0]}=VALUE")
+        key, lead = spell(missing[0]), "--reader " if kind == "data format" else f"{name}:"
+        raise ConvertorError(f"{kind} {name!r} needs the option {key!r}", f"write {lead}{key}=VALUE")
     try:
         return cls and cls(**values)
     except ValueError as error:  # From the dataclass's own checks.
@@ -109,7 +141,7 @@ def _type_text(hint: Any) -> str:
 
 def _parse(text: str, hint: Any) -> Any:
     if get_origin(hint) is Literal:
-        return {str(choice): choice for choice in get_args(hint)}[text]
+        return {str(choice).casefold(): choice for choice in get_args(hint)}[text.casefold()]
     if choices := [each for each in get_args(hint) if each is not type(None)]:
         return _parse(text, choices[0])
     return _BOOLEANS[text.lower()] if hint is bool else hint(text)

@@ -83,7 +83,7 @@ class AccuracyMeter:
         wanted = np.ones(len(output.rows), np.int64) if output.lengths is None else output.lengths
         if len(lengths) != len(wanted):
             raise ConvertorError(f"stream {stream.name!r} has {len(lengths)} labels for {len(wanted)} samples")
-        if output.lengths is not None and _is_padded(stream, wanted.max(), _size(output)):
+        if output.lengths is not None and is_padded(stream, wanted.max(), _size(output)):
             padded = stream.values[starts]
             return Stream(stream.name, Samples(padded[live_steps(wanted, padded.shape[1])])), np.arange(wanted.sum())
         if (lengths != wanted).any():
@@ -136,7 +136,7 @@ class AccuracyMeter:
         )
 
 
-def _is_padded(labels: Stream, steps: int, size: int) -> bool:
+def is_padded(labels: Stream, steps: int, size: int) -> bool:
     """Whether an array of labels is `[batch, time, ...]`, and not `[batch, size]`."""
     if labels.samples.lengths is not None or labels.counts is not None or labels.kind != "numbers":
         return False

@@ -103,7 +103,7 @@ class Arrays:
                     is_full = lengths == shape[1]
                     if not ((is_whole or is_full.any()) if is_ragged else is_full.all()):
                         raise ConvertorError(f"the lengths of {stream!r} must be from 1 to {shape[1]}, its width")
-            shares.append(Feed(checked_inputs(model.inputs, (), named), time_axes, model.outputs))
+            shares.append(Feed(checked_inputs(model.inputs, (), named), time_axes, model.outputs, {}))
         return shares
 
     def _lengths(self, part: Mapping[str, Any], stream: str) -> Array | None:

@@ -32,11 +32,15 @@ class Span(NamedTuple):
 
 
 class Feed(NamedTuple):
-    """One model's inputs for a batch. `time_axes` has the sequence lengths for each time axis of its inputs."""
+    """One model's inputs for a batch. `time_axes` has the sequence lengths for each time axis of its inputs.
+
+    `lengths` has them for each input that was made from a stream of sequences.
+    """
 
     arrays: dict[str, Any]
     time_axes: dict[Dim, Array]
     outputs: Sequence[ArraySpec]
+    lengths: dict[str, Array]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,16 +8,14 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from convertor.core.errors import ConvertorError
-from convertor.data.batch import MOST_NUMBERS, MOST_SAMPLES, Batch, Feed, Span
+from convertor.data.batch import Batch, Feed, Span
 from convertor.data.binding import Interface
 from convertor.data.feeder import Feeder
 from convertor.data.images import takes_images
+from convertor.data.order import Order, fastest_groups
 from convertor.data.samples import Stream, ranges
 from convertor.dialects.cntk.evaluation.packing import Packed
 from convertor.ir import Array, Dim
-
-# Sequences are sorted by length within this many numbers, so that putting results back in order needs little memory.
-_WINDOW = 4 * MOST_NUMBERS
 
 
 def _fixed_batch_size(models: Sequence[Interface]) -> int:
@@ -67,9 +65,10 @@ class Batcher:
             starts = span.starts[self._sequences] + self._steps * ~once[self._sequences]
             self._spans[stream] = Span(stream, starts, np.ones(len(starts), np.int64))
 
-    def batches(self, first_entry: int, first_sequence: int) -> Iterator[Batch]:
+    def batches(self, first_entry: int, first_sequence: int, order: Order | None) -> Iterator[Batch]:
         fixed = _fixed_batch_size(self._models)
-        for chosen in self._groups(fixed):
+        costs, keys = self._costs_and_keys()
+        for chosen in order.groups(costs, keys, fixed) if order else fastest_groups(costs, keys, fixed):
             filled = np.resize(chosen, max(fixed, len(chosen)))
             yield Batch(
                 shares=[self._feed(*pair, filled) for pair in zip(self._models, self._feeders, strict=True)],
@@ -80,10 +79,11 @@ class Batcher:
                 labels=self._spans[self._labels].take(chosen) if self._labels else None,
             )
 
-    def _groups(self, fixed: int) -> Iterator[Array]:
+    def _costs_and_keys(self) -> tuple[Array, list[Array]]:
+        """How many numbers each entry needs, and what the entries of a batch must have in common."""
         longest = np.max([self._spans[feeder.stream].lengths for feeder in self._all], axis=0)
         costs = longest * max(*map(numbers_per_step, self._models), 1)
-        keys = [np.zeros_like(longest)]  # What the entries of a batch must have in common.
+        keys = [np.zeros_like(longest)]
         for model, feeders in zip(self._models, self._feeders, strict=True):
             ragged = {
                 _time_axis(each) for each in feeders for spec in model.inputs if spec.lengths_of == each.spec.name
@@ -95,21 +95,16 @@ class Batcher:
                     keys += list(np.array([stream.values[row].shape[:2] for row in starts]).T)
                 elif feeder.timed and _time_axis(feeder) not in ragged:
                     keys.append(lengths)
-        keys.append(np.cumsum(costs) // _WINDOW)
-        order = np.lexsort([-costs, *keys])
-        for group in np.split(order, np.flatnonzero(np.diff(np.array(keys)[:, order]).any(axis=0)) + 1):
-            while len(group):
-                count = fixed or min(max(MOST_NUMBERS // costs[group[0]], 1), MOST_SAMPLES)
-                yield np.sort(group[:count])
-                group = group[count:]
+        return costs, keys
 
     def _feed(self, model: Interface, feeders: list[Feeder], chosen: Array) -> Feed:
-        feed = Feed({}, {}, model.outputs)
+        feed = Feed({}, {}, model.outputs, {})
         for feeder in feeders:
             span, name = self._spans[feeder.stream].take(chosen), feeder.spec.name
             feed.arrays[name] = feeder.rows(ranges(span.starts, span.lengths))
             if feeder.timed:
                 feed.arrays[name] = Packed(feed.arrays[name], span.lengths).padded()
+                feed.lengths[name] = span.lengths
                 lengths = feed.time_axes.setdefault(_time_axis(feeder), span.lengths)
                 if str(_time_axis(feeder)).isidentifier() and _time_axis(feeder) is not None:
                     _require_lengths(span, lengths, "another input on the same sequence axis has")

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from itertools import chain
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from convertor.core.data_formats import DataSource
+from convertor.core.data_jobs import files_of
 from convertor.core.errors import ConvertorError, listing, suggestion
 from convertor.core.report import Report
 from convertor.data.arrays import Arrays, are_images, fits, shape_of
@@ -21,10 +20,13 @@ from convertor.data.batch import Batch, Span
 from convertor.data.batcher import Batcher
 from convertor.data.binding import Binder, Binding, Fit, Interface
 from convertor.data.feeder import Feeder, has_named_time_axis
-from convertor.data.files import read_chunks, reading
+from convertor.data.files import reading
 from convertor.data.images import ImagePreprocessing, takes_images
-from convertor.data.options import Data, DataOptions
-from convertor.data.samples import Samples, Stream
+from convertor.data.joining import Contents
+from convertor.data.opened_files import Opener, holds_arrays
+from convertor.data.options import Data, DataOptions, read_label_names
+from convertor.data.order import Order
+from convertor.data.samples import Samples, Stream, stream_of
 from convertor.data.spec import ArraySpec, mixes_samples
 from convertor.dialects.cntk.shapes import text
 from convertor.dialects.ports import lengths_name
@@ -36,50 +38,64 @@ class DataSet:
     """With `scored=False` the labels are not read, and need not exist."""
 
     def __init__(self, data: Data, options: DataOptions, report: Report, *, scored: bool = True) -> None:
+        options = options.over(data)
         self.data, self.options, self.report, self.scored = data, options, report, scored
-        self.name = "the data" if isinstance(data, Mapping) else os.fspath(data)
+        self.files = files_of(data)
+        self.name = os.fspath(self.files[0].path) if len(self.files) == 1 else "the data"
         self.labels = None if options.labels is None else os.fspath(options.labels)
         self.scored_labels = self.labels if scored else None
-        self.label_names = options.read_label_names()
+        self.label_names = read_label_names(options.label_names)
         self.preprocessing = ImagePreprocessing.of(options.mean, options.crop)
 
-    def batches(self, *models: Interface, task: str = "running") -> Iterator[Batch]:
-        """Each batch suits all the models, and has the arrays for each in that model's own form."""
+    def batches(self, *models: Interface, task: str = "running", order: Order | None = None) -> Iterator[Batch]:
+        """Each batch suits all the models, and has the arrays for each in that model's own form.
+
+        Without an `order`, the samples come in the one that is fastest to run.
+        """
         progress = partial(self.report.progress, task)
-        chunks: Iterable[Mapping[str, Any]]
         with reading(self.name):
-            if isinstance(self.data, Mapping):
-                chunks = [dict(self.data)]  # An open .npz reads an array anew at each look-up.
-            else:
-                source = DataSource(
-                    path=Path(self.data),
-                    labels=self.scored_labels,
-                    label_names=self.label_names,
-                    progress=progress,
-                    warn=lambda message: self.report.warn(f"{self.name}: {message}"),
-                )
-                chunks = read_chunks(source)
-            for batch in _Reading(self, models, progress).batches(iter(chunks)):
+            for batch in _Reading(self, models, progress, order).batches(self.open(progress)):
                 yield replace(batch, source=self.name, label_names=self.label_names)
+
+    def open(self, progress: Callable[[int, int], None]) -> Contents:
+        if not isinstance(self.data, Mapping):
+            opener = Opener(self.options, self.labels, self.label_names, self.report, scored=self.scored)
+            return Contents.of_files(opener.open(self.files, progress))
+        if self.options.reader and not self.options.are_shared:
+            raise ConvertorError("--reader applies only to data files")
+        return Contents(dict(self.data))  # An open .npz reads an array anew at each look-up.
 
 
 class _Reading:
     """One pass over the data. The first chunk decides which stream each input takes."""
 
-    def __init__(self, data: DataSet, models: Sequence[Interface], progress: Callable[[int, int], None]) -> None:
-        self._data, self._models, self._progress = data, models, progress
+    def __init__(
+        self, data: DataSet, models: Sequence[Interface], progress: Callable[[int, int], None], order: Order | None
+    ) -> None:
+        self._data, self._models, self._progress, self._order = data, models, progress, order
         self._labels = data.scored_labels
         self._asks_for_images = data.options.mean is not None or data.options.crop is not None
         self._entries = self._sequences = 0
 
-    def batches(self, chunks: Iterator[Mapping[str, Any]]) -> Iterator[Batch]:
-        if (first := next(chunks, None)) is not None:
-            are_arrays = not any(isinstance(each, Samples) or callable(each) for each in first.values())
-            self._bindings = self._bind_arrays(first) if are_arrays else self._bind_streams(first)
-            for chunk in chain([first], chunks):
-                yield from self._from_arrays(chunk) if are_arrays else self._from_streams(chunk)
+    def batches(self, contents: Contents) -> Iterator[Batch]:
+        self._origins, are_arrays = contents.origins, holds_arrays(contents.first)
+        self._bindings = self._bind_arrays(contents.first) if are_arrays else self._bind_streams(contents.first)
+        wanted = {*(name for binding in self._bindings for name in binding.values()), *filter(None, [self._labels])}
+        if self._data.scored and not are_arrays:
+            for origin in contents.unused_files(wanted):
+                self._data.report.warn(f"{origin} is not used: none of its streams feeds an input or holds the labels")
+        chunks = contents.chunks(wanted)
+        if self._order:
+            chunks = self._order.windows(
+                chain.from_iterable(map(self._as_streams, chunks)) if are_arrays else chunks, wanted
+            )
+        for chunk in chunks:
+            yield from self._from_arrays(chunk) if are_arrays and not self._order else self._from_streams(chunk)
         if not self._entries:
             raise ConvertorError("it holds no samples")
+
+    def _stream(self, chunk: Mapping[str, Any], name: str) -> Stream:
+        return stream_of(chunk, name, self._origins.get(name, ""))
 
     def _bind(
         self, names: list[str], fit: Callable[[ArraySpec, str], Fit], describe: Callable[[str], str]
@@ -90,7 +106,7 @@ class _Reading:
         return binder.bind(self._models, self._data.report)
 
     def _bind_streams(self, chunk: Mapping[str, Any]) -> list[Binding]:
-        stream = cache(partial(_stream, chunk))
+        stream = cache(partial(self._stream, chunk))
         bindings = self._bind(
             list(chunk),
             lambda spec, name: Feeder(spec, stream(name), self._data.preprocessing).fit,
@@ -147,12 +163,23 @@ class _Reading:
         if unused:
             self._data.report.warn(f"{self._data.name}: no input takes {listing(map(repr, unused))}")
 
+    def _as_streams(self, chunk: Mapping[str, Any]) -> Iterator[dict[str, Samples]]:
+        arrays = Arrays(self._models, self._bindings, images=self._asks_for_images)
+        for part, _, _ in arrays.parts(chunk, self._labels):
+            if (samples := arrays.samples(part)) is None:
+                arrays.feeds(part, is_whole=False)  # This says best what is wrong.
+                raise ConvertorError("its arrays cannot be cut into samples")
+            yield self._labels_in(part) | samples
+
+    def _labels_in(self, part: Mapping[str, Any]) -> dict[str, Samples]:
+        return {self._labels: Samples(np.atleast_1d(part[self._labels]))} if self._labels else {}
+
     def _from_arrays(self, chunk: Mapping[str, Any]) -> Iterator[Batch]:
         arrays = Arrays(self._models, self._bindings, images=self._asks_for_images)
         start = 0
         for part, done, total in arrays.parts(chunk, self._labels):
             count, start, is_whole = done - start, done, not self._entries and done == total
-            labels = {self._labels: Samples(np.atleast_1d(part[self._labels]))} if self._labels else {}
+            labels = self._labels_in(part)
             try:
                 shares = arrays.feeds(part, is_whole=is_whole)
             except ConvertorError:
@@ -160,7 +187,7 @@ class _Reading:
                     raise
                 yield from self._from_streams(labels | samples)
             else:
-                stream = _stream(labels, self._labels) if self._labels else None
+                stream = stream_of(labels, self._labels) if self._labels else None
                 positions = self._entries + np.arange(count)
                 self._entries = self._sequences = self._entries + count
                 if count:
@@ -176,7 +203,7 @@ class _Reading:
                 self._progress(done, total)
 
     def _from_streams(self, chunk: Mapping[str, Any]) -> Iterator[Batch]:
-        stream, preprocessing = cache(partial(_stream, chunk)), self._data.preprocessing
+        stream, preprocessing = cache(partial(self._stream, chunk)), self._data.preprocessing
         feeders = [
             [Feeder(spec, stream(name), preprocessing) for spec, name in binding.items() if not spec.lengths_of]
             for binding in self._bindings
@@ -184,13 +211,6 @@ class _Reading:
         for feeder in chain(*feeders):
             feeder.check()
         batcher = Batcher(self._models, feeders, stream(self._labels) if self._labels else None)
-        yield from batcher.batches(self._entries, self._sequences)
+        yield from batcher.batches(self._entries, self._sequences, self._order)
         self._entries += batcher.entry_count
         self._sequences += batcher.sequence_count
-
-
-def _stream(chunk: Mapping[str, Any], name: str) -> Stream:
-    if name not in chunk:
-        raise ConvertorError(f"the stream {name!r} ends before the others")
-    found = chunk[name]() if callable(chunk[name]) else chunk[name]
-    return Stream(name, found if isinstance(found, Samples) else Samples(found))

@@ -76,17 +76,20 @@ class Feeder:
         if stream.kind == "images":
             return Fit.EXACT if takes_images(self.spec) or ImageLayout.of(self.sample) else Fit.NO
         size = self.size * (self.words or math.inf) if self.takes_ids else self.size
+        if stream.is_sparse and stream.samples.size and size < math.inf:
+            return Fit.EXACT if stream.width == size else Fit.NO
         if stream.is_sparse:
             return Fit.POSSIBLE if stream.is_mostly_below(size) else Fit.NO
-        if stream.width == size or self._context > 0:
+        if stream.width * (1 + sum(self._context)) == size:
             return Fit.EXACT
         return Fit.POSSIBLE if self.takes_ids and stream.width < size else Fit.NO
 
     @property
-    def _context(self) -> int:
-        """The number of frames that the input takes on each side of a frame."""
+    def _context(self) -> tuple[int, int]:
+        """The numbers of frames that the input takes before and after a frame."""
         frames, rest = divmod(self.size, self.stream.width or 1)
-        return frames // 2 if self.stream.kind == "frames" and frames % 2 and not rest else 0
+        side = frames // 2 if self.stream.kind == "frames" and frames % 2 and not rest else 0
+        return self.stream.samples.context or (side, side)
 
     def check(self) -> None:
         """Refuse rows that the input cannot take, before any of them is used."""
@@ -103,9 +106,12 @@ class Feeder:
             check_size(stream, self.words * self.size if self.words else stream.width, consumer)
             self._ids = self._find_ids()
             return
+        if stream.samples.context and not self.fit:
+            frames = 1 + sum(self._context)
+            self._refuse(0, f"has a context of {frames} frames of size {stream.width}, but {self.size} is the size")
         if stream.kind == "frames" and not self.fit:
             self._refuse(0, f"has frames of size {stream.width}, and no odd number of them makes {self.size}, the size")
-        check_size(stream, stream.width if self._context else self.size, consumer)
+        check_size(stream, stream.width if any(self._context) else self.size, consumer)
         self._check_range()
 
     def _refuse(self, row: int, problem: str) -> NoReturn:
@@ -152,10 +158,11 @@ class Feeder:
             return self._images([stream.values[row] for row in rows]).astype(spec.dtype.numpy, copy=False)
         if self.takes_ids:
             result = self._ids[rows]
-        elif context := self._context:
+        elif any(self._context):
+            before, after = self._context
             owners = np.searchsorted(stream.starts, rows, side="right")[:, None] - 1
             first, last = stream.starts[owners], stream.starts[owners] + stream.lengths[owners] - 1
-            result = dense_rows(stream, np.clip(rows[:, None] + np.arange(-context, context + 1), first, last))
+            result = dense_rows(stream, np.clip(rows[:, None] + np.arange(-before, after + 1), first, last))
         else:
             result = dense_rows(stream, rows, self.size, spec.dtype)
         return result.astype(spec.dtype.numpy, copy=False).reshape(len(rows), *(int(n or 0) for n in self.sample))
@@ -170,7 +177,15 @@ class Feeder:
 
 
 def check_size(stream: Stream, size: int, consumer: str) -> None:
+    if size not in stream.checked_sizes:  # Each batch asks, and a shuffled window has many.
+        _check_size(stream, size, consumer)
+        stream.checked_sizes.add(size)
+
+
+def _check_size(stream: Stream, size: int, consumer: str) -> None:
     if stream.is_sparse:
+        if stream.samples.size not in (None, size):
+            raise ConvertorError(f"stream {stream} does not fit {consumer}, which has the size {size}")
         if (outside := (stream.indices >= size) | (stream.indices < 0)).any():
             place, index = stream.at_value(outside.argmax()), stream.indices[outside.argmax()]
             raise ConvertorError(

@@ -10,12 +10,15 @@ import numpy as np
 
 from convertor.data.batch import Batch
 from convertor.data.dataset import DataSet
+from convertor.data.order import Order
 from convertor.data.spec import ArraySpec
 from convertor.dialects.ports import added_ports
 from convertor.running.runner import Runner
 
 
-def batches_for(runner: Runner, data: DataSet, task: str, outputs: Sequence[ArraySpec] = ()) -> Iterator[Batch]:
+def batches_for(
+    runner: Runner, data: DataSet, task: str, outputs: Sequence[ArraySpec] = (), order: Order | None = None
+) -> Iterator[Batch]:
     """Batches with all that the runner needs. A --stateful export starts new sequences, unless the data has a state.
 
     `outputs` are inner values that will be fetched too, and so limit the size of a batch.
@@ -23,7 +26,9 @@ def batches_for(runner: Runner, data: DataSet, task: str, outputs: Sequence[Arra
     _, states, start = added_ports(runner.model)
     added = {spec.name: spec for spec in runner.inputs if spec.value in states or spec.value is start}
     inputs = [replace(spec, optional=True) if spec.name in added else spec for spec in runner.inputs]
-    for batch in data.batches(SimpleNamespace(inputs=inputs, outputs=[*runner.outputs, *outputs]), task=task):
+    for batch in data.batches(
+        SimpleNamespace(inputs=inputs, outputs=[*runner.outputs, *outputs]), task=task, order=order
+    ):
         (feeds,) = batch.feeds
         if added and not added.keys() & feeds.keys():
             count = len(next(iter(feeds.values())))

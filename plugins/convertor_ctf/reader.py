@@ -112,13 +112,15 @@ class _Chunk:
             line, expected = lines[np.searchsorted(row_ends, place)], "index:value" if is_sparse else "a number"
             raise ConvertorError(f"line {line}: {stream} has {_shown(text[start:])}, which is not {expected}")
         ids = self._id_lines[self.first_lines].tolist() if self.has_ids else ()
+        keys = [self._prefixes[line].decode() for line in ids] or None
         return Samples(
             numbers.values[1::2] if is_sparse else numbers.values,
             lengths=lengths,
             counts=counts // 2 if is_sparse else counts,
             indices=numbers.values[::2].astype(np.int64) if is_sparse else None,
             lines=lines,
-            names=[self._prefixes[line].decode() for line in ids],
+            names=keys,
+            keys=keys,
         )
 
     def _fields(self, name: bytes) -> Array:

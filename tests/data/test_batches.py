@@ -8,7 +8,7 @@ from onnx.helper import make_node
 
 import convertor
 from convertor import ConvertorError
-from convertor.data import arrays, batcher
+from convertor.data import arrays, order
 from data.helpers import ANSWERS, TAGGER, TEST, echo, outputs, running_sum, written
 from passes.svd.matrices import noise, onnx_file
 from support import CNTK, Net, assert_agrees, recorded_runs
@@ -28,9 +28,9 @@ EXPORTS = [
 
 @pytest.fixture(autouse=True)
 def small_batches(monkeypatch):
-    for module in (arrays, batcher):
+    for module in (arrays, order):
         monkeypatch.setattr(module, "MOST_SAMPLES", 16)
-    monkeypatch.setattr(batcher, "_WINDOW", 3000)
+    monkeypatch.setattr(order, "_SORTED_NUMBERS", 3000)
 
 
 @pytest.fixture(params=["ctf", "one-hot arrays", "arrays of ids"])
