@@ -31,6 +31,7 @@ if TYPE_CHECKING:
         RunResult,
     )
     from convertor.core.runtimes import Runtime
+    from convertor.core.trainers import Trainer
     from convertor.data.minibatches import Minibatch
     from convertor.data.samples import Samples
     from convertor.passes.upgrade import upgrade
@@ -59,6 +60,7 @@ __all__ = [
     "Session",
     "Source",
     "Target",
+    "Trainer",
     "__version__",
     "batches",
     "compare",
@@ -91,6 +93,7 @@ _LAZY = {
     "Runtime": "convertor.core.runtimes",
     "Samples": "convertor.data.samples",
     "Session": "convertor.conversion.session",
+    "Trainer": "convertor.core.trainers",
     "batches": "convertor.conversion.batches",
     "compare": "convertor.conversion.comparisons",
     "convert": "convertor.conversion.pipeline",

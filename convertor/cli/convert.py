@@ -108,6 +108,10 @@ def parser() -> ArgumentParser:
     add("--svd-align", type=int, metavar="N", help="round ranks up to a multiple of N (default: 8)")
     add("--calibrate", metavar="FILE", help="minimize the error of each layer's output on this data file")
 
+    add = parser.add_argument_group("training").add_argument
+    add("--tune", metavar="FILE", help="train on this data: from the source after SVD, and from any --labels")
+    add("--epochs", type=positive, metavar="N", help="tune for at most N passes over the data (default: 100)")
+
     add = parser.add_argument_group("ONNX").add_argument
     add("--runtime", metavar="NAME", help="fit the file to this runtime, and verify it there; see `convertor formats`")
     add("--opset", type=int, metavar="N", help="the opset to write, from 7 (default: 18, or an ONNX source's own)")

@@ -44,6 +44,7 @@ STEPS = (
     ),
     Step("fix sizes", interface.fix_early_sizes, lambda r: r.holds_graph, ("dims",), limit=_NO_GRAPH),
     Step("keep a copy for --verify", content.keep_reference, when=lambda r: r.options.verify),
+    Step("keep a copy for --tune", training.prepare_tuning, options=("tune",)),
     # Changes in the dialect of the source.
     Step("remember the stored weights", training.remember_weights, when=lambda r: r.format.trainable),
     Step("run the passes", content.run_passes, when=lambda r: r.passes, options=("passes",)),
@@ -53,8 +54,9 @@ STEPS = (
         options=("svd", "svd_config", "svd_size"),
         also_consumes=("svd_align", "calibrate"),
     ),
-    Step("run the pass Softmax", content.add_softmax, lambda r: r.holds_graph, ("softmax",), limit=_NO_GRAPH),
     Step("mark the weights that are unchanged", training.mark_weights, when=lambda r: r.format.trainable),
+    Step("tune", lambda work: training.tune(work, prepare), options=("tune",), also_consumes=("epochs",)),
+    Step("run the pass Softmax", content.add_softmax, lambda r: r.holds_graph, ("softmax",), limit=_NO_GRAPH),
     # Into the dialect of the target.
     Step(
         "translate to onnx",

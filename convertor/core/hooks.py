@@ -13,6 +13,7 @@ from convertor.core.report import Report
 if TYPE_CHECKING:
     from convertor.core.data_formats import DataFormat
     from convertor.core.runtimes import Runtime
+    from convertor.core.trainers import Trainer
     from convertor.ir import Model
 
 PROJECT = "convertor"
@@ -44,6 +45,11 @@ def register_runtimes(register: Callable[[Runtime], None]) -> None:
 @hookspec
 def register_passes(register: Callable[[str, type[Pass] | str], None]) -> None:
     """Call `register(name, cls)` for each pass that `--pass name` should run. `cls` may be "module:class"."""
+
+
+@hookspec
+def register_trainers(register: Callable[[str, type[Trainer] | str], None]) -> None:
+    """Call `register(name, cls)` for a trainer that `--tune` should use. `cls` may be "module:class"."""
 
 
 @hookspec

@@ -14,15 +14,16 @@ if TYPE_CHECKING:
     from convertor.core.data_jobs import Data
     from convertor.core.hooks import Pass
 
-# No step consumes these. Those for reading data also serve --calibrate; `_NEEDS` refuses them if there is no data.
+# No step consumes these. Those for reading data serve --calibrate and --tune too; `_NEEDS` refuses them otherwise.
 VERIFY_OPTIONS = ("verify", "data", "rtol", "atol", "streams", "labels", "label_names", "mean", "crop", "reader")
 _SVD_MODES = ("svd", "svd_config", "svd_size")
-_USES_OF_DATA = ("image_input", "data", "calibrate")
+_USES_OF_DATA = ("image_input", "data", "calibrate", "tune")
 # The options on the left make sense only with one of those on the right.
 _NEEDS = {
     ("data", "rtol", "atol"): ("verify",),
     ("svd_align", "calibrate"): _SVD_MODES,
-    ("streams", "labels", "label_names"): ("data", "calibrate"),
+    ("streams", "labels", "label_names"): ("data", "calibrate", "tune"),
+    ("epochs",): ("tune",),
     ("mean", "crop", "reader"): _USES_OF_DATA,
     ("keep_io_types",): ("dtype",),
 }
@@ -49,6 +50,8 @@ class Options:
     svd_size: float | str | None = None
     svd_align: int | None = None
     calibrate: Data | None = None
+    tune: Data | None = None
+    epochs: int | None = None
     runtime: str | None = None
     opset: int | None = None
     portable: bool = False
@@ -90,11 +93,13 @@ class Options:
         for names, needed in _NEEDS.items():
             if (dependent := [name for name in names if name in given]) and not set(needed) & set(given):
                 raise ConvertorError(f"{flag_of(dependent[0])} applies only with {' or '.join(map(flag_of, needed))}")
+        if self.epochs is not None and self.epochs < 1:
+            raise ConvertorError(f"--epochs cannot be {self.epochs}", "give a whole number from 1 up")
 
     @property
     def data_files(self) -> list[StrPath]:
         """The files that the options name, other than the model of --weights."""
-        given = (self.svd_config, self.calibrate, self.data, self.labels, self.label_names, self.mean)
+        given = (self.svd_config, self.calibrate, self.tune, self.data, self.labels, self.label_names, self.mean)
         if all(each is None for each in given):
             return []
         from convertor.core.data_jobs import paths_in

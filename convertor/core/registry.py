@@ -18,6 +18,7 @@ from convertor.core.formats import Format
 if TYPE_CHECKING:
     from convertor.core.data_formats import DataFormat
     from convertor.core.runtimes import Runtime
+    from convertor.core.trainers import Trainer
     from convertor.dialects.cntk.operator import Operator
 
 _AnyFormat = TypeVar("_AnyFormat", Format, "DataFormat")
@@ -79,6 +80,10 @@ class Registry:
     @cached_property
     def passes(self) -> dict[str, type[hooks.Pass] | str]:
         return self._collect("register_passes", {}, lambda name, cls: (name, cls))
+
+    @cached_property
+    def trainers(self) -> dict[str, type[Trainer] | str]:
+        return self._collect("register_trainers", {}, lambda name, cls: (name, cls))
 
     @cached_property
     def operators(self) -> dict[str, PluginOperator]:

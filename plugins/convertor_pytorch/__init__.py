@@ -20,3 +20,8 @@ def register_formats(register: Callable[[convertor.Format], None]) -> None:
             for_onnx_runtime=False,
         )
     )
+
+
+@convertor.hookimpl
+def register_trainers(register: Callable[[str, str], None]) -> None:
+    register("pytorch", "convertor_pytorch.trainer:TorchTrainer")

@@ -1,4 +1,4 @@
-"""Runs a module that was just written, for --verify."""
+"""Runs a module that was just written, for --verify and --tune."""
 
 from __future__ import annotations
 
@@ -15,15 +15,19 @@ try:
     import_module("safetensors")
 except ImportError as error:
     raise ConvertorError(
-        f"--verify needs {error.name} to run a PyTorch module", 'pip install "model-convertor[pytorch]"'
+        f"--verify and --tune need {error.name} to run a PyTorch module", 'pip install "model-convertor[pytorch]"'
     ) from error
 
 
-def load_runner(path: Path) -> Callable[[dict[str, Array]], Sequence[Array]]:
+def load_module(path: Path) -> Any:
     # An import would leave a __pycache__ folder beside the file.
     namespace: dict[str, Any] = {"__name__": "converted", "__file__": str(path)}
     exec(compile(path.read_bytes(), path, "exec"), namespace)
-    model = namespace["load"]()
+    return namespace["load"]()
+
+
+def load_runner(path: Path) -> Callable[[dict[str, Array]], Sequence[Array]]:
+    model = load_module(path)
 
     def run(inputs: dict[str, Array]) -> Sequence[Array]:
         with torch.no_grad():

@@ -19,6 +19,11 @@ from convertor_pytorch.translator import RULES, Translator
 
 
 def write(model: Model, target: Target) -> None:
+    write_module(model, target)
+
+
+def write_module(model: Model, target: Target) -> dict[str, Stored]:
+    """Returns the entries of the module's state dict."""
     weights_name = target.path.with_suffix(".safetensors").name
     if weights_name.casefold() == target.path.name.casefold():
         raise ConvertorError("the module and its weights would have the same name", "end the name with .py")
@@ -41,6 +46,7 @@ def write(model: Model, target: Target) -> None:
             "some weights are not parameters of the source file, so tuned weights cannot go back into it, "
             "and the module has no save()"
         )
+    return state
 
 
 def _way_back(state: Mapping[str, Stored]) -> dict[str, str] | None:

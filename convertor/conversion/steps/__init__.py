@@ -79,6 +79,8 @@ class Work:
     """Opens a further input file, which the output will then not overwrite by accident."""
     reference: Model | None = None
     """What --verify compares the written file with."""
+    teacher: Model | None = None
+    """What --tune distils from."""
     late_renames: dict[str, str] = field(default_factory=dict)
     late_sizes: dict[str, int] = field(default_factory=dict)
     """These two hold the entries of --rename and --dim for ports and axes that only the translation creates."""

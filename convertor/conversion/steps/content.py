@@ -51,8 +51,9 @@ def _run_pass(work: Work, rewrite: Pass) -> None:
     rewrite.run(work.model, work.report)
     with about(f"after the pass {type(rewrite).__name__}"):
         check_structure(work.model)
-    if work.reference and isinstance(rewrite, Softmax):  # The user asked for other outputs, so expect those.
-        rewrite.run(work.reference, Report())
+    if isinstance(rewrite, Softmax):  # The user asked for other outputs, so expect those.
+        for model in filter(None, (work.reference, work.teacher)):
+            rewrite.run(model, Report())
 
 
 def compress(work: Work) -> None:

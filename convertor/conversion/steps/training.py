@@ -1,11 +1,20 @@
-"""The steps that tell a trainable format which of the source's parameters each of its weights is."""
+"""The steps that tune a model, and those that tell a trainable format where its weights are in the source."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from convertor.conversion.steps import Work
-from convertor.ir import named_parameters
+from convertor.core.formats import Format
+from convertor.core.options import Options
+from convertor.core.report import Report
+from convertor.ir import Model, named_parameters
 
 _AS_STORED = "convertor.as_stored"
+# Half precision is too coarse for small updates.
+_TO_TRAIN = Format(
+    "a model to train", dialect="onnx", dtypes=("float32", "float64"), trainable=True, for_onnx_runtime=False
+)
 
 
 def remember_weights(work: Work) -> None:
@@ -21,3 +30,21 @@ def mark_weights(work: Work) -> None:
         value.metadata.pop("convertor.source", None)
         if tensor is not None and tensor is value.tensor:
             value.metadata["convertor.source"] = key
+
+
+def prepare_tuning(work: Work) -> None:
+    from convertor.passes import tuning
+
+    tuning.check_request(work.options)
+    work.teacher = work.model.copy()
+
+
+def tune(work: Work, prepare: Callable[[Model, Format, Options, Report], tuple[Model, object]]) -> None:
+    """`prepare` runs a plan."""
+    from convertor.passes import tuning
+
+    def translate(model: Model) -> Model:
+        return prepare(model, _TO_TRAIN, Options(ragged=work.request.source.has_dynamic_axes), Report())[0]
+
+    assert work.teacher is not None
+    tuning.tune(work.model, work.teacher, translate, work.options, work.report)

@@ -37,11 +37,12 @@ def compress(model: Model, options: Options, report: Report) -> None:
 class _Compression:
     def __init__(self, model: Model, options: Options, report: Report) -> None:
         self.model, self.options, self.settings, self.report = model, options, read_settings(options), report
+        self.samples = options.tune if options.calibrate is None else options.calibrate
         self.weights = Weights(model)
         self.total_bytes = sum(weight.tensor.nbytes for weight in self.weights.all)
 
     def run(self) -> None:
-        size, everything, samples = self.settings.size, self.weights.all, self.options.calibrate
+        size, everything, samples = self.settings.size, self.weights.all, self.samples
         ratios = ratios_by_rule(everything, self.settings.rules, self.report)
         chosen = list(ratios) if size is None else [weight for weight in everything if not weight.is_vector]
         for weight in chosen:
@@ -167,7 +168,7 @@ class _Compression:
             "parameter_share": weight.share_at(len(result.u)) if result else 1.0,
             "relative_error": result.error if result else 0.0,
         }
-        if self.options.calibrate is not None:
+        if self.samples is not None:
             row["error_of"] = result and ("outputs" if result.calibrated else "weights")
         return row | {"left_alone": weight.reason_to_skip or None}
 
