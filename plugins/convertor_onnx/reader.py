@@ -10,8 +10,9 @@ from onnx import ModelProto, TensorProto
 from convertor import ConvertorError, Source
 from convertor.ir import Model
 from convertor.onnx import from_message
+from convertor.protobuf import DELIMITED, VARINT, exchange_messages, fields, read_varint
 from convertor_onnx.external_data import DataFiles
-from convertor_onnx.wire import DELIMITED, VARINT, exchange_tensors, fields, read_varint
+from convertor_onnx.wire import TENSOR_PATHS
 
 _SMALLEST_VIEW = 4096
 # Packed floats and doubles lie in the file as raw data does.
@@ -24,9 +25,9 @@ _OTHER_STORAGE = (TensorProto.EXTERNAL_DATA_FIELD_NUMBER, TensorProto.STRING_DAT
 
 def read(source: Source) -> Model:
     views, files = _Views(source.data), DataFiles(source)
-    structure = b"".join(exchange_tensors(source.data, lambda start, stop: stop - start >= _SMALLEST_VIEW, views.cut))
+    pieces = exchange_messages(source.data, TENSOR_PATHS, views.cut, lambda start, stop: stop - start >= _SMALLEST_VIEW)
     try:
-        message = ModelProto.FromString(structure)
+        message = ModelProto.FromString(b"".join(pieces))
     except DecodeError as error:
         raise ConvertorError("the model's structure cannot be parsed; is the file damaged?") from error
 

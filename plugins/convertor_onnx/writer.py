@@ -11,7 +11,8 @@ from onnx import StringStringEntryProto, TensorProto
 from convertor import Report, Target
 from convertor.ir import Model, Tensor
 from convertor.onnx import to_message
-from convertor_onnx.wire import exchange_tensors, header
+from convertor.protobuf import exchange_messages, header
+from convertor_onnx.wire import TENSOR_PATHS
 
 # The limit is 2 GiB, but protobuf's C++ parser refuses the last few bytes below it too.
 PROTOBUF_LIMIT = 2**31 - 2**10
@@ -51,7 +52,9 @@ def _place_weights(
         message.ClearField("data_location")
         return place(message, tensor)
 
-    return exchange_tensors(data, lambda start, stop: structure.find(_LEFT_OUT, start, stop) >= 0, exchange)
+    return exchange_messages(
+        data, TENSOR_PATHS, exchange, lambda start, stop: structure.find(_LEFT_OUT, start, stop) >= 0
+    )
 
 
 def _embed(message: TensorProto, tensor: Tensor) -> Pieces:

@@ -11,7 +11,7 @@ import pytest
 from support import ROOT
 
 LAYERS = ["core", "ir", "dialects", "data", "running", "passes", "translate", "comparison", "conversion", "cli"]
-PUBLIC_MODULES = {"__init__", "__main__", "cntk", "onnx", "testing"}
+PUBLIC_MODULES = {"__init__", "__main__", "cntk", "onnx", "protobuf", "testing"}
 # Packages of one layer that must not know each other.
 APART = [
     ("convertor.dialects.cntk", "convertor.dialects.onnx"),

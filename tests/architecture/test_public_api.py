@@ -17,6 +17,7 @@ RELEASED = {
         OpaqueType OptionalType SequenceType Shape SparseTensor Tensor TensorType Type UniqueNames Value components
         Piece named_parameters pieces_metadata prune sorted_nodes upstream""",
     "convertor.onnx": "from_message infer_types inline_functions to_message",
+    "convertor.protobuf": "",
     "convertor.testing": "check_round_trip check_truncations sample_model",
 }
 PUBLIC = {name: import_module(name).__all__ for name in RELEASED}
