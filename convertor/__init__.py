@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     )
     from convertor.core.runtimes import Runtime
     from convertor.core.trainers import Trainer
+    from convertor.data.image_options import ImageOptions
     from convertor.data.minibatches import Minibatch
     from convertor.data.samples import Samples
     from convertor.passes.upgrade import upgrade
@@ -47,6 +48,7 @@ __all__ = [
     "DataJob",
     "DataSource",
     "Format",
+    "ImageOptions",
     "Minibatch",
     "NotAModelError",
     "OutputComparison",
@@ -86,6 +88,7 @@ _LAZY = {
     "DataJob": "convertor.core.data_jobs",
     "DataFormat": "convertor.core.data_formats",
     "DataSource": "convertor.core.data_formats",
+    "ImageOptions": "convertor.data.image_options",
     "Minibatch": "convertor.data.minibatches",
     "OutputComparison": "convertor.core.findings",
     "Prediction": "convertor.core.findings",

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from convertor.core.errors import ConvertorError
 from convertor.core.files import kind_of_archive
+from convertor.core.listed_files import ListedFiles
 
 LONGEST_LINE = 1 << 26
 _BLOCK = 1 << 20
@@ -53,12 +55,13 @@ class DataSource:
         """The file that a line of this file names, on whichever system the line was written.
 
         A leading `...` stands for this file's folder. Other relative paths start there or in the working directory.
+        An absolute path that does not exist is replaced by its longest tail that exists in this file's folder.
         """
-        listed = listed.replace("\\", "/")
-        if listed.startswith(".../"):
-            return self.path.parent / listed[4:]
-        beside = self.path.parent / listed
-        return Path(listed) if not beside.exists() and Path(listed).exists() else beside
+        return self._listed.locate(listed)
+
+    @cached_property
+    def _listed(self) -> ListedFiles:
+        return ListedFiles(self.path.parent, self.note)
 
 
 def _text_blocks(path: Path) -> Iterator[tuple[int, str]]:
@@ -95,6 +98,7 @@ class DataFormat:
     arrays that are laid out like the model's inputs. A stream may also be a function that returns its `Samples`;
     it is called only if the stream is needed. With `folders`, the reader is given folders too. `options` is a
     dataclass, or "module:class", whose fields are the keys of --reader: `scale_mode` takes `scaleMode` in any case.
+    A `fallback` format gives way to any other that has its name or recognises the file.
     """
 
     name: str
@@ -104,3 +108,4 @@ class DataFormat:
     description: str = ""
     folders: bool = False
     options: type | str | None = None
+    fallback: bool = False

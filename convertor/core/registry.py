@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import cache, cached_property
 from importlib.metadata import entry_points
+from operator import attrgetter
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
@@ -71,7 +72,9 @@ class Registry:
 
     @cached_property
     def data_formats(self) -> dict[str, DataFormat]:
-        return self._collect("register_data_formats", {}, lambda format: (format.name, format))
+        """The fallbacks come last, and only under names that no other format has."""
+        found = self._collect("register_data_formats", {}, lambda format: (format.name, format), attrgetter("fallback"))
+        return dict(sorted(found.items(), key=lambda item: item[1].fallback))
 
     @cached_property
     def runtimes(self) -> dict[str, Runtime]:
@@ -143,7 +146,13 @@ class Registry:
         endings = ", ".join(dict.fromkeys(suffix for format in writable.values() for suffix in format.suffixes))
         raise ConvertorError(f"{path}: its ending names no format to write", f"use one of {endings}, or -t FORMAT")
 
-    def _collect(self, hook: str, found: dict[str, Any], entry: Callable[..., tuple[str, Any]]) -> dict[str, Any]:
+    def _collect(
+        self,
+        hook: str,
+        found: dict[str, Any],
+        entry: Callable[..., tuple[str, Any]],
+        gives_way: Callable[[Any], bool] = lambda item: False,
+    ) -> dict[str, Any]:
         """Call the hook plugin by plugin, as pluggy's own call would stop at the first failure."""
         implementations = getattr(self._manager.hook, hook).get_hookimpls()
         # In the order of registration: pluggy's would let a `trylast` plugin take the name of a built-in format.
@@ -152,6 +161,8 @@ class Registry:
 
             def register(*args: Any, plugin: str = plugin, **keywords: Any) -> None:
                 name, item = entry(*args, **keywords)
+                if name in found and gives_way(found[name]):
+                    del found[name]
                 if found.setdefault(name, item) is not item:
                     self.warnings.append(f"plugin {plugin!r} registers {name!r}, which is taken; it is ignored")
 

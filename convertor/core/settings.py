@@ -50,14 +50,21 @@ def reader_settings(given: Mapping[str, Any] | str | None) -> dict[str, Any]:
 
 def data_format_settings(format: DataFormat, *settings: Mapping[str, Any]) -> Any:
     """What the reader gets as `source.options`. Later settings override earlier ones."""
-    cls = imported(format.options)
+    return reader_options(imported(format.options), format.name, *settings)
+
+
+def reader_options(cls: Any, format: str, *settings: Mapping[str, Any]) -> Any:
     names = {_folded(name): name for name in _fields_of(cls)}
     given = {names.get(_folded(key), key): value for each in settings for key, value in each.items()}
-    return _instance(cls, "data format", format.name, given, reader_key)
+    return _instance(cls, "data format", format, given, reader_key)
 
 
 def takes_key(format: DataFormat, key: str) -> bool:
-    return _folded(key) in map(_folded, _fields_of(imported(format.options)))
+    return has_key(imported(format.options), key)
+
+
+def has_key(cls: Any, key: str) -> bool:
+    return _folded(key) in map(_folded, _fields_of(cls))
 
 
 def reader_key(field: str) -> str:

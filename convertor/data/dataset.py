@@ -21,7 +21,7 @@ from convertor.data.batcher import Batcher
 from convertor.data.binding import Binder, Binding, Fit, Interface
 from convertor.data.feeder import Feeder, has_named_time_axis
 from convertor.data.files import reading
-from convertor.data.images import ImagePreprocessing, takes_images
+from convertor.data.images import takes_images
 from convertor.data.joining import Contents
 from convertor.data.opened_files import Opener, holds_arrays
 from convertor.data.options import Data, DataOptions, read_label_names
@@ -45,7 +45,7 @@ class DataSet:
         self.labels = None if options.labels is None else os.fspath(options.labels)
         self.scored_labels = self.labels if scored else None
         self.label_names = read_label_names(options.label_names)
-        self.preprocessing = ImagePreprocessing.of(options.mean, options.crop)
+        self.preprocessing = options.preprocessing(data)
 
     def batches(self, *models: Interface, task: str = "running", order: Order | None = None) -> Iterator[Batch]:
         """Each batch suits all the models, and has the arrays for each in that model's own form.

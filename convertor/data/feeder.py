@@ -10,7 +10,7 @@ import numpy as np
 
 from convertor.core.errors import ConvertorError
 from convertor.data.binding import Fit
-from convertor.data.images import ImageLayout, ImagePreprocessing, layout_of, takes_images
+from convertor.data.images import ImagePreprocessing, takes_images
 from convertor.data.samples import Stream
 from convertor.data.spec import ArraySpec, has_dynamic_axes, is_recurrent, vocabulary
 from convertor.dialects.cntk.shapes import size_of, text
@@ -50,7 +50,10 @@ class Feeder:
     """Feeds one input from one chunk's stream. `sample` is the input's shape without batch and time."""
 
     def __init__(self, spec: ArraySpec, stream: Stream, preprocessing: ImagePreprocessing) -> None:
-        self.spec, self.stream, self._preprocessing = spec, stream, preprocessing
+        self.spec, self.stream = spec, stream
+        self._preprocessing = (
+            preprocessing.with_options(stream.samples.options) if stream.kind == "images" else preprocessing
+        )
         self.timed = _has_time_axis(spec, stream)
         self.sample = self._with_free_sizes_filled((None, None) if spec.shape is None else spec.shape[self.timed :])
         size = size_of(self.sample)
@@ -74,7 +77,7 @@ class Feeder:
     def fit(self) -> Fit:
         stream = self.stream
         if stream.kind == "images":
-            return Fit.EXACT if takes_images(self.spec) or ImageLayout.of(self.sample) else Fit.NO
+            return Fit.EXACT if takes_images(self.spec) or self._preprocessing.layout_in(self.sample) else Fit.NO
         size = self.size * (self.words or math.inf) if self.takes_ids else self.size
         if stream.is_sparse and stream.samples.size and size < math.inf:
             return Fit.EXACT if stream.width == size else Fit.NO
@@ -96,7 +99,7 @@ class Feeder:
         spec, stream, consumer = self.spec, self.stream, f"input {self.spec.name!r}"
         if stream.kind == "images":
             if not takes_images(spec):
-                self._preprocessing.mean_for(layout_of(spec.name, self.sample))
+                self._preprocessing.mean_for(self._preprocessing.layout_of(spec.name, self.sample))
             return
         if takes_images(spec) and stream.values.ndim != 4:
             raise ConvertorError(f"input {spec} takes images, but stream {stream.name!r} holds rows of numbers")

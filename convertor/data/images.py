@@ -5,23 +5,25 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from convertor.core.errors import ConvertorError
-from convertor.dialects.cntk.shapes import text
+from convertor.data.image_options import Crop, ImageOptions
+from convertor.data.scaling import scaled
+from convertor.dialects.cntk.shapes import size_of, text
 from convertor.ir import Array, DType, Shape
 
 if TYPE_CHECKING:
     from convertor.data.spec import ArraySpec
 
-# OpenCV computes on bytes in fixed point. Grey is a weighted sum of blue, green and red.
-WEIGHT_UNIT = 1 << 11
+# Grey is a weighted sum of blue, green and red, in fixed point.
 GREY_WEIGHTS, GREY_UNIT = (1868, 9617, 4899), 1 << 14
 _SMALLEST_SIDE = 4
+_MOST_SCALED_PIXELS = 1 << 24
 
 
 class ImageLayout(NamedTuple):
@@ -63,38 +65,54 @@ def takes_images(spec: ArraySpec) -> bool:
     return spec.dtype is DType.UINT8 and len(spec.dims) == 4 and spec.dims[3] == 3
 
 
-def layout_of(name: str, sample: Shape) -> ImageLayout:
-    if layout := ImageLayout.of(sample):
-        return layout
-    raise ConvertorError(
-        f"input {name!r} takes samples of {text(sample)}, which is not an image of a fixed size with 1 or 3 channels",
-        None if all(isinstance(size, int) for size in sample) else "fix the free sizes of an export with --dim",
-    )
-
-
 @dataclass(frozen=True, eq=False)
 class ImagePreprocessing:
-    """`mean` is `[height, width, channels]`, or a number for each channel, in BGR order. A `crop` of 0 keeps all."""
+    """`mean` is `[height, width, channels]`, or a number for each channel, in BGR order.
+
+    `side_ratio` is --crop, which overrides the crop in `options`. With 0 the whole image is kept.
+    """
 
     mean: Array | None = None
-    crop: float = 0
+    side_ratio: float | None = None
+    options: ImageOptions = field(default_factory=ImageOptions)
 
     @classmethod
-    def of(cls, mean: Any, crop: float | None) -> ImagePreprocessing:
+    def of(cls, mean: Any, crop: float | None, options: ImageOptions | None = None) -> ImagePreprocessing:
         if crop is not None and not 0 <= crop <= 1:
             raise ConvertorError(f"--crop cannot be {crop}", "give a ratio up to 1, such as 0.875")
-        return cls(None if mean is None else _read_mean(mean), crop or 0)
+        return cls(None if mean is None else _read_mean(mean), crop).with_options(options)
+
+    def with_options(self, options: ImageOptions | None) -> ImagePreprocessing:
+        return self if options is None else replace(self, options=options)
 
     @property
-    def side_formula(self) -> tuple[int, int, int]:
-        """a, b and c, such that the crop's side is `(a * shorter_side + b) // c`.
+    def crop(self) -> Crop | None:
+        if self.side_ratio is None:
+            return self.options.crop
+        return Crop("sideRatio", self.side_ratio) if self.side_ratio else None
 
-        CNTK rounds `shorter_side * float32(ratio)`, so an exact half goes the way that float32 rounded the ratio.
-        """
-        from fractions import Fraction
+    def layout_in(self, sample: Shape) -> ImageLayout | None:
+        """The image that a sample of this shape holds. The reader's sizes may say so for a flat one."""
+        height, width, channels = self.options.height, self.options.width, self.options.channels
+        is_flat = sum(size != 1 for size in sample) == 1
+        if is_flat and height and width and channels in (1, 3) and size_of(sample) == height * width * channels:
+            layout: ImageLayout | None = ImageLayout(height, width, channels)
+        else:
+            layout = ImageLayout.of(sample)
+        order = self.options.mb_format
+        return layout._replace(channels_last=order == "nhwc") if layout and order else layout
 
-        ratio = Fraction(self.crop).limit_denominator(10_000)
-        return 2 * ratio.numerator, ratio.denominator - (float(np.float32(self.crop)) < ratio), 2 * ratio.denominator
+    def layout_of(self, name: str, sample: Shape) -> ImageLayout:
+        if not (layout := self.layout_in(sample)):
+            raise ConvertorError(
+                f"input {name!r} takes samples of {text(sample)}, "
+                "which is not an image of a fixed size with 1 or 3 channels",
+                None if all(isinstance(size, int) for size in sample) else "fix the free sizes of an export with --dim",
+            )
+        for key in ("width", "height", "channels"):
+            if (size := getattr(self.options, key)) not in (None, getattr(layout, key)):
+                raise ConvertorError(f"the reader has {key}={size}, but input {name!r} takes images of {layout}")
+        return layout
 
     def mean_for(self, layout: ImageLayout) -> Array | None:
         if self.mean is not None and self.mean.shape not in ((1,), layout[2:3], layout[:3]):
@@ -107,35 +125,53 @@ class ImagePreprocessing:
     def apply(self, images: Sequence[Array] | Array, spec: ArraySpec) -> Array:
         """The float32 array that the input takes for these uint8 RGB images."""
         sample = spec.dims[1 + spec.timed :]
-        layout = layout_of(spec.name, sample)
-        result = np.stack([self._scaled(image, layout) for image in images]).astype(np.float32)
+        layout = self.layout_of(spec.name, sample)
+        result = np.stack([self._scaled(self._cropped(image), layout) for image in images]).astype(np.float32)
         if (mean := self.mean_for(layout)) is not None:
             result -= mean
         result = result if layout.channels_last else result.transpose(0, 3, 1, 2)
         return result.reshape(len(result), *[1] * spec.timed, *(int(size or 0) for size in sample))
 
+    def _cropped(self, image: Array) -> Array:
+        return _centre(image, *crop.size_in(*image.shape[:2])) if (crop := self.crop) else image
+
     def _scaled(self, image: Array, layout: ImageLayout) -> Array:
-        if self.crop:
-            (height, width), (a, b, c) = image.shape[:2], self.side_formula
-            side = max((a * min(height, width) + b) // c, 1)
-            image = image[(height - side) // 2 :, (width - side) // 2 :][:side, :side]
-        rows, row_weights = _taps(image.shape[0], layout.height)
-        columns, column_weights = _taps(image.shape[1], layout.width)
-        # The four pixels around each new one: [2, 2, height, width, channels].
-        near = image[rows[:, None, :, None], columns[None, :, None, :], ::-1].astype(np.int32)
-        if layout.channels == 1:
-            near = (near @ np.array(GREY_WEIGHTS, np.int32)[:, None] + GREY_UNIT // 2) // GREY_UNIT
-        across = near[:, 0] * column_weights[0, :, None] + near[:, 1] * column_weights[1, :, None]
-        down = ((across >> 4) * row_weights[:, :, None, None]) >> 16
-        return (down[0] + down[1] + 2) >> 2
+        options, (height, width) = self.options, self._scaled_size(*image.shape[:2], layout)
+        image = scaled(image, height, width, options.interpolations, _grey if layout.channels == 1 else _bgr)
+        if options.scale_mode != "pad":
+            return _centre(image, layout.height, layout.width)
+        pads = [(gap // 2, gap - gap // 2) for gap in (layout.height - height, layout.width - width, 0)]
+        if options.pad_value < 0:
+            return np.pad(image, pads, "edge")
+        return np.pad(image, pads, constant_values=min(options.pad_value, 255))
+
+    def _scaled_size(self, height: int, width: int, layout: ImageLayout) -> tuple[int, int]:
+        """CNTK fits the shorter side for "crop" and the longer for "pad", even if the model's image is not square."""
+        if (mode := self.options.scale_mode) == "fill":
+            return layout.height, layout.width
+        if width < height if mode == "crop" else width > height:
+            size = int(height * layout.width / width + 0.5), layout.width
+        else:
+            size = layout.height, int(width * layout.height / height + 0.5)
+        inner, outer = (size, layout[:2]) if mode == "pad" else (layout[:2], size)
+        if not (0 < inner[0] <= outer[0] and 0 < inner[1] <= outer[1] and math.prod(size) <= _MOST_SCALED_PIXELS):
+            raise ConvertorError(
+                f"scaleMode={mode} scales an image of {width} x {height} pixels to {size[1]} x {size[0]}, "
+                f"and cannot {mode} that to {layout.width} x {layout.height}"
+            )
+        return size
 
 
-def _taps(old: int, new: int) -> tuple[Array, Array]:
-    """For each new pixel along an axis, its two neighbours among the old ones and their weights: `[2, new]` each."""
-    centres = ((np.arange(new) + 0.5) * (old / new) - 0.5).astype(np.float32)
-    before = np.floor(centres)
-    weights = np.rint(np.stack([1 - (centres - before), centres - before]) * WEIGHT_UNIT).astype(np.int32)
-    return np.clip([before, before + 1], 0, old - 1).astype(np.intp), weights
+def _centre(image: Array, height: int, width: int) -> Array:
+    return image[(image.shape[0] - height) // 2 :, (image.shape[1] - width) // 2 :][:height, :width]
+
+
+def _bgr(rgb: Array) -> Array:
+    return rgb[..., ::-1]
+
+
+def _grey(rgb: Array) -> Array:
+    return (_bgr(rgb) @ np.array(GREY_WEIGHTS, np.int32)[:, None] + GREY_UNIT // 2) // GREY_UNIT
 
 
 def _read_mean(given: Any) -> Array:

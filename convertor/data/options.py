@@ -9,12 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from convertor.core.data_formats import DataSource
-from convertor.core.data_jobs import Data, DataJob
+from convertor.core.data_jobs import Data, DataJob, files_of
 from convertor.core.errors import ConvertorError
 from convertor.core.files import StrPath
 from convertor.core.options import Options
-from convertor.core.settings import reader_settings
+from convertor.core.settings import has_key, reader_options, reader_settings
 from convertor.data.files import reading
+from convertor.data.image_options import ImageOptions
+from convertor.data.images import ImagePreprocessing
 
 __all__ = ["Data", "DataOptions", "read_label_names"]
 
@@ -54,6 +56,21 @@ class DataOptions:
     @property
     def reader_settings(self) -> dict[str, Any]:
         return reader_settings(self.reader)
+
+    def preprocessing(self, data: Data | None, *, has_readers: bool = True) -> ImagePreprocessing:
+        """For images that come without a reader's options: arrays, random ones, and those of --image-input.
+
+        They get the image settings of the job's first file that has any. Other keys of --reader are left to the
+        files' readers, or else refused.
+        """
+        own, files = self.over(data), (_image_settings(reader_settings(each.options)) for each in files_of(data))
+        flags = _image_settings(self.reader_settings) if has_readers else self.reader_settings
+        options = reader_options(ImageOptions, "images", next(filter(None, files), {}), flags)
+        return ImagePreprocessing.of(own.mean, own.crop, options)
+
+
+def _image_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in settings.items() if has_key(ImageOptions, key)}
 
 
 def read_label_names(given: StrPath | Sequence[str] | None) -> list[str]:

@@ -1,4 +1,4 @@
-"""Images as data: the map file of CNTK's image reader, a folder, or one image."""
+"""Images as data: the map files of CNTK's image readers, a folder, or one image."""
 
 from __future__ import annotations
 
@@ -14,6 +14,11 @@ _IMAGE = re.compile(rb"(?s)\x89PNG|\xff\xd8\xff|BM.{4}\0{4}|GIF8[79]a|II[*+]\0|M
 _MAP = re.compile(
     rf"(?i)(\xef\xbb\xbf)?\s*([^\0\r\n|]*\.({ENDINGS})\b|[^\0\r\n|]*[/\\][^\0\r\n|\t]*\t\d+[ \t]*(\r|\n|\Z))".encode()
 )
+# A class and the start of an encoded image, optionally after a key.
+_BASE64_MAP = re.compile(
+    rb"(\xef\xbb\xbf)?\s*([^\t\r\n]*\t)?\d+\t(iVBORw|/9j/|Qk|R0lGOD|SUkq|TU0A|UklGR|UD)[A-Za-z0-9+/]{12}"
+)
+_OPTIONS = "convertor:ImageOptions"
 
 
 def is_image(head: bytes) -> bool:
@@ -29,13 +34,25 @@ def register_data_formats(register: Callable[[convertor.DataFormat], None]) -> N
             sniff=is_image,
             reader="convertor_images.reader:read_images",
             folders=True,
+            options=_OPTIONS,
         )
     )
     register(
         convertor.DataFormat(
             "image-map",
             description="A list of images and their classes, as for CNTK's image reader",
-            sniff=lambda head: _MAP.match(head[:4096]) is not None,
+            sniff=lambda head: _MAP.match(head[:4096]) is not None and not _BASE64_MAP.match(head[:4096]),
             reader="convertor_images.reader:read_map",
+            options=_OPTIONS,
+        )
+    )
+    register(
+        convertor.DataFormat(
+            "image-base64",
+            description="Classes and images in base64, as for CNTK's Base64ImageDeserializer",
+            sniff=lambda head: _BASE64_MAP.match(head[:4096]) is not None,
+            reader="convertor_images.reader:read_base64",
+            options=_OPTIONS,
+            fallback=True,
         )
     )

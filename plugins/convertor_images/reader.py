@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import re
 import zipfile
 import zlib
@@ -32,6 +33,7 @@ class _Image(NamedTuple):
     name: str
     label: str
     line: int = 0
+    key: str | None = None
 
 
 def read_map(source: DataSource) -> Iterator[dict[str, Any]]:
@@ -39,26 +41,47 @@ def read_map(source: DataSource) -> Iterator[dict[str, Any]]:
         archives = cache(lambda path: files.enter_context(zipfile.ZipFile(path)))
 
         def image(number: int, line: str) -> _Image:
-            listed, label = _columns(line)
+            key, listed, label = _columns(line)
             container, _, member = listed.replace("\\", "/").partition("@/")
             try:
                 if not member:
-                    return _Image(decode(source.locate(listed), listed), listed, label, number)
+                    return _Image(decode(source.locate(listed), listed), listed, label, number, key)
                 with archives(source.locate(container)).open(member) as stored:
-                    return _Image(decode(BytesIO(stored.read(8 * MOST_PIXELS)), listed), listed, label, number)
+                    return _Image(decode(BytesIO(stored.read(8 * MOST_PIXELS)), listed), listed, label, number, key)
             except ConvertorError as error:
-                raise ConvertorError(f"line {number}: {error.message}") from error
+                raise ConvertorError(f"line {number}: {error.message}", error.hint) from error
             except (OSError, KeyError, ValueError, RuntimeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
                 raise ConvertorError(f"line {number}: cannot read the image {listed}: {error}") from error
 
         yield from _chunks(source, (image(number, line) for number, line in source.lines()))
 
 
-def _columns(line: str) -> tuple[str, str]:
-    """The path and the class. A third column in front of them is a key, which is not needed."""
+def read_base64(source: DataSource) -> Iterator[dict[str, Any]]:
+    """A line is an optional key, a class and the image, with tabs between them."""
+
+    def image(number: int, line: str) -> _Image:
+        if len(columns := line.split("\t")) not in (2, 3):
+            raise ConvertorError(f"line {number}: expected a class and an image in base64, optionally after a key")
+        key = columns[0].strip() if len(columns) == 3 else None
+        try:
+            content = base64.b64decode(columns[-1].strip(), validate=True)
+        except ValueError as error:
+            raise ConvertorError(f"line {number}: the image is not in base64: {error}") from error
+        try:
+            pixels = decode(BytesIO(content), "<base64>")
+        except ConvertorError as error:
+            raise ConvertorError(f"line {number}: {error.message}", error.hint) from error
+        return _Image(pixels, key or f"line {number}", columns[-2].strip(), number, key)
+
+    return _chunks(source, (image(number, line) for number, line in source.lines()))
+
+
+def _columns(line: str) -> tuple[str | None, str, str]:
+    """The key if there is one, the path and the class."""
     found = None if _ENDING.search(line) else _CLASS.search(line)
     cut = max(found.start(), found.start(1)) if found else len(line)
-    return line[:cut].strip().rpartition("\t")[2].strip(' "'), line[cut:].strip(' \t,;"')
+    key, _, path = line[:cut].strip().rpartition("\t")
+    return key.strip() or None, path.strip(' "'), line[cut:].strip(' \t,;"')
 
 
 def read_images(source: DataSource) -> Iterator[dict[str, Any]]:
@@ -119,15 +142,16 @@ def _chunks(source: DataSource, images: Iterable[_Image]) -> Iterator[dict[str, 
 
 
 def _streams(source: DataSource, images: list[_Image]) -> dict[str, Any]:
-    pixels, names, _, numbers = zip(*images, strict=True)
-    lines = np.array(numbers) if numbers[0] else None
-    streams: dict[str, Any] = {"image": Samples(pixels, kind="images", lines=lines, names=names)}
+    pixels, names, _, numbers, own_keys = zip(*images, strict=True)
+    lines, keys = np.array(numbers) if numbers[0] else None, None if None in own_keys else own_keys
+    samples = Samples(pixels, kind="images", lines=lines, names=names, keys=keys, options=source.options)
+    streams: dict[str, Any] = {"image": samples}
     if source.labels is not None:
-        streams["label"] = partial(_classes, source, images, lines)
+        streams["label"] = partial(_classes, source, images, samples)
     return streams
 
 
-def _classes(source: DataSource, images: list[_Image], lines: Array | None) -> Samples:
+def _classes(source: DataSource, images: list[_Image], like: Samples) -> Samples:
     numbers = {name: number for number, name in enumerate(source.label_names)}
     classes = []
     for each in images:
@@ -139,4 +163,4 @@ def _classes(source: DataSource, images: list[_Image], lines: Array | None) -> S
         classes.append(
             int(is_number[1]) if is_number and (each.line or each.label not in numbers) else numbers[each.label]
         )
-    return Samples(np.array(classes), lines=lines)
+    return Samples(np.array(classes), lines=like.lines, keys=like.keys)

@@ -11,7 +11,7 @@ from PIL import Image
 
 import convertor
 from convertor import ConvertorError
-from convertor.passes import image_input
+from convertor.passes import image_scaling
 from data.helpers import ANSWERS, DATA, TAGGER, echo, outputs, written
 from support import CNTK, Net, run_onnx
 
@@ -87,7 +87,7 @@ def test_dim_fixes_the_size_of_the_images(tmp_path):
 def test_verify_checks_the_preprocessing(tmp_path, monkeypatch, data):
     options = {"image_input": True, "crop": 0.8, "mean": 100, "verify": True, **data}
     assert convertor.convert(CNTK / "digits_cnn.model", tmp_path / "m.onnx", **options).comparison
-    monkeypatch.setattr(image_input, "GREY_WEIGHTS", image_input.GREY_WEIGHTS[::-1])
+    monkeypatch.setattr(image_scaling, "GREY_WEIGHTS", image_scaling.GREY_WEIGHTS[::-1])
     with pytest.raises(ConvertorError, match="differs from its source"):
         convertor.convert(CNTK / "digits_cnn.model", tmp_path / "m.onnx", **options)
 

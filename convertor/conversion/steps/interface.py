@@ -47,13 +47,12 @@ def finish_translated(work: Work) -> None:
 
 
 def add_image_input(work: Work) -> None:
-    from convertor.data.images import ImagePreprocessing
     from convertor.data.options import DataOptions
     from convertor.passes import image_input
 
     own = set(work.model.graph.parameters)
-    options = DataOptions.of(work.options).over(work.options.data or work.options.calibrate)
-    image_input.add_image_input(work.model, ImagePreprocessing.of(options.mean, options.crop), work.report)
+    options, data = DataOptions.of(work.options), work.options.data or work.options.calibrate
+    image_input.add_image_input(work.model, options.preprocessing(data, has_readers=options.are_shared), work.report)
     for value in set(work.model.graph.parameters) - own if work.request.format.trainable else ():
         value.metadata["convertor.trained"] = "false"
     fix_sizes(work.model.graph, work.image_sizes)
