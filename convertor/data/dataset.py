@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from itertools import chain
@@ -26,6 +26,7 @@ from convertor.data.joining import Contents
 from convertor.data.opened_files import Opener, holds_arrays
 from convertor.data.options import Data, DataOptions, read_label_names
 from convertor.data.order import Order
+from convertor.data.read_ahead import Progress, read_ahead
 from convertor.data.samples import Samples, Stream, stream_of
 from convertor.data.spec import ArraySpec, mixes_samples
 from convertor.dialects.cntk.shapes import text
@@ -47,17 +48,25 @@ class DataSet:
         self.label_names = read_label_names(options.label_names)
         self.preprocessing = options.preprocessing(data)
 
-    def batches(self, *models: Interface, task: str = "running", order: Order | None = None) -> Iterator[Batch]:
+    def batches(
+        self, *models: Interface, task: str = "running", order: Order | None = None, ahead: bool = False
+    ) -> Iterator[Batch]:
         """Each batch suits all the models, and has the arrays for each in that model's own form.
 
-        Without an `order`, the samples come in the one that is fastest to run.
+        Without an `order`, the samples come in the one that is fastest to run. With `ahead`, the next batch is read
+        from the files while the caller works on this one.
         """
-        progress = partial(self.report.progress, task)
+        read, progress = partial(self._batches, models, order), partial(self.report.progress, task)
+        return read_ahead(read, progress) if ahead and self.files else read(progress)
+
+    def _batches(
+        self, models: Sequence[Interface], order: Order | None, progress: Progress
+    ) -> Generator[Batch, None, None]:
         with reading(self.name):
             for batch in _Reading(self, models, progress, order).batches(self.open(progress)):
                 yield replace(batch, source=self.name, label_names=self.label_names)
 
-    def open(self, progress: Callable[[int, int], None]) -> Contents:
+    def open(self, progress: Progress) -> Contents:
         if not isinstance(self.data, Mapping):
             opener = Opener(self.options, self.labels, self.label_names, self.report, scored=self.scored)
             return Contents.of_files(opener.open(self.files, progress))
@@ -69,9 +78,7 @@ class DataSet:
 class _Reading:
     """One pass over the data. The first chunk decides which stream each input takes."""
 
-    def __init__(
-        self, data: DataSet, models: Sequence[Interface], progress: Callable[[int, int], None], order: Order | None
-    ) -> None:
+    def __init__(self, data: DataSet, models: Sequence[Interface], progress: Progress, order: Order | None) -> None:
         self._data, self._models, self._progress, self._order = data, models, progress, order
         self._labels = data.scored_labels
         self._asks_for_images = data.options.mean is not None or data.options.crop is not None

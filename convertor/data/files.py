@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from convertor.core.data_formats import DataFormat, DataSource, packed
 from convertor.core.errors import ConvertorError, about
 from convertor.core.files import LFS_HINT, StrPath, is_lfs_pointer
 from convertor.core.registry import imported, installed
+from convertor.core.settings import data_format_settings
 
 _HEAD = 1 << 16
 
@@ -54,4 +56,5 @@ def format_of(path: Path) -> DataFormat:
 
 
 def read_chunks(source: DataSource) -> Iterator[Mapping[str, Any]]:
-    yield from imported(format_of(source.path).reader)(source)
+    format = format_of(source.path)
+    yield from imported(format.reader)(replace(source, options=data_format_settings(format)))

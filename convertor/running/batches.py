@@ -17,7 +17,13 @@ from convertor.running.runner import Runner
 
 
 def batches_for(
-    runner: Runner, data: DataSet, task: str, outputs: Sequence[ArraySpec] = (), order: Order | None = None
+    runner: Runner,
+    data: DataSet,
+    task: str,
+    outputs: Sequence[ArraySpec] = (),
+    order: Order | None = None,
+    *,
+    ahead: bool = False,
 ) -> Iterator[Batch]:
     """Batches with all that the runner needs. A --stateful export starts new sequences, unless the data has a state.
 
@@ -27,7 +33,7 @@ def batches_for(
     added = {spec.name: spec for spec in runner.inputs if spec.value in states or spec.value is start}
     inputs = [replace(spec, optional=True) if spec.name in added else spec for spec in runner.inputs]
     for batch in data.batches(
-        SimpleNamespace(inputs=inputs, outputs=[*runner.outputs, *outputs]), task=task, order=order
+        SimpleNamespace(inputs=inputs, outputs=[*runner.outputs, *outputs]), task=task, order=order, ahead=ahead
     ):
         (feeds,) = batch.feeds
         if added and not added.keys() & feeds.keys():

@@ -25,6 +25,7 @@ def register_data_formats(register: Callable[[convertor.DataFormat], None]) -> N
             description="CNTK text format: dense and sparse streams, and sequences",
             sniff=lambda head: _FIRST_LINE.match(head) is not None,
             reader="convertor_ctf.reader:read",
+            options="convertor_ctf.reader:CtfOptions",
         )
     )
     register(

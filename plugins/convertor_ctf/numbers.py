@@ -26,6 +26,29 @@ class Numbers(NamedTuple):
     valid: Array
 
 
+def parse_small_integers(text: bytes) -> tuple[Array, Array] | None:
+    """The values and the places of their last digits, if all are just up to four digits, as pixels are.
+
+    This works on all the characters at once, and is several times faster than `parse`.
+    """
+    if any(sign in text for sign in (b".", b":", b"-")):
+        return None
+    codes = np.frombuffer(text, np.uint8)
+    digits = codes - np.uint8(ord("0"))
+    is_digit = digits < 10
+    if np.count_nonzero(is_digit) != np.count_nonzero(codes > ord(" ")):
+        return None
+    two = is_digit[1:] & is_digit[:-1]
+    if (two[3:] & two[1:-2] & is_digit[:-4]).any():
+        return None
+    digits *= is_digit.view(np.uint8)
+    digits[1:] += digits[:-1] * np.uint8(10)  # Now each character has the number that the last two make.
+    values = digits.astype(np.uint16)
+    values[2:] += (digits[:-2] * two[:-1].view(np.uint8)).astype(np.uint16) * np.uint16(100)
+    lasts = np.flatnonzero(is_digit[:-1] > is_digit[1:])
+    return values.take(lasts).astype(np.float32), lasts
+
+
 def parse(text: bytes) -> Numbers:
     """Numbers are separated by white space and colons. The text must start and end with white space."""
     codes = np.frombuffer(text + b" " * _LONGEST, np.uint8)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import partial
 from itertools import chain, pairwise
 
@@ -11,11 +12,16 @@ import numpy as np
 
 from convertor import ConvertorError, DataSource, Samples
 from convertor.ir import Array
-from convertor_ctf.numbers import Numbers, parse
+from convertor_ctf.numbers import Numbers, parse, parse_small_integers
 
 _NAME = re.compile(rb"\|([^\s|#][^\s|]*)")
 _WORD = re.compile(rb"\S{0,40}")
 _LARGEST_INDEX = 2**53
+
+
+@dataclass(frozen=True)
+class CtfOptions:
+    skip_sequence_ids: bool = False
 
 
 def read(source: DataSource) -> Iterator[dict[str, Callable[[], Samples]]]:
@@ -28,14 +34,14 @@ def read(source: DataSource) -> Iterator[dict[str, Callable[[], Samples]]]:
 
 def _chunks(source: DataSource) -> Iterator[_Chunk]:
     """Whole sequences. A block's last sequence may go on in the next block, so it is held back."""
-    held, waiting, first_line, has_ids = bytearray(), 0, 1, None
+    held, waiting, first_line, has_ids = bytearray(), 0, 1, False if source.options.skip_sequence_ids else None
     for (_, block), (_, more) in pairwise(chain(source.blocks(), [(0, b"")])):
         held += block
         if more and len(held) < 2 * waiting:  # Looking at a long sequence after every block would be quadratic.
             continue
         chunk = _Chunk(bytes(held), first_line, has_ids)
         has_ids = chunk.has_ids
-        if chunk.ignored_id:
+        if chunk.ignored_id and not source.options.skip_sequence_ids:
             source.warn("its first line has no sequence id, so CNTK ignores the later ids: each line is a sequence")
         used = chunk.drop_last_sequence() if more and has_ids is not False else len(held)
         if len(chunk.first_lines):
@@ -102,22 +108,27 @@ class _Chunk:
             raise ConvertorError(f"line {line}: {stream} is missing from the sample or sequence that starts here")
         starts, ends = self._pipes[fields] + 1 + len(name), self._ends[fields]
         text = b"\n".join([b"", *map(self.text.__getitem__, map(slice, starts.tolist(), ends.tolist())), b""])
-        row_ends, numbers = np.cumsum(ends - starts + 1), parse(text)
-        counts = np.diff(np.searchsorted(numbers.starts, row_ends), prepend=0)
+        row_ends = np.cumsum(ends - starts + 1)
         if first_value := re.search(rb"\S+", text):
             sparse.setdefault(name, b":" in first_value[0])
         is_sparse = sparse.get(name, True)
-        if (place := _first_fault(text, numbers, is_sparse)) is not None:
-            start = max(text.rfind(space, 0, place) for space in (b" ", b"\t", b"\n")) + 1
-            line, expected = lines[np.searchsorted(row_ends, place)], "index:value" if is_sparse else "a number"
-            raise ConvertorError(f"line {line}: {stream} has {_shown(text[start:])}, which is not {expected}")
+        if not is_sparse and (small := parse_small_integers(text)):
+            values, places = small
+        else:
+            numbers = parse(text)
+            values, places = numbers.values, numbers.starts
+            if (place := _first_fault(text, numbers, is_sparse)) is not None:
+                start = max(text.rfind(space, 0, place) for space in (b" ", b"\t", b"\n")) + 1
+                line, expected = lines[np.searchsorted(row_ends, place)], "index:value" if is_sparse else "a number"
+                raise ConvertorError(f"line {line}: {stream} has {_shown(text[start:])}, which is not {expected}")
+        counts = np.diff(np.searchsorted(places, row_ends), prepend=0)
         ids = self._id_lines[self.first_lines].tolist() if self.has_ids else ()
         keys = [self._prefixes[line].decode() for line in ids] or None
         return Samples(
-            numbers.values[1::2] if is_sparse else numbers.values,
+            values[1::2] if is_sparse else values,
             lengths=lengths,
             counts=counts // 2 if is_sparse else counts,
-            indices=numbers.values[::2].astype(np.int64) if is_sparse else None,
+            indices=values[::2].astype(np.int64) if is_sparse else None,
             lines=lines,
             names=keys,
             keys=keys,
