@@ -16,6 +16,7 @@ from convertor.cli.arguments import (
     add_source_format,
     data_options,
     new_parser,
+    positive,
 )
 from convertor.cli.compare import accuracy_text, show_comparison
 from convertor.cli.console import Console, progress_bar, shape_text
@@ -37,6 +38,7 @@ def parser() -> ArgumentParser:
     add("--data", action="append", dest="more_data", metavar="FILE", help="join this file with DATA; repeatable")
     add("--outputs", action="append", metavar="A,B", help="compute these nodes (default: the prediction)")
     add("--runtime", metavar="NAME", help="run an ONNX model in this runtime; see `convertor formats`")
+    add("--top", type=positive, metavar="K", help="print the K best classes of each sample, with their scores")
     add_source_format(parser)
     add_force(parser)
     add_reporting(parser)
@@ -57,11 +59,12 @@ def run(arguments: Namespace, console: Console) -> int:
     report, predictions = Report(), list[Prediction]()
     on_prediction: Callable[[Prediction], None] | None = None
     only_predicts = not (arguments.target or arguments.labels or arguments.expect)
-    if only_predicts:
+    if only_predicts or arguments.top:
         on_prediction = predictions.append if arguments.json else lambda each: console.line(_prediction_text(each))
-    prints_as_it_goes = only_predicts and not arguments.json and bool(sys.stdout and sys.stdout.isatty())
+    prints_as_it_goes = bool(on_prediction) and not arguments.json and bool(sys.stdout and sys.stdout.isatty())
     keywords = {
-        name: getattr(arguments, name) for name in ("expect", "rtol", "atol", "source_format", "force", "runtime")
+        name: getattr(arguments, name)
+        for name in ("top", "expect", "rtol", "atol", "source_format", "force", "runtime")
     }
     try:
         with progress_bar(quiet=arguments.quiet or prints_as_it_goes) as report.on_progress:
@@ -78,7 +81,7 @@ def run(arguments: Namespace, console: Console) -> int:
     finally:
         console.warnings(report.warnings)
     if arguments.json:
-        printed = {"predictions": [vars(each) for each in predictions]} if on_prediction else {}
+        printed = {"predictions": [_prediction_data(each) for each in predictions]} if on_prediction else {}
         console.json(_as_data(arguments, result) | printed | {"notes": report.notes, "warnings": report.warnings})
     elif not only_predicts:
         _show(arguments, result, console)
@@ -98,7 +101,14 @@ def _sort_out_files(arguments: Namespace) -> None:
         parser().error("the following arguments are required: DATA")
 
 
+def _prediction_data(prediction: Prediction) -> dict[str, Any]:
+    return {name: value for name, value in vars(prediction).items() if name != "top" or value}
+
+
 def _prediction_text(prediction: Prediction) -> str:
+    if prediction.top:
+        steps = (", ".join(f"{name} {score:.4g}" for name, score in best) for best in prediction.top)
+        return f"{prediction.name}: {' | '.join(steps)}"
     values = (f"{each:.7g}" if isinstance(each, float) else str(each) for each in prediction.values)
     return f"{prediction.name}: {' '.join(values)}"
 

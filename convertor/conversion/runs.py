@@ -7,6 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from convertor.comparison.expected import Expected
 from convertor.conversion.evaluation import ModelOrPath, in_runtime, opened, prediction_runner
 from convertor.core.data_jobs import DataFile, DataJob, paths_in
@@ -18,7 +20,8 @@ from convertor.data.accuracy import AccuracyMeter
 from convertor.data.dataset import DataSet
 from convertor.data.given_inputs import checked_inputs
 from convertor.data.options import Data, DataOptions
-from convertor.data.results import Predictions, Reorderer, Stretch, joined, write_arrays
+from convertor.data.predictions import Predictions
+from convertor.data.results import STEPS_VERSION, Reorderer, Stretch, joined, sequence_arrays, write_arrays
 from convertor.dialects.ports import added_ports, lengths_name
 from convertor.dialects.table import dialect_of
 from convertor.ir import Array, DType, Model, refusal
@@ -71,6 +74,7 @@ def run(
     keep_outputs: bool = False,
     force: bool = False,
     on_prediction: Callable[[Prediction], None] | None = None,
+    top: int | None = None,
     source_format: str | None = None,
     runtime: str | None = None,
     report: Report | None = None,
@@ -78,11 +82,14 @@ def run(
     """Run a model on a data file, or on a mapping of arrays, in batches. The keywords are the flags of `convertor run`.
 
     The outputs are kept only if they are written to the .npz file `target`, or with `keep_outputs`. `on_prediction` is
-    called for each sample or sequence, in order. A difference from `expect` does not raise: see `comparison`.
+    called for each sample or sequence, in order, with the `top` best classes if that is given. A difference from
+    `expect` does not raise: see `comparison`.
     """
     report = report or Report()
     if expect is None and (rtol is not None or atol is not None):
         raise ConvertorError("--rtol and --atol apply only with --expect")
+    if top is not None and (top < 1 or on_prediction is None):
+        raise ConvertorError("top takes a number from 1 up, and applies only with on_prediction")
     if target is not None:
         if Path(target).suffix.lower() != ".npz":
             raise ConvertorError(
@@ -98,7 +105,7 @@ def run(
     with about(subject):
         runner = _faithful(prediction_runner(*source, outputs=outputs))
     with in_runtime(runner, runtime, report) as runner:
-        predictions = Predictions(dataset.label_names, on_prediction) if on_prediction else None
+        predictions = Predictions(dataset.label_names, on_prediction, top) if on_prediction else None
         keep = keep_outputs or target is not None
         result = _Run(runner, dataset, keep=keep, subject=subject).run(expected, predictions)
     if target is not None:
@@ -123,10 +130,10 @@ class _Run:
 
     def run(self, expected: Expected | None = None, predictions: Predictions | None = None) -> RunResult:
         runner, report = self._runner, self._data.report
-        meter = AccuracyMeter(report) if self._data.scored_labels is not None else None
+        meter = AccuracyMeter(self._data.label_names, report) if self._data.scored_labels is not None else None
         reorderer, stretches, sequences = Reorderer(), list[Stretch](), 0
         unjoined: dict[str, Any] = {}
-        for number, batch in enumerate(batches_for(runner, self._data, "running")):
+        for number, batch in enumerate(batches_for(runner, self._data, "running", ahead=True)):
             with about(self._subject):
                 computed = runner.run(batch.feeds[0], self._values)
             results = {spec.name: computed[spec.value] for spec in runner.outputs}
@@ -146,7 +153,7 @@ class _Run:
                 if expected:
                     expected.add(stretch)
                 if predictions:
-                    predictions.add(stretch, meter.output if meter else None)
+                    predictions.add(stretch, meter.matcher if meter else None)
         if predictions:
             predictions.finish()
         names = [spec.name for spec in runner.outputs]
@@ -172,5 +179,7 @@ class _Run:
             elif (packed := joined(name, stretches)).lengths is None:
                 arrays[name] = packed.rows
             else:
-                arrays[name], lengths[lengths_name(name)] = packed.padded(), packed.lengths
+                arrays |= sequence_arrays(name, packed, self._data.report)
+                lengths[lengths_name(name)] = packed.lengths
+                lengths |= {} if name in arrays else {STEPS_VERSION: np.array(1)}
         return arrays | {name: each for name, each in lengths.items() if name not in arrays}

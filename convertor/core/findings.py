@@ -48,7 +48,7 @@ class Comparison:
 
 @dataclass(frozen=True, kw_only=True)
 class Accuracy:
-    """How an output scores against the labels. Each step of a sequence is a sample.
+    """How an output scores against the labels. Each step of a sequence is a sample, as is each pixel or region.
 
     Classes give `errors`, and `top5_errors` if there are more than five. Real-valued labels give `rmse`.
     """
@@ -75,12 +75,14 @@ class AccuracyComparison:
 class Prediction:
     """For a sample, or for each step of a sequence: the class with the highest score, or the output's only number.
 
-    `name` is the sequence's id, the utterance's name or the image's path; or else its number, from 0.
+    `name` is the sequence's id, the utterance's name or the image's path; or else its number, from 0. If asked for,
+    `top` has the best classes for each of the values, each with its score.
     """
 
     name: str
     output: str
     values: list[str | int | float]
+    top: list[list[tuple[str | int, float]]] = field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True)

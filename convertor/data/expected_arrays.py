@@ -10,7 +10,7 @@ import numpy as np
 
 from convertor.core.errors import ConvertorError
 from convertor.data.arrays import shape_of
-from convertor.data.results import Stretch
+from convertor.data.results import STEPS, STEPS_VERSION, Stretch
 from convertor.data.samples import ranges
 from convertor.dialects.cntk.shapes import text
 from convertor.dialects.ports import lengths_name
@@ -59,6 +59,9 @@ class ExpectedArray:
 
 def expected_arrays(arrays: Mapping[str, Any]) -> dict[str, ExpectedArray]:
     """Pairs each array `X` with its `X_lengths`."""
+    if STEPS_VERSION in arrays:
+        packed = {name: name.removesuffix(STEPS) for name in arrays if lengths_name(name.removesuffix(STEPS)) in arrays}
+        arrays = {packed.get(name, name): array for name, array in arrays.items() if name != STEPS_VERSION}
     lengths = {name: lengths_name(name) for name in arrays if lengths_name(name) in arrays}
     return {
         name: ExpectedArray(array, arrays[lengths[name]] if name in lengths else None)

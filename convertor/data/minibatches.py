@@ -9,9 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from convertor.core.errors import ConvertorError, about
-from convertor.data.accuracy import is_padded
 from convertor.data.batch import Batch
 from convertor.data.feeder import check_size, dense_rows, has_named_time_axis
+from convertor.data.labels import is_padded
 from convertor.data.samples import Stream, ranges
 from convertor.data.spec import ArraySpec
 from convertor.dialects.cntk.evaluation.packing import Packed, live_steps

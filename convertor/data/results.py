@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
-import math
 import zipfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from convertor.core.errors import ConvertorError
-from convertor.core.findings import Prediction
+from convertor.core.report import Report
 from convertor.core.staging import staged_files
 from convertor.data.batch import Batch
 from convertor.data.samples import ranges
 from convertor.dialects.cntk.evaluation.packing import Packed
-from convertor.dialects.cntk.shapes import text
 from convertor.ir import Array
+
+STEPS = "_steps"
+STEPS_VERSION = "convertor.steps"
+_MOST_GROWTH, _HARMLESS_BYTES = 10, 1 << 27
 
 
 class Stretch(NamedTuple):
@@ -69,45 +71,17 @@ def _reordered(whole: Packed, order: Array) -> Packed:
     return Packed(whole.rows[ranges(whole.starts[order], whole.lengths[order])], whole.lengths[order])
 
 
-class Predictions:
-    """Calls `deliver` with the highest-scoring classes of each sequence, from the first output that has classes."""
-
-    def __init__(self, label_names: Sequence[str], deliver: Callable[[Prediction], None]) -> None:
-        self._label_names, self._deliver = label_names, deliver
-        self._sequence, self._open = -1, Prediction("", "", [])
-
-    def add(self, stretch: Stretch, output: str | None = None) -> None:
-        output = output or self._open.output or self._choose(stretch.outputs)
-        rows, lengths = stretch.outputs[output].rows, stretch.outputs[output].lengths
-        scores = rows.reshape(len(rows), -1)
-        values = (scores.argmax(axis=1) if scores.shape[1] > 1 else scores[:, 0]).tolist()
-        if names := self._label_names:
-            are_numbers = scores.shape[1] == 1 and rows.dtype.kind in "iu" and all(0 <= n < len(names) for n in values)
-            if len(names) != scores.shape[1] and not are_numbers:
-                raise ConvertorError(
-                    f"--label-names has {len(names)} names, but the output {output!r} has the size {scores.shape[1]}"
-                )
-            values = [names[each] for each in values]
-        start, ends = 0, range(1, len(rows) + 1) if lengths is None else np.cumsum(lengths).tolist()
-        for entry, (sequence, end) in enumerate(zip(stretch.sequences.tolist(), ends, strict=True)):
-            if sequence != self._sequence:
-                self.finish()
-                name = stretch.names[entry] if stretch.names else str(sequence)
-                self._sequence, self._open = sequence, Prediction(name, output, [])
-            self._open.values.extend(values[start:end])
-            start = end
-
-    def finish(self) -> None:
-        if self._open.values:
-            self._deliver(self._open)
-
-    def _choose(self, outputs: Mapping[str, Packed]) -> str:
-        shapes = {name: each.rows.shape[1:] for name, each in outputs.items()}
-        vectors = [name for name, shape in shapes.items() if max(shape, default=1) == math.prod(shape)]
-        if not vectors:
-            found = ", ".join(f"{name!r} has samples of {text(shape)}" for name, shape in shapes.items())
-            raise ConvertorError(f"there are no classes to print: {found or 'no output'}", "name an .npz file to write")
-        return next((name for name in vectors if math.prod(shapes[name]) == len(self._label_names)), vectors[0])
+def sequence_arrays(name: str, sequences: Packed, report: Report) -> dict[str, Array]:
+    """The sequences padded, or end to end under another name if nearly all of a large array would be padding."""
+    rows, longest = sequences.rows, int(sequences.counts.max())
+    growth = longest * len(sequences.counts) / len(rows)
+    if growth <= _MOST_GROWTH or growth * rows.nbytes <= _HARMLESS_BYTES:
+        return {name: sequences.padded()}
+    report.warn(
+        f"padding {name!r} to its longest sequence, of {longest} steps, would take "
+        f"{growth * rows.nbytes / 1e6:,.0f} MB, so its sequences lie end to end in {name + STEPS!r}"
+    )
+    return {name + STEPS: rows}
 
 
 def write_arrays(path: Path, arrays: Mapping[str, Any], *, force: bool) -> None:
