@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from convertor.conversion.runs import evaluate, run
     from convertor.conversion.session import Session
     from convertor.conversion.validation import validate
+    from convertor.core.configs import Config, ConfigData, ConfigFormat, ConfigSource
     from convertor.core.data_formats import DataFormat, DataSource
     from convertor.core.data_jobs import DataFile, DataJob
     from convertor.core.findings import (
@@ -42,6 +43,10 @@ __all__ = [
     "Accuracy",
     "AccuracyComparison",
     "Comparison",
+    "Config",
+    "ConfigData",
+    "ConfigFormat",
+    "ConfigSource",
     "ConvertorError",
     "DataFile",
     "DataFormat",
@@ -84,6 +89,10 @@ _LAZY = {
     "Accuracy": "convertor.core.findings",
     "AccuracyComparison": "convertor.core.findings",
     "Comparison": "convertor.core.findings",
+    "Config": "convertor.core.configs",
+    "ConfigData": "convertor.core.configs",
+    "ConfigFormat": "convertor.core.configs",
+    "ConfigSource": "convertor.core.configs",
     "DataFile": "convertor.core.data_jobs",
     "DataJob": "convertor.core.data_jobs",
     "DataFormat": "convertor.core.data_formats",

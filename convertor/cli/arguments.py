@@ -55,8 +55,17 @@ def add_comparing(parser: _ActionsContainer) -> None:
     add("--atol", type=float, metavar="X", help="the error allowed on top of that (both default by precision)")
 
 
+def add_set(parser: _ActionsContainer) -> None:
+    parser.add_argument(
+        "--set", action="append", metavar="NAME=VALUE", help="override the config, as for cntk.exe; repeatable"
+    )
+
+
 def add_data_options(parser: ArgumentParser) -> None:
-    add = parser.add_argument_group("data").add_argument
+    group = parser.add_argument_group("data")
+    add = group.add_argument
+    add("--config", metavar="FILE", help="take the data and its settings from a config of cntk.exe; flags override it")
+    add_set(group)
     add("--labels", metavar="STREAM", help="count errors against this stream; `label` for images, an MLF for HTK")
     add(
         "--stream",
@@ -73,7 +82,8 @@ def add_data_options(parser: ArgumentParser) -> None:
 
 
 def data_options(arguments: Namespace) -> dict[str, Any]:
-    return {name: getattr(arguments, name) for name in ("labels", "streams", "label_names", "mean", "crop", "reader")}
+    names = ("labels", "streams", "label_names", "mean", "crop", "reader")
+    return {name: getattr(arguments, name) for name in names} | {"config": arguments.config, "set": arguments.set or ()}
 
 
 class AddPair(Action):

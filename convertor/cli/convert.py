@@ -106,11 +106,13 @@ def parser() -> ArgumentParser:
     add("--svd-config", metavar="FILE", help="read lines of pattern and ratio from a file")
     add("--svd-size", metavar="SHARE", help="keep this share of the parameters' bytes")
     add("--svd-align", type=int, metavar="N", help="round ranks up to a multiple of N (default: 8)")
-    add("--calibrate", metavar="FILE", help="minimize the error of each layer's output on this data file")
+    data: dict[str, Any] = {"nargs": "?", "const": True, "metavar": "FILE"}
+    add("--calibrate", **data, help="minimize the error of each layer's output on this data, or on --config's")
 
     add = parser.add_argument_group("training").add_argument
-    add("--tune", metavar="FILE", help="train on this data: from the source after SVD, and from any --labels")
+    add("--tune", **data, help="train on this data, or --config's: from the source after SVD, and from any labels")
     add("--epochs", type=positive, metavar="N", help="tune for at most N passes over the data (default: 100)")
+    add("--dropout", type=float, metavar="RATE", help="for PyTorch: the dropout rate, which v1 files do not store")
 
     add = parser.add_argument_group("ONNX").add_argument
     add("--runtime", metavar="NAME", help="fit the file to this runtime, and verify it there; see `convertor formats`")

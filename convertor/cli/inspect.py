@@ -5,17 +5,20 @@ from __future__ import annotations
 from argparse import ArgumentParser, Namespace
 from typing import Any
 
-from convertor.cli.arguments import add_reporting, add_source_format, new_parser
+from convertor.cli.arguments import add_reporting, add_set, add_source_format, new_parser
 from convertor.cli.console import Console, format_text, shape_text, size_text
 from convertor.conversion.reading import load
-from convertor.core.errors import about, listing
+from convertor.core.errors import NotAModelError, about, listing
 from convertor.core.report import Report
 
 
 def parser() -> ArgumentParser:
-    parser = new_parser("inspect", "Show a model's root groups, inputs, outputs, operators and parameters.")
-    parser.add_argument("model", metavar="MODEL")
+    parser = new_parser(
+        "inspect", "Show a model's root groups, inputs, outputs, operators and parameters, or what a config supplies."
+    )
+    parser.add_argument("model", metavar="MODEL|CONFIG")
     parser.add_argument("--nodes", action="store_true", help="list every node and parameter")
+    add_set(parser)
     add_source_format(parser)
     add_reporting(parser)
     return parser
@@ -27,8 +30,16 @@ def run(arguments: Namespace, console: Console) -> int:
     report = Report()
     try:
         model = load(arguments.model, format=arguments.source_format, report=report)
+    except NotAModelError:
+        from convertor.cli import inspect_config
+
+        if format := inspect_config.format_of(arguments.model):
+            return inspect_config.run(arguments, format, console)
+        raise
     finally:
         console.warnings(report.warnings)
+    if arguments.set:
+        parser().error("--set applies only to a config")
     with about(arguments.model):
         description = describe(model, nodes=arguments.nodes)
     if arguments.json:

@@ -29,7 +29,7 @@ def parser() -> ArgumentParser:
     parser = new_parser(
         "run",
         "Run a model of any format on a data file: count its errors, save its outputs, or print its predictions.",
-        usage="convertor run MODEL DATA [OUT.npz] [options]",
+        usage="convertor run MODEL DATA [OUT.npz] [options]\n       convertor run MODEL [OUT.npz] --config FILE",
     )
     add = parser.add_argument
     add("model", metavar="MODEL")
@@ -58,7 +58,9 @@ def run(arguments: Namespace, console: Console) -> int:
     _sort_out_files(arguments)
     report, predictions = Report(), list[Prediction]()
     on_prediction: Callable[[Prediction], None] | None = None
-    only_predicts = not (arguments.target or arguments.labels or arguments.expect)
+    options = data_options(arguments)
+    has_labels = _apply_config(arguments, options, report, console) if arguments.config else arguments.labels
+    only_predicts = not (arguments.target or has_labels or arguments.expect)
     if only_predicts or arguments.top:
         on_prediction = predictions.append if arguments.json else lambda each: console.line(_prediction_text(each))
     prints_as_it_goes = bool(on_prediction) and not arguments.json and bool(sys.stdout and sys.stdout.isatty())
@@ -70,13 +72,13 @@ def run(arguments: Namespace, console: Console) -> int:
         with progress_bar(quiet=arguments.quiet or prints_as_it_goes) as report.on_progress:
             result = convertor.run(
                 arguments.model,
-                arguments.data,
+                options.pop("data", arguments.data),
                 arguments.target,
                 outputs=arguments.outputs or (),
                 on_prediction=on_prediction,
                 report=report,
                 **keywords,
-                **data_options(arguments),
+                **options,
             )
     finally:
         console.warnings(report.warnings)
@@ -93,12 +95,29 @@ def run(arguments: Namespace, console: Console) -> int:
 
 def _sort_out_files(arguments: Namespace) -> None:
     """If flags name the data, a lone .npz file after the model is the output."""
-    if arguments.more_data and not arguments.target and (arguments.data or "").lower().endswith(".npz"):
+    has_data = arguments.more_data or arguments.config
+    if has_data and not arguments.target and (arguments.data or "").lower().endswith(".npz"):
         arguments.data, arguments.target = None, arguments.data
     if arguments.more_data:
         arguments.data = [*filter(None, [arguments.data]), *arguments.more_data]
-    if arguments.data is None:
+    if arguments.data is None and not has_data:
         parser().error("the following arguments are required: DATA")
+
+
+def _apply_config(arguments: Namespace, options: dict[str, Any], report: Report, console: Console) -> bool:
+    """Puts the config's job in its place among the options, and tells whether it has labels."""
+    from convertor.conversion.configs.jobs import required_data
+    from convertor.data.options import DataOptions
+
+    config, settings = options.pop("config"), options.pop("set")
+    model = {"outputs": arguments.outputs or (), "source_format": arguments.source_format}
+    flags = DataOptions(**options)
+    try:
+        options["data"] = required_data(arguments.model, arguments.data, config, settings, flags, report, **model)
+    except ConvertorError:
+        console.warnings(report.warnings)
+        raise
+    return bool(flags.over(options["data"]).labels)
 
 
 def _prediction_data(prediction: Prediction) -> dict[str, Any]:

@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from convertor.conversion.configs.jobs import required_data
+from convertor.conversion.configs.reading import Settings
 from convertor.conversion.evaluation import ModelOrPath, opened, prediction_runner
 from convertor.core.errors import ConvertorError, listing, suggestion
 from convertor.core.files import StrPath
@@ -29,7 +31,7 @@ from convertor.running.batches import batches_for
 
 def batches(
     model: ModelOrPath,
-    data: Data,
+    data: Data | None = None,
     *,
     batch_size: int | None = None,
     shuffle: bool | int = False,
@@ -40,18 +42,23 @@ def batches(
     mean: Any = None,
     crop: float | None = None,
     reader: Mapping[str, Any] | str | None = None,
+    config: StrPath | None = None,
+    set: Settings = (),
+    training: bool = False,
     report: Report | None = None,
 ) -> Iterator[Minibatch]:
     """One pass over the data, as the arrays that `run` would feed the model. The other keywords are those of `run`.
 
     A batch has `batch_size` samples or sequences, or by default up to 512. It is shorter at the end, and where the
     model cannot take sequences or images of different sizes together. `shuffle` is True or a seed; it mixes the samples
-    within each 256 MiB that are read.
+    within each 256 MiB that are read. `training` takes the training data of `config`, and not its test data.
     """
     if batch_size is not None and batch_size < 1:
         raise ConvertorError(f"batch_size cannot be {batch_size}", "give a whole number from 1 up")
     report = report or Report()
-    dataset = DataSet(data, DataOptions(streams, labels, label_names, mean, crop, reader), report)
+    options = DataOptions(streams, labels, label_names, mean, crop, reader)
+    data = required_data(model, data, config, set, options, report, outputs=outputs, training=training)
+    dataset = DataSet(data, options, report)
     random = (
         None if shuffle is False or shuffle is None else np.random.default_rng(None if shuffle is True else shuffle)
     )

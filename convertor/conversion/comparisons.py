@@ -13,6 +13,8 @@ from convertor.comparison.comparer import Comparer, Settings
 from convertor.comparison.parameters import stored_differences
 from convertor.comparison.stateful import results_of
 from convertor.comparison.tolerances import UserTolerance
+from convertor.conversion.configs import reading
+from convertor.conversion.configs.jobs import required_data
 from convertor.conversion.evaluation import ModelOrPath, in_runtime, opened, prediction_runner
 from convertor.core.errors import ConvertorError, about, listing
 from convertor.core.files import StrPath, releasing_files
@@ -46,17 +48,22 @@ def compare(
     mean: Any = None,
     crop: float | None = None,
     reader: Mapping[str, Any] | str | None = None,
+    config: StrPath | None = None,
+    set: reading.Settings = (),
 ) -> Comparison:
     """Run two models, or the models in two files, on the same inputs. The result is true if they agree.
 
     It is false if they differ, and also if an output stays constant or NaN. `data` is a data file or a mapping
-    of arrays, in place of seeded inputs; the last six keywords say how to read it. An error may be `atol` plus `rtol`
+    of arrays, in place of seeded inputs; the last eight keywords say how to read it. An error may be `atol` plus `rtol`
     times the largest magnitude in the first model's value; both default by precision. `report` gets the notes and
     warnings, and with `labels` the `accuracy` of both models. `runtime` runs the second model, or the first if only
     that one is ONNX.
     """
     data_options = DataOptions(streams, labels, label_names, mean, crop, reader)
-    settings, report = Settings(UserTolerance(rtol, atol), data, data_options), report or Report()
+    report = report or Report()
+    if config is not None or set:
+        data = required_data(first, data, config, set, data_options, report, outputs=outputs)
+    settings = Settings(UserTolerance(rtol, atol), data, data_options)
     report.lossy, report.accuracy = False, None  # After an earlier conversion, `lossy` would let any difference pass.
     if data is None and (streams or labels is not None or label_names is not None):
         raise ConvertorError("--stream, --labels and --label-names apply only with --data")

@@ -59,6 +59,7 @@ def convert_file(
     format, options = _writer_for(target, target_format, own.name if own else "", options, report)
     model = read_model(source, source_format, report, mapper)
     report.source_name = source.name
+    options = _with_config(options, model, format, report)
     with about(source):
         model, reference = prepare(model, format, options, report, inputs.map)
     OutputFile(target, format, options, report, inputs, source, named).write(model, reference)
@@ -82,9 +83,18 @@ def save(
     report, path = _fresh(report), _file_to_write(path)
     writable, settings = _writer_for(path, format, model.format, Options.of(options), report)
     inputs = InputFiles(path, (settings.weights,), settings.data_files)
+    settings = _with_config(settings, model, writable, report)
     prepared, reference = prepare(model.copy(), writable, settings, report, inputs.map)
     OutputFile(path, writable, settings, report, inputs).write(prepared, reference)
     return report
+
+
+def _with_config(options: Options, model: Model, format: Format, report: Report) -> Options:
+    if options.config is None:
+        return options
+    from convertor.conversion.configs.options import with_config
+
+    return with_config(options, model, format, report)
 
 
 def _fresh(report: Report | None) -> Report:

@@ -46,6 +46,13 @@ STEPS = (
     Step("keep a copy for --verify", content.keep_reference, when=lambda r: r.options.verify),
     Step("keep a copy for --tune", training.prepare_tuning, options=("tune",)),
     # Changes in the dialect of the source.
+    Step(
+        "set the dropout rate",
+        training.set_dropout,
+        when=lambda r: r.format.trainable and r.source is CNTK,
+        options=("dropout",),
+        limit="it applies only when PyTorch is written from a CNTK model",
+    ),
     Step("remember the stored weights", training.remember_weights, when=lambda r: r.format.trainable),
     Step("run the passes", content.run_passes, when=lambda r: r.passes, options=("passes",)),
     Step(

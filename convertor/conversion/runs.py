@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 
 from convertor.comparison.expected import Expected
+from convertor.conversion.configs.jobs import required_data
+from convertor.conversion.configs.reading import Settings
 from convertor.conversion.evaluation import ModelOrPath, in_runtime, opened, prediction_runner
 from convertor.core.data_jobs import DataFile, DataJob, paths_in
 from convertor.core.errors import ConvertorError, about
@@ -58,7 +60,7 @@ def evaluate(model: ModelOrPath, /, *inputs: Any, outputs: str | Sequence[str] =
 @releasing_files()
 def run(
     model: ModelOrPath,
-    data: Data,
+    data: Data | None = None,
     target: StrPath | None = None,
     *,
     outputs: str | Sequence[str] = (),
@@ -68,6 +70,8 @@ def run(
     mean: Any = None,
     crop: float | None = None,
     reader: Mapping[str, Any] | str | None = None,
+    config: StrPath | None = None,
+    set: Settings = (),
     expect: StrPath | Mapping[str, Any] | None = None,
     rtol: float | None = None,
     atol: float | None = None,
@@ -99,6 +103,7 @@ def run(
         with about(f"cannot write {target}"):
             InputFiles(Path(target), others=read).require_replaceable(Path(target))
     options = DataOptions(streams, labels, label_names, mean, crop, reader)
+    data = required_data(model, data, config, set, options, report, outputs=outputs, source_format=source_format)
     dataset = DataSet(data, options, report)
     expected = None if expect is None else Expected(expect, dataset.label_names, rtol, atol)
     source, subject = opened(model, source_format, report), "the model" if isinstance(model, Model) else model

@@ -11,6 +11,7 @@ from convertor.core.formats import Format
 from convertor.core.report import Report
 
 if TYPE_CHECKING:
+    from convertor.core.configs import ConfigFormat
     from convertor.core.data_formats import DataFormat
     from convertor.core.runtimes import Runtime
     from convertor.core.trainers import Trainer
@@ -35,6 +36,11 @@ def register_formats(register: Callable[[Format], None]) -> None:
 @hookspec
 def register_data_formats(register: Callable[[DataFormat], None]) -> None:
     """Call `register(DataFormat(...))` for each format of data files."""
+
+
+@hookspec
+def register_config_formats(register: Callable[[ConfigFormat], None]) -> None:
+    """Call `register(ConfigFormat(...))` for each format of config files."""
 
 
 @hookspec

@@ -23,6 +23,7 @@ _NEEDS = {
     ("data", "rtol", "atol"): ("verify",),
     ("svd_align", "calibrate"): _SVD_MODES,
     ("streams", "labels", "label_names"): ("data", "calibrate", "tune"),
+    ("set",): ("config",),
     ("epochs",): ("tune",),
     ("mean", "crop", "reader"): _USES_OF_DATA,
     ("keep_io_types",): ("dtype",),
@@ -51,7 +52,11 @@ class Options:
     svd_align: int | None = None
     calibrate: Data | None = None
     tune: Data | None = None
+    """Until a `config` is applied, these two may also be True, for its training data."""
     epochs: int | None = None
+    dropout: float | None = None
+    config: StrPath | None = None
+    set: Mapping[str, Any] | Sequence[str] = ()
     runtime: str | None = None
     opset: int | None = None
     portable: bool = False
@@ -88,11 +93,19 @@ class Options:
 
     def _check_combination(self) -> None:
         given = self.given
+        if self.config is not None:  # What the config will supply is checked again once it has.
+            given += ["data"] * self.verify
+        elif bare := [name for name in ("calibrate", "tune") if getattr(self, name) is True]:
+            raise ConvertorError(f"{flag_of(bare[0])} needs a data file, or a --config that names the training data")
         if len(modes := [flag_of(name) for name in _SVD_MODES if name in given]) > 1:
             raise ConvertorError(f"{' and '.join(modes)} each choose the ranks", "give only one of them")
         for names, needed in _NEEDS.items():
             if (dependent := [name for name in names if name in given]) and not set(needed) & set(given):
                 raise ConvertorError(f"{flag_of(dependent[0])} applies only with {' or '.join(map(flag_of, needed))}")
+        if self.dropout is not None and not 0 <= self.dropout < 1:
+            raise ConvertorError(
+                f"--dropout cannot be {self.dropout}", "give a rate from 0 up to, but not including, 1"
+            )
         if self.epochs is not None and self.epochs < 1:
             raise ConvertorError(f"--epochs cannot be {self.epochs}", "give a whole number from 1 up")
 
@@ -100,11 +113,11 @@ class Options:
     def data_files(self) -> list[StrPath]:
         """The files that the options name, other than the model of --weights."""
         given = (self.svd_config, self.calibrate, self.tune, self.data, self.labels, self.label_names, self.mean)
-        if all(each is None for each in given):
+        if all(each is None for each in (*given, self.config)):
             return []
         from convertor.core.data_jobs import paths_in
 
-        return paths_in(*given)
+        return paths_in(*given, self.config)
 
     @property
     def uses_of_data(self) -> list[str]:

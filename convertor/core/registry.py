@@ -17,12 +17,13 @@ from convertor.core.errors import ConvertorError, suggestion
 from convertor.core.formats import Format
 
 if TYPE_CHECKING:
+    from convertor.core.configs import ConfigFormat
     from convertor.core.data_formats import DataFormat
     from convertor.core.runtimes import Runtime
     from convertor.core.trainers import Trainer
     from convertor.dialects.cntk.operator import Operator
 
-_AnyFormat = TypeVar("_AnyFormat", Format, "DataFormat")
+_AnyFormat = TypeVar("_AnyFormat", Format, "DataFormat", "ConfigFormat")
 _OWN_DISTRIBUTION = "model-convertor"
 
 
@@ -77,6 +78,10 @@ class Registry:
         return dict(sorted(found.items(), key=lambda item: item[1].fallback))
 
     @cached_property
+    def config_formats(self) -> dict[str, ConfigFormat]:
+        return self._collect("register_config_formats", {}, lambda format: (format.name, format))
+
+    @cached_property
     def runtimes(self) -> dict[str, Runtime]:
         return self._collect("register_runtimes", {}, lambda runtime: (runtime.name, runtime))
 
@@ -115,6 +120,9 @@ class Registry:
 
     def data_format_of_content(self, head: bytes) -> DataFormat | None:
         return self._recognised(self.data_formats, head)
+
+    def config_format_of_content(self, head: bytes) -> ConfigFormat | None:
+        return self._recognised(self.config_formats, head)
 
     def _recognised(self, formats: dict[str, _AnyFormat], data: Any) -> _AnyFormat | None:
         for format in formats.values():

@@ -114,7 +114,7 @@ class Binder:
 
     def _by_size(self, spec: ArraySpec, free: list[str], *, is_alone: bool) -> list[str]:
         """The streams that are likely to be meant for an input. `is_alone` says that the model needs no other."""
-        free = [stream for stream in free if not _NAME_OF_LABELS.fullmatch(str(stream))]
+        free = [stream for stream in free if not is_named_like_labels(str(stream))]
         if is_alone and len(free) == 1:  # If it does not fit, the error then names the line.
             return free
         is_one_number = spec.shape is not None and math.prod(spec.sizes_from(1)) == 1
@@ -130,6 +130,10 @@ class Binder:
         """Gives the first model's streams to inputs of other names: by size, or else in order."""
         found = _one_to_one({spec: [each for each in streams if self._fit(spec, each)] for spec in unbound})
         return dict(zip(unbound, streams, strict=True)) if len(found) < len(unbound) == len(streams) else found
+
+
+def is_named_like_labels(stream: str) -> bool:
+    return _NAME_OF_LABELS.fullmatch(stream) is not None
 
 
 def _one_to_one(candidates: Mapping[ArraySpec, list[str]]) -> Binding:

@@ -1,4 +1,4 @@
-"""The steps that tune a model, and those that tell a trainable format where its weights are in the source."""
+"""The steps that tune a model, and those that tell a trainable format its dropout and its weights' source."""
 
 from __future__ import annotations
 
@@ -10,11 +10,23 @@ from convertor.core.options import Options
 from convertor.core.report import Report
 from convertor.ir import Model, named_parameters
 
+_RATE = "cntk.dropout_rate"
 _AS_STORED = "convertor.as_stored"
 # Half precision is too coarse for small updates.
 _TO_TRAIN = Format(
     "a model to train", dialect="onnx", dtypes=("float32", "float64"), trainable=True, for_onnx_runtime=False
 )
+
+
+def set_dropout(work: Work) -> None:
+    """cntk.exe gave every Dropout node the same rate, and did not save it."""
+    nodes = [node for node in work.model.graph.nodes if node.op == "Dropout" and _RATE not in node.metadata]
+    for node in nodes:
+        node.metadata[_RATE] = str(work.options.dropout)
+    if nodes:
+        work.report.note(f"the file stores no dropout rate, so it is set to {work.options.dropout:g}")
+    elif work.options.dropout:
+        work.report.warn(f"the dropout rate {work.options.dropout:g} is not used: no Dropout node lacks one of its own")
 
 
 def remember_weights(work: Work) -> None:

@@ -28,9 +28,7 @@ _lowers = partial(lowers, table=TRAINING_RULES)
 def dropout(b: Lowering, op: Operator, x: Operand) -> Operand:
     rate = training_setting(op.node, "cntk.dropout_rate", 0)
     if "cntk.dropout_rate" not in op.node.metadata:
-        b.report.note(
-            "the file does not store dropout rates, so they are 0; take them from your training configuration"
-        )
+        b.report.note("the file does not store dropout rates, so they are 0; --config or --dropout supplies them")
     if not 0 <= rate < 1:
         raise ConvertorError(f"its dropout rate cannot be {rate}")
     return b.elementwise(lambda x: b.Dropout(x, np.array(rate, np.float32)), x)

@@ -1,0 +1,97 @@
+"""Chooses the command whose reader has the test data, or the training data."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from convertor import ConvertorError
+from convertor_cntk_config.blocks import Block
+
+_TEST, _WRITE, _TRAIN = {"test", "eval"}, {"cv", "write"}, {"train", "trainrnn", "adapt"}
+
+
+@dataclass(frozen=True)
+class Command:
+    block: Block
+    actions: frozenset[str]
+
+    @classmethod
+    def of(cls, block: Block) -> Command:
+        action = block.get("action")
+        return cls(
+            block, frozenset(item.text.casefold() for item, _ in action.items()) if action else frozenset({"train"})
+        )
+
+    @property
+    def name(self) -> str:
+        return self.block.name
+
+    @property
+    def trains(self) -> bool:
+        return bool(self.actions & _TRAIN)
+
+
+class Commands:
+    """`listed` are those that cntk.exe would run. `is_chosen` says that --set gave the list."""
+
+    def __init__(self, root: Block, name: str) -> None:
+        self._root, self._name = root, name
+        command = root.own("command")
+        self._is_chosen = command is not None and not command.parts[-1].source.files
+        blocks = {each.name.casefold(): root.block(each) for each in root.written_blocks()}
+        self._all = [Command.of(block) for block in blocks.values() if block.own("action")]
+        self._listed: list[Command] = []
+        for key, item in {item.text.casefold(): item for item, _ in (command.items() if command else ())}.items():
+            if key not in blocks:
+                raise item.error(f"there is no command {item.text!r}", self._choices(self._all))
+            self._listed.append(Command.of(blocks[key]))
+
+    def test_reader(self) -> tuple[Command, str]:
+        """The command, and the name of its reader block."""
+        searched = self._listed if self._is_chosen else [*self._listed, *self._all]
+        tests = _with(self._listed, _TEST) or _with(searched, _TEST) or _with(searched, _WRITE)
+        if tests := [each for each in tests if each in self._listed] or tests:
+            if len(tests) > 1:
+                self._warn(f"the data comes from the command {tests[0].name}; {self._choices(tests)}")
+            return tests[0], "reader"
+        for reader in ("reader",) if self._is_chosen else ("cvReader", "reader"):
+            if found := [each for each in self._listed + searched if each.block.get(reader)]:
+                chosen = next((each for each in found[::-1] if each in self._listed), found[0])
+                if not self._is_chosen:
+                    self._warn(f"it has no test command, so the data comes from the {reader} of {chosen.name}")
+                return chosen, reader
+        raise ConvertorError(f"{self._name}: it has no command with a reader to run", self._choices(self._all))
+
+    def training(self) -> Command | None:
+        """Earlier train commands are pretraining, so the last one made the model."""
+        found = _with(self._listed, _TRAIN) or _with(self._all, _TRAIN)
+        return found[-1] if found else None
+
+    def _warn(self, message: str) -> None:
+        self._root.context.warn(f"{self._name}: {message}")
+
+    def _choices(self, commands: list[Command]) -> str | None:
+        names = ", ".join(each.name for each in commands[:20])
+        return f"--set command=NAME chooses among {names}" if names else None
+
+
+def _with(commands: list[Command], actions: set[str]) -> list[Command]:
+    return list({each.name: each for each in commands[::-1] if each.actions & actions}.values())[::-1]
+
+
+def dropout_rate(command: Command) -> float | None:
+    """The rate of the last epoch. A schedule's last number holds for all later epochs."""
+    sgd = command.block.get("SGD")
+    if sgd is None:
+        return None
+    settings = command.block.block(sgd)
+    if (setting := settings.get("dropoutRate")) is None:
+        return 0.0
+    schedule = setting.schedule()
+    rate = schedule[-1][0]
+    if len(schedule) > 1 and (epochs := settings.get("maxEpochs")):
+        left = epochs.integer()
+        rate = next((rate for rate, repeats in schedule if (left := left - repeats) <= 0), rate)
+    if not 0 <= rate < 1:
+        raise setting.error(f"must be at least 0 and below 1, not {rate:g}")
+    return rate
