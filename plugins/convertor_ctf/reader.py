@@ -17,6 +17,7 @@ from convertor_ctf.numbers import Numbers, parse, parse_small_integers
 _NAME = re.compile(rb"\|([^\s|#][^\s|]*)")
 _WORD = re.compile(rb"\S{0,40}")
 _LARGEST_INDEX = 2**53
+_SLAB = 1 << 18  # So much text is parsed at once: its arrays stay in the cache, and need no fresh pages.
 
 
 @dataclass(frozen=True)
@@ -107,21 +108,13 @@ class _Chunk:
             line = self._first_line + self.first_lines[lengths.argmin()]
             raise ConvertorError(f"line {line}: {stream} is missing from the sample or sequence that starts here")
         starts, ends = self._pipes[fields] + 1 + len(name), self._ends[fields]
-        text = b"\n".join([b"", *map(self.text.__getitem__, map(slice, starts.tolist(), ends.tolist())), b""])
-        row_ends = np.cumsum(ends - starts + 1)
-        if first_value := re.search(rb"\S+", text):
-            sparse.setdefault(name, b":" in first_value[0])
-        is_sparse = sparse.get(name, True)
-        if not is_sparse and (small := parse_small_integers(text)):
-            values, places = small
-        else:
-            numbers = parse(text)
-            values, places = numbers.values, numbers.starts
-            if (place := _first_fault(text, numbers, is_sparse)) is not None:
-                start = max(text.rfind(space, 0, place) for space in (b" ", b"\t", b"\n")) + 1
-                line, expected = lines[np.searchsorted(row_ends, place)], "index:value" if is_sparse else "a number"
-                raise ConvertorError(f"line {line}: {stream} has {_shown(text[start:])}, which is not {expected}")
-        counts = np.diff(np.searchsorted(places, row_ends), prepend=0)
+        rows = list(map(self.text.__getitem__, map(slice, starts.tolist(), ends.tolist())))
+        if name not in sparse and (first := next(filter(None, map(bytes.strip, rows)), None)):
+            sparse[name] = b":" in first.split(maxsplit=1)[0]
+        is_sparse, sizes = sparse.get(name, True), ends - starts + 1
+        cuts = [0, *np.flatnonzero(np.diff(np.cumsum(sizes) // _SLAB)) + 1, len(rows)]
+        slabs = [_numbers(rows[a:b], sizes[a:b], lines[a:b], stream, is_sparse) for a, b in pairwise(cuts)]
+        values, counts = map(np.concatenate, zip(*slabs, strict=True))
         ids = self._id_lines[self.first_lines].tolist() if self.has_ids else ()
         keys = [self._prefixes[line].decode() for line in ids] or None
         return Samples(
@@ -140,6 +133,21 @@ class _Chunk:
             fields = fields[self._codes[self._pipes[fields] + offset] == code]
         after = self._codes[self._pipes[fields] + len(name) + 1]
         return fields[(after <= ord(" ")) | (after == ord("|"))]
+
+
+def _numbers(rows: list[bytes], sizes: Array, lines: Array, stream: str, is_sparse: bool) -> tuple[Array, Array]:
+    """All the numbers in these rows, and how many each row has. `sizes` counts a line break with each."""
+    text, row_ends = b"\n".join([b"", *rows, b""]), np.cumsum(sizes)
+    if not is_sparse and (small := parse_small_integers(text)):
+        values, places = small
+    else:
+        numbers = parse(text)
+        values, places = numbers.values, numbers.starts
+        if (place := _first_fault(text, numbers, is_sparse)) is not None:
+            start = max(text.rfind(space, 0, place) for space in (b" ", b"\t", b"\n")) + 1
+            line, expected = lines[np.searchsorted(row_ends, place)], "index:value" if is_sparse else "a number"
+            raise ConvertorError(f"line {line}: {stream} has {_shown(text[start:])}, which is not {expected}")
+    return values, np.diff(np.searchsorted(places, row_ends), prepend=0)
 
 
 def _changes(ids: Array) -> Array:
