@@ -192,3 +192,15 @@ def test_a_list_of_names_of_another_size_is_refused():
 
 def test_scores_of_nan_have_no_expected_class(tmp_path):
     assert not convertor.run(echo(2), {"x": [[np.nan, np.nan]]}, expect=written(tmp_path, "0\n")).comparison
+
+
+def test_one_long_sequence_does_not_pad_all_the_others(tmp_path):
+    data = written(tmp_path, "0 |x 1:1\n" * 3000 + "".join(f"{n} |x 2:1\n" for n in range(1, 3000)))
+    convertor.run(running_sum(8), data, tmp_path / "out.npz", report=(report := convertor.Report()))
+    assert (tmp_path / "out.npz").stat().st_size < 1 << 18
+    assert "lie end to end in 'y_steps'" in report.warnings[0]
+    with np.load(tmp_path / "out.npz") as saved:
+        assert (saved.files, saved["convertor.steps"]) == (["y_steps", "y_lengths", "convertor.steps"], 1)
+        assert saved["y_steps"].argmax(axis=1).tolist() == [1] * 3000 + [2] * 2999
+        assert saved["y_lengths"].tolist() == [3000] + [1] * 2999
+    assert convertor.run(running_sum(8), data, expect=tmp_path / "out.npz").comparison.agrees

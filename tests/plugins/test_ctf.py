@@ -147,3 +147,14 @@ def test_a_large_vocabulary_is_dense_only_batch_by_batch(tmp_path):
     tracemalloc.stop()
     assert (accuracy.errors, accuracy.samples) == (0, 300)
     assert peak < 300 * words * 4 / 3
+
+
+@pytest.mark.parametrize("digits", [1, 2, 3, 4, 5])
+def test_whole_numbers_of_any_length_are_exact(tmp_path, digits):
+    random = np.random.default_rng(digits)
+    rows = random.integers(10 ** random.integers(1, digits + 1, (40, 7)))
+    text = "".join(
+        "|x " + " \t"[n % 2].join(f"{each:02}" if n % 3 else str(each) for each in row) + "\n"
+        for n, row in enumerate(rows)
+    )
+    np.testing.assert_array_equal(outputs(echo(7), written(tmp_path, text))["y"], rows)
