@@ -43,7 +43,7 @@ class DataSet:
         self.data, self.options, self.report, self.scored = data, options, report, scored
         self.files = files_of(data)
         self.name = os.fspath(self.files[0].path) if len(self.files) == 1 else "the data"
-        self.labels = None if options.labels is None else os.fspath(options.labels)
+        self.labels = os.fspath(options.labels) if options.labels not in (None, "") else None
         self.scored_labels = self.labels if scored else None
         self.label_names = read_label_names(options.label_names)
         self.preprocessing = options.preprocessing(data)

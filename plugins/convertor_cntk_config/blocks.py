@@ -19,12 +19,18 @@ _BOOLEANS = {"t": True, "true": True, "1": True, "f": False, "false": False, "0"
 
 @dataclass
 class Context:
-    """What all the blocks of one config share. `expanding` has the variables whose values are being worked out."""
+    """What all the blocks of one config share.
+
+    `expanding` has the variables whose values are being worked out. `overrides` has the names of the values that --set
+    gave, and `used` the values that were looked up.
+    """
 
     folders: Folders
     warn: Callable[[str], None]
     budget: Budget = field(default_factory=Budget)
     expanding: list[Setting] = field(default_factory=list)
+    overrides: dict[Span, str] = field(default_factory=dict)
+    used: set[Span] = field(default_factory=set)
 
 
 @dataclass(eq=False)
@@ -34,7 +40,6 @@ class Setting:
     name: str
     parts: list[Span]
     owner: Block
-    is_used: bool = False
     _expanded: Span | None = None
 
     def error(self, message: str, hint: str | None = None) -> ConvertorError:
@@ -51,7 +56,6 @@ class Setting:
     def value(self) -> Span:
         """The last part with its variables expanded."""
         if self._expanded is None:
-            self.is_used = True
             stack = self.owner.context.expanding
             if self in stack:
                 cycle = " -> ".join(each.name for each in [*stack[stack.index(self) :], self])
@@ -168,6 +172,8 @@ class Block:
         earlier = self._settings.get(name.casefold())
         parts = earlier.parts if earlier and value.first == "[" and syntax.is_group(earlier.parts[-1]) else []
         parts.append(value)
+        if self._outer and not (value.source.files or syntax.is_group(value)):
+            self.context.overrides[value] = name
         self._settings[name.casefold()] = Setting(name, parts, self)
 
     def include(self, listed: Span) -> None:
@@ -191,7 +197,10 @@ class Block:
 
     def own(self, name: str) -> Setting | None:
         setting = self._settings.get(name.casefold())
-        return None if setting is None or setting.parts[-1].text == "default" else setting
+        if setting is None:
+            return None
+        self.context.used.add(value := setting.parts[-1])
+        return None if value.first == "d" and value.text == "default" else setting
 
     def get(self, name: str) -> Setting | None:
         """The setting here, or in the nearest enclosing block."""
@@ -207,15 +216,11 @@ class Block:
     def block(self, setting: Setting) -> Block:
         if not setting.is_block:
             raise setting.error(f"must be a block in [ ] or {{ }}, not {setting.text[:80]!r}")
-        setting.is_used = True
         parts = [setting.value] if setting.is_variable else setting.parts
         return Block(setting.name, parts, self)
 
     def children(self) -> Iterator[Block]:
         return (self.block(setting) for setting in self._settings.values() if setting.is_block)
-
-    def written_blocks(self) -> list[Setting]:
-        return [setting for setting in self._settings.values() if setting.parts[-1].first in ("[", "{")]
 
     def expand(self, span: Span) -> Span:
         """The text with each $name$ replaced by its value."""
@@ -237,11 +242,12 @@ class Block:
 
     def _variable(self, name: str, used: Span) -> Setting:
         """CNTK expands a command's whole text before it parses it, so the outermost definition counts."""
-        definitions = list(self._definitions(name))
+        # `deviceId = $DeviceId$` is the usual way to ask for a value on the command line.
+        definitions = [each for each in self._definitions(name) if each.parts[-1] != used]
         if not definitions:
             raise used.error(f"the variable ${name}$ is not defined", f"give it with --set {name}=VALUE")
         inner, outer = definitions[0], definitions[-1]
-        if "$" not in inner.parts[-1].text and inner.parts[-1].text != outer.parts[-1].text:
+        if inner is not outer and "$" not in inner.parts[-1].text and inner.parts[-1].text != outer.parts[-1].text:
             self.context.warn(f"{used.place}: as in CNTK, ${name}$ comes from {outer.place}, not from {inner.place}")
         return outer
 

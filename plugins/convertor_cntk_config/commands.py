@@ -38,13 +38,20 @@ class Commands:
         self._root, self._name = root, name
         command = root.own("command")
         self._is_chosen = command is not None and not command.parts[-1].source.files
-        blocks = {each.name.casefold(): root.block(each) for each in root.written_blocks()}
-        self._all = [Command.of(block) for block in blocks.values() if block.own("action")]
+        blocks = {
+            each.name.casefold(): root.block(each) for each in root.settings if each.parts[-1].first in ("[", "{")
+        }
+        self._all = [Command.of(block) for block in blocks.values() if block.own("action") or block.own("reader")]
+        if not self._all and not command and root.own("reader"):  # Such a file was included by others.
+            self._all = [Command(root, frozenset(_TEST | _TRAIN))]
         self._listed: list[Command] = []
         for key, item in {item.text.casefold(): item for item, _ in (command.items() if command else ())}.items():
             if key not in blocks:
                 raise item.error(f"there is no command {item.text!r}", self._choices(self._all))
             self._listed.append(Command.of(blocks[key]))
+
+    def has(self, name: str) -> bool:
+        return any(each.name == name for each in self._all)
 
     def test_reader(self) -> tuple[Command, str]:
         """The command, and the name of its reader block."""

@@ -12,7 +12,7 @@ from convertor_cntk_config.commands import Command, Commands, dropout_rate
 from convertor_cntk_config.job import Job
 from convertor_cntk_config.paths import Folders
 from convertor_cntk_config.readers import add_reader
-from convertor_cntk_config.text import Source
+from convertor_cntk_config.text import Source, Span
 
 # Such a value is taken whole, so that a path may hold commas and brackets.
 _PLAIN_SETTING = re.compile(r'\s*([\w.-]+)\s*=\s*(?![\s\[{("])([^=]*)')
@@ -21,31 +21,22 @@ _PLAIN_SETTING = re.compile(r'\s*([\w.-]+)\s*=\s*(?![\s\[{("])([^=]*)')
 class CntkConfig:
     def __init__(self, source: ConfigSource) -> None:
         self._path, self._context = source.path, Context(Folders(source.path, source.warn, source.note), source.warn)
+        spans = [Source(each, f"--set {each[:80]}").whole for each in source.settings]
         # The includes at the top may use a variable that only --set gives, so the settings are read before and after.
         early = Block("--set", [], self._context)
-        for setting in source.settings:
-            self._apply(setting, early)
+        for span in spans:
+            _apply(span, early, includes=False)
         if directory := early.own("currentDirectory"):
             self._context.folders.working = Path(directory.text.replace("\\", "/"))
-        self._root = Block("the config", [], early, inherits=False)
-        self._root.add(self._context.budget.read(source.path))
+        self._root = Block("the config", [self._context.budget.read(source.path)], early, inherits=False)
         self._root.detach()
-        self._unknown = [each.name for each in early.settings if not self._root.own(each.name)]
-        for setting in source.settings:
-            self._apply(setting, self._root)
+        known = {each.name.casefold() for each in self._root.settings}
+        for span in spans:
+            _apply(span, self._root, includes=True)
         self._commands = Commands(self._root, str(source.path))
-
-    def _apply(self, setting: str, block: Block) -> None:
-        span = Source(setting, f"--set {setting[:80]}").whole
-        if "=" not in setting:
-            raise span.error("it is not NAME=VALUE")
-        plain = _PLAIN_SETTING.fullmatch(setting)
-        if plain is None:
-            block.add(span)
-        elif plain[1].casefold() not in ("configfile", "include"):
-            block.put(plain[1], span.part(*plain.span(2)))
-        elif block is getattr(self, "_root", None):
-            block.include(span.part(*plain.span(2)))
+        for each in early.settings:
+            if each.name.casefold() not in known and not self._commands.has(each.name):
+                self._context.overrides[each.parts[-1]] = each.name
 
     def data(self, *, training: bool, overridden: Collection[str] = ()) -> ConfigData:
         command, reader = (self._training(), "reader") if training else self._commands.test_reader()
@@ -68,11 +59,21 @@ class CntkConfig:
 
     def _warn_of_unused_settings(self) -> None:
         """A setting at the top does not reach into a block that has its own, which is easily forgotten."""
-        for name in self._unknown:
-            setting, variable = self._root.own(name), f"${name}$"
-            is_used = setting is None or setting.is_used or name.casefold() == "currentdirectory"
-            if not is_used and not self._context.budget.has_read(variable):
+        for value, name in self._context.overrides.items():
+            if value not in self._context.used and not self._context.budget.has_read(f"${name}$"):
                 self._context.warn(
-                    f"--set {name} has no effect: the config has no {variable}, and no reader inherits {name}; "
-                    "a setting inside a command is written as in Test=[reader=[file=test.txt]]"
+                    f"{value.place}: {name} has no effect on the data: no reader takes it from there, and the config "
+                    f"has no ${name}$"
                 )
+
+
+def _apply(setting: Span, block: Block, *, includes: bool) -> None:
+    if "=" not in setting.text:
+        raise setting.error("it is not NAME=VALUE")
+    plain = _PLAIN_SETTING.fullmatch(setting.text)
+    if plain is None:
+        block.add(setting)
+    elif plain[1].casefold() not in ("configfile", "include"):
+        block.put(plain[1], setting.part(*plain.span(2)))
+    elif includes:
+        block.include(setting.part(*plain.span(2)))

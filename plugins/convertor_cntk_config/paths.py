@@ -27,7 +27,9 @@ class Folders:
         found = [each for folder in (self.working, beside.parent) if (each := _existing(folder / path))]
         if len(found) == 2 and not found[0].samefile(found[1]):
             self.warn(f"{found[0]} is read from the working directory, as in CNTK, though {found[1]} exists too")
-        return found[0] if found else beside.parent / path
+        # A missing file is reported where at least the start of its path exists.
+        starts_here = len(path.parts) > 1 and path.parts[0] != ".." and os.path.isdir(self.working / path.parts[0])
+        return found[0] if found else (self.working if starts_here else beside.parent) / path
 
     def locate_all(self, written: str, beside: Path | None) -> list[Path]:
         """The files in `a.cntk+b.cntk`, unless the + is part of one name."""

@@ -7,6 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from convertor.conversion.configs.labels import Ports, labels_for
 from convertor.conversion.configs.reading import Settings, read_config
@@ -20,6 +21,7 @@ from convertor.core.report import Report
 from convertor.data.dataset import DataSet
 from convertor.data.files import format_of, reading
 from convertor.data.options import DataOptions, read_label_names
+from convertor.data.samples import stream_of
 from convertor.ir import Model
 
 
@@ -67,7 +69,7 @@ def job_for(
     if given is not None:
         files = _replaced(files, files_of(given), data)
     require_files(data, files, data.job.mean)
-    if given is not None and flags.labels is None and labels and not _has_stream(files, labels):
+    if given is not None and flags.labels is None and labels and not _has_labels(files, labels, report):
         files, labels = _only(files, set(_streams(files)) - {labels}), None
     paths = listing(dict.fromkeys(os.fspath(file.path) for file in files))
     report.note(f"the {'training ' * training}data is {paths}, read as by {data.origin}")
@@ -103,7 +105,7 @@ def require_files(data: ConfigData, *named: object) -> None:
         if path in data.places and not os.path.exists(path):
             raise ConvertorError(
                 f"{data.places[path]}: there is no file {path}",
-                "set the config's variables with --set NAME=VALUE, or its folder with --set currentDirectory=FOLDER",
+                "--set NAME=VALUE changes a variable, and --set currentDirectory=FOLDER where relative paths start",
             )
 
 
@@ -165,16 +167,25 @@ def _in_place_of(file: DataFile, other: DataFile) -> DataFile:
     return replace(file, path=other.path, format=format, options={**file.options, **other.options})
 
 
-def _has_stream(files: Sequence[DataFile], name: str) -> bool:
-    """New data often comes without labels."""
+def _has_labels(files: Sequence[DataFile], name: str, report: Report) -> bool:
+    """New data often comes without the stream of labels. Labels in a second file are always needed."""
     file = next((each for each in files if name in (each.streams or {})), None)
     if file is None or file.streams is None or file.labels is not None:
         return True
+
+    def first_chunk(labels: str | None) -> Mapping[str, Any]:
+        streams = None if labels is None else {labels: labels}
+        dataset = DataSet(replace(file, streams=streams), DataOptions(labels=labels), Report())
+        return dataset.open(lambda done, total: None).first
+
     with reading(file.path):
-        contents = DataSet(replace(file, streams=None, sizes={}), DataOptions(), Report()).open(
-            lambda done, total: None
-        )
-    return file.streams[name] in contents.first
+        first_chunk(None)
+        try:
+            stream_of(first_chunk(file.streams[name]), file.streams[name])
+        except ConvertorError as error:
+            report.warn(f"{os.fspath(file.path)}: no errors are counted: {error.message}")
+            return False
+    return True
 
 
 def _class_names(files: Sequence[DataFile], labels: str | None, sizes: Mapping[str, int]) -> list[str] | None:

@@ -30,14 +30,14 @@ def with_config(options: Options, model: Model, format: Format, report: Report) 
     ports = cache(lambda: Ports.of(model, options.outputs))
     uses = {"data": options.verify, "calibrate": options.calibrate is not None, "tune": options.tune is not None}
     changes: dict[str, Any] = {}
+    takes_dropout = format.trainable and dialect_of(model) is CNTK
+    if takes_dropout and options.dropout is None:
+        changes["dropout"] = config.dropout_rate()
     for name in [name for name, is_used in uses.items() if is_used]:
         given = None if getattr(options, name) is True else getattr(options, name)
         changes[name] = job_for(config, ports(), given, flags, report, training=name != "data")
     if options.image_input:
         changes |= _image_settings(config, flags)
-    takes_dropout = format.trainable and dialect_of(model) is CNTK
-    if takes_dropout and options.dropout is None:
-        changes["dropout"] = config.dropout_rate()
     if not changes and not takes_dropout:
         raise ConvertorError(
             "--config does not apply here: nothing is read from it",
