@@ -11,7 +11,7 @@ from convertor.ir import Array
 
 _TINY = 1e-30
 _SOFTENED_SPREAD = 2
-_NUMBERS_WEIGHT = 1.0
+_NUMBERS_WEIGHT = 0.3
 
 
 class Loss:

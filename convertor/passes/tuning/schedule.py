@@ -16,7 +16,7 @@ from convertor.passes.tuning.minibatches import Minibatches, Part
 from convertor.passes.tuning.objective import Objective, Score
 from convertor.passes.tuning.variations import Variations
 
-_FIRST_RATE = 0.03
+_FIRST_RATE = 0.02
 _WARM_UP_STEPS = 10
 _TRIAL_STEPS, _ROUND_STEPS = 30, 150
 _LEAST_GAIN = 0.02
@@ -48,18 +48,20 @@ class Schedule:
 
     def run(self, most_epochs: int) -> None:
         batches = (batch for _ in range(most_epochs) for batch in self._data.epoch())
-        rate, cuts, diverged = _FIRST_RATE, 0, False
+        rate, cuts, least, diverged = _FIRST_RATE, 0, self.first.loss, False
         self._student.keep()
         self._restore()
-        while self.epochs < most_epochs and cuts <= (_MOST_TRIALS if self.best is self.first else _MOST_CUTS):
-            is_trial, before = self.best is self.first, self.best.loss
+        while self.epochs < most_epochs and cuts <= (_MOST_TRIALS if least == self.first.loss else _MOST_CUTS):
+            is_trial = least == self.first.loss
             score = self._round(islice(batches, _TRIAL_STEPS if is_trial else _ROUND_STEPS), rate)
             diverged = score is None
-            has_gained = score is not None and score.loss < before * (1 - _LEAST_GAIN)
-            if score and score.loss < before and (has_gained or not is_trial) and not score.is_worse_than(self.first):
-                self.best, cuts = score, 0 if is_trial else cuts
-                self._student.keep()
-            if not has_gained or self.best is not score:
+            has_gained = score is not None and score.loss < least * (1 - _LEAST_GAIN)
+            if score and (has_gained or not is_trial):
+                least, cuts = min(least, score.loss), 0 if is_trial else cuts
+                if score.loss < self.best.loss and not score.is_worse_than(self.first):
+                    self.best = score
+                    self._student.keep()
+            if not has_gained:
                 rate, cuts = rate / _RATE_CUT, cuts + 1
                 self._restore()
         if diverged:

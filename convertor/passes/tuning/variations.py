@@ -13,7 +13,7 @@ from convertor.data.spec import ArraySpec, vocabulary
 from convertor.ir import Array
 from convertor.passes.tuning.minibatches import Part
 
-_REPLACED_WORDS = 0.2
+_REPLACED_WORDS = 0.4
 _MOST_MIXED = 0.5
 
 
