@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from convertor.conversion.reading import load
-from convertor.core.errors import ConvertorError, NotAModelError, require
+from convertor.core.errors import ConvertorError, NotAModelError, about, listing, require
 from convertor.core.formats import Format, Source, Target
 from convertor.core.hooks import Pass, hookimpl
 from convertor.core.report import Port, Report
@@ -69,11 +69,13 @@ __all__ = [
     "Target",
     "Trainer",
     "__version__",
+    "about",
     "batches",
     "compare",
     "convert",
     "evaluate",
     "hookimpl",
+    "listing",
     "load",
     "read_data",
     "require",

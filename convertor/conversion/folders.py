@@ -92,6 +92,8 @@ def _reason_not_to_convert(path: Path, wanted: Format | None) -> ConvertorError 
             else NotAModelError("a Git LFS pointer, whose name is not that of a model")
         )
     format = installed().format_of_content(data)
+    if format and format.weights_format and format is not wanted:
+        return NotAModelError("it holds no weights, and is converted with the file that does")
     if wanted is not None and wanted.sniff is not None and format not in (wanted, None):
         return NotAModelError(f"it is not in the format {wanted.name}")
     return None if format or (wanted and not wanted.sniff) else unknown_format(data)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -57,13 +58,23 @@ def convert_file(
     if not target_format and own and own.writer and _keeps_format(own, source, target):
         target_format = own.name
     format, options = _writer_for(target, target_format, own.name if own else "", options, report)
-    model = read_model(source, source_format, report, mapper)
+    weights = _weights_for_reader(own, options, mapper)
+    model = read_model(source, source_format, report, mapper, weights)
+    options = replace(options, weights=None) if weights else options
     report.source_name = source.name
     options = _with_config(options, model, format, report)
     with about(source):
         model, reference = prepare(model, format, options, report, inputs.map)
     OutputFile(target, format, options, report, inputs, source, named).write(model, reference)
     return report
+
+
+def _weights_for_reader(own: Format | None, options: Options, mapper: Callable[[Path], memoryview]) -> Path | None:
+    """The file of --weights, if the reader needs it. The plan loads one of any other format, by name."""
+    if not (own and own.weights_format and options.weights):
+        return None
+    format = installed().format_of_content(mapper(path := Path(options.weights)))
+    return path if format is None or format.name == own.weights_format else None
 
 
 def _keeps_format(own: Format, source: Path, target: Path) -> bool:

@@ -40,7 +40,13 @@ def format_of_file(path: StrPath | None) -> Format | None:
     return installed().format_of_content(map_file(Path(path))) if path and os.path.isfile(path) else None
 
 
-def read_model(path: Path, format_name: str | None, report: Report, mapper: Callable[[Path], memoryview]) -> Model:
+def read_model(
+    path: Path,
+    format_name: str | None,
+    report: Report,
+    mapper: Callable[[Path], memoryview],
+    weights: Path | None = None,
+) -> Model:
     def map_content(file: Path) -> memoryview:
         if len(content := mapper(file)) <= _LARGEST_PLACEHOLDER:
             from convertor.core.diagnosis import placeholder
@@ -63,7 +69,8 @@ def read_model(path: Path, format_name: str | None, report: Report, mapper: Call
         if format.reader is None:
             raise ConvertorError(f"the format {format.name} can only be written")
         try:
-            model: Model = imported(format.reader)(Source(path=path, data=data, report=report, map=map_content))
+            source = Source(path=path, data=data, report=report, map=map_content, weights=weights)
+            model: Model = imported(format.reader)(source)
         except ConvertorError as error:
             from convertor.core.diagnosis import line_end_damage
 

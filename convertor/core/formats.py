@@ -17,13 +17,15 @@ if TYPE_CHECKING:
 class Source:
     """A file to read. `data` is its whole content, mapped into memory; tensors may stay views of it.
 
-    `map(path)` maps a companion file, such as external weights, in the same way.
+    `map(path)` maps a companion file, such as external weights, in the same way. `weights` is the file that
+    --weights names, for a format that has a `weights_format`.
     """
 
     path: Path
     data: memoryview
     report: Report
     map: Callable[[Path], memoryview]
+    weights: Path | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,6 +62,11 @@ class Format:
     written, for --verify, and returns a function from the inputs by name to the outputs in order. `drops_softmax` says
     that the file stores a classifier's scores and leaves a final softmax to the program that reads it.
 
+    A `translated` format's reader builds ONNX nodes from another framework's layers. What no output needs is then
+    dropped, so a layer that it cannot convert may be a node with the reason in its metadata "convertor.refusal".
+    `weights_format` names the format of the weights without which the reader cannot build its graph. It gets such a
+    --weights file itself, and the conversion of a folder leaves the model to that file.
+
     A `trainable` format gets a model in which no weight is folded or copied, with dropout, and with metadata that says
     what is trained.
 
@@ -88,6 +95,8 @@ class Format:
     trainable: bool = False
     keeps_opset: bool | None = None
     for_onnx_runtime: bool | None = None
+    translated: bool = False
+    weights_format: str | None = None
 
     def __post_init__(self) -> None:
         if self.dialect not in ("cntk", "onnx", None):

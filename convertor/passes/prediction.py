@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from convertor.core.errors import ConvertorError, listing, suggestion
 from convertor.core.report import Report
 from convertor.dialects.table import dialect_of
-from convertor.ir import Alias, Graph, Model, Node, Value, prune
+from convertor.ir import Alias, Graph, Model, Node, Problem, Value, prune, refusal
 from convertor.passes.interface import name_interface
 from convertor.passes.upgrade import upgrade
 
+_REFUSAL = "convertor.refusal"
 _Index = dict[str, dict[Value, Alias]]
 
 
@@ -20,6 +21,7 @@ def extract_prediction(model: Model, report: Report, outputs: str | Sequence[str
     if outputs:
         select_outputs(model, outputs)
     keep_prediction(model.graph, report)
+    _require_no_refusals(model.graph)
     if holds_training:
         upgrade(model, report)
         # The upgrade replaces Mean and InvStdDev nodes by constants, so their inputs may be unused now.
@@ -29,6 +31,18 @@ def extract_prediction(model: Model, report: Report, outputs: str | Sequence[str
             from convertor.dialects.cntk.placeholders import shape_placeholders
 
             shape_placeholders(model.graph)
+
+
+def _require_no_refusals(graph: Graph) -> None:
+    """A reader may keep what it cannot convert as a node. Its reason is empty if the node only follows such a one."""
+    refused = {node: reason for node in graph.nodes if (reason := node.metadata.get(_REFUSAL))}
+    if not refused:
+        return
+    problems = [Problem(node, ConvertorError(*reason.split("\nhint: ", 1))) for node, reason in refused.items()]
+    before = [value for node in refused for value in node.operands]
+    names = dict.fromkeys(value.label for value in before if value.producer and _REFUSAL not in value.producer.metadata)
+    hint = f"--outputs {','.join(list(names)[:8])} converts what comes before" if names else None
+    raise refusal(problems, "cannot be converted", hint)
 
 
 def select_outputs(model: Model, wanted: str | Sequence[str]) -> None:
