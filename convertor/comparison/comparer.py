@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,11 +25,11 @@ from convertor.core.findings import Comparison
 from convertor.core.report import Report
 from convertor.data.accuracy import AccuracyComparer
 from convertor.data.dataset import DataSet
-from convertor.data.images import ImagePreprocessing
 from convertor.data.options import Data, DataOptions
 from convertor.ir import Value
+from convertor.running.cores import blas_on_half_the_cores
 from convertor.running.isolation import RuntimeFailure
-from convertor.running.runner import Runner
+from convertor.running.runner import Pending, Runner, is_large
 
 _VERDICT_NOTES = {
     "random": "only the shape of {} was compared, as it depends on random numbers",
@@ -61,7 +63,9 @@ class Comparer:
         self._settings, self._tolerance, self._report = settings, settings.tolerance, report
         self._faults: dict[Value, str] = {}
         self._runs = 0
-        self._inner_trials: list[Trial] = []
+        self._inner, self._inner_trials = InnerValues(self.pair, self._tolerance), list[Trial]()
+        self._run_first = self.pair.run_first if report.lossy else self._inner.run_first
+        self._parameters: tuple[int, dict[Value, str]] | None = None
 
     @property
     def proves_something(self) -> bool:
@@ -71,22 +75,22 @@ class Comparer:
     def first_run(self) -> Run:
         """The first inputs that `compare` would use. This raises if there are none that suit both models."""
         if self._settings.data is None:
-            return self._random_trials().first
+            return self._random_trials(self.pair.run_first).first
         data = DataSet(self._settings.data, self._settings.data_options, self._report)
         trial = Trial(*next(data.batches(*self.pair.runners)).feeds)
         return trial, self.pair.run_first(trial)
 
     def compare(self) -> Comparison:
         try:
-            return self._compare()
+            with blas_on_half_the_cores() if is_large(self.pair.first.model) else nullcontext():
+                return self._compare()
         except RuntimeFailure as error:
             raise ConvertorError(f"the reference model cannot be run: {error.message}", error.hint) from error
         finally:
             self.pair.close()
 
     def _compare(self) -> Comparison:
-        pair, parameters, failure = self.pair, 0, ""
-        changed: dict[Value, str] = {}
+        pair, inner, failure = self.pair, self._inner, ""
         pair.first.preload(pair.first_outputs)
         pair.second.preload(pair.second_outputs)
         try:
@@ -96,11 +100,7 @@ class Comparer:
                 self._run_on_data(DataSet(self._settings.data, self._settings.data_options, self._report))
         except _SecondModelFails as error:
             failure = error.message
-        pair.close()  # Inner values need other sessions, and a large model should be in memory only once.
-        if not (self._report.lossy or pair.second.is_opaque):
-            models = pair.first.model, pair.second.model
-            parameters, changed = changed_parameters(*models, self._tolerance, pair.tolerances)
-        inner = InnerValues(pair, self._tolerance)
+        parameters, changed = self._compare_parameters()
         if not failure and (self._faults or not self._report.lossy):
             try:
                 inner.compare(self._inner_trials, only_to_locate=bool(self._faults or changed))
@@ -121,17 +121,27 @@ class Comparer:
             runtime=pair.second.runtime or pair.first.runtime,
         )
 
-    def _random_trials(self) -> RandomTrials:
-        options = self._settings.data_options
-        return RandomTrials(self.pair, ImagePreprocessing.of(options.mean, options.crop), self._report)
+    def _compare_parameters(self) -> tuple[int, dict[Value, str]]:
+        pair = self.pair
+        if self._parameters is None and not (self._report.lossy or pair.second.is_opaque):
+            self._parameters = changed_parameters(pair.first.model, pair.second.model, self._tolerance, pair.tolerances)
+        return self._parameters or (0, {})
+
+    def _random_trials(self, run_first: Callable[[Trial], Results]) -> RandomTrials:
+        preprocessing = self._settings.data_options.preprocessing(self._settings.data)
+        return RandomTrials(self.pair, run_first, preprocessing, self._report)
 
     def _run_on_random_inputs(self) -> None:
         self._report.progress("comparing", 0, len(USUAL))
-        trials = self._random_trials()
-        # The first model does all its runs now, while the second is still loading.
-        for trial, expected in [trials.for_measuring()] if self._report.lossy else list(trials.usual()):
+        trials = self._random_trials(self._run_first)
+        # The second model works through its queue in the background, while everything else is done here.
+        usual = [trials.for_measuring()] if self._report.lossy else trials.usual()
+        queued = [(trial, expected, self.pair.start_second(trial)) for trial, expected in usual]
+        self._inner.finish_early_run()
+        self._compare_parameters()
+        for trial, expected, actual in queued:
             self._inner_trials.append(trial)
-            self._run(trial, expected, self.outputs)
+            self._judge(trial, expected, actual, self.outputs)
             self._report.progress("comparing", self._runs, len(USUAL) + 1)
             if self._faults:
                 return
@@ -141,7 +151,7 @@ class Comparer:
             and (inconclusive := self._inconclusive_outputs(must_vary=True))
             and (run := next(more, None))
         ):
-            self._run(*run, inconclusive)
+            self._judge(*run, self.pair.start_second(run[0]), inconclusive)
         self._note_doubts(self._inconclusive_outputs(must_vary=True), GIVE_DATA)
         if delay := trials.unreached_delay:
             self.doubts.append(f"no sequences could be tried that are longer than the delay of {delay} steps")
@@ -151,11 +161,12 @@ class Comparer:
     def _run_on_data(self, data: DataSet) -> None:
         scores = None if data.labels is None else AccuracyComparer(self._report)
         inputs_vary = False
-        for batch in data.batches(*self.pair.runners, task="comparing"):
+        for batch in data.batches(*self.pair.runners, task="comparing", ahead=True):
             trial = Trial(*batch.feeds)
             self._inner_trials = self._inner_trials or [trial]
-            expected = self.pair.run_first(trial)
-            actual = self._run(trial, expected, self.outputs)
+            pending, expected = self.pair.start_second(trial), self._run_first(trial)
+            actual = self._judge(trial, expected, pending, self.outputs)
+            self._inner.finish_early_run()
             inputs_vary = inputs_vary or any(map(_samples_differ, trial.first.values()))
             if scores:
                 source = {each.first.name: expected[each.first.value] for each in self.outputs}
@@ -166,11 +177,11 @@ class Comparer:
             self._report.accuracy = scores.result()
         self._note_doubts(self._inconclusive_outputs(must_vary=inputs_vary), "give other data")
 
-    def _run(self, trial: Trial, expected: Results, outputs: list[OutputRecord]) -> Results:
-        """Run the second model, and judge these outputs."""
+    def _judge(self, trial: Trial, expected: Results, pending: Pending, outputs: list[OutputRecord]) -> Results:
+        """Wait for the second model's results, and judge these outputs."""
         self._runs += 1
         try:
-            actual = self.pair.run_second(trial)
+            actual = pending()
         except ConvertorError as error:
             self.runtime_failure = error if isinstance(error, RuntimeFailure) else None
             raise _SecondModelFails(error.message) from error

@@ -4,22 +4,42 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
 
 from convertor.comparison.differences import difference
-from convertor.comparison.model_pair import ModelPair, Trial
+from convertor.comparison.model_pair import ModelPair, Results, Trial
 from convertor.comparison.parameters import by_label
 from convertor.comparison.rounding import Suspect, unexplained
 from convertor.comparison.tolerances import RANDOM, UserTolerance
+from convertor.core.errors import ConvertorError
 from convertor.dialects.cntk.loops import is_delay, step_order
 from convertor.ir import Graph, Node, Value, components, sorted_nodes
 from convertor.ir.walk import reads
-from convertor.running.runner import Feeds
+from convertor.running.runner import Pending, Result
 
 # The inner values of a run are all held at once, so this many elements are compared at most.
 _MOST_ELEMENTS = 1 << 25
+# A run for the outputs also keeps its inner values, if it has at most this many times the samples that are compared.
+_LARGEST_EARLY_RUN = 3
 _UNKNOWN_SIZE = 16
+
+
+class _Part(NamedTuple):
+    """What is compared of a trial. `samples` is None if they all are."""
+
+    trial: Trial
+    samples: int | None
+    partners: dict[Value, Value]
+
+
+class _EarlyRun(NamedTuple):
+    trial: Trial
+    part: _Part
+    expected: Results
+    actual: Pending
 
 
 class InnerValues:
@@ -29,6 +49,9 @@ class InnerValues:
         self._pair, self._tolerance = pair, tolerance
         self.compared: set[Value] = set()
         self.faults: dict[Value, str] = {}
+        self._has_started = False
+        self._early: _EarlyRun | None = None
+        self._cleared: Trial | None = None
         graphs = [each.model.graph for each in pair.runners]
         ours, theirs = ({}, {}) if pair.chunk_size or pair.second.is_opaque else map(_computed_values, graphs)
         outputs = {value for graph in graphs for value in graph.outputs}
@@ -39,36 +62,74 @@ class InnerValues:
             if pair.tolerance(value, theirs[label]) != RANDOM
         }
 
-    def compare(self, trials: Sequence[Trial], *, only_to_locate: bool) -> None:
-        """A large model is compared on the first samples only, and if one sample is too much, on every few values.
+    def run_first(self, trial: Trial) -> Results:
+        """The first model's outputs. On the first inputs that it accepts, both models' inner values are started too."""
+        first, second = self._pair.runners
+        if self._has_started or not self._partners or not first.keeps_inner_values:
+            return self._pair.run_first(trial)
+        part = self._part_of(trial)
+        if self._elements(trial) > _LARGEST_EARLY_RUN * self._elements(part.trial):
+            return self._pair.run_first(trial)
+        second.preload(list(part.partners.values()))
+        try:
+            results = first.run(trial.first, [*self._pair.first_outputs, *part.partners])
+        except ConvertorError:  # The outputs may not need the node that fails.
+            return self._pair.run_first(trial)
+        expected = {value: _first_of(results.pop(value), value, part.samples) for value in part.partners}
+        self._early = _EarlyRun(trial, part, expected, second.start(part.trial.second, list(part.partners.values())))
+        self._has_started = True
+        return results
 
-        `only_to_locate` says that the models are known to differ, so that rounding need not be ruled out.
-        """
-        if not self._partners:
-            return
-        for trial in trials:
-            if is_large := (elements := self._elements(trial)) > _MOST_ELEMENTS:
-                trial = self._first_samples(trial, _MOST_ELEMENTS / elements)
-            stride = 1 + self._elements(trial) // _MOST_ELEMENTS
-            suspects = self._suspects(trial, dict(list(self._partners.items())[::-stride]))
-            for value in suspects if only_to_locate else unexplained(self._pair.first, trial.first, suspects):
-                self.faults[value] = suspects[value].describe()
-            if is_large or self.faults:
+    def finish_early_run(self) -> None:
+        """The early run can only clear its inputs. On any doubt `compare` repeats it, with the same samples in both."""
+        early, self._early = self._early, None
+        if early:
+            trial, part, expected, actual = early
+            with suppress(ConvertorError):
+                compared, suspects = self._judged(part.partners, expected, actual())
+                if not suspects and (part.samples is None or len(compared) == len(part.partners)):
+                    self.compared |= compared
+                    self._cleared = trial
+
+    def compare(self, trials: Sequence[Trial], *, only_to_locate: bool) -> None:
+        """`only_to_locate` says that the models are known to differ, so that rounding need not be ruled out."""
+        self.finish_early_run()
+        for trial in trials if self._partners else ():
+            if trial is not self._cleared:
+                self._compare_part(self._part_of(trial), only_to_locate=only_to_locate)
+            if self.faults or self._elements(trial) > _MOST_ELEMENTS:
                 break
 
-    def _suspects(self, trial: Trial, partners: dict[Value, Value]) -> dict[Value, Suspect]:
+    def _compare_part(self, part: _Part, *, only_to_locate: bool) -> None:
         first, second = self._pair.runners
-        second.preload(list(partners.values()))
-        expected, actual = first.run(trial.first, list(partners)), second.run(trial.second, list(partners.values()))
-        suspects = {}
+        actual = second.start(part.trial.second, list(part.partners.values()))
+        compared, suspects = self._judged(part.partners, first.run(part.trial.first, list(part.partners)), actual())
+        self.compared |= compared
+        for value in suspects if only_to_locate else unexplained(first, part.trial.first, suspects):
+            self.faults[value] = suspects[value].describe()
+
+    def _judged(
+        self, partners: dict[Value, Value], expected: Results, actual: Results
+    ) -> tuple[set[Value], dict[Value, Suspect]]:
+        """The values that could be compared, and those of them that are beyond the tolerance."""
+        compared, suspects = set(), {}
         for ours, theirs in partners.items():
             found = difference(result := expected.pop(ours), actual.pop(theirs), any_shape=True)
             tolerance = self._tolerance.for_inner(self._pair.tolerance(ours, theirs))
             if not found.mismatch:  # Otherwise the name went to another form of the value, such as one not broadcast.
-                self.compared.add(ours)
+                compared.add(ours)
                 if found.exceeds(tolerance) and not found.is_rearrangement(tolerance):
                     suspects[ours] = Suspect(result, found, tolerance)
-        return suspects
+        return compared, suspects
+
+    def _part_of(self, trial: Trial) -> _Part:
+        """A large model is compared on the first samples only, and if one sample is too much, on every few values."""
+        samples = None
+        if (elements := self._elements(trial)) > _MOST_ELEMENTS and (batch := self._free_batch(trial)):
+            samples = max(batch * _MOST_ELEMENTS // elements, 1)
+            trial = Trial(*({name: array[:samples] for name, array in feeds.items()} for feeds in trial))
+        stride = 1 + self._elements(trial) // _MOST_ELEMENTS
+        return _Part(trial, samples, dict(list(self._partners.items())[::-stride]))
 
     def _elements(self, trial: Trial) -> int:
         """An estimate of the number of elements in all the inner values."""
@@ -76,7 +137,8 @@ class InnerValues:
         rows = max((math.prod(np.shape(trial.first[spec.name])[: 1 + spec.timed]) for spec in inputs), default=1)
         return sum(max(_size(value, rows) for value in both) for both in self._partners.items())
 
-    def _first_samples(self, trial: Trial, share: float) -> Trial:
+    def _free_batch(self, trial: Trial) -> int:
+        """The number of samples, or 0 if the models do not take fewer."""
         inputs = [
             (spec.shape, np.shape(feeds[spec.name]))
             for runner, feeds in zip(self._pair.runners, trial, strict=True)
@@ -84,14 +146,13 @@ class InnerValues:
             if spec.name in feeds
         ]
         has_free_batch = all(declared and not isinstance(declared[0], int) for declared, _ in inputs)
-        if not has_free_batch or len({shape[0] for _, shape in inputs}) != 1:
-            return trial
-        count = max(int(inputs[0][1][0] * share), 1)
+        return inputs[0][1][0] if has_free_batch and len({shape[0] for _, shape in inputs}) == 1 else 0
 
-        def cut(feeds: Feeds) -> Feeds:
-            return {name: array[:count] for name, array in feeds.items()}
 
-        return Trial(cut(trial.first), cut(trial.second))
+def _first_of(result: Result, value: Value, samples: int | None) -> Result:
+    if samples is None or not value.tensor_type.batch:
+        return result
+    return Result(result.array[:samples], None if result.lengths is None else result.lengths[:samples])
 
 
 def _computed_values(graph: Graph) -> dict[str, Value]:

@@ -11,7 +11,7 @@ from convertor.comparison.stateful import WholeSequences, is_stateful
 from convertor.comparison.tolerances import RANDOM, Tolerance, default_tolerances
 from convertor.core.report import Report
 from convertor.ir import Value
-from convertor.running.runner import Feeds, Result, Runner
+from convertor.running.runner import Feeds, Pending, Result, Runner
 
 Results = dict[Value, Result]
 
@@ -55,7 +55,13 @@ class ModelPair:
         return self.first.run(trial.first, self.first_outputs)
 
     def run_second(self, trial: Trial) -> Results:
-        results = self.second.run(trial.second, self.second_outputs)
+        return self.start_second(trial)()
+
+    def start_second(self, trial: Trial) -> Pending:
+        pending = self.second.start(trial.second, self.second_outputs)
+        return lambda: self._in_layout_of_first(trial, pending())
+
+    def _in_layout_of_first(self, trial: Trial, results: Results) -> Results:
         for ours, theirs in self.inputs.both:
             given, taken = np.shape(trial.first.get(ours.name, ())), np.shape(trial.second.get(theirs.name, ()))
             # A CNTK model that does not depend on time takes each step of a sequence as a sample.

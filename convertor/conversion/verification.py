@@ -24,10 +24,11 @@ from convertor.core.formats import Format
 from convertor.core.options import Options, check_tolerances
 from convertor.core.report import Report
 from convertor.data.options import DataOptions
-from convertor.dialects.table import DIALECTS
+from convertor.dialects.table import DIALECTS, ONNX
 from convertor.ir import Model
 from convertor.passes.axis_order import with_axis_order_of
 from convertor.running.file_runner import FileRunner
+from convertor.running.isolation import start_children
 from convertor.running.runner import Runner
 from convertor.running.runners import require_runtime
 
@@ -39,6 +40,8 @@ def check_verifiable(format: Format, options: Options) -> None:
         raise ConvertorError(f"--verify must read the result back, and the format {format.name} can only be written")
     if format.dialect and format.runner is None:
         require_runtime(DIALECTS[format.dialect])
+        if DIALECTS[format.dialect] is ONNX:  # One process for the outputs, and one for the inner values.
+            start_children(2, "onnxruntime")
 
 
 class Verification:

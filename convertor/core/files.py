@@ -8,9 +8,9 @@ import os
 import re
 import traceback
 from collections.abc import Hashable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from weakref import WeakSet
+from weakref import WeakKeyDictionary
 
 from convertor.core.errors import ConvertorError
 
@@ -18,7 +18,7 @@ StrPath = str | os.PathLike[str]
 
 # A smaller file is read instead, so that it is closed at once. So is a pipe, whose size is 0.
 SMALLEST_MAPPED = 1 << 22
-_mappings: WeakSet[mmap.mmap] = WeakSet()
+_mappings: WeakKeyDictionary[mmap.mmap, tuple[Path, os.stat_result]] = WeakKeyDictionary()
 LFS_HINT = "run `git lfs pull`, or download the file itself"
 
 _ARCHIVES = {
@@ -32,12 +32,22 @@ _ARCHIVES = {
 def map_file(path: Path) -> memoryview:
     try:
         with path.open("rb") as file:
-            if os.fstat(file.fileno()).st_size < SMALLEST_MAPPED:
+            if (status := os.fstat(file.fileno())).st_size < SMALLEST_MAPPED:
                 return memoryview(file.read())
-            _mappings.add(mapping := mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+            mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            _mappings[mapping] = Path(os.path.realpath(path)), status
             return memoryview(mapping)
     except OSError as error:
         raise ConvertorError(f"cannot read {path}: {error.strerror}") from error
+
+
+def file_behind(mapping: mmap.mmap) -> Path | None:
+    """The file that `map_file` mapped, unless it has been moved or replaced since."""
+    with suppress(KeyError, OSError):
+        path, status = _mappings[mapping]
+        if os.path.samestat(status, now := path.stat()) and status.st_mtime_ns == now.st_mtime_ns:
+            return path
+    return None
 
 
 def unload_pages() -> None:

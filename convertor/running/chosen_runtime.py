@@ -10,8 +10,7 @@ from convertor.core.report import Report
 from convertor.core.runtimes import DEFAULT_RUNTIME, Runtime
 from convertor.ir import Value
 from convertor.running.file_runner import FileRunner
-from convertor.running.noise import Noise
-from convertor.running.runner import Feeds, Result, Runner
+from convertor.running.runner import Feeds, Pending, Runner
 
 
 def other_runtime(name: str | None, report: Report) -> Runtime | None:
@@ -45,8 +44,8 @@ class RuntimeRunner(FileRunner):
     def preload(self, wanted: Sequence[Value]) -> None:
         (super() if self._are_outputs(wanted) else self.usual).preload(wanted)
 
-    def run(self, feeds: Feeds, wanted: Sequence[Value], noise: Noise | None = None) -> dict[Value, Result]:
-        return (super() if self._are_outputs(wanted) else self.usual).run(feeds, wanted, noise)
+    def start(self, feeds: Feeds, wanted: Sequence[Value]) -> Pending:
+        return (super() if self._are_outputs(wanted) else self.usual).start(feeds, wanted)
 
     def close(self) -> None:
         super().close()

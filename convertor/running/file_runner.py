@@ -9,7 +9,7 @@ from convertor.core.errors import ConvertorError
 from convertor.ir import Value
 from convertor.running.isolation import IsolatedModel, Loader
 from convertor.running.noise import Noise
-from convertor.running.runner import Feeds, Result, Runner
+from convertor.running.runner import Feeds, Pending, Result, Runner
 
 
 class FileRunner(Runner):
@@ -29,9 +29,15 @@ class FileRunner(Runner):
         self._loaded = self._loaded or IsolatedModel(self._title, self.model, self._loader, self._path)
 
     def run(self, feeds: Feeds, wanted: Sequence[Value], noise: Noise | None = None) -> dict[Value, Result]:
+        return self.start(feeds, wanted)()
+
+    def start(self, feeds: Feeds, wanted: Sequence[Value]) -> Pending:
         self.preload(wanted)
         assert self._loaded is not None
-        arrays = self._loaded({spec.name: feeds[spec.name] for spec in self.inputs if spec.name in feeds})
+        call = self._loaded.start({spec.name: feeds[spec.name] for spec in self.inputs if spec.name in feeds})
+        return lambda: self._results(call())
+
+    def _results(self, arrays: object) -> dict[Value, Result]:
         if not isinstance(arrays, list | tuple) or len(arrays) != len(self.outputs):
             raise ConvertorError(f"{self._title} must return a list of {len(self.outputs)} output arrays")
         return {spec.value: Result(array) for spec, array in zip(self.outputs, arrays, strict=True)}

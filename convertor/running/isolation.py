@@ -6,17 +6,22 @@ import atexit
 import os
 import sys
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from convertor.core.errors import ConvertorError
 from convertor.ir import Model
-from convertor.running.processes import Child, one_line, search_path
+from convertor.running.processes import Child, one_line, result_of, search_path
+from convertor.running.runner import is_large
 from convertor.running.worker import Host, Reply, answer
 
 _MOST_IDLE = 3
-# A process that held a model larger than this is not reused, as it may never give the memory back.
-_LARGE_BYTES = 1 << 25
+# A runtime copies each weight several times as it loads a model. That takes half as long if glibc reuses the memory,
+# and takes it in huge pages, instead of having each copy faulted in afresh.
+_ALLOCATOR = {"hugetlb": 1, "mmap_max": 0, "trim_threshold": 1 << 30, "top_pad": 1 << 25}
+_VARIABLES = {"GLIBC_TUNABLES": ":".join(f"glibc.malloc.{key}={value}" for key, value in _ALLOCATOR.items())}
 
 Loader = Callable[..., Callable[..., Any]]
 
@@ -26,17 +31,19 @@ class RuntimeFailure(ConvertorError):
 
 
 class IsolatedModel:
-    """A model that `loader(*arguments)` loads in a child process. Calling it calls what the loader returned.
+    """A model that `loader(*arguments)` loads in a child process.
 
     Loading goes on in the background until the first call. `title` names the runtime in messages.
     """
 
     def __init__(self, title: str, model: Model, loader: Loader | str, *arguments: Any) -> None:
         self._host: Child | _ThisProcess | None = None
+        self._thread = ThreadPoolExecutor(1)
+        self._calls: list[Future[Any]] = []
         self._title = title
         self._failure: RuntimeFailure | None = None
         self._is_loaded = False
-        self._is_large = sum(value.tensor.nbytes for value in model.graph.parameters if value.tensor) > _LARGE_BYTES
+        self._is_large = is_large(model)  # Its process is not reused, as that may never give the memory back.
         if (name := _importable_name(loader)) and _has_interpreter():
             self._host = _idle_child()
             self._host.send("load", name, arguments, search_path())
@@ -44,19 +51,26 @@ class IsolatedModel:
             self._host = _ThisProcess()
             self._host.send("load", loader, arguments)
 
-    def __call__(self, *arguments: Any) -> Any:
+    def start(self, *arguments: Any) -> Callable[[], Any]:
+        """Queue a call of what the loader returned. The function that this returns waits for its result."""
+        assert self._host is not None
+        if not isinstance(self._host, Child):
+            return partial(self._call, self._host, arguments)
+        call = self._thread.submit(self._call, self._host, arguments)
+        self._calls = [*(each for each in self._calls if not each.done()), call]
+        return partial(result_of, call)
+
+    def _call(self, host: Child | _ThisProcess, arguments: tuple[Any, ...]) -> Any:
         if self._failure:
             raise RuntimeFailure(self._failure.message, self._failure.hint)
-        assert self._host is not None
         if not self._is_loaded:
-            self._reply("load")
+            self._reply(host, "load")
             self._is_loaded = True
-        self._host.send("call", *arguments)
-        return self._reply("run")
+        host.send("call", *arguments)
+        return self._reply(host, "run")
 
-    def _reply(self, action: str) -> Any:
-        assert self._host is not None
-        result, error = self._host.receive()
+    def _reply(self, host: Child | _ThisProcess, action: str) -> Any:
+        result, error = host.receive()
         if error is None:
             return result
         if isinstance(error, MemoryError):
@@ -75,8 +89,9 @@ class IsolatedModel:
     def close(self) -> None:
         """When this returns, the runtime has let go of the model's files."""
         host, self._host = self._host, None
+        self._thread.shutdown(wait=False, cancel_futures=True)
         if isinstance(host, Child):
-            _release(host, keep=not self._is_large)
+            _release(host, keep=not self._is_large and all(call.done() for call in self._calls))
 
     def __del__(self) -> None:
         self.close()
@@ -95,12 +110,22 @@ class _ThisProcess(Host):
 _IDLE: list[Child] = []
 
 
+def start_children(count: int, library: str) -> None:
+    """Have so many processes ready, with a runtime's library imported, by the time that there is a model to load."""
+    while len(_IDLE) < count and _has_interpreter():
+        _IDLE.insert(0, _new_child(library))
+
+
 def _idle_child() -> Child:
     with suppress(IndexError):
         while not (child := _IDLE.pop()).is_usable:
             child.stop()
         return child
-    return Child(os.path.abspath(os.sep))  # On Windows, a working directory cannot be deleted.
+    return _new_child()
+
+
+def _new_child(library: str = "") -> Child:
+    return Child(os.path.abspath(os.sep), library, _VARIABLES)  # On Windows, a working directory cannot be deleted.
 
 
 def _release(child: Child, *, keep: bool) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import replace
 from importlib.util import find_spec
@@ -19,8 +19,9 @@ from convertor.dialects.ports import added_ports
 from convertor.ir import Model, Tensor, Value
 from convertor.running.chosen_runtime import title_of
 from convertor.running.isolation import IsolatedModel
+from convertor.running.mapped_arrays import place_of
 from convertor.running.noise import Noise
-from convertor.running.runner import Feeds, Result, Runner
+from convertor.running.runner import Feeds, Pending, Result, Runner
 
 # A smaller tensor may hold the scales of a Resize, where noise would change a shape.
 _SMALLEST_WEIGHT = 5
@@ -52,18 +53,23 @@ class OnnxRunner(Runner):
             self._sessions[fetched] = _Session(self.model, fetched, self.file)
 
     def run(self, feeds: Feeds, wanted: Sequence[Value], noise: Noise | None = None) -> dict[Value, Result]:
-        fetched, inputs = self._fetched(wanted), [feeds.get(value.label) for value in self.model.graph.inputs]
-        if noise:
-            arrays = self._run_with(noise, inputs, fetched)
-        else:
-            self.preload(wanted)
-            arrays = self._sessions[fetched].run(inputs)
-        results = dict(zip(fetched, arrays, strict=True))
-        return {value: Result(results[value]) for value in wanted}
+        if noise is None:
+            return self.start(feeds, wanted)()
+        fetched = self._fetched(wanted)
+        return _results(wanted, fetched, self._run_with(noise, self._inputs(feeds), fetched))
+
+    def start(self, feeds: Feeds, wanted: Sequence[Value]) -> Pending:
+        self.preload(wanted)
+        fetched = self._fetched(wanted)
+        call = self._sessions[fetched].start(self._inputs(feeds))
+        return lambda: _results(wanted, fetched, call())
 
     def close(self) -> None:
         while self._sessions:
             self._sessions.popitem()[1].close()
+
+    def _inputs(self, feeds: Feeds) -> list[Any]:
+        return [feeds.get(value.label) for value in self.model.graph.inputs]
 
     def _fetched(self, wanted: Sequence[Value]) -> tuple[Value, ...]:
         outputs = self.model.graph.outputs
@@ -82,7 +88,12 @@ class OnnxRunner(Runner):
                 array = value.dense.numpy()
                 value.tensor = Tensor(noisy(array) if array.size >= _SMALLEST_WEIGHT else array)
         with closing(_Session(model, [copies[value] for value in fetched])) as session:
-            return session.run([noisy(array) for array in inputs])
+            return session.start([noisy(array) for array in inputs])()
+
+
+def _results(wanted: Sequence[Value], fetched: Sequence[Value], arrays: list[Any]) -> dict[Value, Result]:
+    found = dict(zip(fetched, arrays, strict=True))
+    return {value: Result(found[value]) for value in wanted}
 
 
 def _spec(value: Value) -> ArraySpec:
@@ -105,9 +116,9 @@ class _Session:
         self._loaded = IsolatedModel("ONNX Runtime", model, loader, source, weights, only_outputs)
         unload_pages()
 
-    def run(self, inputs: list[Any]) -> list[Any]:
+    def start(self, inputs: list[Any]) -> Callable[[], list[Any]]:
         feeds = {name: array for name, array in zip(self._inputs, inputs, strict=True) if array is not None}
-        return list(self._loaded(self._outputs, feeds))
+        return self._loaded.start(self._outputs, feeds)
 
     def close(self) -> None:
         self._loaded.close()
@@ -129,7 +140,8 @@ def _serialized(model: Model, fetched: Sequence[Value]) -> tuple[bytes, dict[str
     for position, message in reversed(list(enumerate(graph.initializer))):
         tensor = left_out[message.external_data[0].value] if message.data_location == TensorProto.EXTERNAL else None
         if tensor and tensor.dtype.numpy.isbuiltin == 1 and message.name not in inputs:
-            weights[message.name] = np.ascontiguousarray(left_out.pop(message.external_data[0].value).numpy())
+            array = np.ascontiguousarray(left_out.pop(message.external_data[0].value).numpy())
+            weights[message.name] = place_of(array) or array
             graph.input.append(helper.make_tensor_value_info(message.name, message.data_type, tensor.shape))
             del graph.initializer[position]
     pending: list[Any] = [encoded.message] if left_out else []

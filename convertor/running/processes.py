@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 from convertor.core.errors import ConvertorError
 from convertor.running.worker import CLEANUP_SECONDS, Reply
 
-_START = "import sys; sys.path[:] = sys.argv[1:]; from convertor.running.worker import main; main()"
+_START = "import sys; sys.path[:] = sys.argv[1:]; from convertor.running.worker import main; main({!r})"
 _NO_WINDOW = getattr(subprocess, "CREATE_NO_WINDOW", 0)
 _LONGEST_MESSAGE = 400
 Task = TypeVar("Task")
@@ -45,17 +45,19 @@ class Child:
     """A new interpreter that imports nothing of the caller's script. `worker.Host` has the requests that it takes.
 
     Requests and replies go through pipes, so there are no temporary files. It ends when its pipe closes, and so it
-    never outlives its parent. `folder` is its working directory, if not ours.
+    never outlives its parent. `folder` is its working directory, if not ours. It imports `library` at once, and
+    gets the `variables` that our environment lacks.
     """
 
-    def __init__(self, folder: str | None = None) -> None:
+    def __init__(self, folder: str | None = None, library: str = "", variables: Mapping[str, str] = {}) -> None:
         try:
             self._process = subprocess.Popen(
-                [sys.executable, "-c", _START, *search_path()],
+                [sys.executable, "-c", _START.format(library), *search_path()],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,
                 cwd=folder,
+                env={**variables, **os.environ},
                 creationflags=_NO_WINDOW,
             )
         except OSError as error:
@@ -99,6 +101,12 @@ class Child:
             self._process.kill()
             with suppress(OSError), self._process:  # Closes the pipes, and waits.
                 pass
+
+
+def result_of(future: Future[Result]) -> Result:
+    while not wait([future], _WAKE_SECONDS).done and not future.cancelled():
+        pass
+    return future.result()
 
 
 def search_path() -> list[str]:

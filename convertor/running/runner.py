@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -13,6 +14,13 @@ from convertor.running.noise import Noise
 
 Feeds = Mapping[str, Any]
 """An array for each input, by name."""
+
+
+LARGE_BYTES = 1 << 25
+
+
+def is_large(model: Model) -> bool:
+    return sum(value.tensor.nbytes for value in model.graph.parameters if value.tensor) > LARGE_BYTES
 
 
 class Result(NamedTuple):
@@ -27,6 +35,10 @@ class Result(NamedTuple):
         return self.array if self.lengths is None else self.array[live_steps(self.lengths, self.array.shape[1])]
 
 
+Pending = Callable[[], dict[Value, Result]]
+"""Waits for the results of a run, or raises its error."""
+
+
 class Runner:
     """Runs one model. Use it in a `with` block, which frees the runtime and its files at the end."""
 
@@ -39,6 +51,8 @@ class Runner:
     """The name and version of the runtime that computes the outputs, if it is one that --runtime can name."""
     is_opaque = False
     """Whether only the outputs can be seen, and no inner values or parameters."""
+    keeps_inner_values = False
+    """Whether asking for inner values too leaves the way in which the outputs are computed as it is."""
 
     def preload(self, wanted: Sequence[Value]) -> None:
         """Start to load, in the background, what `run` will need for these values."""
@@ -46,6 +60,10 @@ class Runner:
     def run(self, feeds: Feeds, wanted: Sequence[Value], noise: Noise | None = None) -> dict[Value, Result]:
         """Compute any values of the main graph, from inputs that `checked_inputs` has returned."""
         raise NotImplementedError
+
+    def start(self, feeds: Feeds, wanted: Sequence[Value]) -> Pending:
+        """Like `run`, but in the background, where that is faster."""
+        return partial(self.run, feeds, wanted)
 
     def outputs_for(self, feeds: Feeds) -> dict[str, Any]:
         results = self.run(feeds, [spec.value for spec in self.outputs])

@@ -9,6 +9,8 @@ import signal
 import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
+from importlib import import_module
 from pkgutil import resolve_name
 from queue import SimpleQueue
 from threading import Thread, main_thread
@@ -44,7 +46,8 @@ class Host:
         gc.freeze()  # What is left is the runtime itself, and scanning it again takes longer than most runs.
 
 
-def main() -> None:
+def main(library: str = "") -> None:
+    """`library` is imported while the first request is still to come."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the parent too, which decides what happens.
     incoming, outgoing = (os.fdopen(os.dup(number), mode) for number, mode in ((0, "rb"), (1, "wb")))
     nowhere = os.open(os.devnull, os.O_RDWR)
@@ -55,6 +58,8 @@ def main() -> None:
     with interruptible():
         try:
             Thread(target=_receive, args=(incoming, requests), daemon=True).start()
+            with suppress(Exception):  # The request that needs it will report that.
+                import_module(library or __name__)
             while request := requests.get():
                 pickle.dump(answer(host, *request), outgoing, protocol=5)
                 outgoing.flush()
