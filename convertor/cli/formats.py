@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from argparse import ArgumentParser, Namespace
 from typing import Any
 
@@ -49,9 +50,13 @@ def run(arguments: Namespace, console: Console) -> int:
         console.table(typed, "  ")
     console.line("data formats")
     console.table(([each["name"], each["description"]] for each in data_formats), "  ")
-    if keys := [(each["name"], _option_text(option)) for each in data_formats for option in each["options"]]:
-        console.line("options for --reader, with their defaults")
-        console.table(keys, "  ")
+    sharing: dict[str, list[str]] = {}
+    for each in (each for each in data_formats if each["options"]):
+        sharing.setdefault(", ".join(map(_option_text, each["options"])), []).append(each["name"])
+    console.line("options for --reader, with their defaults")
+    for keys, names in sharing.items():
+        for line in textwrap.wrap(f"{', '.join(names)}: {keys}", 116, subsequent_indent="  ", break_on_hyphens=False):
+            console.line(f"  {line}")
     console.line(f"passes: {', '.join(passes)}")
     return 0
 
@@ -65,4 +70,5 @@ def _options(format: Format | DataFormat, console: Console) -> list[dict[str, An
 
 
 def _option_text(option: dict[str, Any]) -> str:
-    return f"{option['name']}={option['type'].upper() if option['default'] is None else option['default']}"
+    placeholder = option["type"].replace(" or ", "|").upper()
+    return f"{option['name']}={placeholder if option['default'] is None else option['default']}"

@@ -13,11 +13,11 @@ from convertor.comparison.differences import difference
 from convertor.comparison.tolerances import UserTolerance, single_run_tolerance
 from convertor.core.data_formats import DataSource
 from convertor.core.errors import ConvertorError, listing
+from convertor.core.files import StrPath
 from convertor.core.findings import Comparison, OutputComparison
 from convertor.core.report import Report
 from convertor.data.expected_arrays import ExpectedArray, expected_arrays
 from convertor.data.files import head_of, read_chunks, reading
-from convertor.data.options import Data
 from convertor.data.results import Stretch
 from convertor.data.write_command import WrittenText
 from convertor.ir import Array
@@ -62,7 +62,9 @@ class _LargestError:
 class Expected:
     """An output agrees if no error exceeds `atol` plus `rtol` times the largest expected magnitude."""
 
-    def __init__(self, data: Data, label_names: Sequence[str], rtol: float | None, atol: float | None) -> None:
+    def __init__(
+        self, data: StrPath | Mapping[str, Any], label_names: Sequence[str], rtol: float | None, atol: float | None
+    ) -> None:
         self._given = UserTolerance(rtol, atol)
         self.name = "the expected outputs" if isinstance(data, Mapping) else os.fspath(data)
         self._paired: dict[str, ExpectedArray | WrittenText] = {}

@@ -63,7 +63,8 @@ def batches(
         None if shuffle is False or shuffle is None else np.random.default_rng(None if shuffle is True else shuffle)
     )
     runner = prediction_runner(*opened(model, report=report), outputs=outputs)
-    return minibatches(batches_for(runner, dataset, "reading", order=Order(batch_size, random)), batch_size)
+    ordered = batches_for(runner, dataset, "reading", order=Order(batch_size, random))
+    return minibatches(ordered, batch_size, is_ragged=any(spec.lengths_of for spec in runner.inputs))
 
 
 def read_data(

@@ -49,7 +49,7 @@ def evaluate(model: ModelOrPath, /, *inputs: Any, outputs: str | Sequence[str] =
     with _faithful(prediction_runner(*opened(model), outputs=outputs)) as runner:
         takes_text = any(spec.dtype is DType.STRING for spec in runner.inputs)
         paths = only if isinstance(only, list | tuple) and only else [only]
-        is_file = os.PathLike | DataFile | DataJob
+        is_file = (os.PathLike, DataFile, DataJob)
         if all(isinstance(each, is_file) or (isinstance(each, str) and not takes_text) for each in paths):
             return (
                 _Run(runner, DataSet(inputs[0], DataOptions(**named), Report(), scored=False), keep=True).run().outputs

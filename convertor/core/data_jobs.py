@@ -51,7 +51,7 @@ def files_of(data: Data | None) -> list[DataFile]:
     if data is None or isinstance(data, Mapping):
         return []
     given = data.files if isinstance(data, DataJob) else data
-    files = list(given) if isinstance(given, list | tuple) else [given]
+    files: list[Any] = list(given) if isinstance(given, list | tuple) else [given]
     if not files or not all(isinstance(each, str | os.PathLike | DataFile) for each in files):
         raise ConvertorError("data must be a path, a DataFile, a list of those, a DataJob, or a mapping of arrays")
     return [each if isinstance(each, DataFile) else DataFile(each) for each in files]

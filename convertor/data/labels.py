@@ -80,16 +80,7 @@ class LabelMatcher:
         if not self._are_numbered:
             check_size(stream, _size(output), consumer)
             return Matched(scores, axis.by_place(dense_rows(stream, rows, _size(output))), stream, rows)
-        check_size(
-            stream, axis.places, "a class number" if axis.places == 1 else f"a class for each place of {consumer}"
-        )
-        classes = dense_rows(stream, rows).ravel()
-        if (wrong := (classes < 0) | (classes >= axis.classes) | (classes != np.floor(classes))).any():
-            place, label = stream.at_row(rows[wrong.argmax() // axis.places]), classes[wrong.argmax()]
-            raise ConvertorError(
-                f"{place} has the class {label:g}, but {consumer} has the classes 0 to {axis.classes - 1}"
-            )
-        return Matched(scores, classes.astype(np.intp), stream, rows)
+        return Matched(scores, class_numbers(stream, rows, axis, consumer), stream, rows)
 
     def follow(self, other: LabelMatcher, outputs: dict[str, Packed]) -> None:
         """Score as `other` does, which has matched the same labels with another model's results."""
@@ -145,11 +136,26 @@ class LabelMatcher:
         return stream, ranges(starts, lengths)
 
 
+def numbered_axis(stream: Stream, sample: Sequence[int]) -> ClassAxis | None:
+    """The axis whose classes these labels number, if their size says that they are class numbers."""
+    choices = () if stream.is_sparse else ClassAxis.choices(sample)
+    return next((axis for axis in choices if axis.places == stream.width < math.prod(sample)), None)
+
+
+def class_numbers(stream: Stream, rows: Array, axis: ClassAxis, consumer: str) -> Array:
+    check_size(stream, axis.places, "a class number" if axis.places == 1 else f"a class for each place of {consumer}")
+    classes = dense_rows(stream, rows).ravel()
+    if (wrong := (classes < 0) | (classes >= axis.classes) | (classes != np.floor(classes))).any():
+        place, label = stream.at_row(rows[wrong.argmax() // axis.places]), classes[wrong.argmax()]
+        raise ConvertorError(f"{place} has the class {label:g}, but {consumer} has the classes 0 to {axis.classes - 1}")
+    return classes.astype(np.int64)
+
+
 def _class_axis(stream: Stream, rows: Array, sample: Sequence[int], consumer: str) -> tuple[bool, ClassAxis]:
     """Whether the labels are class numbers, and the axis that they number or along which most are one-hot."""
     choices, size = ClassAxis.choices(sample), math.prod(sample)
-    if not stream.is_sparse and (numbered := [axis for axis in choices if axis.places == stream.width < size]):
-        return True, numbered[0]
+    if numbered := numbered_axis(stream, sample):
+        return True, numbered
     check_size(stream, size, consumer)
     labels = dense_rows(stream, rows, size)
     shares = [are_distributions(axis.by_place(labels)).mean() for axis in choices]

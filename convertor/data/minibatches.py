@@ -11,8 +11,8 @@ import numpy as np
 from convertor.core.errors import ConvertorError, about
 from convertor.data.batch import Batch
 from convertor.data.feeder import check_size, dense_rows, has_named_time_axis
-from convertor.data.labels import is_padded
-from convertor.data.samples import Stream, ranges
+from convertor.data.labels import class_numbers, is_padded, numbered_axis
+from convertor.data.samples import Samples, Stream, ranges
 from convertor.data.spec import ArraySpec
 from convertor.dialects.cntk.evaluation.packing import Packed, live_steps
 from convertor.ir import Array, DType
@@ -37,8 +37,8 @@ class Minibatch:
         return len(self.positions)
 
 
-def minibatches(batches: Iterable[Batch], size: int | None) -> Iterator[Minibatch]:
-    """A batch that is short of `size` takes in the next one if that fits."""
+def minibatches(batches: Iterable[Batch], size: int | None, *, is_ragged: bool) -> Iterator[Minibatch]:
+    """A batch that is short of `size` takes in the next one if that fits. A ragged model takes sequence lengths."""
     held: Minibatch | None = None
     output: ArraySpec | None = None
     for batch in batches:
@@ -52,7 +52,7 @@ def minibatches(batches: Iterable[Batch], size: int | None) -> Iterator[Minibatc
         new = Minibatch(
             inputs=feed.arrays, lengths=lengths, labels=labels, label_lengths=label_lengths, positions=batch.positions
         )
-        if held is not None and size and len(held) + len(new) <= size and _can_merge(held, new):
+        if held is not None and size and len(held) + len(new) <= size and _can_merge(held, new, is_ragged=is_ragged):
             new = _merged(held, new)
         elif held is not None:
             yield held
@@ -79,30 +79,27 @@ def _labels(batch: Batch, output: ArraySpec, steps: Array | None) -> tuple[Array
     assert batch.labels is not None
     stream, starts, lengths = batch.labels
     shape, is_timed = _sample_shape(output), has_named_time_axis(output)
-    size = math.prod(shape)
+    size, rows, consumer = math.prod(shape), ranges(starts, lengths), f"the output {output.name!r}"
     if is_timed and steps is not None and is_padded(stream, steps.max(), size):
-        rows, lengths = stream.values[starts][live_steps(steps, stream.values.shape[1])], steps
-        rows = rows.reshape(len(rows), -1)
+        stream = Stream(stream.name, Samples(stream.values[starts][live_steps(steps, stream.values.shape[1])]))
+        rows, lengths = np.arange(steps.sum()), steps
+    if output.shape is None or not all(isinstance(each, int) for each in output.dims[1 + is_timed :]):
+        shape = [stream.width]  # Only a run would tell the output's size.
+    if axis := numbered_axis(stream, shape):
+        kept = [each for n, each in enumerate(shape) if (math.prod(shape[:n]), each) != axis[:2] and axis.places > 1]
+        labels = class_numbers(stream, rows, axis, consumer).reshape(len(rows), *kept)
     else:
-        check_size(stream, size if stream.is_sparse else stream.width, f"the output {output.name!r}")
-        rows = dense_rows(stream, ranges(starts, lengths), size, DType.FLOAT32)
-    if rows.shape[1] < size and (rows == np.floor(rows)).all() and size % rows.shape[1] == 0:
-        rows = (rows[:, 0] if rows.shape[1] == 1 else rows).astype(np.int64)
-    else:
-        rows = (rows.reshape(-1, *shape) if rows.shape[1] == size else rows).astype(np.float32, copy=False)
-    return (Packed(rows, lengths).padded(), lengths) if is_timed or (lengths > 1).any() else (rows, None)
+        check_size(stream, math.prod(shape), consumer)
+        labels = dense_rows(stream, rows, math.prod(shape), DType.FLOAT32).astype(np.float32).reshape(-1, *shape)
+    return (Packed(labels, lengths).padded(), lengths) if is_timed or (lengths > 1).any() else (labels, None)
 
 
-def _can_merge(first: Minibatch, second: Minibatch) -> bool:
-    """Sequences of different lengths share a batch only if the model is given their lengths."""
-    is_ragged = len(first.inputs) > len(first.lengths) and all(
-        any(np.array_equal(each, lengths) for each in first.inputs.values()) for lengths in first.lengths.values()
-    )
-    return all(
+def _can_merge(first: Minibatch, second: Minibatch, *, is_ragged: bool) -> bool:
+    return (first.label_lengths is None) == (second.label_lengths is None) and all(
         len(own) == len(first) and own.shape[start:] == second.inputs[name].shape[start:]
         for name, own in first.inputs.items()
         for start in [2 if is_ragged and name in first.lengths else 1]
-    ) and (first.label_lengths is None) == (second.label_lengths is None)
+    )
 
 
 def _merged(first: Minibatch, second: Minibatch) -> Minibatch:

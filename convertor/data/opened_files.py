@@ -81,7 +81,10 @@ def _sized(stream: Any, size: int) -> Any:
 
 
 class Opener:
-    """`labels` is the name of the job's labels. Unless they are `scored`, they are not read."""
+    """`labels` is the name of the job's labels. Unless they are `scored`, they are not read.
+
+    The first file that can supply them does, or the one that `FILE:NAME` names.
+    """
 
     def __init__(
         self, options: DataOptions, labels: str | None, label_names: Sequence[str], report: Report, *, scored: bool
@@ -94,22 +97,29 @@ class Opener:
         formats = [self._format(file, origin) for file, origin in zip(files, origins, strict=True)]
         self._check_keys(formats)
         opened, refusals = list[OpenedFile](), []
+        owner = next((each for each in origins if each and (self._labels or "").startswith(f"{each}:")), None)
         for file, format, origin in zip(files, formats, origins, strict=True):
+            if owner is not None and self._labels:
+                labels = self._labels.removeprefix(f"{owner}:") if origin == owner else None
+            else:
+                labels = None if any(self._labels in each.names for each in opened) else self._labels
             with reading(origin) if origin else nullcontext():
-                source = self._source(file, format)
+                source = self._source(file, format, labels)
             source = source if opened else replace(source, progress=progress)
             try:
                 opened.append(OpenedFile(file, format, source, origin))
             except ConvertorError as error:
-                if len(files) == 1 or file.labels is not None or source.labels is None:
+                if len(files) == 1 or file.labels is not None or labels is None or owner:
                     raise
                 # The labels may be another file's, and no MLF or column of this one.
                 try:
-                    opened.append(OpenedFile(file, format, replace(source, labels=None), origin))
+                    opened.append(OpenedFile(file, format, replace(source, labels=None, unread_labels=None), origin))
                 except ConvertorError:
                     raise error from None
                 refusals.append(error)
-        if refusals and not any(self._labels in each.names for each in opened):
+            if origin == owner and self._labels and labels in opened[-1].names:
+                opened[-1].names[self._labels] = opened[-1].names.pop(labels)
+        if refusals and self._scored and not any(self._labels in each.names for each in opened):
             raise refusals[0]
         _qualify_shared_names(opened)
         return opened
@@ -132,9 +142,9 @@ class Opener:
                 likeliest = next((format for format in formats if format.options), next(iter(formats)))
                 data_format_settings(likeliest, {key: value})
 
-    def _source(self, file: DataFile, format: DataFormat) -> DataSource:
+    def _source(self, file: DataFile, format: DataFormat, labels: str | None) -> DataSource:
         flags = {key: value for key, value in self._options.reader_settings.items() if takes_key(format, key)}
-        labels = self._labels if file.streams is None or self._labels is None else file.streams.get(self._labels)
+        labels = labels if file.streams is None or labels is None else file.streams.get(labels)
         labels = labels if file.labels is None else os.fspath(file.labels)
         return DataSource(
             path=Path(file.path),

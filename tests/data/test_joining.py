@@ -115,3 +115,10 @@ def test_the_commands_take_several_files_and_list_the_options(tmp_path, capsys):
         assert (printed["target"], printed["accuracy"]["errors"]) == ("out.npz", 1)
     assert main(["formats"]) == 0
     assert "skipSequenceIds=false" in capsys.readouterr().out
+
+
+def test_a_name_that_two_files_use_is_qualified(tmp_path):
+    data = files(tmp_path, "|x 0 1 |labels 1\n", "|labels 0\n")
+    assert [convertor.run(echo(2), data, labels=f"{name}:labels").accuracy.errors for name in data] == [0, 1]
+    with pytest.raises(ConvertorError, match="there is no stream 'labels'"):
+        convertor.run(echo(2), data, labels="labels")

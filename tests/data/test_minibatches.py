@@ -80,3 +80,11 @@ def test_streams_are_read_without_a_model(tmp_path):
     assert np.concatenate([chunk["x"].lengths for chunk in chunks]).tolist() == LENGTHS
     assert chunks[0]["x"].values[1].tolist() == [[1], [0], [1]]
     assert (chunks[0]["tags"].size, chunks[0]["tags"].indices[:3].tolist()) == (3, [0, 1, 2])
+
+
+def test_class_numbers_keep_the_axes_of_pixels_and_are_checked():
+    data = {"x": np.zeros((2, 3, 4, 5)), "classes": np.arange(40).reshape(2, 4, 5) % 3}
+    (batch,) = convertor.batches(echo(3, 4, 5), data, labels="classes")
+    np.testing.assert_array_equal(batch.labels, data["classes"])
+    with pytest.raises(convertor.ConvertorError, match="has the class 3, but the output 'y' has the classes 0 to 2"):
+        list(convertor.batches(echo(3, 4, 5), data | {"classes": data["classes"] + 1}, labels="classes"))
