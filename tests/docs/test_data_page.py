@@ -32,6 +32,8 @@ def test_the_python_example(in_fixtures, capsys):
     exec(re.search(r"```python\n(.*?)```", PAGE, re.DOTALL)[1], names := {})
     assert capsys.readouterr().out.startswith("6 273\nPrediction(name='0'")
     assert names["scores"].shape[::2] == (40, 6)
+    exec(re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)[1], names)
+    assert (names["words"].shape[::2], names["tags"].shape[::2]) == ((8, 20), (8, 6))
 
 
 def test_a_strangers_data_format(cli, install_plugin, tmp_path, request):
