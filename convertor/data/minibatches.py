@@ -24,7 +24,7 @@ class Minibatch:
 
     `labels` are int64 class numbers if the data has those, and otherwise float32, shaped like the output. They are
     padded sequences if there are `label_lengths`. `positions` numbers the samples or sequences of the data, from 0.
-    A model with a fixed batch size gets its last `inputs` filled up with repeats; the other fields have no repeats.
+    For a model with a fixed batch size, the `inputs` of a short batch are filled up with repeats, and nothing else is.
     """
 
     inputs: dict[str, Array]
