@@ -98,6 +98,7 @@ class _Reading:
             )
         for chunk in chunks:
             yield from self._from_arrays(chunk) if are_arrays and not self._order else self._from_streams(chunk)
+            del chunk  # A shuffled window is large, and the next one is about to be read.
         if not self._entries:
             raise ConvertorError("it holds no samples")
 
