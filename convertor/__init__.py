@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from convertor.core.trainers import Trainer
     from convertor.data.image_options import ImageOptions
     from convertor.data.minibatches import Minibatch
+    from convertor.data.numbers import Numbers, parse_numbers, parse_small_integers
     from convertor.data.samples import Samples
     from convertor.passes.upgrade import upgrade
     from convertor.running.processes import run_program
@@ -56,6 +57,7 @@ __all__ = [
     "ImageOptions",
     "Minibatch",
     "NotAModelError",
+    "Numbers",
     "OutputComparison",
     "Pass",
     "Port",
@@ -77,6 +79,8 @@ __all__ = [
     "hookimpl",
     "listing",
     "load",
+    "parse_numbers",
+    "parse_small_integers",
     "read_data",
     "require",
     "run",
@@ -96,11 +100,12 @@ _LAZY = {
     "ConfigFormat": "convertor.core.configs",
     "ConfigSource": "convertor.core.configs",
     "DataFile": "convertor.core.data_jobs",
-    "DataJob": "convertor.core.data_jobs",
     "DataFormat": "convertor.core.data_formats",
+    "DataJob": "convertor.core.data_jobs",
     "DataSource": "convertor.core.data_formats",
     "ImageOptions": "convertor.data.image_options",
     "Minibatch": "convertor.data.minibatches",
+    "Numbers": "convertor.data.numbers",
     "OutputComparison": "convertor.core.findings",
     "Prediction": "convertor.core.findings",
     "RunResult": "convertor.core.findings",
@@ -112,6 +117,8 @@ _LAZY = {
     "compare": "convertor.conversion.comparisons",
     "convert": "convertor.conversion.pipeline",
     "evaluate": "convertor.conversion.runs",
+    "parse_numbers": "convertor.data.numbers",
+    "parse_small_integers": "convertor.data.numbers",
     "read_data": "convertor.conversion.batches",
     "run": "convertor.conversion.runs",
     "run_program": "convertor.running.processes",

@@ -10,9 +10,8 @@ from itertools import chain, pairwise
 
 import numpy as np
 
-from convertor import ConvertorError, DataSource, Samples
+from convertor import ConvertorError, DataSource, Numbers, Samples, parse_numbers, parse_small_integers
 from convertor.ir import Array
-from convertor_ctf.numbers import Numbers, parse, parse_small_integers
 
 _NAME = re.compile(rb"\|([^\s|#][^\s|]*)")
 _WORD = re.compile(rb"\S{0,40}")
@@ -141,7 +140,7 @@ def _numbers(rows: list[bytes], sizes: Array, lines: Array, stream: str, is_spar
     if not is_sparse and (small := parse_small_integers(text)):
         values, places = small
     else:
-        numbers = parse(text)
+        numbers = parse_numbers(text)
         values, places = numbers.values, numbers.starts
         if (place := _first_fault(text, numbers, is_sparse)) is not None:
             start = max(text.rfind(space, 0, place) for space in (b" ", b"\t", b"\n")) + 1

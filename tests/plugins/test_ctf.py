@@ -10,7 +10,7 @@ import pytest
 import convertor
 from convertor import ConvertorError
 from convertor.core import data_formats
-from convertor_ctf.numbers import parse
+from convertor.data.numbers import parse_numbers
 from data.helpers import ANSWERS, TAGGER, TEST, echo, outputs, running_sum, written
 from support import Net, assert_agrees
 
@@ -106,8 +106,8 @@ def test_numbers_are_those_that_python_reads():
             if "_" not in word and np.isfinite(float(word)) and float(word.lower().partition("e")[2] or 0) < 300:
                 good[word] = float(word)
         except ValueError:
-            assert not parse(f" 1 {word} 2 ".encode()).valid.all(), word
-    numbers = parse(f" {' '.join(good)} ".encode())
+            assert not parse_numbers(f" 1 {word} 2 ".encode()).valid.all(), word
+    numbers = parse_numbers(f" {' '.join(good)} ".encode())
     assert numbers.valid.all()
     np.testing.assert_allclose(numbers.values, list(good.values()), rtol=1e-15, atol=1e-290)
 

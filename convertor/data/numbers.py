@@ -29,7 +29,7 @@ class Numbers(NamedTuple):
 def parse_small_integers(text: bytes) -> tuple[Array, Array] | None:
     """The values and the places of their last digits, if all are just up to four digits, as pixels are.
 
-    This works on all the characters at once, and is several times faster than `parse`.
+    This works on all the characters at once, and is several times faster than `parse_numbers`.
     """
     if any(sign in text for sign in (b".", b":", b"-")):
         return None
@@ -49,7 +49,7 @@ def parse_small_integers(text: bytes) -> tuple[Array, Array] | None:
     return values.take(lasts).astype(np.float32), lasts
 
 
-def parse(text: bytes) -> Numbers:
+def parse_numbers(text: bytes) -> Numbers:
     """Numbers are separated by white space and colons. The text must start and end with white space."""
     codes = np.frombuffer(text + b" " * _LONGEST, np.uint8)
     inside = codes > ord(" ")
