@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from convertor.conversion.session import Session
     from convertor.conversion.validation import validate
     from convertor.core.configs import Config, ConfigData, ConfigFormat, ConfigSource
-    from convertor.core.data_formats import DataFormat, DataSource
+    from convertor.core.data_formats import DataFormat, DataSource, in_chunks
     from convertor.core.data_jobs import DataFile, DataJob
     from convertor.core.findings import (
         Accuracy,
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     )
     from convertor.core.runtimes import Runtime
     from convertor.core.trainers import Trainer
+    from convertor.data.frame_options import FrameOptions
     from convertor.data.image_options import ImageOptions
     from convertor.data.minibatches import Minibatch
     from convertor.data.numbers import Numbers, parse_numbers, parse_small_integers
@@ -54,6 +55,7 @@ __all__ = [
     "DataJob",
     "DataSource",
     "Format",
+    "FrameOptions",
     "ImageOptions",
     "Minibatch",
     "NotAModelError",
@@ -77,6 +79,7 @@ __all__ = [
     "convert",
     "evaluate",
     "hookimpl",
+    "in_chunks",
     "listing",
     "load",
     "parse_numbers",
@@ -103,6 +106,7 @@ _LAZY = {
     "DataFormat": "convertor.core.data_formats",
     "DataJob": "convertor.core.data_jobs",
     "DataSource": "convertor.core.data_formats",
+    "FrameOptions": "convertor.data.frame_options",
     "ImageOptions": "convertor.data.image_options",
     "Minibatch": "convertor.data.minibatches",
     "Numbers": "convertor.data.numbers",
@@ -117,6 +121,7 @@ _LAZY = {
     "compare": "convertor.conversion.comparisons",
     "convert": "convertor.conversion.pipeline",
     "evaluate": "convertor.conversion.runs",
+    "in_chunks": "convertor.core.data_formats",
     "parse_numbers": "convertor.data.numbers",
     "parse_small_integers": "convertor.data.numbers",
     "read_data": "convertor.conversion.batches",

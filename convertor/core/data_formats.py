@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from convertor.core.errors import ConvertorError
 from convertor.core.files import kind_of_archive
@@ -14,6 +14,7 @@ from convertor.core.listed_files import ListedFiles
 
 LONGEST_LINE = 1 << 26
 _BLOCK = 1 << 20
+_Item = TypeVar("_Item")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,6 +82,18 @@ def _text_blocks(path: Path) -> Iterator[tuple[int, str]]:
         raise packed(error.object) or ConvertorError(
             f"it is not UTF-8 text, at {near!r}", "if it is text, save it as UTF-8"
         ) from error
+
+
+def in_chunks(items: Iterable[_Item], size_of: Callable[[_Item], int], enough: int) -> Iterator[list[_Item]]:
+    """Lists of consecutive items, each ending as soon as their sizes add up to `enough`."""
+    held, size = list[_Item](), 0
+    for item in items:
+        held.append(item)
+        if (size := size + size_of(item)) >= enough:
+            yield held
+            held, size = [], 0
+    if held:
+        yield held
 
 
 def packed(head: bytes) -> ConvertorError | None:

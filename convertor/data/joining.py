@@ -91,10 +91,17 @@ def _joined(files: Sequence[OpenedFile], wanted: Collection[str]) -> Iterator[di
     for part in leading:
         chunk = {name: each.samples for name, each in part.streams.items()}
         for follower in followers:
-            chunk |= follower.matching(part)
+            chunk |= {name: _expanded(each, part.leader) for name, each in follower.matching(part).items()}
         yield chunk
     for follower in followers:
         follower.require_end()
+
+
+def _expanded(samples: Samples, leader: Stream) -> Samples:
+    if not samples.expands:
+        return samples
+    rows = Stream("", samples).take(np.arange(len(leader.lengths)).repeat(leader.lengths))
+    return replace(rows, lengths=leader.lengths, names=samples.names, keys=samples.keys)
 
 
 class _Follower:

@@ -27,7 +27,8 @@ class Samples:
     are cropped and scaled to suit the model, as the reader's `options` say.
 
     `lines` has the line of each row in a text file, for errors. `names` has a name for each sequence, for printing, and
-    `keys` an id, by which several files are joined.
+    `keys` an id, by which several files are joined. If it `expands`, each sequence has one row, which is repeated for
+    every step of the first file's sequence.
     """
 
     values: Any
@@ -42,6 +43,7 @@ class Samples:
     size: int | None = None
     context: tuple[int, int] | None = None
     options: Any = None
+    expands: bool = False
 
 
 class Stream:

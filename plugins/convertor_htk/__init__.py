@@ -16,11 +16,21 @@ _SCRIPT = re.compile(
     rb"[ \t]*([\r\n]|\Z)",
     re.MULTILINE,
 )
+# Kaldi's archives, its script files, and tables under a title can start as HTK's files do.
+_KALDI_ARCHIVE = re.compile(rb"[!-~]+ \0B[FDC][MV]")
+_OTHER_LINE = re.compile(rb"(?m)^\W*(ark|scp)(,\w+)*:|^\S+[ \t].*(:\d+(\[.*\])?|\.mat)\s*$|\d[,;\t ]+[-+]?[\d.]+\s*$")
+_OPTIONS = "convertor_htk.script:HtkOptions"
+
+
+def _is_script(head: bytes) -> bool:
+    found = _SCRIPT.match(head[:4096])
+    is_sure = found is not None and (found[2] == b"#!MLF!#" or b"=" in found[2])
+    return is_sure or (found is not None and not any(_OTHER_LINE.search(each[-400:]) for each in head.splitlines()[:8]))
 
 
 def _is_feature_file(head: bytes) -> bool:
     headers = [struct.unpack(order + "iiHH", head[:12].ljust(12, b"\0")) for order in "><"]
-    return any(
+    return not _KALDI_ARCHIVE.match(head) and any(
         frames > 0 and 0 < period <= 10**7 and size and size % 2 == 0 and 0 < kind & 0o77 < 12
         for frames, period, size, kind in headers
     )
@@ -32,8 +42,9 @@ def register_data_formats(register: Callable[[convertor.DataFormat], None]) -> N
         convertor.DataFormat(
             "htk-script",
             description="A list of HTK feature files; --labels takes an MLF",
-            sniff=lambda head: _SCRIPT.match(head[:4096]) is not None,
+            sniff=_is_script,
             reader="convertor_htk.script:read",
+            options=_OPTIONS,
         )
     )
     register(
@@ -42,5 +53,6 @@ def register_data_formats(register: Callable[[convertor.DataFormat], None]) -> N
             description="One HTK feature file",
             sniff=_is_feature_file,
             reader="convertor_htk.script:read_one",
+            options=_OPTIONS,
         )
     )

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from convertor import ConvertorError, DataSource, Samples
+from convertor import ConvertorError, DataSource, Samples, in_chunks
 from convertor.ir import Array
 from convertor_images import ENDINGS, is_image
 from convertor_images.pixels import MOST_PIXELS, decode
@@ -130,15 +130,8 @@ def _starts_as_image(path: Path) -> bool:
 
 
 def _chunks(source: DataSource, images: Iterable[_Image]) -> Iterator[dict[str, Any]]:
-    held: list[_Image] = []
-    size = 0
-    for image in images:
-        held.append(image)
-        if (size := size + image.pixels.nbytes) >= _CHUNK_BYTES or len(held) == _CHUNK_IMAGES:
-            yield _streams(source, held)
-            held, size = [], 0
-    if held:
-        yield _streams(source, held)
+    for group in in_chunks(images, lambda each: max(each.pixels.nbytes, _CHUNK_BYTES // _CHUNK_IMAGES), _CHUNK_BYTES):
+        yield _streams(source, group)
 
 
 def _streams(source: DataSource, images: list[_Image]) -> dict[str, Any]:

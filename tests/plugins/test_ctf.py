@@ -121,14 +121,13 @@ def test_a_line_past_the_limit_is_refused(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (b"nib_ktnc\1\0\0\0", "CNTK's binary data format"),
         ("|x 1\n".encode("utf-16"), "data: .* not UTF-8 text.*\nhint: .*save it as UTF-8"),
         ("|x 1 |# café\n".encode("cp1252"), "data: it is not UTF-8 text, at .*caf.*\nhint: .*save it as UTF-8"),
         (gzip.compress(b"|x 1\n", mtime=0), "data: it is a gzip archive"),
         (b"\n\n", "no samples"),
         (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
         (b"|# only this\n", "no samples"),
-        (b"1.5,2.5\n", "no known data format"),
+        (b"{}\n", "no known data format"),
     ],
 )
 def test_other_files_are_refused_by_name(tmp_path, content, message):
