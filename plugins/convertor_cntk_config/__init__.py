@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import convertor
 
-_SETTING = rb"(?im)(^|[;,\[{])[ \t]*((command|action|include)[ \t]*=|reader[ \t]*=\s{0,99}[\[{$]|include[ \t]*\")"
+_SETTING = rb"(?i)\b((command|action|include)[ \t]*=|reader[ \t]*=\s{0,99}[\[{$]|include[ \t]*\")"
 
 
 def _looks_like_config(head: bytes) -> bool:

@@ -41,7 +41,8 @@ class Commands:
         blocks = {
             each.name.casefold(): root.block(each) for each in root.settings if each.parts[-1].first in ("[", "{")
         }
-        self._all = [Command.of(block) for block in blocks.values() if block.own("action") or block.own("reader")]
+        marks = ("action",) if command else ("action", "reader")
+        self._all = [Command.of(block) for block in blocks.values() if any(map(block.own, marks))]
         if not self._all and not command and root.own("reader"):  # Such a file was included by others.
             self._all = [Command(root, frozenset(_TEST | _TRAIN))]
         self._listed: list[Command] = []
@@ -51,7 +52,7 @@ class Commands:
             self._listed.append(Command.of(blocks[key]))
 
     def has(self, name: str) -> bool:
-        return any(each.name == name for each in self._all)
+        return any(each.name == name for each in self._all + self._listed)
 
     def test_reader(self) -> tuple[Command, str]:
         """The command, and the name of its reader block."""

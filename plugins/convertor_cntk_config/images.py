@@ -62,7 +62,7 @@ def _add(job: Job, reader: Block, format: str, image: Block, label: Block, trans
     if (mean := transforms.get("Mean")) and "mean" not in job.overridden:
         job.mean = job.optional_path(mean, "meanFile")
     streams = {image.name: "image", label.name: "label"}
-    job.files.append(DataFile(job.path(reader.require("file")), format, options, streams=streams))
+    job.files.append(DataFile(job.data_path(reader, "file"), format, options, streams=streams))
     job.label_sizes[label.name] = label.require("labelDim").integer(1)
 
 

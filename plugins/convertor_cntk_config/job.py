@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from convertor import ConfigData, DataFile, DataJob
+from convertor import ConfigData, ConvertorError, DataFile, DataJob
 from convertor_cntk_config.blocks import Block, Context, Setting
 
 
@@ -29,6 +29,15 @@ class Job:
         path = setting.path()
         self._places[path] = f"{setting.place}: {setting.name} = {setting.parts[-1].text[:200]}"
         return path
+
+    def data_path(self, block: Block, key: str) -> Path:
+        """A file that a flag replaces needs no valid name in the config."""
+        try:
+            return self.path(block.require(key))
+        except ConvertorError:
+            if "files" not in self.overridden:
+                raise
+            return Path(f"{key} {len(self.files) + 1}")
 
     def optional(self, block: Block, key: str) -> Setting | None:
         """A setting that has a value, and that no flag overrides."""

@@ -53,7 +53,7 @@ def _add_text(job: Job, reader: Block) -> None:
         raise reader.error("has no stream in its input block")
     sizes = {each.name: each.require("dim").integer(1) for each in inputs}
     sparse = {each.name: sizes[each.name] for each in inputs if (it := each.own("format")) and it.is_one_of("sparse")}
-    job.files.append(DataFile(job.path(reader.require("file")), "ctf", options, streams=_aliases(inputs), sizes=sparse))
+    job.files.append(DataFile(job.data_path(reader, "file"), "ctf", options, streams=_aliases(inputs), sizes=sparse))
     job.label_sizes |= sizes
 
 
@@ -61,7 +61,7 @@ def _add_binary(job: Job, reader: Block) -> None:
     """The file has its streams' names and sizes, so `input` only renames some."""
     inputs = reader.own("input")
     aliases = _aliases(list(reader.block(inputs).children())) if inputs else {}
-    path = job.path(reader.require("file"))
+    path = job.data_path(reader, "file")
     if os.path.isfile(path):
         first = next(read_data(DataFile(path, "cbf")))
         aliases |= {name: name for name in first if name not in aliases.values()}
@@ -107,7 +107,7 @@ def _add_table(job: Job, reader: Block) -> None:
             size, names = label.require("labelDim").integer(1), job.optional_path(label, "labelMappingFile")
             options["labelType"], columns = "category", str(start)
         streams[label.name], job.label_sizes[label.name] = columns, size
-    path = job.path(features.require("file"))
+    path = job.data_path(features, "file")
     job.files.append(DataFile(path, "table", options, streams=streams, labels=columns, label_names=names))
 
 
@@ -133,9 +133,7 @@ def _add_sentences(job: Job, reader: Block) -> None:
     options["labelType"] = type.text
     if type.is_one_of("nextWord"):
         streams[targets.name], job.label_sizes[targets.name] = "labels", words.require("labelDim").integer()
-    job.files.append(
-        DataFile(job.path(reader.require("file")), "sentences", options, streams=streams, label_names=names)
-    )
+    job.files.append(DataFile(job.data_path(reader, "file"), "sentences", options, streams=streams, label_names=names))
 
 
 def _add_speech_input(job: Job, deserializer: Block) -> None:

@@ -32,15 +32,16 @@ def _add_features(job: Job, features: Block, kaldi: bool) -> None:
         if any(each < 0 or not each.is_integer() for each in frames) or (len(frames) == 1 and frames[0] % 2 == 0):
             raise window.error(f"must be an odd number of frames, or BEFORE:AFTER, not {window.text}")
         options["contextWindow"] = ":".join(str(int(each)) for each in frames)
-    script = job.path(features.require("scpFile"))
     if kaldi:
         reason = "Kaldi's networks are not applied; give features that have been through it"
         job.refuse(features, "featureTransform", reason, lambda each: each.text != "NO_FEATURE_TRANSFORM")
-        file = DataFile(job.path(features.require("rx")), "kaldi-scp", options | {"scpFile": str(script)})
+        if "files" not in job.overridden:  # It lists the utterances of the config's own features.
+            options["scpFile"] = str(job.path(features.require("scpFile")))
+        file = DataFile(job.data_path(features, "rx"), "kaldi-scp", options)
     else:
         if prefix := job.optional(features, "prefixPathInSCP"):
             options["prefixPathInSCP"] = str(prefix.path().absolute())
-        file = DataFile(script, "htk-script", options)
+        file = DataFile(job.data_path(features, "scpFile"), "htk-script", options)
     job.files.append(replace(file, streams={features.name: "features"}))
 
 

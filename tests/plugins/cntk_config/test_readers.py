@@ -1,0 +1,139 @@
+"""Each reader's config, run to the end. `answers.npz` has what CNTK's readers gave."""
+
+import numpy as np
+import pytest
+
+import convertor
+from convertor import ConvertorError
+from data.helpers import ANSWERS, DATA, echo, written
+from plugins.cntk_config.helpers import INPUT, opened
+
+SCALE = "{type=Scale;width=8;height=8;channels=3}"
+HTK = "x=[dim=3;contextWindow=2:2;scpFile=$d$/speech.scp]"
+MLF = "y=[mlfFile=$d$/speech.mlf;labelMappingFile=$d$/states.txt;labelDim=3]"
+
+
+def command(reader, action="test"):
+    return f'd="{DATA}"\nTest=[action={action}\nreader=[{reader}]]'
+
+
+def images(*transforms, more=""):
+    streams = f"x={{transforms=({':'.join(transforms)})}};y={{labelDim=5}}"
+    return f"deserializers=({{type=ImageDeserializer;file=$d$/map.txt;{more};input={{{streams}}}}})"
+
+
+def old_images(settings):
+    return f"readerType=ImageReader;file=$d$/map.txt;x=[width=8;height=8;channels=3;{settings}];y=[labelDim=5]"
+
+
+def batch(folder, reader, model, **options):
+    config = written(folder, command(reader), "a.cntk")
+    (only,) = convertor.batches(model, config=config, **options)
+    return only
+
+
+def outputs(folder, reader, model, /, **options):
+    config = written(folder, command(reader), "a.cntk")
+    return convertor.run(model, config=config, keep_outputs=True, **options).outputs
+
+
+@pytest.mark.parametrize(
+    ("reader", "options", "answer"),
+    [
+        (images("{type=Crop;sideRatio=1}", SCALE, "{type=Mean;meanFile=$d$/mean.xml}", "{type=Transpose}"), {}, 1),
+        (images("{type=Crop;sideRatio=0.9:1}", SCALE, "{type=Color}", "{type=Transpose}"), {}, 0.9),
+        (old_images("cropType=Center;sideRatio=1;meanFile=$d$/mean.xml"), {}, 1),
+        ("sideRatio=0.9;" + old_images(""), {}, 0.9),
+        ("meanFile=gone;" + images("{type=Crop;sideRatio=0.9}", SCALE, "{type=Mean}", "{type=Transpose}"), {}, 0.9),
+        (old_images("cropType=RandomArea;areaRatio=0.1:1;meanFile=gone"), {"crop": 0.9, "mean": 0}, 0.9),
+        (old_images("cropSize=3;interpolations=area"), {"reader": "sideRatio=0.9,interpolations=linear"}, 0.9),
+    ],
+)
+def test_images(tmp_path, reader, options, answer):
+    pytest.importorskip("PIL")
+    found = outputs(tmp_path, reader, echo(3, 8, 8), **options)["y"]
+    np.testing.assert_allclose(found, ANSWERS[f"pictures/{answer}"], atol=1e-4)
+
+
+def test_images_without_a_transpose_keep_their_channels_last(tmp_path):
+    pytest.importorskip("PIL")
+    found = outputs(tmp_path, images("{type=Crop;sideRatio=0.9}", SCALE), echo(192))["y"]
+    np.testing.assert_array_equal(found.reshape(-1, 8, 8, 3), ANSWERS["pictures/0.9"].transpose(0, 2, 3, 1))
+
+
+def test_training_images_are_read_without_their_random_changes(tmp_path):
+    reader = old_images("cropType=RandomSide;sideRatio=0.5:0.9;jitterType=UniRatio;hflip=true;contrastRadius=0.4")
+    config = opened(tmp_path, command(reader, "train"), report=(report := convertor.Report()))
+    assert config.data(training=True).job.files[0].options["sideRatio"] == "0.9"
+    assert "without the random cropType, hflip, sideRatio, contrastRadius" in report.warnings[0]
+
+
+SPEECH_READERS = [
+    f"readerType=HTKMLFReader;{MLF};{HTK}",
+    f"deserializers=([type=HTKMLFDeserializer;input=[{MLF}]]:[type=HTKFeatureDeserializer;input=[{HTK}]])",
+    f"readers=one:one;one=[readerType=HTKDeserializers;{HTK};{MLF};unused=[mlfFile=gone;labelDim=9]]",
+]
+
+
+@pytest.mark.parametrize("reader", SPEECH_READERS)
+def test_htk(tmp_path, reader):
+    found = batch(tmp_path, reader, echo(15), labels="y")
+    live = np.arange(found.labels.shape[1]) < found.label_lengths[:, None]
+    np.testing.assert_allclose(found.inputs["x"][live], ANSWERS["speech/features"], rtol=1e-5)
+    np.testing.assert_array_equal(found.labels[live], ANSWERS["speech/classes"])
+
+
+def test_a_second_set_of_htk_labels(tmp_path):
+    reader = f"readerType=HTKMLFReader;x=[dim=3;scpFile=$d$/speech.scp];other=[mlfFile=gone;labelDim=9];{MLF}"
+    config = written(tmp_path, command(reader), "a.cntk")
+    predicted = ANSWERS["speech/features"][:, 6:9].argmax(axis=1)
+    assert convertor.run(echo(3), config=config).accuracy.errors == (predicted != ANSWERS["speech/classes"]).sum()
+
+
+def test_features_and_labels_in_two_files(tmp_path):
+    written(tmp_path, "|a 1 2\n|a 4 3\n|a 5 6\n", "a.ctf")
+    written(tmp_path, "7 |b 1:1\n7 |b 1:1\n7 |b 1:1\n", "b.ctf")
+    text = "type=CNTKTextFormatDeserializer"
+    reader = (
+        f"deserializers=({{{text};file=a.ctf;input={{x={{alias=a;dim=2;format=dense}}}}}}:"
+        f"{{{text};file=b.ctf;skipSequenceIds=true;input={{l={{alias=b;dim=2;format=sparse}}}}}})"
+    )
+    accuracy = convertor.run(echo(2), config=written(tmp_path, command(reader), "a.cntk")).accuracy
+    assert (accuracy.errors, accuracy.samples) == (1, 3)
+
+
+@pytest.mark.parametrize(
+    ("reader", "name"),
+    [
+        ("readerType=LUSequenceReader", "readerType"),
+        ("deserializers=({type=Mine;module=evil.dll})", "type"),
+        (f"minibatchMode=Full;file=a;{INPUT}", "minibatchMode"),
+        (old_images("cropType=MultiView10"), "cropType"),
+        (old_images("cropType=RandomSide;sideRatio=0.9"), "cropType"),
+        (old_images("hflip=true"), "hflip"),
+        (old_images("sideRatio=0.5:0.9;jitterType=uniRatio"), "sideRatio"),
+        (old_images("aspectRatio=0.75"), "aspectRatio"),
+        (old_images("brightnessRadius=0.2"), "brightnessRadius"),
+        (old_images("intensityFile=a;intensityStdDev=0.1"), "intensityStdDev"),
+        (old_images("interpolations=linear:cubic"), "interpolations"),
+        (images(SCALE, "{type=Crop;sideRatio=0.5}"), "type"),
+        (images(SCALE, "{type=Blur}"), "type"),
+        (images(SCALE, more="multiViewCrop=true"), "multiViewCrop"),
+        (images(SCALE, more="grayscale=true"), "grayscale"),
+        (f"readerType=HTKMLFReader;expandToUtterance=true;{HTK}", "expandToUtterance"),
+        (f"readerType=HTKMLFReader;maxUtteranceLength=5;{HTK}", "maxUtteranceLength"),
+        (f"readerType=HTKMLFReader;labelToTargetMappingFile=a;{HTK};{MLF}", "labelToTargetMappingFile"),
+        (f"readerType=HTKMLFReader;{HTK};y=[mlfFileList=a]", "mlfFileList"),
+        ("readerType=Kaldi2Reader;x=[dim=3;scpFile=a;rx=b;featureTransform=c.nnet]", "featureTransform"),
+    ],
+)
+def test_a_setting_that_would_change_the_numbers_is_refused(tmp_path, reader, name):
+    with pytest.raises(ConvertorError, match=f"a.cntk, line 3: {name} = .* is not supported"):
+        opened(tmp_path, command(reader)).data(training=False)
+
+
+def test_a_test_of_part_of_the_data_is_refused(tmp_path):
+    text = "epochSize=100\n" + command(f"file=a;{INPUT}")
+    with pytest.raises(ConvertorError, match=r"(?s)line 1: epochSize = 100 is not .* --set Test=\[epochSize=0\]"):
+        opened(tmp_path, text).data(training=False)
+    assert opened(tmp_path, text, "Test=[epochSize=0]").data(training=False).job.files
