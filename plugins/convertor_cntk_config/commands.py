@@ -41,8 +41,8 @@ class Commands:
         blocks = {
             each.name.casefold(): root.block(each) for each in root.settings if each.parts[-1].first in ("[", "{")
         }
-        marks = ("action",) if command else ("action", "reader")
-        self._all = [Command.of(block) for block in blocks.values() if any(map(block.own, marks))]
+        runnable = [block for block in blocks.values() if block.own("action")]
+        self._all = [Command.of(each) for each in runnable or blocks.values() if runnable or each.own("reader")]
         if not self._all and not command and root.own("reader"):  # Such a file was included by others.
             self._all = [Command(root, frozenset(_TEST | _TRAIN))]
         self._listed: list[Command] = []

@@ -30,12 +30,14 @@ def test_run_verify_and_compare_take_the_test_data(cli):
     assert cli("compare", TAGGER, "t.onnx", *CONFIG).out.count(COUNT) == 2
 
 
-def test_calibration_takes_the_training_data(cli, tmp_path):
-    assert cli(TAGGER, "a.model", "--svd", "0.3", "--svd-align", "1", "--calibrate", *CONFIG).status == 0
-    assert cli(TAGGER, "b.model", "--svd", "0.3", "--svd-align", "1", "--calibrate", "project/train.ctf").status == 0
-    assert cli(TAGGER, "c.model", "--svd", "0.3", "--svd-align", "1", "--calibrate", "project/test.ctf", *CONFIG).status == 0
-    first, second, third = ((tmp_path / f"{name}.model").read_bytes() for name in "abc")
-    assert first == second != third
+@pytest.mark.parametrize("flag", ["--calibrate", "--tune"])
+def test_calibrating_and_tuning_take_the_training_data(cli, tmp_path, flag):
+    if flag == "--tune":
+        pytest.importorskip("torch")
+    written(tmp_path, "0 |words 20:1 |tags 0:1\n", "project/train.ctf")
+    options = (TAGGER, "a.model", "--svd", "0.3", "--svd-align", "1", *CONFIG, *["--epochs", "1"] * (flag == "--tune"))
+    assert "train.ctf: line 1: stream 'words'" in cli(*options, flag).err
+    assert cli(*options, flag, "project/test.ctf").status == 0
 
 
 def test_batches_take_either(cli):

@@ -1,4 +1,4 @@
-"""Runs the commands and code of docs/data.md, and the data format of docs/plugins.md."""
+"""Runs the commands and code of docs/data.md and docs/configs.md, and the data format of docs/plugins.md."""
 
 import re
 import shlex
@@ -11,8 +11,10 @@ import convertor
 from data.helpers import DATA, echo, written
 from support import ROOT
 
-PAGE, PLUGINS = ((ROOT / "docs" / name).read_text(encoding="utf-8") for name in ("data.md", "plugins.md"))
-TRANSCRIPTS = re.findall(r"^\$ convertor (.*)\n((?:[^$`].*\n)*)", PAGE, re.MULTILINE)
+PAGE, CONFIGS, PLUGINS = (
+    (ROOT / "docs" / f"{name}.md").read_text(encoding="utf-8") for name in ("data", "configs", "plugins")
+)
+TRANSCRIPTS = re.findall(r"^\$ convertor (.*)\n((?:[^$`].*\n)*)", PAGE + CONFIGS, re.MULTILINE)
 
 
 @pytest.fixture
