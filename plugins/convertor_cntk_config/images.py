@@ -79,7 +79,7 @@ def _crop(job: Job, crop: Block) -> dict[str, str]:
         job.augmentation(flip, "--reader hflip=false turns it off")
     if (size := job.optional(crop, "cropSize")) and all(size.numbers()):
         return {"cropSize": ":".join(f"{each:g}" for each in size.numbers())}
-    jitters, options = jitter is not None and not jitter.is_one_of("none"), {}
+    jitters, options = jitter is not None and not jitter.is_one_of("none"), dict[str, str]()
     for key in _RATIOS:
         if (ratio := job.optional(crop, key)) and any(bounds := ratio.numbers()):
             if not 0 < bounds[0] <= bounds[-1] <= 1:

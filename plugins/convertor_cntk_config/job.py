@@ -50,6 +50,10 @@ class Job:
     def options(self, block: Block, *keys: str) -> dict[str, str]:
         return {key: setting.text for key in keys if (setting := self.optional(block, key))}
 
+    def switches(self, block: Block, *keys: str) -> dict[str, str]:
+        """The options that are turned on."""
+        return {key: "true" for key in keys if (setting := self.optional(block, key)) and setting.boolean()}
+
     def refuse(self, block: Block, key: str, reason: str, when: Callable[[Setting], object] = bool) -> None:
         if (setting := self.optional(block, key)) and when(setting):
             raise setting.refusal(reason)

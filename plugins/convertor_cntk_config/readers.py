@@ -32,8 +32,8 @@ def _add_one(job: Job, reader: Block) -> None:
         typed = [(each.require("type"), each) for each in deserializers.blocks()]
         for type, block in sorted(typed, key=lambda pair: "mlf" in pair[0].text.casefold()):
             _chosen(type, _DESERIALIZERS)(job, block)
-    elif type := reader.get("readerType"):
-        _chosen(type, _READERS)(job, reader)
+    elif reader_type := reader.get("readerType"):
+        _chosen(reader_type, _READERS)(job, reader)
     else:
         _add_text(job, reader)
 
@@ -46,8 +46,7 @@ def _chosen(type: Setting, known: dict[str, Adder]) -> Adder:
 
 
 def _add_text(job: Job, reader: Block) -> None:
-    skips = job.optional(reader, "skipSequenceIds")
-    options = {"skipSequenceIds": "true"} if skips and skips.boolean() else {}
+    options = job.switches(reader, "skipSequenceIds")
     inputs = list(reader.block(reader.require("input")).children())
     if not inputs:
         raise reader.error("has no stream in its input block")
@@ -66,7 +65,7 @@ def _add_binary(job: Job, reader: Block) -> None:
         first = next(read_data(DataFile(path, "cbf")))
         aliases |= {name: name for name in first if name not in aliases.values()}
         job.label_sizes |= {name: _size(first[own]) for name, own in aliases.items() if own in first}
-    job.files.append(DataFile(path, "cbf", streams=aliases))
+    job.files.append(DataFile(path, "cbf", streams=aliases or None))
 
 
 def _size(samples: Samples) -> int:

@@ -23,10 +23,9 @@ def add_speech_streams(job: Job, streams: Block, *, kaldi: bool = False) -> None
 
 
 def _add_features(job: Job, features: Block, kaldi: bool) -> None:
-    job.refuse(features, "expandToUtterance", "one frame is not repeated for its utterance", Setting.boolean)
     for key in ("maxUtteranceLength", "maxSequenceSize"):
         job.refuse_in_tests(features, key, "long utterances are not left out")
-    options = {}
+    options = job.switches(features, "expandToUtterance")
     # Without a window, the input's size gives an even one.
     if (window := job.optional(features, "contextWindow")) and (frames := window.numbers()) not in ([1], [0, 0]):
         if any(each < 0 or not each.is_integer() for each in frames) or (len(frames) == 1 and frames[0] % 2 == 0):

@@ -73,7 +73,7 @@ def job_for(
         files, labels = _only(files, set(_streams(files)) - {labels}), None
     paths = listing(dict.fromkeys(os.fspath(file.path) for file in files))
     report.note(f"the {'training ' * training}data is {paths}, read as by {data.origin}")
-    names = data.job.label_names or _class_names(files, labels, data.label_sizes)
+    names = data.job.label_names or _class_names(files if labels else files_of(data.job), labels, ports)
     streams = {**data.job.streams, **{input: stream for input, stream in fed.items() if input != stream}}
     return replace(data.job, files=files, streams=streams, labels=labels, label_names=names)
 
@@ -138,10 +138,9 @@ def _only(files: Sequence[DataFile], wanted: Collection[str | None]) -> list[Dat
         if file.streams is None:
             kept.append(file)
         elif streams := {name: own for name, own in file.streams.items() if name in wanted}:
-            drops_labels = file.labels is not None and str(file.labels) not in streams.values()
-            kept.append(
-                replace(file, streams=streams, **({"labels": None, "label_names": None} if drops_labels else {}))
-            )
+            if file.labels is not None and str(file.labels) not in streams.values():
+                file = replace(file, labels=None, label_names=None)
+            kept.append(replace(file, streams=streams))
     return kept or list(files)
 
 
@@ -188,11 +187,11 @@ def _has_labels(files: Sequence[DataFile], name: str, report: Report) -> bool:
     return True
 
 
-def _class_names(files: Sequence[DataFile], labels: str | None, sizes: Mapping[str, int]) -> list[str] | None:
-    """A list may be shorter than its layer, and then does not name the outputs."""
+def _class_names(files: Sequence[DataFile], labels: str | None, ports: Ports) -> list[str] | None:
+    """The list that goes with the labels, or without those any list, if it names each class of an output."""
     for file in files:
-        if labels in (file.streams or {}) and len(names := read_label_names(file.label_names)) == sizes.get(
-            labels or ""
-        ):
-            return names
+        if (labels is None or labels in (file.streams or {})) and all(map(os.path.isfile, paths_in(file.label_names))):
+            names = read_label_names(file.label_names)
+            if len(names) in ports.output_sizes:
+                return names
     return None

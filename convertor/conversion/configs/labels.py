@@ -30,6 +30,10 @@ class Ports:
             others = {value.name.casefold() for value in model.graph.inputs} - {spec.name.casefold() for spec in inputs}
             return cls(inputs, runner.outputs, frozenset(others))
 
+    @property
+    def output_sizes(self) -> set[int]:
+        return {_sample_size(spec) for spec in self.outputs}
+
     def fed(self, streams: Sequence[str], asked: Mapping[str, str]) -> dict[str, str]:
         """The inputs that --stream or their names give a stream. CNTK ignored the letter case of names."""
         named = {name.casefold(): name for name in streams} | {name: name for name in streams}
@@ -49,8 +53,7 @@ class Ports:
 def labels_for(data: ConfigData, ports: Ports, fed: Mapping[str, str], report: Report) -> str | None:
     """The stream that feeds no input and has an output's size. Among several, the one that the model was trained on."""
     free = {name: size for name, size in data.label_sizes.items() if name not in fed.values()}
-    sizes = {_sample_size(spec) for spec in ports.outputs}
-    fitting = [name for name, size in free.items() if size in sizes]
+    fitting = [name for name, size in free.items() if size in ports.output_sizes]
     unfed = {_sample_size(spec) for spec in ports.inputs if spec.name not in fed and not spec.optional}
     # A stream that could also feed an input counts only by its name.
     fitting = [name for name in fitting if free[name] not in unfed or is_named_like_labels(name)]

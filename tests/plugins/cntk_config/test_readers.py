@@ -26,12 +26,6 @@ def old_images(settings):
     return f"readerType=ImageReader;file=$d$/map.txt;x=[width=8;height=8;channels=3;{settings}];y=[labelDim=5]"
 
 
-def batch(folder, reader, model, **options):
-    config = written(folder, command(reader), "a.cntk")
-    (only,) = convertor.batches(model, config=config, **options)
-    return only
-
-
 def outputs(folder, reader, model, /, **options):
     config = written(folder, command(reader), "a.cntk")
     return convertor.run(model, config=config, keep_outputs=True, **options).outputs
@@ -77,10 +71,54 @@ SPEECH_READERS = [
 
 @pytest.mark.parametrize("reader", SPEECH_READERS)
 def test_htk(tmp_path, reader):
-    found = batch(tmp_path, reader, echo(15), labels="y")
-    live = np.arange(found.labels.shape[1]) < found.label_lengths[:, None]
-    np.testing.assert_allclose(found.inputs["x"][live], ANSWERS["speech/features"], rtol=1e-5)
-    np.testing.assert_array_equal(found.labels[live], ANSWERS["speech/classes"])
+    result = convertor.run(echo(15), config=written(tmp_path, command(reader), "a.cntk"), keep_outputs=True)
+    np.testing.assert_allclose(result.outputs["y"], ANSWERS["speech/features"], rtol=1e-5)
+    assert result.accuracy is None  # The labels have another size than the output.
+
+
+def accuracy(folder, reader, model):
+    found = convertor.run(model, config=written(folder, command(reader), "a.cntk")).accuracy
+    return found.errors, found.samples
+
+
+def test_a_table(tmp_path):
+    written(tmp_path, "9;0,5;1,5;yes\n9;2,5;1,5;yes\n9;2,5;1,5;no\n", "rows.txt")
+    written(tmp_path, "no\nyes\n", "names.txt")
+    reader = """readerType=UCIFastReader;file=rows.txt;customDelimiter=";";customDecimalPoint=","
+        x=[start=1;dim=2];l=[start=3;dim=1;labelDim=2;labelMappingFile=names.txt]"""
+    assert accuracy(tmp_path, reader, echo(2)) == (1, 3)
+    predictions = []
+    convertor.run(echo(2), config=tmp_path / "a.cntk", labels="", on_prediction=predictions.append)
+    assert [each.values[0] for each in predictions] == ["yes", "no", "no"]
+
+
+def test_a_table_of_regression_targets(tmp_path):
+    written(tmp_path, "1 2 4 5\n", "rows.txt")
+    reader = "readerType=UCIFastReader;file=rows.txt;x=[dim=2];l=[start=2;dim=2;labelType=Regression]"
+    assert convertor.run(echo(2), config=written(tmp_path, command(reader), "a.cntk")).accuracy.rmse == 3
+
+
+@pytest.mark.parametrize("words", ["a\nb\n</s>\n", None])
+def test_sentences(tmp_path, words):
+    written(tmp_path, "</s> a a b </s>\n", "text.txt")
+    written(tmp_path, "0 2 a 0\n1 1 b 0\n2 2 </s> 0\n", "classes.txt")
+    if words:
+        written(tmp_path, words, "words.txt")
+    reader = """readerType=LMSequenceReader;file=text.txt;wordclass=classes.txt;features=[dim=0]
+        labels=[labelType=NextWord;labelDim=3];labelIn=[labelDim=3;labelMappingFile=words.txt;endSequence="</s>"]"""
+    assert accuracy(tmp_path, reader, echo(3, name="features")) == (3, 4)
+
+
+def test_kaldi(tmp_path):
+    features = written(tmp_path, "one  [\n 1 2\n 4 3 ]\ntwo  [\n 1 2 ]\nthree  [\n 1 2 ]\n", "feats.ark")
+    written(tmp_path, f"ark:{features}\n", "train.feats")
+    alignments = written(tmp_path, "one 1 1\ntwo 1\n", "ali.txt")
+    written(tmp_path, f"ark:{alignments}\n", "train.labels")
+    written(tmp_path, "one 2\ntwo 1\n", "train.counts")
+    written(tmp_path, "0\n1\n", "mapping")
+    reader = """readerType=Kaldi2Reader;labels=[mlfFile=train.labels;labelDim=2;labelMappingFile=mapping]
+        x=[dim=2;scpFile=train.counts;rx=train.feats;featureTransform=NO_FEATURE_TRANSFORM]"""
+    assert accuracy(tmp_path, reader, echo(2)) == (1, 3)
 
 
 def test_a_second_set_of_htk_labels(tmp_path):
@@ -98,8 +136,7 @@ def test_features_and_labels_in_two_files(tmp_path):
         f"deserializers=({{{text};file=a.ctf;input={{x={{alias=a;dim=2;format=dense}}}}}}:"
         f"{{{text};file=b.ctf;skipSequenceIds=true;input={{l={{alias=b;dim=2;format=sparse}}}}}})"
     )
-    accuracy = convertor.run(echo(2), config=written(tmp_path, command(reader), "a.cntk")).accuracy
-    assert (accuracy.errors, accuracy.samples) == (1, 3)
+    assert accuracy(tmp_path, reader, echo(2)) == (1, 3)
 
 
 @pytest.mark.parametrize(
@@ -120,7 +157,6 @@ def test_features_and_labels_in_two_files(tmp_path):
         (images(SCALE, "{type=Blur}"), "type"),
         (images(SCALE, more="multiViewCrop=true"), "multiViewCrop"),
         (images(SCALE, more="grayscale=true"), "grayscale"),
-        (f"readerType=HTKMLFReader;expandToUtterance=true;{HTK}", "expandToUtterance"),
         (f"readerType=HTKMLFReader;maxUtteranceLength=5;{HTK}", "maxUtteranceLength"),
         (f"readerType=HTKMLFReader;labelToTargetMappingFile=a;{HTK};{MLF}", "labelToTargetMappingFile"),
         (f"readerType=HTKMLFReader;{HTK};y=[mlfFileList=a]", "mlfFileList"),
