@@ -89,6 +89,8 @@ class Session:
         for name, dtype, sample, lead, axis in self._inputs:
             if (data := inputs.get(name)) is None:
                 raise ConvertorError(f"input {name!r} is missing", f"the inputs are {listing(map(repr, self.inputs))}")
+            if isinstance(data, np.ndarray) and data.ndim < lead:
+                raise ConvertorError(f"input {name!r} has {lead} dynamic axes, and its array only {data.ndim} axes")
             if lead and (batch := batch or len(data)) != len(data):
                 raise ConvertorError(f"input {name!r} has a batch of {len(data)}, and the inputs before it {batch}")
             if axis:
@@ -99,7 +101,7 @@ class Session:
                     raise ConvertorError(f"the sequences of input {name!r} differ in length from others on its axis")
                 ragged |= self._timed and min(own) < max(own)
                 data, lead = self._joined(data, own), 1 + self._timed
-            assert isinstance(data, np.ndarray)
+            data = np.asarray(data)
             if data.dtype != dtype or data.shape[lead:] != sample or not data.size:
                 ids += (name,) * _holds_ids(data, name, dtype, sample, lead)
             feeds[name] = data

@@ -1,0 +1,1 @@
+"""`cntk.io`: minibatches from data files, which the data plugins read."""
