@@ -34,10 +34,10 @@ LACKING = {
         lattice_sequence_with_softmax nce_loss weighted_binary_cross_entropy""",
     "metrics": "edit_distance_error ndcg_at_1",
     "misc.converter": "convert",
-    "ops": """MAX_UNPOOLING assign batch_normalization convolution convolution_transpose crop_automatic
+    "ops": """MAX_UNPOOLING assign batch_normalization convolution_transpose crop_automatic
         crop_automatic_with_ancestors crop_manual custom_proxy_op depth_to_space eye_like forward_backward
         labels_to_graph local_response_normalization mean_variance_normalization optimized_rnnstack output_variable
-        random_sample random_sample_inclusion_frequency space_to_depth unpooling""",
+        random_sample random_sample_inclusion_frequency space_to_depth straight_through_impl unpooling""",
     "ops.functions": """BlockFunction UserFunction native_user_function register_native_user_function
         register_udf_deserialize_callback""",
     "ops.sequence": "scatter",

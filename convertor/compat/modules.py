@@ -41,7 +41,7 @@ _NAMES: list[tuple[str, ModuleType, str]] = [
     ("ops", elementwise, "per_dim_mean_variance_normalize reciprocal relu round selu sigmoid sin sinh softplus"),
     ("ops", elementwise, "softsign sqrt square stop_gradient sum tan tanh zeros_like"),
     ("ops", functions, "alias as_block as_composite combine"),
-    ("ops", layers, "AVG_POOLING MAX_POOLING pooling roipooling times times_transpose"),
+    ("ops", layers, "AVG_POOLING MAX_POOLING convolution pooling roipooling times times_transpose"),
     ("ops", reductions, "argmax argmin hardmax log_softmax reduce_l1 reduce_l2 reduce_log_sum_exp reduce_max"),
     ("ops", reductions, "reduce_mean reduce_min reduce_prod reduce_sum reduce_sum_square softmax top_k"),
     ("ops", sequence, "reconcile_dynamic_axes to_sequence to_sequence_like"),

@@ -108,6 +108,8 @@ class Lowered:
         elif all(value.shape is not None for value in component[0].operands):
             try:
                 self._expand(component[0])
+            except UnsupportedError:
+                raise
             except ConvertorError as error:
                 self.problems.append(f"{component[0].op} {component[0].name!r}: {error.message}")
 

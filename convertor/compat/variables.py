@@ -196,6 +196,9 @@ class _Stored(Variable):
     def asarray(self) -> Array:
         return self.value
 
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.asarray(self.value, dtype)
+
 
 class Parameter(_Stored):
     def __init__(

@@ -38,6 +38,8 @@ def _folding(pair: Callable[..., Function]) -> Callable[..., Function]:
     """Takes any number of operands."""
 
     def apply(left: Any, right: Any, *more: Any, name: str = "") -> Function:
+        if more and isinstance(more[-1], str):
+            more, name = more[:-1], more[-1]
         *first, last = left, right, *more
         return pair(reduce(pair, first), last, name)
 

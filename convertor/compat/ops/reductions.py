@@ -7,7 +7,6 @@ from typing import Any
 
 from convertor.cntk import Builder
 from convertor.compat.axes import Axis, sample_axis
-from convertor.compat.errors import UnsupportedError
 from convertor.compat.functions import Function
 from convertor.compat.ops.applying import formula, primitive
 from convertor.compat.ops.shapes import several_outputs
@@ -20,9 +19,11 @@ def _reduced(b: Builder, kind: str, x: Any, axis: Any, keepdims: bool = True) ->
     if Axis.all_axes() in axes:
         return b.add("ReduceElements", x, reduction=kind, over="all", keep_dims=False)
     dynamic = [each for each in axes if isinstance(each, Axis) and each.is_dynamic_axis]
-    if dynamic and (len(axes) > 1 or not dynamic[0].is_batch_axis):
-        raise UnsupportedError(f"a reduction over {axes}")
+    if not all(each.is_batch_axis for each in dynamic):
+        raise ValueError("only the operators of cntk.sequence reduce along a sequence axis")
     if dynamic:
+        static = [each for each in axes if each not in dynamic]
+        x = _reduced(b, kind, x, static, keepdims) if static else x
         return b.add("ReduceElements", x, reduction=kind, over="batch")
     if Axis.all_static_axes() in axes:
         return b.add("ReduceElements", x, reduction=kind, keep_dims=False)
