@@ -26,7 +26,8 @@ class ConfigData:
     """The data that a config names. Its files need not exist, since flags may replace them.
 
     `origin` says which part of the config it comes from, and `places` where each file is named. A config seldom says
-    which stream the labels are, so `label_sizes` has those that could be, and the model decides.
+    which stream the labels are, so `label_sizes` has those that could be, and the model decides. `cuts_sequences` is
+    the setting, with its place, that makes each step a sample of its own; a recurrent model is then refused.
     """
 
     job: DataJob
@@ -34,6 +35,7 @@ class ConfigData:
     origin: str
     label_sizes: Mapping[str, int] = field(default_factory=dict)
     places: Mapping[Path, str] = field(default_factory=dict)
+    cuts_sequences: str | None = None
 
 
 class Config(Protocol):

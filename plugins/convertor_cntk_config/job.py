@@ -21,6 +21,7 @@ class Job:
     files: list[DataFile] = field(default_factory=list)
     label_sizes: dict[str, int] = field(default_factory=dict)
     mean: Path | None = None
+    cuts_sequences: str | None = None
     _label_names: Path | None = None
     _places: dict[Path, str] = field(default_factory=dict)
     _left_out: list[Setting] = field(default_factory=list)
@@ -93,4 +94,6 @@ class Job:
                 f"{self._left_out[0].place}: images are cropped at the centre, without the random {names}"
             )
         job = DataJob(self.files, label_names=self._label_names, mean=self.mean)
-        return ConfigData(job, origin=origin, label_sizes=self.label_sizes, places=self._places)
+        return ConfigData(
+            job, origin=origin, label_sizes=self.label_sizes, places=self._places, cuts_sequences=self.cuts_sequences
+        )

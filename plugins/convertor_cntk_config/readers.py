@@ -28,6 +28,8 @@ def add_reader(job: Job, reader: Block) -> None:
 
 def _add_one(job: Job, reader: Block) -> None:
     job.refuse_in_tests(reader, "minibatchMode", "the last samples are not dropped", lambda it: it.is_one_of("full"))
+    if (frames := job.optional(reader, "frameMode")) and frames.boolean():
+        job.cuts_sequences = f"{frames.place}: {frames.name} = {frames.text}"
     if deserializers := reader.get("deserializers"):
         typed = [(each.require("type"), each) for each in deserializers.blocks()]
         for type, block in sorted(typed, key=lambda pair: "mlf" in pair[0].text.casefold()):

@@ -115,6 +115,7 @@ def test_a_folder_conversion_skips_configs(cli, tmp_path):
     [
         (("run", TAGGER, *CONFIG, "--set", "dataDir=gone"), "line 24: file = $dataDir$/test.ctf: there is no file"),
         (("run", TAGGER, *CONFIG, "--set", "dataDir"), "it is not NAME=VALUE"),
+        (("run", TAGGER, *CONFIG, "--set", "frameMode=true"), "frameMode = true is not supported"),
         (("run", TAGGER, "a", "--data", "b", *CONFIG), "reads 1 data file, not 2"),
         (("run", TAGGER, "project/test.ctf", "--set", "a=b"), "--set applies only with --config"),
         (("run", TAGGER, "--config", "gone.cntk"), "cannot read gone.cntk"),

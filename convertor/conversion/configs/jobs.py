@@ -63,6 +63,11 @@ def job_for(
     if isinstance(given, Mapping | DataJob):
         return given
     data = supplied(config, flags, training=training, replaces_files=given is not None)
+    if data.cuts_sequences and ports.needs_sequences:
+        raise ConvertorError(
+            f"{data.cuts_sequences} is not supported: the model reads whole sequences, and would get single steps",
+            "turn it off, or check that the config belongs to this model",
+        )
     files, fed, labels = _needed(data, ports, flags, report)
     if flags.label_names is not None:
         files = [replace(file, label_names=None) for file in files]

@@ -11,7 +11,7 @@ from convertor.core.configs import ConfigData
 from convertor.core.errors import ConvertorError, listing
 from convertor.core.report import Report
 from convertor.data.binding import is_named_like_labels
-from convertor.data.spec import ArraySpec
+from convertor.data.spec import ArraySpec, is_recurrent
 from convertor.ir import Model
 
 
@@ -33,6 +33,10 @@ class Ports:
     @property
     def output_sizes(self) -> set[int]:
         return {_sample_size(spec) for spec in self.outputs}
+
+    @property
+    def needs_sequences(self) -> bool:
+        return any(spec.timed or is_recurrent(spec.value) for spec in self.inputs)
 
     def fed(self, streams: Sequence[str], asked: Mapping[str, str]) -> dict[str, str]:
         """The inputs that --stream or their names give a stream. CNTK ignored the letter case of names."""

@@ -63,7 +63,7 @@ def test_training_images_are_read_without_their_random_changes(tmp_path):
 
 
 SPEECH_READERS = [
-    f"readerType=HTKMLFReader;{MLF};{HTK}",
+    f"readerType=HTKMLFReader;frameMode=true;{MLF};{HTK}",
     f"deserializers=([type=HTKMLFDeserializer;input=[{MLF}]]:[type=HTKFeatureDeserializer;input=[{HTK}]])",
     f"readers=one:one;one=[readerType=HTKDeserializers;{HTK};{MLF};unused=[mlfFile=gone;labelDim=9]]",
 ]
