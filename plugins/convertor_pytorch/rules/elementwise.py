@@ -163,6 +163,11 @@ def where(t: Translator, node: Node) -> str:
 
 @rule("PRelu")
 def parametric_relu(t: Translator, node: Node) -> str:
+    source, axes, slopes = node.operands[0], node.operands[0].rank or 0, t.stored(node.operands[1])
+    per_channel = slopes and axes > 1 and slopes.shape == (slopes.size, *[1] * (axes - 2))
+    if slopes and slopes.trained and (per_channel or slopes.shape == (1,)) and (flat := slopes.reshaped([slopes.size])):
+        count = Argument("num_parameters", str(flat.size))
+        return t.emit(f"{t.layer(node, 'nn.PReLU', 'prelu', [count], {'weight': flat})}({t.tensor(source)})")
     x, slope = operands(t, node.operands)
     return t.emit(f"torch.where({x} < 0, {slope} * {x}, {x})", role="activation")
 

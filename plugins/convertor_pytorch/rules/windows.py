@@ -30,7 +30,8 @@ def even_padding(window: Window, *, ceil: bool = False) -> list[int] | None:
         return None
     for axis, front in zip(window.axes, fronts, strict=True):
         even = replace(axis, pads=(front, front), ceil=ceil)
-        if even != axis and (axis.positions is None or axis.positions != even.positions):
+        is_alike = axis in (even, even.rounded_down())
+        if not is_alike and (axis.positions is None or axis.positions != even.positions):
             return None
     return fronts
 
