@@ -57,7 +57,6 @@ def test_a_composition_that_needs_a_newer_operator_is_refused_with_that_opset(tm
     ("signature", "body", "reason"),
     [
         ("(float[n,4] x, int64[1] a) => (float[?,?] y)", "y = ReduceMax(x, a)", "'axes' is computed at run time"),
-        ("(float[n,4] x) => (int64[1,4] y)", "y = ArgMax<select_last_index=1>(x)", "attribute select_last_index"),
         ("(bfloat16[n,4] x) => (bfloat16[n,4] y)", "y = Identity(x)", "works on bfloat16"),
     ],
 )

@@ -68,6 +68,15 @@ def count_axes_from_front(b: Editor, node: Node) -> Result:
     return None
 
 
+@down(12, "ArgMax ArgMin")
+def first_of_reversed(b: Editor, node: Node) -> Result:
+    if not node.attributes.pop("select_last_index", 0):
+        return None
+    x, axis = node.operands[0], node.attributes.get("axis", 0)
+    (first,) = b.node(node.op, b.Slice(x, [-1], [-SLICE_END], [axis], [-1]), **node.attributes)
+    return b.Sub(b.Sub(b.size(x, axis), 1), first)
+
+
 @down(18, "Split")
 def split_count_to_sizes(b: Editor, node: Node) -> Result:
     if count := node.attributes.pop("num_outputs", None):
