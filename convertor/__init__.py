@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from convertor.core.trainers import Trainer
     from convertor.data.frame_options import FrameOptions
     from convertor.data.image_options import ImageOptions
+    from convertor.data.image_transform import ImageTransform
     from convertor.data.minibatches import Minibatch
     from convertor.data.numbers import Numbers, parse_numbers, parse_small_integers
     from convertor.data.samples import Samples
@@ -57,6 +58,7 @@ __all__ = [
     "Format",
     "FrameOptions",
     "ImageOptions",
+    "ImageTransform",
     "Minibatch",
     "NotAModelError",
     "Numbers",
@@ -110,6 +112,7 @@ _LAZY = {
     "ImageOptions": "convertor.data.image_options",
     "Minibatch": "convertor.data.minibatches",
     "Numbers": "convertor.data.numbers",
+    "ImageTransform": "convertor.data.image_transform",
     "OutputComparison": "convertor.core.findings",
     "Prediction": "convertor.core.findings",
     "RunResult": "convertor.core.findings",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ from convertor.dialects.cntk.evaluation.packing import live_steps
 from convertor.dialects.cntk.shapes import BATCH
 from convertor.ir import Array, Dim, DType
 
+_EXAMPLE_SHAPE = "convertor.example_shape"
 GIVE_DATA = "give inputs with --data"
 _LARGE_SAMPLE, _MOST_ELEMENTS = 100_000, 1 << 29
 
@@ -41,7 +43,8 @@ class Spread(NamedTuple):
 class Recipe(NamedTuple):
     """The sizes of free axes. With `tied`, all sequence axes have the same lengths, and all free sizes are equal.
 
-    `least_steps` also applies to a free axis 1 that is not known to be time.
+    `least_steps` also applies to a free axis 1 that is not known to be time. An input that states an example
+    shape gets that, with `beyond_example` more.
     """
 
     steps: int
@@ -49,12 +52,13 @@ class Recipe(NamedTuple):
     tied: bool
     numbers: Numbers
     least_steps: int = 0
+    beyond_example: int = 0
 
 
 class _Input:
     """An input of one model or both. `specs` is keyed by the model's index, and numbers are drawn for `drawn`."""
 
-    def __init__(self, specs: dict[int, ArraySpec], pair: ModelPair) -> None:
+    def __init__(self, specs: dict[int, ArraySpec], pair: ModelPair, preprocessing: ImagePreprocessing) -> None:
         self.specs = specs
         self.drawn = next(iter(specs.values()))
         self.timed = any(spec.timed for spec in specs.values())
@@ -62,7 +66,7 @@ class _Input:
         self.image: ImageLayout | None = None
         others = [spec for spec in specs.values() if not takes_images(spec)]
         if len(specs) == 2 and len(others) == 1 and others[0].dtype and others[0].dtype.is_float:
-            self.image = ImageLayout.of(others[0].dims[1:])
+            self.image = preprocessing.for_input(others[0].value).layout_in(others[0].dims[1:])
         if self.image:
             self.drawn = next(filter(takes_images, specs.values()))
         if self.drawn.shape is None or self.drawn.dtype in (None, DType.STRING):
@@ -82,6 +86,12 @@ class _Input:
         if dtypes == {DType.UINT8}:
             return Meaning("ids", 256)
         return Meaning("flags") if dtypes else PLAIN
+
+    @property
+    def example_shape(self) -> list[int] | None:
+        """A shape that the model is known to take. Its layers may refuse most others."""
+        sizes = [int(size) for size in re.findall(r"\d{1,9}", self.drawn.value.metadata.get(_EXAMPLE_SHAPE, ""))]
+        return sizes if len(sizes) == len(self.drawn.dims) else None
 
     def size_keys(self, axis: int) -> list[object]:
         """What each model calls the size of an axis: a number, or a key that is equal for equal sizes."""
@@ -109,7 +119,7 @@ class InputMaker:
             # A --ragged export that was converted back to CNTK takes its lengths as ordinary inputs.
             self._lengths[model] |= {owners[spec.name]: spec for spec in unpaired if spec.name in owners}
             groups += [{model: spec} for spec in unpaired if spec.name not in owners]
-        self._inputs = [_Input(specs, pair) for specs in groups]
+        self._inputs = [_Input(specs, pair, preprocessing) for specs in groups]
         self._keys = {each: [*map(each.size_keys, range(len(each.drawn.dims)))] for each in self._inputs}
 
     @property
@@ -174,6 +184,8 @@ class InputMaker:
                     size = batch
                 elif each.image:
                     size = round(each.image[axis - 1] * spread.zoom[axis - 1])
+                elif example := each.example_shape:
+                    size = example[axis] + recipe.beyond_example * axis
                 else:
                     size = self._free_size(recipe, axis, keys[0] in times, sum(not isinstance(k, int) for k in sizes))
                 sizes |= {key: size for key in keys if not isinstance(key, int)}

@@ -89,7 +89,7 @@ class RandomTrials:
         for growth, spread in enumerate(spreads, 1):
             if spread.deviation <= 1 or self._largest >= _WIDE_RANGE:
                 # Other free sizes leave other remainders after a stride.
-                yield recipe._replace(free_size=recipe.free_size + growth), spread
+                yield recipe._replace(free_size=recipe.free_size + growth, beyond_example=growth), spread
 
     def _runs(self, spreads: tuple[Spread, ...]) -> Iterator[Run]:
         """Large inputs are left out if they overflow the narrower of two types. In float16 they nearly always do."""

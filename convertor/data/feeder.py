@@ -51,9 +51,9 @@ class Feeder:
 
     def __init__(self, spec: ArraySpec, stream: Stream, preprocessing: ImagePreprocessing) -> None:
         self.spec, self.stream = spec, stream
-        self._preprocessing = (
-            preprocessing.with_options(stream.samples.options) if stream.kind == "images" else preprocessing
-        )
+        self._preprocessing = preprocessing
+        if stream.kind == "images":
+            self._preprocessing = preprocessing.with_options(stream.samples.options).for_input(spec.value)
         self.timed = _has_time_axis(spec, stream)
         self.sample = self._with_free_sizes_filled((None, None) if spec.shape is None else spec.shape[self.timed :])
         size = size_of(self.sample)

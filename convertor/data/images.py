@@ -11,11 +11,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from convertor.core.errors import ConvertorError
+from convertor.core.errors import ConvertorError, require
+from convertor.core.files import map_file
+from convertor.core.formats import Source
+from convertor.core.registry import imported, installed
+from convertor.core.report import Report
 from convertor.data.image_options import Crop, ImageOptions
+from convertor.data.image_transform import ImageTransform
 from convertor.data.scaling import scaled
 from convertor.dialects.cntk.shapes import size_of, text
-from convertor.ir import Array, DType, Shape
+from convertor.ir import Array, DType, Shape, Value
 
 if TYPE_CHECKING:
     from convertor.data.spec import ArraySpec
@@ -69,12 +74,14 @@ def takes_images(spec: ArraySpec) -> bool:
 class ImagePreprocessing:
     """`mean` is `[height, width, channels]`, or a number for each channel, in BGR order.
 
-    `side_ratio` is --crop, which overrides the crop in `options`. With 0 the whole image is kept.
+    `side_ratio` is --crop, which overrides the crop in `options`. With 0 the whole image is kept. `transform` is what
+    the model says of the input; its mean is in `mean` already.
     """
 
     mean: Array | None = None
     side_ratio: float | None = None
     options: ImageOptions = field(default_factory=ImageOptions)
+    transform: ImageTransform | None = None
 
     @classmethod
     def of(cls, mean: Any, crop: float | None, options: ImageOptions | None = None) -> ImagePreprocessing:
@@ -85,6 +92,27 @@ class ImagePreprocessing:
     def with_options(self, options: ImageOptions | None) -> ImagePreprocessing:
         return self if options is None else replace(self, options=options)
 
+    def for_input(self, value: Value) -> ImagePreprocessing:
+        """With what the model itself says of that input. --mean and --crop override it."""
+        if self.transform or (transform := ImageTransform.of(value)) is None:
+            return self
+        require(not transform.refusal, transform.refusal, "prepare the images outside the model")
+        mean = self.mean
+        if mean is None and (mean := transform.mean()) is not None:
+            mean = _checked_mean(np.moveaxis(mean, 0, -1))
+        if mean is not None and mean.ndim == 3:
+            transform = replace(transform, size=transform.size or mean.shape[:2], scaled_size=mean.shape[:2])
+        return replace(self, mean=mean, transform=replace(transform, scaled_size=None) if self.crop else transform)
+
+    @property
+    def scale(self) -> float:
+        return self.transform.scale if self.transform else 1
+
+    def scaled_size(self, layout: ImageLayout) -> tuple[int, int]:
+        """The size that scaleMode=fill scales to. The model takes the centre of that."""
+        height, width = (self.transform and self.transform.scaled_size) or layout[:2]
+        return max(height, layout.height), max(width, layout.width)
+
     @property
     def crop(self) -> Crop | None:
         if self.side_ratio is None:
@@ -94,6 +122,9 @@ class ImagePreprocessing:
     def layout_in(self, sample: Shape) -> ImageLayout | None:
         """The image that a sample of this shape holds. The reader's sizes may say so for a flat one."""
         height, width, channels = self.options.height, self.options.width, self.options.channels
+        if self.transform and self.transform.size and len(sample) == 3:
+            pairs = zip(sample[1:], self.transform.size, strict=True)
+            sample = (sample[0], *(size if isinstance(size, int) else usual for size, usual in pairs))
         is_flat = sum(size != 1 for size in sample) == 1
         if is_flat and height and width and channels in (1, 3) and size_of(sample) == height * width * channels:
             layout: ImageLayout | None = ImageLayout(height, width, channels)
@@ -115,6 +146,10 @@ class ImagePreprocessing:
         return layout
 
     def mean_for(self, layout: ImageLayout) -> Array | None:
+        if self.transform and self.mean is not None and self.mean.ndim == 3:
+            height, width, channels = self.mean.shape
+            if height >= layout.height and width >= layout.width and channels == layout.channels:
+                return _centre(self.mean, layout.height, layout.width)
         if self.mean is not None and self.mean.shape not in ((1,), layout[2:3], layout[:3]):
             have = f"{self.mean.size} numbers" if self.mean.ndim == 1 else f"the shape {text(self.mean.shape)}"
             raise ConvertorError(
@@ -124,12 +159,16 @@ class ImagePreprocessing:
 
     def apply(self, images: Sequence[Array] | Array, spec: ArraySpec) -> Array:
         """The float32 array that the input takes for these uint8 RGB images."""
+        if (own := self.for_input(spec.value)) is not self:
+            return own.apply(images, spec)
         sample = spec.dims[1 + spec.timed :]
         layout = self.layout_of(spec.name, sample)
         result = np.stack([self._scaled(self._cropped(image), layout) for image in images]).astype(np.float32)
         if (mean := self.mean_for(layout)) is not None:
             result -= mean
+        result *= np.float32(self.scale)
         result = result if layout.channels_last else result.transpose(0, 3, 1, 2)
+        sample = result.shape[1:] if self.transform else sample
         return result.reshape(len(result), *[1] * spec.timed, *(int(size or 0) for size in sample))
 
     def _cropped(self, image: Array) -> Array:
@@ -148,7 +187,7 @@ class ImagePreprocessing:
     def _scaled_size(self, height: int, width: int, layout: ImageLayout) -> tuple[int, int]:
         """CNTK fits the shorter side for "crop" and the longer for "pad", even if the model's image is not square."""
         if (mode := self.options.scale_mode) == "fill":
-            return layout.height, layout.width
+            return self.scaled_size(layout)
         if width < height if mode == "crop" else width > height:
             size = int(height * layout.width / width + 0.5), layout.width
         else:
@@ -185,18 +224,27 @@ def _read_mean(given: Any) -> Array:
 
         with reading(given):
             mean = _read_mean_file(Path(given))
+    return _checked_mean(mean)
+
+
+def _checked_mean(mean: Array) -> Array:
     if not np.isfinite(mean).all():
         raise ConvertorError("--mean holds NaN or infinity")
     return mean
 
 
 def _read_mean_file(path: Path) -> Array:
-    hint = "--mean takes the OpenCV XML file that was the reader's meanFile, or numbers: B,G,R"
+    hint = "--mean takes the OpenCV XML file that was the reader's meanFile, a file with one image, or numbers: B,G,R"
     from xml.etree import ElementTree
 
     from convertor.core.data_formats import packed
 
     content = path.read_bytes()
+    if (format := installed().format_of_content(data := memoryview(content))) and format.weights_only and format.reader:
+        model = imported(format.reader)(Source(path=path, data=data, report=Report(), map=map_file))
+        arrays = [value.tensor.numpy() for value in model.graph.parameters if value.tensor]
+        require([array.ndim for array in arrays] == [3], "it must hold one image of [channels, height, width]")
+        return np.moveaxis(arrays[0], 0, -1).astype(np.float32)
     try:
         root = ElementTree.fromstring(content)
         fields = {tag: root.findtext(tag) for tag in ("Row", "Col", "Channel", "MeanImg/data")}

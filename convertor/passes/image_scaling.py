@@ -65,7 +65,7 @@ def _axes(b: Builder, pixels: Value, layout: ImageLayout, preprocessing: ImagePr
     shape, mode = b.Cast(b.Shape(pixels), to=DType.FLOAT32), preprocessing.options.scale_mode
     wholes = b.Gather(shape, [1]), b.Gather(shape, [2])
     height, width = parts = _cropped(b, *wholes, preprocessing.crop) if preprocessing.crop else wholes
-    sizes = [_vector(b, count) for count in layout[:2]]
+    sizes = [_vector(b, count) for count in preprocessing.scaled_size(layout)]
     if mode != "fill":
         fits_width = b.Cast(b.Less(width, height) if mode == "crop" else b.Less(height, width), to=DType.FLOAT32)
         old, new = _chosen(b, fits_width, width, height), _chosen(b, fits_width, sizes[1], sizes[0])
@@ -73,7 +73,7 @@ def _axes(b: Builder, pixels: Value, layout: ImageLayout, preprocessing: ImagePr
     axes = []
     for whole, part, size, count in zip(wholes, parts, sizes, layout[:2], strict=True):
         axis = _Axis(whole, part, size, b.constant(np.arange(count), DType.FLOAT32))
-        if mode == "crop":
+        if mode == "crop" or (mode == "fill" and preprocessing.scaled_size(layout) != layout[:2]):
             axis = axis._replace(places=b.Add(_half_gap(b, size, count), axis.places))
         elif mode == "pad":
             places = b.Sub(axis.places, _half_gap(b, count, size))
