@@ -64,6 +64,10 @@ def convert_file(
     report.source_name = source.name
     options = _with_config(options, model, format, report)
     with about(source):
+        if options.verify and own and own.source_runner:
+            from convertor.conversion.reader_check import check_reader
+
+            check_reader(model, own, source, weights, options, report)
         model, reference = prepare(model, format, options, report, inputs.map)
     OutputFile(target, format, options, report, inputs, source, named).write(model, reference)
     return report

@@ -64,6 +64,8 @@ class Format:
 
     A `translated` format's reader builds ONNX nodes from another framework's layers. What no output needs is then
     dropped, so a layer that it cannot convert may be a node with the reason in its metadata "convertor.refusal".
+    `source_runner(source, output_names)` runs such a file in the program that `source_runtime` names, so that --verify
+    checks the reader too. It returns what `runner` does, or raises a `ConvertorError` that says why it cannot.
     `weights_format` names the format of the weights without which the reader cannot build its graph. It gets such a
     --weights file itself, and the conversion of a folder leaves the model to that file.
 
@@ -96,6 +98,8 @@ class Format:
     keeps_opset: bool | None = None
     for_onnx_runtime: bool | None = None
     translated: bool = False
+    source_runner: Callable[[Source, Sequence[str]], Callable[[dict[str, Array]], Sequence[Array]]] | str | None = None
+    source_runtime: str = "the format's runner"
     weights_format: str | None = None
 
     def __post_init__(self) -> None:

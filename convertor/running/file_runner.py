@@ -13,20 +13,20 @@ from convertor.running.runner import Feeds, Pending, Result, Runner
 
 
 class FileRunner(Runner):
-    """`loader(path)` returns a function from the inputs by name to the outputs in order. `title` names it in errors.
+    """`loader(path, *arguments)` returns a function from the inputs by name to the outputs in order.
 
-    The file has the inputs and outputs of `interface`, a runner for the model that it holds.
+    `title` names it in errors. The file has the inputs and outputs of `interface`, a runner for its model.
     """
 
     is_opaque = True
 
-    def __init__(self, title: str, loader: Loader | str, path: Path, interface: Runner) -> None:
+    def __init__(self, title: str, loader: Loader | str, path: Path, interface: Runner, *arguments: object) -> None:
         self.model, self.inputs, self.outputs = interface.model, interface.inputs, interface.outputs
-        self._title, self._loader, self._path = title, loader, path.absolute()
+        self._title, self._loader, self._arguments = title, loader, (path.absolute(), *arguments)
         self._loaded: IsolatedModel | None = None
 
     def preload(self, wanted: Sequence[Value]) -> None:
-        self._loaded = self._loaded or IsolatedModel(self._title, self.model, self._loader, self._path)
+        self._loaded = self._loaded or IsolatedModel(self._title, self.model, self._loader, *self._arguments)
 
     def run(self, feeds: Feeds, wanted: Sequence[Value], noise: Noise | None = None) -> dict[Value, Result]:
         return self.start(feeds, wanted)()

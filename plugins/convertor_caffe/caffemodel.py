@@ -37,7 +37,7 @@ class Caffemodel:
     """`blobs` has the weights by the name of their layer; `ambiguous`, the names that several such layers have."""
 
     def __init__(self, data: memoryview) -> None:
-        self._data = data
+        self.data = data
         self._views: dict[bytes, tuple[int, memoryview]] = {}
         pieces = exchange_messages(data, _PATHS, self._cut, lambda start, stop: stop - start >= _SMALLEST_VIEW)
         self._structure = b"".join(pieces)
@@ -70,7 +70,7 @@ class Caffemodel:
         return None
 
     def _cut(self, begin: int, end: int) -> list[memoryview]:
-        data, kept, found = self._data, [], []
+        data, kept, found = self.data, [], []
         for count, (position, number, kind, start, stop) in enumerate(fields(data, begin, end)):
             if count > _MOST_FIELDS:  # The numbers are not packed, but each is a field.
                 return [data[begin:end]]

@@ -34,7 +34,8 @@ def build(net: Net, file: Caffemodel) -> NetGraph:
 class NetGraph:
     """A layer that cannot be converted becomes a node with the reason, as do the layers behind it, without one.
 
-    `mismatches` has the layers whose weights do not fit, and `blobs` the last content of each blob.
+    `mismatches` has the layers whose weights do not fit, `blobs` the last content of each blob, and `origins` the
+    layer and top behind each value's name.
     """
 
     def __init__(self, net: Net, layers: Sequence[Layer], weights: Weights, sizes: InputSizes) -> None:
@@ -44,6 +45,7 @@ class NetGraph:
         self.inputs = inputs_of(layers)
         self.mismatches: list[str] = []
         self.blobs = input_blobs(self.inputs, layers, sizes)
+        self.origins: dict[str, tuple[Layer, str]] = {}
         self._blocked: set[Value] = set()
         self._views: dict[str, set[str]] = {}
         self._overwritten: dict[str, str] = {}
@@ -58,10 +60,10 @@ class NetGraph:
                 unread.pop(name, None)
             unread |= dict.fromkeys(layer.tops if layer.bottoms else ())
         require(unread, "none of its layers computes an output")
-        self.output_names = list(unread)
         self.graph.name = net.name
         self.graph.outputs = [self.blobs[name].value for name in unread]
         self.graph.inputs = [blob.value for blob in given.values() if blob.value.uses]
+        self.graph.parameters = [value for value in self.graph.parameters if value.uses]
         for blob in given.values():
             describe_example(blob, sizes)
 
@@ -142,6 +144,7 @@ class NetGraph:
             value.name = top
         elif layer.name not in self._last_writer and len(layer.tops) == 1:
             value.name = layer.name
+        self.origins[value.name] = layer, top
         if value.producer and len(layer.tops) == 1:
             value.producer.name = layer.name
 

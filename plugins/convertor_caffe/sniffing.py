@@ -4,11 +4,12 @@ import json
 import re
 
 from convertor import ConvertorError
-from convertor.protobuf import DELIMITED, field_at
+from convertor.protobuf import DELIMITED, VARINT, field_at
 
 _NAME, _V1_LAYER, _LAYER, _V0_LAYER = 1, 2, 100, 1
 _FIELDS_TO_TRY = 64
 _HEAD_BYTES = 1 << 16
+_BLOBS = ([(1, VARINT), (2, VARINT), (3, VARINT), (4, VARINT), (5, DELIMITED)], [(5, DELIMITED), (7, DELIMITED)])
 _CONTROL = re.compile(rb"[\0-\x08\x0e-\x1f]")
 
 
@@ -34,6 +35,18 @@ def looks_like_caffemodel(data: memoryview) -> bool:
 def _starts_with_text(data: memoryview, position: int, numbers: tuple[int, ...]) -> bool:
     number, kind, start, stop = field_at(data, position, len(data))
     return number in numbers and kind == DELIMITED and stop - start < 1024 and not _CONTROL.search(data[start:stop])
+
+
+def looks_like_blob(data: memoryview) -> bool:
+    """Whether it has numbers, and either four sizes or a shape."""
+    position, found = 0, []
+    try:
+        while position < len(data) and len(found) < len(_BLOBS[0]):
+            number, kind, _, position = field_at(data, position, len(data))
+            found.append((number, kind))
+    except ConvertorError:
+        return False
+    return found in _BLOBS
 
 
 def text_of(data: memoryview) -> str:

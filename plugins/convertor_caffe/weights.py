@@ -24,7 +24,7 @@ class Weights:
     """`used` collects the stored layers that were asked for, and `filled` the layers that have no stored weights."""
 
     def __init__(self, file: Caffemodel, layers: Sequence[Layer]) -> None:
-        self._file = file
+        self.file = file
         self._trained = {layer.name: layer for layer in file.training_net.layers} if file.training_net else {}
         self._shared: dict[bytes, StoredBlob] = {}
         self._frozen: set[bytes] = set()
@@ -37,7 +37,7 @@ class Weights:
             self._frozen |= {param.name for param in layer.message.param if param.name and param.lr_mult == 0}
 
     def blobs(self, layer: Layer) -> list[StoredBlob]:
-        return self._file.blobs.get(layer.name) or [stored_blob(blob) for blob in layer.message.blobs]
+        return self.file.blobs.get(layer.name) or [stored_blob(blob) for blob in layer.message.blobs]
 
     def shared_name(self, layer: Layer, index: int) -> bytes:
         return layer.message.param[index].name if index < len(layer.message.param) else b""
@@ -51,7 +51,7 @@ class Weights:
 
     def tensors(self, layer: Layer, shapes: Sequence[tuple[int, ...]], fillers: Sequence[Any] = ()) -> list[Tensor]:
         """`fillers` are those that the prototxt states for the first of the weights."""
-        if layer.name in self._file.ambiguous or self._owners.setdefault(layer.name, layer) is not layer:
+        if layer.name in self.file.ambiguous or self._owners.setdefault(layer.name, layer) is not layer:
             raise Mismatch("another layer with weights has the same name")
         own = self.blobs(layer)
         if own and len(own) != len(shapes):

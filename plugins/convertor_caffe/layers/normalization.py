@@ -72,6 +72,8 @@ def scale(b: NetBuilder, p: Any, x: Blob, other: Blob | None = None) -> Value:
             y = b.BatchNormalization(source, factor, *(bias or [zeros]), *statistics, **norm.attributes)
             assert y.producer is not None
             y.producer.metadata |= norm.metadata
+            if b.layer.tops == b.layer.bottoms:  # Otherwise --outputs may ask for its blob.
+                b.graph.remove(norm)
             return y
     y = b.Mul(x, b.along(x, factor, axis, len(shape)))
     return b.Add(y, b.along(x, bias[0], axis, len(shape))) if bias else y
