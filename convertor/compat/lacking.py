@@ -1,7 +1,11 @@
 """The names of CNTK 2.7 that can be imported but not used, by module. The modules' paths are those that exist."""
 
 LACKING = {
+    "cntk_py": "constant_initializer NDShape",
     "contrib": "",
+    "contrib.crosstalk": "",
+    "contrib.crosstalkcaffe": "CaffeConverter",
+    "contrib.netopt": "",
     "core": "user_function",
     "debugging": "debug_model dump_function dump_signature save_as_legacy_model",
     "debugging.debug": "",
@@ -9,10 +13,11 @@ LACKING = {
     "default_options": """default_options default_options_for default_override_or get_default_override
         get_global_option is_default_override set_global_option""",
     "initializer": """bilinear glorot_normal glorot_uniform he_normal he_uniform initializer_with_rank normal
-        truncated_normal uniform xavier""",
+        truncated_normal uniform xavier DefaultParamInitScale""",
     "internal": """sanitize_axis sanitize_batch sanitize_dtype_cntk sanitize_dtype_numpy sanitize_dynamic_axes
         sanitize_input sanitize_shape sanitize_value sanitize_var_map typemap _as_tuple""",
     "internal.sanitize": "",
+    "internal.swig_helper": "map_if_possible typemap",
     "internal.utils": "get_data_type",
     "io": """HTKMLFBinaryDeserializer LatticeDeserializer MinibatchSourceFromData StreamConfiguration UserDeserializer
         UserMinibatchSource sequence_to_cntk_text_format""",
@@ -43,6 +48,7 @@ LACKING = {
     "ops.sequence": "scatter",
     "random": "bernoulli bernoulli_like gumbel gumbel_like normal normal_like uniform uniform_like",
     "tensor": "ArrayMixin TensorOpsMixin",
+    "tests": "",
     "train.distributed": """Communicator DistributedLearner WorkerDescriptor block_momentum_distributed_learner
         data_parallel_distributed_learner mpi_communicator""",
     "train.trainer": "Trainer",

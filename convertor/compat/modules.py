@@ -7,6 +7,8 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any, NoReturn
 
+import numpy as np
+
 from convertor.compat import axes, cloning, devices, evaluator, files, functions, reports, search, values, variables
 from convertor.compat.errors import lacking, missing_attribute
 from convertor.compat.io import deserializers, sources
@@ -26,6 +28,7 @@ _NAMES: list[tuple[str, ModuleType, str]] = [
     ("io", sources, "INFINITELY_REPEAT MinibatchSource"),
     ("io", values, "MinibatchData Value"),
     ("io.transforms", deserializers, "color crop mean scale"),
+    ("io", reports, "TraceLevel"),
     ("logging", reports, "TraceLevel"),
     ("logging.graph", search, "depth_first_search find_all_with_name find_by_name find_by_uid get_node_outputs"),
     ("logging.graph", reports, "plot"),
@@ -47,6 +50,7 @@ _NAMES: list[tuple[str, ModuleType, str]] = [
     ("ops", sequence, "reconcile_dynamic_axes to_sequence to_sequence_like"),
     ("ops", shapes, "CONSTANT_PAD REFLECT_PAD SYMMETRIC_PAD expand_dims flatten gather one_hot pad reshape slice"),
     ("ops", shapes, "splice squeeze swapaxes to_batch transpose unpack_batch"),
+    ("ops", sources, "INFINITELY_REPEAT"),
     ("ops", variables, "input_variable placeholder"),
     ("ops.functions", cloning, "CloneMethod"),
     ("ops.functions", files, "ModelFormat load_model"),
@@ -73,11 +77,23 @@ _INCLUDES = {
     "cntk_py": "axis core device ops.functions variables",
     "": "axis core default_options device eval initializer learners losses metrics ops train variables",
 }
+# What a module imported for its own use. Programs that say `import *` rely on these too.
+_BORROWED = {
+    "core": "DeviceKind cpu use_default_device",
+    "io": "Record np use_default_device",
+    "layers": """Axis Function InferredDimension alias combine convolution dropout glorot_uniform np placeholder
+        pooling reduce_mean reshape sigmoid slice softplus splice sqrt tanh times""",
+    "logging": "Variable cpu",
+    "ops": "np use_default_device",
+    "ops.functions": "Record Value Variable cpu",
+    "variables": "NDArrayView",
+}
 _SETTINGS = {
     "cntk_py": "always_allow_setting_default_device force_deterministic_algorithms set_fixed_random_seed"
-    " set_max_num_cpu_threads set_computation_network_trace_level",
+    " set_max_num_cputhreads set_computation_network_trace_level",
     "debugging": "force_deterministic set_checked_mode set_computation_network_trace_level set_node_timing",
     "logging": "set_trace_level",
+    "tests.test_utils": "set_device_from_pytest_env",
 }
 
 
@@ -101,7 +117,12 @@ def _members() -> dict[str, dict[str, Any]]:
     for path, included in _INCLUDES.items():
         inherited = {name: member for each in included.split() for name, member in members[each].items()}
         members[path] = inherited | members.get(path, {})
-    members[""]["__version__"] = "2.7"
+    members[""] |= {"__version__": "2.7", "np": np, "MinibatchData": values.MinibatchData}
+    for path, names in _BORROWED.items():
+        members[path] |= {name: members[""][name] for name in names.split()}
+    members["cntk_py"] |= {f"DeviceKind_{kind.name}": kind.value for kind in devices.DeviceKind}
+    for path in ("", "cntk_py", "ops"):
+        members[path] |= {"PoolingType_Max": layers.MAX_POOLING, "PoolingType_Average": layers.AVG_POOLING}
     return members
 
 
