@@ -1,6 +1,7 @@
-"""CNTK's side of evaluator.py: reads a job from each line of standard input, and prints its time or an error."""
+"""CNTK's side of evaluator.py and compat.py: reads a job from each line of standard input, and prints its time."""
 
 import json
+import statistics
 import sys
 import time
 
@@ -16,6 +17,17 @@ def least_time(work):
     return min(times)
 
 
+def median_time(work):
+    """The median wall time of the runs of 0.3 s, after two to warm up."""
+    work(), work()
+    times, end = [], time.perf_counter() + 0.3
+    while len(times) < 5 or time.perf_counter() < end:
+        before = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - before)
+    return statistics.median(times)
+
+
 def named(variables, name):
     return [each for each in variables if name in (each.name, each.uid) or each.uid == name + "_Output_0"]
 
@@ -25,7 +37,8 @@ def measure(job):
     import numpy as np
     import scipy.sparse
 
-    C.cntk_py.set_max_num_cputhreads(1)
+    if not job.get("as_program"):
+        C.cntk_py.set_max_num_cputhreads(1)
     model, arrays = C.load_model(job["model"]), dict(np.load(job["data"]))
     for index, placeholder in enumerate(model.placeholders):
         name, array = list(arrays.items())[index]
@@ -43,7 +56,10 @@ def measure(job):
             array = scipy.sparse.csr_matrix(array)
         elif len(variable.dynamic_axes) > 1 and min(variable.shape) > 0:
             array = array.reshape(len(array), -1, *variable.shape)
-        feed[variable] = C.Value.create(variable, array)  # Made once, to leave out Python's slow conversion.
+        feed[variable] = array
+    if job.get("as_program"):
+        return median_time(lambda: model.eval(feed))
+    feed = {each: C.Value.create(each, array) for each, array in feed.items()}  # Leaves out Python's slow conversion.
     return least_time(lambda: model.eval(feed))
 
 
