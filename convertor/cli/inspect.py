@@ -55,6 +55,8 @@ def run(arguments: Namespace, console: Console) -> int:
 
 def _sections(description: dict[str, Any], nodes: bool) -> dict[str, list[tuple[object, ...]]]:
     parameters, sparse = description["parameters"], description["sparse_inputs"]
+    count = description["multiply_adds"]
+    work = "unknown, because of free sizes or operators" if count is None else f"{count:,} for a sample or time step"
     total = f"{description['parameter_count']:,} values, {size_text(description['parameter_bytes'])}"
     shown = parameters if nodes else sorted(parameters, key=lambda each: -each["bytes"])[:5]
     rest = [(f"and {len(parameters) - len(shown)} smaller ones", "", "")] if len(shown) < len(parameters) else []
@@ -68,6 +70,7 @@ def _sections(description: dict[str, Any], nodes: bool) -> dict[str, list[tuple[
             *((each["name"], _type(each), size_text(each["bytes"])) for each in shown),
             *rest,
         ],
+        "multiply-adds": [(work,)] if description["outputs"] else [],
         "nodes": [
             (_identity(output), output["type"], f"{node['op']}({', '.join(name or '' for name in node['inputs'])})")
             for node in description.get("nodes", ())

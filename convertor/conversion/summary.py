@@ -52,7 +52,7 @@ def _port(value: Value, timed: bool, output_of: Graph | None = None) -> Port:
 
 
 def describe(model: Model, *, nodes: bool) -> dict[str, Any]:
-    """The inputs and outputs are those of the default export; everything else is as stored in the file."""
+    """The inputs, outputs and multiply-adds are those of the prediction; everything else is as stored in the file."""
     graph, prediction = model.graph, _typed_prediction(model)
     inputs, outputs = _ports(prediction)
     parameters = [_parameter(value) for each in graph.all_graphs() for value in each.parameters]
@@ -65,6 +65,7 @@ def describe(model: Model, *, nodes: bool) -> dict[str, Any]:
         "sparse_inputs": [each.label for each in prediction.graph.inputs if each.known_type and each.known_type.sparse],
         "dims": list(dict.fromkeys(size for port in inputs for size in port.shape or () if isinstance(size, str))),
         "operators": dict(Counter(node.op for node in graph.all_nodes()).most_common()),
+        "multiply_adds": dialect_of(prediction).multiply_adds(prediction) if prediction.graph.outputs else None,
         "parameter_count": sum(math.prod(each["shape"]) for each in parameters),
         "parameter_bytes": sum(each["bytes"] for each in parameters),
         "parameters": parameters,

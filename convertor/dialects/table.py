@@ -39,6 +39,8 @@ class Dialect:
     """Whether training changes a parameter that has data."""
     keeps_order: Callable[[Node], bool]
     """The trait of that name: the node changes at most the shape."""
+    multiply_adds: Callable[[Model], int | None]
+    """Those of a typed prediction for one sample or step, or None if they cannot be counted."""
     add_softmax: Callable[[Model, Value, int], Value]
     """Adds a softmax along an axis of the value's shape."""
     batch_norms: Callable[[Model, Report], BatchNorms]
@@ -62,6 +64,7 @@ CNTK = Dialect(
     deviations=lambda model: _lazy("dialects.cntk.deviations:deviations")(model.graph),
     is_trained=lambda value: _lazy("dialects.cntk.training:learning_rate")(value) != 0,
     keeps_order=lambda node: _lazy("dialects.cntk.binding:traits_of")(node).keeps_order,
+    multiply_adds=_lazy("dialects.cntk.multiply_adds:multiply_adds"),
     add_softmax=_lazy("dialects.cntk.layers:add_softmax"),
     batch_norms=_lazy("dialects.cntk.layers:CntkBatchNorms"),
     linear_layers=_lazy("dialects.cntk.layers:CntkLayers"),
@@ -79,6 +82,7 @@ ONNX = Dialect(
     deviations=lambda model: [],
     is_trained=lambda value: _lazy("dialects.onnx.trained:looks_trained")(value, value.tensor),
     keeps_order=lambda node: _lazy("dialects.onnx.operators:traits_of")(node).keeps_order,
+    multiply_adds=_lazy("dialects.onnx.multiply_adds:multiply_adds"),
     add_softmax=_lazy("dialects.onnx.layers:add_softmax"),
     batch_norms=_lazy("dialects.onnx.layers:OnnxBatchNorms"),
     linear_layers=_lazy("dialects.onnx.layers:OnnxLayers"),
