@@ -57,9 +57,10 @@ def main(library: str = "") -> None:
     host = Host()
     with interruptible():
         try:
-            Thread(target=_receive, args=(incoming, requests), daemon=True).start()
+            # This comes first, since unpickling imports too, and NumPy breaks if two threads import it at once.
             with suppress(Exception):  # The request that needs it will report that.
                 import_module(library or __name__)
+            Thread(target=_receive, args=(incoming, requests), daemon=True).start()
             while request := requests.get():
                 pickle.dump(answer(host, *request), outgoing, protocol=5)
                 outgoing.flush()
