@@ -69,7 +69,7 @@ def _caffemodel(source: Source, path: Path) -> Caffemodel:
 
 
 def _require_match(built: NetGraph, heading: str) -> None:
-    require(not built.mismatches, "\n  ".join([f"{heading}:", *built.mismatches[:20]]))
+    require(not built.mismatches, f"{heading}: {listing(built.mismatches, 3)}")
 
 
 def _beside(path: Path, pattern: re.Pattern[str]) -> list[Path]:

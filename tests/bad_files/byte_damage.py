@@ -50,6 +50,16 @@ def swap_words(content, rng):
     return content[: old.start()] + new[0] + content[old.end() :]
 
 
+def text_field(content, rng):
+    """In protobuf's text format: change a number, drop or repeat a field, or put one name in place of another."""
+    found = list(re.finditer(rb'(\w+: |(?<=\d, ))("\w*"|[-\w.]+)', content))
+    old = rng.choice(found)
+    others = [each[2] for each in found if each[2][:1] == b'"']
+    numbers = [*INTEGERS, *range(-4, 9), *range(5), "nan", "inf", "1e-45"]
+    new = old[1] + (rng.choice(others) if old[2][:1] == b'"' else str(rng.choice(numbers)).encode())
+    return content[: old.start()] + rng.choice([new] * 6 + [b"", old[0] + b" " + old[0]]) + content[old.end() :]
+
+
 def header_number(content, rng):
     """Like `written_number`, and the length in front of a safetensors header stays true."""
     end = 8 + int.from_bytes(content[:8], "little")
@@ -120,6 +130,8 @@ def _encoded(fields):
 
 BLIND = (truncate, flip, splice)
 KNOWING = {
+    "caffe": (protobuf_field,),
+    "prototxt": (text_field,),
     "cntk-v1": (fixed_integer,),
     "cntk-v2": (protobuf_field,),
     "onnx": (protobuf_field,),

@@ -3,6 +3,7 @@
 from contextlib import suppress
 
 import convertor
+from plugins.caffe.nets import CAFFE, DETECTOR, caffemodel, recorded_nets
 from plugins.cntk_v1 import old_models, rare_records
 from plugins.dbn import files as dbn
 from plugins.onnx.models import everything
@@ -20,7 +21,11 @@ def write_originals(folder, every=1):
     v1 = sorted(CNTK.rglob("*.dnn"))[::every] + _written(folder, "dnn", old[::every] + sparse)
     foreign = _written(folder, "onnx", [everything().SerializeToString(), *_onnx_operators(folder, every)])
     layers = dbn.layer("rbmgaussbernoulli", 2, 4), dbn.layer("perceptron", 4, 3)
+    nets = [net[:2] for net in recorded_nets(CAFFE / "layers.npz").values()][::every]
+    prototxts, caffemodels = zip(*nets, *[(DETECTOR.encode(), caffemodel())] * (1 + len(nets) // 8), strict=True)
     return {
+        "caffe": _written(folder, "caffemodel", caffemodels),
+        "prototxt": _written(folder, "prototxt", prototxts),
         "cntk-v1": v1,
         "cntk-v2": v2,
         "onnx": foreign + _converted(v2, folder, "onnx"),
@@ -31,8 +36,9 @@ def write_originals(folder, every=1):
 
 
 def companion(path):
-    """The weights of a drawing, or the drawing of weights."""
-    return {".dot": path.with_suffix(".safetensors"), ".safetensors": path.with_suffix(".dot")}.get(path.suffix)
+    """The weights of a drawing or a prototxt, or the drawing of weights."""
+    ending = {".dot": ".safetensors", ".safetensors": ".dot", ".prototxt": ".caffemodel"}.get(path.suffix)
+    return ending and path.with_suffix(ending)
 
 
 def _written(folder, ending, contents):

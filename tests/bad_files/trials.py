@@ -2,6 +2,7 @@
 
 import json
 import random
+import shutil
 import warnings
 from collections import Counter
 
@@ -12,6 +13,7 @@ from convertor.conversion.summary import describe
 
 LARGEST_OUTPUT = 256 << 20
 _FORMATS = ["cntk-v1"] * 5 + ["cntk-v2"] * 5 + ["onnx"] * 6 + ["dot"] * 2 + ["dbn", "safetensors"]
+_FORMATS += ["caffe", "prototxt"] * 2
 _ENDINGS = ("onnx", "dnn", "dbn", "dot")
 
 
@@ -34,6 +36,10 @@ class Trial:
         damage = self.rng.choice(byte_damage.BLIND if self.rng.random() < 0.2 else byte_damage.KNOWING[self.format])
         path = self.folder / f"damaged{self.original.suffix}"
         path.write_bytes(damage(self.original.read_bytes(), self.rng))
+        if self.format == "prototxt":
+            shutil.copy(companion(self.original), companion(path))
+        elif self.format == "caffe":  # Without a prototxt, its own layers are used.
+            path.with_suffix(".prototxt").unlink(missing_ok=True)
         try:
             model = convertor.load(path)
         except convertor.ConvertorError as error:

@@ -54,3 +54,22 @@ def caffemodel(**weights):
 def write(folder, text, **weights):
     """Returns the path of the prototxt."""
     return Recorded(text.encode(), caffemodel(**weights), {}, {}).write(folder).with_suffix(".prototxt")
+
+
+DETECTOR = (
+    inputs(x=(1, 4, 4, 6))
+    + layer("ShuffleChannel", "x", "s", "shuffle_channel_param { group: 2 }")
+    + layer("Pooling", "s", "p mask", "pooling_param { kernel_size: 2 stride: 2 }")
+    + layer("Upsample", "p mask", "u", "upsample_param { scale: 2 }")
+    + layer("Interp", "u", "i", "interp_param { height: 2 width: 3 pad_beg: 0 }")
+    + layer("Upsample", "i", "f", "upsample_param { scale: 1 }")
+    + layer("Permute", "f", "t", "permute_param { order: [0, 2, 3, 1] }")
+    + layer("PriorBox", "f x", "b", "prior_box_param { min_size: 2 clip: true variance: 0.1 step: 2 offset: 0.5 }")
+    + layer(
+        "DetectionOutput",
+        "t t b",
+        "y",
+        "detection_output_param { num_classes: 4 background_label_id: 0 code_type: 2 keep_top_k: 5 "
+        "confidence_threshold: 0.1 nms_param { nms_threshold: 0.4 top_k: 4 } }",
+    )
+)
