@@ -12,11 +12,12 @@ from convertor.core.data_formats import DataFormat
 from convertor.core.errors import ConvertorError
 from convertor.core.formats import Format
 from convertor.core.registry import imported, installed
+from convertor.core.runtimes import Runtime
 from convertor.core.settings import described_options, reader_key
 
 
 def parser() -> ArgumentParser:
-    parser = new_parser("formats", "List the formats and passes of all installed plugins.")
+    parser = new_parser("formats", "List the formats, runtimes and passes of all installed plugins.")
     add_reporting(parser)
     return parser
 
@@ -30,6 +31,7 @@ def run(arguments: Namespace, console: Console) -> int:
         | {"options": [option | {"name": reader_key(option["name"])} for option in _options(each, console)]}
         for each in registry.data_formats.values()
     ]
+    runtimes = list(map(_described_runtime, registry.runtimes.values()))
     console.warnings(registry.warnings)
     if arguments.json:
         described = [
@@ -37,7 +39,7 @@ def run(arguments: Namespace, console: Console) -> int:
             | {"suffixes": each.suffixes, "description": each.description, "options": options[each.name]}
             for each in formats
         ]
-        console.json({"formats": described, "data_formats": data_formats, "passes": passes})
+        console.json({"formats": described, "data_formats": data_formats, "runtimes": runtimes, "passes": passes})
         return 0
     yes_no = {True: "yes", False: "no"}
     rows = [
@@ -57,8 +59,26 @@ def run(arguments: Namespace, console: Console) -> int:
     for keys, names in sharing.items():
         for line in textwrap.wrap(f"{', '.join(names)}: {keys}", 116, subsequent_indent="  ", break_on_hyphens=False):
             console.line(f"  {line}")
+    console.line("runtimes")
+    console.table(map(_runtime_row, runtimes), "  ")
     console.line(f"passes: {', '.join(passes)}")
     return 0
+
+
+def _described_runtime(runtime: Runtime) -> dict[str, Any]:
+    return {
+        "name": runtime.name,
+        "description": runtime.description,
+        "opset": runtime.opset,
+        "runner": runtime.runner is not None,
+        "installed": runtime.version() if runtime.runner else None,
+    }
+
+
+def _runtime_row(runtime: dict[str, Any]) -> list[str]:
+    runner = "not installed" if runtime["installed"] is None else f"runs {runtime['installed']}".strip()
+    opset = f"opset {runtime['opset']}" if runtime["opset"] else "any opset"
+    return [runtime["name"], opset, runner if runtime["runner"] else "no runner", runtime["description"]]
 
 
 def _options(format: Format | DataFormat, console: Console) -> list[dict[str, Any]]:

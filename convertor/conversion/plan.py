@@ -79,32 +79,32 @@ STEPS = (
         when=lambda r: r.translates and (r.options.rename or r.options.dims),
     ),
     # For the runtime. An ONNX file goes up first, so that the other steps have more operators to work with.
-    Step("convert to opset {r.options.opset}", runtimes.set_opset, lambda r: r.raises_opset, ("opset",)),
+    Step("convert to opset {r.opset}", runtimes.set_opset, lambda r: r.raises_opset, also_consumes=("opset",)),
     Step(
         "store the shapes that --dim fixed",
         runtimes.store_shapes,
         when=lambda r: r.options.dims and r.exports and r.writes_onnx,
     ),
     Step(
-        "avoid what other runtimes lack or get wrong",
-        runtimes.make_portable,
+        "avoid what the runtimes lack or get wrong",
+        runtimes.fit,
         when=lambda r: r.writes_onnx,
         options=("portable", "runtime"),
         limit=_ONLY_ONNX,
     ),
     Step(
-        "avoid what other runtimes get wrong, where that costs nothing",
-        runtimes.apply_free_workarounds,
-        when=lambda r: r.exports and r.writes_onnx and not r.options.portable,
-    ),
-    Step(
-        "convert to opset {r.options.opset}",
+        "convert to opset {r.opset}",
         runtimes.set_opset,
         when=lambda r: r.sets_opset_late,
-        options=("opset",),
+        also_consumes=("opset",),
         limit=_ONLY_ONNX,
     ),
-    Step("avoid what that opset brought in", runtimes.make_portable, lambda r: r.sets_opset_late, ("portable",)),
+    Step("avoid what that opset brought in", runtimes.fit, lambda r: r.sets_opset_late and r.fits_runtimes),
+    Step(
+        "avoid what other runtimes get wrong",
+        runtimes.avoid_wrong_answers,
+        when=lambda r: r.makes_onnx and not r.fits_runtimes,
+    ),
     Step("convert to {r.options.dtype}", content.set_precision, options=("dtype",), also_consumes=("keep_io_types",)),
     Step(
         "adapt the element types to the target",
@@ -124,6 +124,7 @@ STEPS = (
         interface.note_image_inputs,
         when=lambda r: r.exports and r.holds_graph and not r.options.image_input,
     ),
+    Step("look for what the runtimes cannot take", runtimes.check_fit, lambda r: r.fits_runtimes),
     Step("check the types", content.check_types, when=lambda r: r.target.require_types),
 )
 
@@ -138,7 +139,8 @@ def plan(model: Model, request: Request) -> list[Step]:
     known = {"force", *VERIFY_OPTIONS, *writer_options(request.format), *consumed}
     if left_over := next((name for name in given if name not in known), None):
         raise _does_not_apply(left_over, request)
-    is_literal = request.format.literal and not request.translates and consumed.isdisjoint(given)
+    is_new = request.translates or request.makes_onnx
+    is_literal = request.format.literal and not is_new and consumed.isdisjoint(given)
     return [] if is_literal and _weight_types_fit(model, request.format) else steps
 
 

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+from convertor.core.errors import ConvertorError
 from convertor.core.formats import Format
 from convertor.core.hooks import Pass
 from convertor.core.options import Options
+from convertor.core.registry import installed
 from convertor.core.report import Report
+from convertor.core.runtimes import Runtime
 from convertor.core.settings import pass_from_text
 from convertor.dialects.table import DIALECTS, ONNX, Dialect
 from convertor.ir import Model
@@ -55,12 +59,40 @@ class Request:
         return self.target is ONNX and bool(self.format.keeps_opset)
 
     @property
+    def makes_onnx(self) -> bool:
+        """Whether the ONNX graph is our own work: an export, or what a format that can only be read became."""
+        source = installed().formats.get(self.source_format)
+        return self.writes_onnx and (self.translates or (source is not None and source.writer is None))
+
+    @cached_property
+    def runtime(self) -> Runtime | None:
+        return None if self.options.runtime is None else installed().runtime_named(self.options.runtime)
+
+    @property
+    def fits_runtimes(self) -> bool:
+        return self.writes_onnx and bool(self.runtime or self.options.portable)
+
+    @cached_property
+    def opset(self) -> int | None:
+        """The opset that --opset or the runtime asks for. None keeps the model's."""
+        runtime, given = self.runtime, self.options.opset
+        if runtime is None or not self.writes_onnx:
+            return given
+        from convertor.dialects.onnx.builder import OPSET
+
+        wanted = given or (OPSET if self.translates else self.source_opset)
+        nearest = min(max(wanted, runtime.lowest_opset), runtime.opset or math.inf)
+        if given is not None and nearest != given:
+            raise ConvertorError(f"{runtime.title} cannot load opset {given}", f"leave out --opset, or use {nearest}")
+        return given if nearest == wanted else int(nearest)
+
+    @property
     def raises_opset(self) -> bool:
-        return self.writes_onnx and not self.translates and (self.options.opset or 0) > self.source_opset
+        return self.writes_onnx and not self.translates and (self.opset or 0) > self.source_opset
 
     @property
     def sets_opset_late(self) -> bool:
-        return self.writes_onnx and self.options.opset is not None and not self.raises_opset
+        return self.writes_onnx and self.opset is not None and not self.raises_opset
 
     @cached_property
     def passes(self) -> list[Pass]:

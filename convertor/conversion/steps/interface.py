@@ -57,8 +57,6 @@ def add_image_input(work: Work) -> None:
         value.metadata["convertor.trained"] = "false"
     fix_sizes(work.model.graph, work.image_sizes)
     work.request.target.infer_types(work.model)
-    if work.options.portable:
-        work.report.warn("OpenCV cannot load the nodes that --image-input adds; preprocess in OpenCV itself instead")
 
 
 def note_image_inputs(work: Work) -> None:

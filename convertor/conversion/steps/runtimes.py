@@ -4,9 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 from convertor.conversion.steps import Work
+from convertor.core.errors import ConvertorError
+from convertor.core.registry import installed
 from convertor.core.report import Report
+from convertor.core.runtimes import Runtime
 from convertor.ir import DType
 
 _LAST_WITHOUT_FLOAT64 = 12
@@ -25,7 +29,7 @@ def set_opset(work: Work) -> None:
     from convertor.dialects.onnx.runtime_gaps import warn_of_dropped_operators
     from convertor.running.installed_runtime import warn_if_opset_is_too_new
 
-    wanted, request = work.options.opset or 0, work.request
+    wanted, request = work.request.opset or 0, work.request
     with _checking_source(work):
         change_opset(work.model, wanted, work.report)
         warn_of_dropped_operators(work.model, work.report)
@@ -46,19 +50,59 @@ def store_shapes(work: Work) -> None:
     drop_unused(work.model.graph)
 
 
-def apply_free_workarounds(work: Work) -> None:
-    from convertor.passes.portable import apply_free_workarounds
+def avoid_wrong_answers(work: Work) -> None:
+    """Each common runtime then computes the model rightly, or fails to load it."""
+    from convertor.passes.portable.limits import Limits, occurrences
 
-    apply_free_workarounds(work.model, work.report)
+    common = [each for each in installed().runtimes.values() if each.is_common]
+    limits = Limits(replace(each, operators=None) for each in common)
+    avoided = [each for each in limits.features if each.rule and (each.is_free or each in limits.miscomputing)]
+    found = [feature for _, feature in occurrences(work.model, limits.features)]
+    if not set(avoided).isdisjoint(found):
+        from convertor.passes.portable.rewriting import avoid_cheaply
+
+        avoid_cheaply(work.model, avoided)
+    left = {each.name for feature in found if feature not in avoided for each in limits.runtimes_of(feature)}
+    if titles := [each.title for each in _common_at(work.model.opsets[""]) if each.name in left]:
+        work.report.note(f"for {' or '.join(titles)}, add --runtime: the file has nodes that may not load there")
     _note_float64(work)
 
 
-def make_portable(work: Work) -> None:
-    from convertor.passes.portable.rewriting import avoid_features
+def fit(work: Work) -> None:
+    from convertor.dialects.onnx.plain_forms import restore_plain_forms
+    from convertor.passes.portable.limits import Limits
+    from convertor.passes.portable.rewriting import avoid
 
+    request = work.request
+    runtimes = _common_at(request.opset or work.model.opsets.get("", 0)) if work.options.portable else []
     with _checking_source(work):
-        avoid_features(work.model, work.report, only_free=False)
-    _note_float64(work)
+        restore_plain_forms(work.model.graph)
+        if features := Limits([*runtimes, *filter(None, [request.runtime])]).features:
+            avoid(work.model, features, work.report)
+
+
+def check_fit(work: Work) -> None:
+    """What stays is refused for the chosen runtime. With --portable it gets a note, as the others may still run it."""
+    from convertor.passes.portable.limits import Limits
+
+    if runtime := work.request.runtime:
+        dtypes = {str(value.dtype) for value in work.model.graph.inputs if value.dtype and value.dtype.is_float}
+        if runtime.dtypes is not None and (lacking := sorted(dtypes - set(runtime.dtypes))):
+            hint = f"add --dtype {next(iter(runtime.dtypes))}{', without --keep-io-types' * work.options.keep_io_types}"
+            raise ConvertorError(f"{runtime.title} does not compute in {lacking[0]}", hint)
+        Limits([runtime]).require_none(work.model, runtime.title)
+        if runtime.note:
+            work.report.note(runtime.note)
+    if work.options.portable:
+        for note in Limits(_common_at(work.model.opsets.get("", 0))).notes(work.model):
+            work.report.note(note)
+        _note_float64(work)
+
+
+def _common_at(opset: int) -> list[Runtime]:
+    """A list of operators counts only at the runtime's own opset. At others it would rule out nearly all."""
+    common = [each for each in installed().runtimes.values() if each.is_common]
+    return [each for each in common if each.operators is None or each.loads_opset(opset)]
 
 
 def _note_float64(work: Work) -> None:

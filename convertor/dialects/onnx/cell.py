@@ -14,7 +14,7 @@ _STATE_INPUTS = (5, 6)
 T = TypeVar("T")
 
 _GATES = {"LSTM": "iofc", "GRU": "zrh", "RNN": "i"}
-_USUAL_ACTIVATIONS = {"LSTM": ("Sigmoid", "Tanh", "Tanh"), "GRU": ("Sigmoid", "Tanh"), "RNN": ("Tanh",)}
+USUAL_ACTIVATIONS = {"LSTM": ("Sigmoid", "Tanh", "Tanh"), "GRU": ("Sigmoid", "Tanh"), "RNN": ("Tanh",)}
 _DIRECTIONS = {"forward": (False,), "reverse": (True,), "bidirectional": (False, True)}
 # The defaults of the operators of these names. None where ONNX states none, or ONNX Runtime has another.
 _PARAMETERS: dict[str, dict[str, float | None]] = {
@@ -122,7 +122,7 @@ class Cell:
 
     def has_activations(self, *names: str) -> bool:
         """Whether every direction has just these activations. Without names, the default ones."""
-        wanted = names or _USUAL_ACTIVATIONS[self.kind]
+        wanted = names or USUAL_ACTIVATIONS[self.kind]
         return all(tuple(each.op for each in own) == wanted for own in self.activations)
 
     def step(self, ops: CellOps[T], x: Any, *states: T, direction: int = 0, live: T | None = None) -> tuple[list[T], T]:
@@ -182,7 +182,7 @@ class _Formulas:
 
 
 def _activations(node: Node, directions: int) -> tuple[tuple[Activation, ...], ...]:
-    usual = _USUAL_ACTIVATIONS[node.op]
+    usual = USUAL_ACTIVATIONS[node.op]
     names, count = node.attributes.get("activations") or usual * directions, len(usual)
     require(len(names) >= count * directions, "it lists too few activations")
     numbers = {key: iter(node.attributes.get(f"activation_{key}", ())) for key in ("alpha", "beta")}

@@ -16,6 +16,7 @@ from convertor.dialects.onnx.opsets import convert_nodes, infer_anew
 from convertor.dialects.onnx.opsets.editor import Editor
 from convertor.dialects.onnx.opsets.table import EXPERIMENTAL_RULES, NEWEST_OPSET
 from convertor.dialects.onnx.parts import parts_of
+from convertor.dialects.onnx.plain_forms import restore_plain_forms
 from convertor.dialects.onnx.simplifying import drop_unused
 from convertor.dialects.onnx.single_node import operators_with_functions
 from convertor.ir import (
@@ -49,6 +50,7 @@ def normalize(model: Model, report: Report, supported: Container[str] | None = N
         report.note(f"inputs that have a default became parameters: {listing(defaults, 4)}")
         graph.inputs[:] = [value for value in graph.inputs if value.tensor is None]
     inline_functions(model)
+    restore_plain_forms(graph)
     drop_unused(graph)
     if (stated := model.opsets.setdefault("", NEWEST_OPSET)) > defs.onnx_opset_version():
         model.opsets[""] = defs.onnx_opset_version()

@@ -1,15 +1,35 @@
-"""Operators that OpenCV 4 lacks or gets wrong."""
+"""Arithmetic that a runtime lacks or gets wrong, in other operators."""
 
 from __future__ import annotations
 
 from convertor.dialects.onnx.opsets.editor import Editor
 from convertor.dialects.onnx.opsets.rules.layers import softmax_of_later_axes
 from convertor.dialects.onnx.opsets.table import Result
+from convertor.dialects.onnx.plain_forms import SOFTPLUS_LIMIT
 from convertor.dialects.onnx.types import dtype_of
 from convertor.ir import DType, Node
 
 # What a reduction in two stages applies first and second, where that is not the operator itself both times.
 _STAGES = {"ReduceLogSum": ("ReduceSum", "ReduceLogSum"), "ReduceSumSquare": ("ReduceSumSquare", "ReduceSum")}
+
+
+def bound_softplus(b: Editor, node: Node) -> Result:
+    x = node.operands[0]
+    return b.Max(x, b.Softplus(b.Min(x, SOFTPLUS_LIMIT)))
+
+
+def odd_asinh(b: Editor, node: Node) -> Result:
+    x = node.operands[0]
+    return b.Mul(b.Sign(x), b.Asinh(b.Abs(x)))
+
+
+def stable_log_softmax(b: Editor, node: Node) -> Result:
+    """The logarithm of a Softmax is minus infinity once a probability rounds to 0."""
+    x = node.operands[0]
+    axis = b.axis(node.attributes.get("axis", -1 if b.opset >= 13 else 1), x)
+    axes = [axis] if b.opset >= 13 else list(range(axis, b.rank(x)))
+    shifted = b.Sub(x, b.ReduceMax(x, axes))
+    return b.Sub(shifted, b.Log(b.ReduceSum(b.Exp(shifted), axes)))
 
 
 def stable_softplus(b: Editor, node: Node) -> Result:
@@ -62,5 +82,4 @@ def logic_by_arithmetic(b: Editor, node: Node) -> Result:
 
 def slope_by_product(b: Editor, node: Node) -> Result:
     x, slope = node.operands
-    varying = {axis for axis, size in enumerate(b.shape(slope), b.rank(x) - b.rank(slope)) if size != 1}
-    return None if varying <= {1} else b.Sub(b.Relu(x), b.Mul(b.Relu(b.Neg(x)), slope))
+    return b.Sub(b.Relu(x), b.Mul(b.Relu(b.Neg(x)), slope))

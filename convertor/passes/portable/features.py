@@ -1,144 +1,149 @@
-"""The features that well-known runtimes lack or get wrong, each found by running it there."""
+"""The features that a runtime may say it lacks or miscomputes, each with the rewrite that does without it."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
-from functools import partial
+from collections.abc import Callable
 from typing import NamedTuple
 
-import numpy as np
+from convertor.dialects.onnx.operators import REDUCTIONS
+from convertor.ir import DType, Node
+from convertor.passes.portable import conditions as when
 
-from convertor.dialects.onnx.inference import constant_of
-from convertor.dialects.onnx.operators import REDUCTIONS, traits_of
-from convertor.dialects.onnx.types import dtype_of
-from convertor.ir import Array, DType, Graph, Node, Rule, Rules, Value
 
-_BATCH_OF_ONE = {"Add", "Div", "Flatten", "Max", "Min", "Mul", "Pow", "Sub", "Where"}
-_LONGEST_SEARCH = 64
+def _always(node: Node) -> bool:
+    return True
 
 
 class Feature(NamedTuple):
-    ops: str
-    problem: str
-    rule: str | None
-    """The rewrite that does without it, as "module:function" in this package. It is imported only when needed."""
-    applies: Callable[[Node], object] = lambda node: True
-    """Reads only the node and stored tensors, so that looking for features needs no type inference."""
+    """Without `ops`, the name is that of an operator. Rules are "module:function" in this package."""
+
+    name: str
+    text: str = ""
+    ops: str = ""
+    applies: Callable[[Node], object] = _always
+    rule: str | None = None
+    default_rule: str | None = None
+    """For the default export, where `rule` would cost time in ONNX Runtime."""
     is_free: bool = False
-    """Whether the rewrite costs next to no time in ONNX Runtime, so that every export gets it."""
+    """Whether `rule` costs nothing, so that the default export gets it even for a runtime that would only fail."""
+    needs_sizes: bool = False
+    """Whether the feature goes once --dim has fixed the sizes."""
+    hint: str = ""
     last_opset: float = math.inf
 
-
-def pads_of(node: Node) -> tuple[list[int], list[int]]:
-    pads = list(node.attributes.get("pads", ()))
-    return pads[: len(pads) // 2], pads[len(pads) // 2 :]
-
-
-def _has_output_shape(node: Node) -> bool:
-    return "output_shape" in node.attributes
+    @property
+    def operators(self) -> list[str]:
+        return (self.ops or self.name).split()
 
 
-def _is_uneven(node: Node) -> bool:
-    fronts, backs = pads_of(node)
-    return fronts != backs and not _has_output_shape(node)
-
-
-def _needs_two_axes(node: Node) -> bool:
-    is_plain = len(node.results) == 1 and not _has_output_shape(node)
-    return is_plain and len(pads_of(node)[0]) == 1 and (_is_uneven(node) or node.op == "ConvTranspose")
-
-
-def _counts_padding(node: Node) -> object:
-    settings = node.attributes
-    return settings.get("count_include_pad") and any(settings.get("pads", ())) and not settings.get("ceil_mode")
-
-
-def _is_dilated(node: Node) -> bool:
-    return any(each > 1 for each in node.attributes.get("dilations", ()))
-
-
-def _pads_front_more(node: Node) -> bool:
-    return node.attributes.get("auto_pad") == "SAME_LOWER"
-
-
-def _stored(node: Node, position: int) -> Array | None:
-    """An input that is an initializer or comes from a Constant node."""
-    value = node.input(position)
-    tensor = value and constant_of(value, Graph())
-    return tensor.numpy() if tensor else None
-
-
-def _has_negative(node: Node, position: int) -> bool:
-    return (array := _stored(node, position)) is not None and bool((array < 0).any())
-
-
-def _may_reduce_three_axes(node: Node) -> bool:
-    axes = node.attributes.get("axes", _stored(node, 1))
-    return len(node.operands) == 1 if axes is None else np.size(axes) > 2
-
-
-def _truncates(node: Node) -> bool:
-    x, target = node.operands[0], dtype_of(node.attributes["to"])
-    if target.is_float or target is DType.STRING or (x.producer and traits_of(x.producer).whole_result):
-        return False
-    if x.dtype:
-        return x.dtype.is_float
-    return any(reader.op == "Gather" for reader in node.output.readers)  # An export has no inner types yet.
-
-
-def _copies_or_cuts(node: Node) -> bool:
-    is_plain = node.attributes.get("mode", "constant") == "constant" and not _has_negative(node, 1)
-    return len(node.inputs) in (2, 3) and not is_plain
-
-
-def counts_as_one_row(x: Value) -> bool:
-    """While OpenCV 4 loads a matrix, its free batch counts as 0, but as 1 after a Flatten or a broadcast."""
-    for _ in range(_LONGEST_SEARCH):
-        node = x.producer
-        if node is None or node.op == "Reshape" or not node.operands:
-            break
-        if node.op in _BATCH_OF_ONE:
-            return True
-        x = node.operands[0]
-    return False
-
-
-def _joins_unlike_rows(node: Node) -> bool:
-    return node.attributes.get("axis") in (1, -1) and len(set(map(counts_as_one_row, node.operands))) > 1
-
-
-_WINDOWS = "AveragePool Conv ConvTranspose MaxPool"
-_REDUCTIONS = " ".join(op for op in REDUCTIONS if op != "ReduceLogSumExp")
-FEATURES = (
-    Feature("AveragePool Conv MaxPool", "OpenCV 4 misreads SAME_LOWER", "windows:state_pads", _pads_front_more),
-    Feature("ConvTranspose", "OpenCV 4 ignores dilations in ConvTranspose", "windows:spread_kernel", _is_dilated),
-    Feature("AveragePool MaxPool", "OpenCV 4 ignores dilations in pooling", None, _is_dilated),
-    Feature("ConvTranspose", "OpenCV 4 and OpenVINO misread output_shape", None, _has_output_shape),
-    Feature(_WINDOWS, "OpenCV 4 misreads 1-D padding", "windows:as_two_dimensional", _needs_two_axes, True),
-    Feature("ConvTranspose", "OpenCV 4 lacks uneven padding", "windows:crop_afterwards", _is_uneven, True),
-    Feature("AveragePool", "OpenCV 4 ignores count_include_pad", "windows:pad_first", _counts_padding, True),
-    Feature("Concat", "OpenCV 4 loses track of the batch", "indexing:restate_batch", _joins_unlike_rows, True),
-    Feature(_REDUCTIONS, "OpenCV 4 reduces three axes wrongly", "elementwise:in_stages", _may_reduce_three_axes, True),
-    Feature("LSTM", "OpenVINO ignores LSTM peepholes", "recurrent:as_scan", lambda node: any(node.inputs[7:])),
-    Feature("GRU RNN", "OpenCV 4 lacks RNN and gets GRU wrong", "recurrent:as_fixed_scan"),
-    Feature("Scan", "OpenCV 4 lacks Scan, and OpenVINO fails on some", "loops:without_scan"),
-    Feature("Softplus", "OpenCV 4 overflows in Softplus", "elementwise:stable_softplus"),
-    Feature("ReduceLogSumExp", "OpenCV 4 overflows in ReduceLogSumExp", "elementwise:stable_log_sum_exp"),
-    Feature("LogSoftmax Softmax", "OpenCV 4 misreads an old Softmax", "elementwise:along_one_axis", last_opset=12),
-    Feature("Cast", "OpenCV 4 does not truncate in a Cast", "elementwise:truncate_first", _truncates),
-    Feature("And Or Xor", "OpenCV 4 lacks logical operators", "elementwise:logic_by_arithmetic"),
-    Feature("PRelu", "OpenCV 4 applies PRelu only by channel", "elementwise:slope_by_product"),
-    Feature("Hardmax", "OpenCV 4 lacks Hardmax", "indexing:hardmax_by_comparing"),
-    Feature("Pad", "OpenCV 4 lacks some kinds of Pad", "indexing:pad_without_modes", _copies_or_cuts),
-    Feature("Slice", "OpenCV 4 cannot reverse", "indexing:slice_by_gathering", lambda node: _has_negative(node, 4)),
+_CELLS = "GRU LSTM RNN"
+_POOLS = "AveragePool MaxPool"
+_SIZED = "ConstantOfShape Expand Pad Range Reshape Slice Tile"
+_SCAN, _GUARDED = "recurrent:as_scan", "guards:guarded"
+_RECURRENT = (
+    Feature("backward-lengths", "sequence_lens", _CELLS, when.has_padding_first, "cells:run_forward"),
+    Feature("lengths", "sequence_lens", _CELLS, when.has_lengths, "cells:without_lengths", "guards:guard_lengths"),
+    Feature("peepholes", "peepholes", "LSTM", when.has_peepholes, _SCAN, _GUARDED),
+    Feature("reversed-cell", "a reversed recurrent layer", _CELLS, when.is_reversed, _SCAN, _GUARDED),
+    Feature("bidirectional-lstm", "a bidirectional LSTM", "LSTM", when.is_bidirectional, _SCAN),
+    Feature("activations", "other activations", _CELLS, when.has_other_activations, _SCAN, _GUARDED),
+    Feature("rare-activations", "these activations", _CELLS, when.has_unusual_activations, _SCAN, _GUARDED),
+    Feature("cell-options", "clip and input_forget", _CELLS, when.clips_or_couples, _SCAN, _GUARDED),
+    Feature(
+        "early-reset",
+        "this kind of GRU",
+        "GRU",
+        when.resets_early,
+        "cells:without_early_reset",
+        "cells:state_activations",
+    ),
+    Feature("free-cell", "recurrent layers of free size", _CELLS, when.has_free_sizes, needs_sizes=True),
+    *(Feature(op, rule="cells:without_cell", needs_sizes=True) for op in _CELLS.split()),
+    Feature("implicit-state", "implicit initial states", _CELLS, when.lacks_initial_state, "cells:state_zeros"),
 )
-
-
-def rules_for(features: Iterable[Feature], opset: int, action: Callable[..., object]) -> Rules:
-    """Rules that call `action(feature, ...)` on each node that has one of the features at this opset."""
-    rules = Rules()
-    for each in features:
-        if opset <= each.last_opset:
-            rules.add(Rule(partial(action, each), each.applies), *each.ops.split())
-    return rules
+_LOOPS = (
+    Feature("Scan", "loops", rule="loops:unrolled", needs_sizes=True),
+    Feature("Loop", "loops"),
+    Feature("If", "branches", rule="loops:known_branch", needs_sizes=True),
+    Feature("idle-scan", "a Scan that reads no sequence", "Scan", when.reads_no_sequence, "loops:count_steps"),
+    Feature("scan-captures", "a Scan that reads outer values", "Scan", when.captured, "loops:carry_captured"),
+    Feature("leading-step", "this Scan at fixed sizes", "Scan", when.step_leaders, "loops:put_steps_second"),
+    Feature("shared-step", "a Scan that reads its output", "Scan", when.reads_its_output, "loops:copy_outputs"),
+    Feature("int64-scan", "a Scan over int64", "Scan", when.carries_int64, "loops:carry_int32"),
+)
+_WINDOWS = (
+    Feature("same-lower", "SAME_LOWER", f"{_POOLS} Conv", when.pads_front_more, "windows:state_pads"),
+    Feature("dilated-deconv", "a dilated ConvTranspose", "ConvTranspose", when.is_dilated, "windows:spread_kernel"),
+    Feature("dilated-pool", "dilated pooling", _POOLS, when.is_dilated),
+    Feature("output-shape", "output_shape", "ConvTranspose", when.has_output_shape),
+    Feature(
+        "1d-padding",
+        "1-D padding",
+        f"{_POOLS} Conv ConvTranspose",
+        when.needs_two_axes,
+        "windows:as_two_dimensional",
+        is_free=True,
+    ),
+    Feature(
+        "uneven-deconv", "uneven padding", "ConvTranspose", when.is_uneven, "windows:crop_afterwards", is_free=True
+    ),
+    Feature("include-pad", "count_include_pad", "AveragePool", when.counts_padding, "windows:pad_first"),
+    Feature("3d-deconv", "a 3-D ConvTranspose", "ConvTranspose", when.has_three_spatial_axes),
+    Feature("3d-pool", "3-D pooling", _POOLS, when.has_three_spatial_axes),
+    Feature("4d-conv", "convolution over four axes", "Conv", when.has_four_spatial_axes),
+    Feature("grouped-deconv", "groups", "ConvTranspose", lambda node: node.attributes.get("group", 1) > 1),
+    Feature("pool-indices", "the indices of a MaxPool", "MaxPool", lambda node: len(node.results) > 1),
+)
+_ARITHMETIC = (
+    Feature(
+        "three-axis-reduction",
+        "a reduction of three axes",
+        " ".join(op for op in REDUCTIONS if op != "ReduceLogSumExp"),
+        when.may_reduce_three_axes,
+        "elementwise:in_stages",
+    ),
+    Feature("large-softplus", "Softplus of large numbers", "Softplus", when.may_overflow, "elementwise:bound_softplus"),
+    Feature("Softplus", rule="elementwise:stable_softplus"),
+    Feature("ReduceLogSumExp", rule="elementwise:stable_log_sum_exp"),
+    Feature(
+        "old-softmax",
+        "a Softmax over several axes",
+        "LogSoftmax Softmax",
+        when.spans_several_axes,
+        "elementwise:along_one_axis",
+        last_opset=12,
+    ),
+    Feature("LogSoftmax", rule="elementwise:stable_log_softmax"),
+    Feature("negative-asinh", "Asinh of negative numbers", "Asinh", when.may_be_negative, "elementwise:odd_asinh"),
+    Feature("truncating-cast", "a Cast that truncates", "Cast", when.truncates, "elementwise:truncate_first"),
+    *(Feature(op, rule="elementwise:logic_by_arithmetic") for op in ("And", "Or", "Xor")),
+    Feature(
+        "prelu-slopes",
+        "a PRelu that is not by channel",
+        "PRelu",
+        when.has_slopes_across_channels,
+        "elementwise:slope_by_product",
+    ),
+)
+_INDEXING = (
+    Feature("mixed-concat", "this Concat", "Concat", when.joins_unlike_rows, "indexing:restate_batch", is_free=True),
+    Feature("Hardmax", rule="indexing:hardmax_by_comparing"),
+    Feature("GatherND", rule="indexing:gather_rows", needs_sizes=True),
+    Feature("pad-modes", "mirrored or negative padding", "Pad", when.copies_or_cuts, "indexing:pad_without_modes"),
+    Feature("reversed-slice", "a reversing Slice", "Slice", when.steps_back, "indexing:slice_by_gathering"),
+    Feature("Shape", "shapes that are computed from free sizes", needs_sizes=True),
+    Feature("computed-pads", "computed padding", "Pad", when.has_computed_settings, needs_sizes=True),
+    Feature("computed-slice", "a Slice with computed bounds", "Slice", when.has_computed_settings, needs_sizes=True),
+    Feature("computed-size", "sizes that depend on values", _SIZED, when.has_computed_size, needs_sizes=True),
+    Feature("free-flatten", "a Flatten of free sizes", "Flatten", when.joins_free_sizes, "indexing:flatten_by_reshape"),
+    Feature("long-scatter", "more updates than places", "ScatterElements", when.may_outgrow, "indexing:scatter_padded"),
+    Feature(
+        "uint8-input",
+        "inputs of uint8",
+        "Cast",
+        lambda node: node.operands[0].dtype is DType.UINT8 and not node.operands[0].tensor,
+        hint="leave out --image-input, and preprocess in the application",
+    ),
+)
+FEATURES = {each.name: each for each in (*_RECURRENT, *_LOOPS, *_WINDOWS, *_ARITHMETIC, *_INDEXING)}

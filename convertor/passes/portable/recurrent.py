@@ -4,26 +4,18 @@ from __future__ import annotations
 
 from typing import Any, cast
 
-import numpy as np
-
 from convertor.core.errors import require
 from convertor.dialects.onnx.cell import Activation, Cell, CellOps
 from convertor.dialects.onnx.opsets.editor import Editor
 from convertor.dialects.onnx.opsets.rules.ranges import count_to, own_copy
-from convertor.dialects.onnx.opsets.table import Result
-from convertor.ir import Array, DType, Graph, Node, Tensor, TensorType, Value
+from convertor.ir import DType, Graph, Node, Tensor, TensorType, Value
 
 
-def as_fixed_scan(b: Editor, node: Node) -> Result:
-    """OpenCV has no loops either, so this helps only where the Scan is then unrolled."""
-    require(isinstance(b.shape(node.operands[0])[0], int), "its number of steps is not fixed")
-    return as_scan(b, node)
-
-
-def as_scan(b: Editor, node: Node) -> Result:
+def as_scan(b: Editor, node: Node, *, shares_weights: bool = False) -> list[Value]:
+    """With `shares_weights`, nodes cut each gate's weights out of the node's own, which the file holds anyway."""
     cell = Cell.of(node)
     require(not cell.batch_first, "its batch axis comes first")
-    directions = [_Direction(b, cell, number).scan() for number in range(len(cell.backward))]
+    directions = [_Direction(b, cell, number, shares_weights).scan() for number in range(len(cell.backward))]
     joined = []
     for position, parts in enumerate(zip(*directions, strict=True)):
         axis = int(position == 0)
@@ -35,24 +27,18 @@ def as_scan(b: Editor, node: Node) -> Result:
 class _Direction:
     """One direction of a cell. It is the arithmetic that `Cell.step` asks for, with a matrix for each gate."""
 
-    def __init__(self, b: Editor, cell: Cell, number: int) -> None:
-        self.b, self.cell, self.number = b, cell, number
-        self.dtype, gates = b.dtype(cell.x), len(cell.gates)
-        self.weights, self.recurrence = (
-            self._stored(each).reshape(gates, cell.size, -1) for each in (cell.weights, cell.recurrence)
-        )
-        biases = self._stored(cell.bias) if cell.bias else np.zeros(2 * gates * cell.size, self.dtype.numpy)
-        self.biases = biases.reshape(2, gates, -1)
+    def __init__(self, b: Editor, cell: Cell, number: int, shares_weights: bool) -> None:
+        self.b, self.cell, self.number, self.shares_weights = b, cell, number, shares_weights
+        self.dtype = b.dtype(cell.x)
         self.add, self.sub, self.mul, self.where = b.Add, b.Sub, b.Mul, b.Where
 
-    def _stored(self, value: Value) -> Array:
-        tensor = self.b.facts.stored(value)
-        require(tensor, "its weights are computed at run time")
-        assert tensor is not None
-        return np.asarray(tensor.numpy()[self.number])
-
-    def _parameter(self, name: str, array: Array) -> Value:
-        return self.b.root.add_parameter(f"{self.b.scope}.{name}", Tensor(array))
+    def _part(self, name: str, weights: Value, gate: int) -> Value:
+        """A gate's vector, or its matrix transposed."""
+        b, start, stop = self.b, gate * self.cell.size, (gate + 1) * self.cell.size
+        if (tensor := b.facts.stored(weights)) and not self.shares_weights:
+            return b.root.add_parameter(f"{b.scope}.{name}{gate}", Tensor(tensor.numpy()[self.number, start:stop].T))
+        part = b.Slice(b.take(weights, self.number), [start], [stop], [0])
+        return b.transpose(part, [1, 0]) if b.rank(part) == 2 else part
 
     def scan(self) -> list[Value]:
         """The hidden state at each step, then the final states."""
@@ -87,23 +73,30 @@ class _Direction:
 
     def _projected(self, gate: int) -> Value:
         """What the input and the biases add to a gate, for all steps at once."""
-        is_inside_reset = gate == 2 and self.cell.resets_late
-        bias = self.biases[0, gate] if is_inside_reset else self.biases[:, gate].sum(0)
-        product = self.b.MatMul(self.cell.x, self._parameter(f"W{gate}", self.weights[gate].T))
-        return self.b.Add(product, self._parameter(f"B{gate}", bias))
+        b, cell = self.b, self.cell
+        total = b.MatMul(cell.x, self._part("W", cell.weights, gate))
+        if not cell.bias:
+            return total
+        bias = self._part("B", cell.bias, gate)
+        return b.Add(total, bias if gate == 2 and cell.resets_late else b.Add(bias, self._second_bias(gate)))
+
+    def _second_bias(self, gate: int) -> Value:
+        assert self.cell.bias
+        return self._part("B", self.cell.bias, len(self.cell.gates) + gate)
 
     def _recalled(self, hidden: Value, gate: int) -> Value:
-        return self.b.MatMul(hidden, self._parameter(f"R{gate}", self.recurrence[gate].T))
+        return self.b.MatMul(hidden, self._part("R", self.cell.recurrence, gate))
 
     def totals(self, x: list[Value], hidden: Value, gates: range) -> list[Value]:
-        return [self.b.Add(x[gate], self._recalled(hidden, gate)) for gate in gates]
+        return [self.b.Add(self._recalled(hidden, gate), x[gate]) for gate in gates]
 
     def terms(self, x: list[Value], hidden: Value, gate: int) -> tuple[Value, Value]:
-        return x[gate], self.b.Add(self._recalled(hidden, gate), self._parameter(f"Rb{gate}", self.biases[1, gate]))
+        recalled = self._recalled(hidden, gate)
+        return x[gate], self.b.Add(recalled, self._second_bias(gate)) if self.cell.bias else recalled
 
     def peephole(self, gate: int) -> Value:
         assert self.cell.peepholes
-        return self._parameter(f"P{gate}", self._stored(self.cell.peepholes).reshape(3, -1)[gate])
+        return self._part("P", self.cell.peepholes, gate)
 
     def activate(self, function: Activation, x: Value) -> Value:
         attributes: Any = function.attributes

@@ -12,7 +12,7 @@ from convertor.dialects.onnx.opsets.editor import Editor
 from convertor.dialects.onnx.opsets.table import Result
 from convertor.dialects.onnx.window import Window
 from convertor.ir import Node, Tensor, Value
-from convertor.passes.portable.features import pads_of
+from convertor.passes.portable.conditions import pads_of
 
 
 def as_two_dimensional(b: Editor, node: Node) -> Result:

@@ -12,12 +12,12 @@ from convertor.dialects.cntk.operator import Operator, built_in
 from convertor.dialects.cntk.operators.recurrent import OptimizedRNNStack
 from convertor.dialects.cntk.shapes import result_type, size_of
 from convertor.dialects.onnx.builder import dtype_of
+from convertor.dialects.onnx.cell import USUAL_ACTIVATIONS
 from convertor.ir import Array, DType, Tensor, TensorType, Value
 from convertor.translate.to_onnx.lowering import Lowering, lowers
 from convertor.translate.to_onnx.operand import Operand
 
 _SWAP = [1, 0, 2]
-_USUAL_ACTIVATIONS = {"LSTM": ("Sigmoid", "Tanh", "Tanh"), "GRU": ("Sigmoid", "Tanh"), "RNN": ("Tanh",)}
 # The ONNX operator, and where cuDNN keeps each of its gates.
 _CUDNN_CELLS = {
     "lstm": ("LSTM", [0, 3, 1, 2]),
@@ -67,7 +67,7 @@ def fused_cell(
         with_finals=len(op.node.outputs) > 1,
         hidden_size=size,
         direction=op.direction,
-        activations=None if op.activations == _USUAL_ACTIVATIONS[op.kind] * directions else op.activations,
+        activations=None if op.activations == USUAL_ACTIVATIONS[op.kind] * directions else op.activations,
         linear_before_reset=1 if op.linear_before_reset else None,
     )
     return [b.operand(b.transpose(result, _SWAP), (directions * size,), x), *finals[1:]]

@@ -1,0 +1,94 @@
+"""What a set of runtimes cannot take, and where a model has it."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+
+from onnx import defs
+
+from convertor.core.errors import ConvertorError, listing, suggestion
+from convertor.core.runtimes import Runtime
+from convertor.ir import Model, Node, Problem, Rule, Rules, refusal
+from convertor.passes.portable.features import FEATURES, Feature
+
+
+class Limits:
+    """The features that some of the runtimes lack or miscompute."""
+
+    def __init__(self, runtimes: Iterable[Runtime]) -> None:
+        self.lacking, self.miscomputing = (defaultdict[Feature, list[Runtime]](list) for _ in range(2))
+        for runtime in runtimes:
+            lacked = list(runtime.lacks)
+            if runtime.operators is not None:
+                lacked += sorted({each.name for each in defs.get_all_schemas()} - set(runtime.operators))
+            for names, table in ((lacked, self.lacking), (runtime.miscomputes, self.miscomputing)):
+                for name in dict.fromkeys(names):
+                    table[_feature(name, runtime)].append(runtime)
+
+    @property
+    def features(self) -> list[Feature]:
+        """In the order in which their rewrites are tried."""
+        places = {feature: place for place, feature in enumerate(FEATURES.values())}
+        return sorted(self.lacking | self.miscomputing, key=lambda feature: places.get(feature, len(places)))
+
+    def runtimes_of(self, feature: Feature) -> list[Runtime]:
+        return [*self.lacking.get(feature, ()), *self.miscomputing.get(feature, ())]
+
+    def describe(self, feature: Feature) -> str:
+        clauses = [
+            f"{' and '.join(titles)} {verb}{'s' * (len(titles) == 1)}"
+            for verb, table in (("lack", self.lacking), ("miscompute", self.miscomputing))
+            if (titles := [each.title for each in table.get(feature, ())])
+        ]
+        return f"{' and '.join(clauses)} {feature.text or feature.name}"
+
+    def notes(self, model: Model) -> Iterator[str]:
+        """A sentence for each feature that the model has."""
+        labels = defaultdict(list)
+        for node, feature in occurrences(model, self.features):
+            labels[feature].append(repr(node.label.removesuffix(f"/{node.op}")))
+        for feature, names in labels.items():
+            hint = _hint(feature, model)
+            yield f"{self.describe(feature)}, which stays in {listing(names, 3)}{f'; {hint}' if hint else ''}"
+
+    def require_none(self, model: Model, title: str) -> None:
+        problems = [
+            Problem(node, ConvertorError(self.describe(feature), _hint(feature, model)))
+            for node, feature in occurrences(model, self.features)
+        ]
+        if problems:
+            has_hint = any(error.hint for _, error in problems)
+            hint = None if has_hint else "--outputs exports the part of the model before them"
+            raise refusal(problems, f"cannot run in {title}", hint)
+
+
+def rules_for(features: Iterable[Feature], opset: int, action: Callable[..., object]) -> Rules:
+    """Rules that call `action(feature, ...)` on each node that has one of the features at this opset."""
+    rules = Rules()
+    for each in features:
+        if opset <= each.last_opset:
+            rules.add(Rule(partial(action, each), each.applies), *each.operators)
+    return rules
+
+
+def occurrences(model: Model, features: Iterable[Feature]) -> list[tuple[Node, Feature]]:
+    rules = rules_for(features, model.opsets.get("", 0), lambda feature: feature)
+    return [(node, rule()) for node in model.graph.all_nodes() for rule in rules.for_node(node)]
+
+
+def _feature(name: str, runtime: Runtime) -> Feature:
+    if name in FEATURES:
+        return FEATURES[name]
+    if not name[:1].isupper():
+        message = f"the runtime {runtime.name} names the feature {name!r}, which convertor does not know"
+        raise ConvertorError(message, suggestion(name, FEATURES) or "upgrade convertor")
+    return Feature(name, rule="operators:by_definition")
+
+
+def _hint(feature: Feature, model: Model) -> str | None:
+    free = {size: None for value in model.graph.inputs for size in value.shape or () if isinstance(size, str)}
+    if feature.needs_sizes and free:
+        return "fix the sizes with " + " ".join(f"--dim {name}={1 if name == 'batch' else 'N'}" for name in free)
+    return feature.hint or None
