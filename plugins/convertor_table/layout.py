@@ -119,7 +119,12 @@ def find_layout(text: str, source: DataSource) -> Layout:
     width = max(len(header), _usual(len(row.cells) for row in rows))
     if header and len(header) < width:
         raise ConvertorError(f"line {rows[0].line}: the rows have {width} columns, but the header has {len(header)}")
-    labels = _label_columns(label, header, width) if label else []
+    try:
+        labels = _label_columns(label, header, width) if label else []
+    except ConvertorError:
+        if source.labels:
+            raise
+        labels = []  # Labels that are not read need not exist.
     features = _feature_columns(source, header, width, labels)
     point = options.custom_decimal_point or _decimal_point(rows, features + labels, dialect.delimiter)
     may_be_wider = dialect.spaced and options.dim is not None and len({len(row.cells) for row in rows}) > 1

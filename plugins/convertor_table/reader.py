@@ -120,7 +120,7 @@ def _any_cells(block: bytes, first: int, layout: Layout) -> _Cells:
         if (len(cells) < width and layout.dialect.spaced) or (len(cells) > width and not layout.may_be_wider):
             raise ConvertorError(f"line {line}: it has {len(cells)} columns, not {width}")
         texts += cells[:width] + [""] * (width - len(cells))
-    joined = "".join(f"{each.replace(chr(10), '?') or '?'}\n" for each in texts).replace("−", "-")
+    joined = "".join(f"{each.replace(chr(10), '?') or '?'}\n" for each in texts)
     numbers = parse_numbers(_translated(joined.encode(), layout.dialect, "", " \t"))
     values, valid = numbers.values.reshape(-1, width), numbers.valid.reshape(-1, width)
     return _Cells(values, valid, np.array([row.line for row in rows]), lambda column: texts[column::width])

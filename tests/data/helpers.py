@@ -9,6 +9,9 @@ DATA = FIXTURES / "data"
 TAGGER, TEST = DATA / "tagger.model", DATA / "test.ctf"
 with np.load(DATA / "answers.npz") as stored:
     ANSWERS = dict(stored)
+READERS = FIXTURES / "readers"
+with np.load(READERS / "answers.npz") as stored:
+    READER_ANSWERS = dict(stored)
 
 
 def echo(*shape, name="x", dtype="float32"):

@@ -48,3 +48,14 @@ def test_a_strangers_data_format(cli, install_plugin, tmp_path, request):
     written(tmp_path, "class,a,b\n0,5,1\n1,5\n0,5,1\n", "flowers.csv")
     assert "flowers.csv: line 3: stream 'features' has 1 values" in cli("run", "m.dnn", "flowers.csv").err
     assert "csv" in cli("formats").out
+
+
+def test_a_strangers_format_keeps_a_name_that_a_fallback_has(cli, install_plugin, tmp_path, request):
+    source = re.search(r"# csv_plugin.py\n(.*?)```", PLUGINS, re.DOTALL)[1]
+    install_plugin("table_plugin", source.replace('"csv"', '"table"'))
+    request.addfinalizer(lambda: sys.modules.pop("table_plugin", None))
+    convertor.save(echo(2), "m.dnn")
+    written(tmp_path, "class,a,b\n0,5,1\n1,5\n0,5,1\n", "flowers.csv")
+    message = cli("run", "m.dnn", "flowers.csv").err
+    assert "stream 'features' has 1 values" in message
+    assert "is taken" not in message

@@ -10,7 +10,7 @@ import pytest
 import convertor
 from convertor import ConvertorError
 from convertor_htk import mlf, script
-from data.helpers import ANSWERS, DATA, echo, outputs
+from data.helpers import ANSWERS, DATA, READER_ANSWERS, READERS, echo, outputs, written
 from support import Net
 
 FEATURES, CLASSES = ANSWERS["speech/features"], ANSWERS["speech/classes"]
@@ -130,3 +130,35 @@ def test_a_cut_feature_file(folder, size):
 def test_an_input_must_take_an_odd_number_of_frames():
     with pytest.raises(ConvertorError, match="no odd number of them makes 12"):
         convertor.run(echo(12), DATA / "speech.scp")
+
+
+def test_several_streams_with_uneven_context_are_cntks():
+    scripts = {
+        "past": (DATA / "speech.scp", {"contextWindow": "3:0"}, 12),
+        "future": (READERS / "reversed.scp", {"contextWindow": (1, 2)}, 12),
+        "speaker": (READERS / "speakers.scp", {"expandToUtterance": "true"}, 3),
+    }
+    files = [
+        convertor.DataFile(path, None, own, streams={name: "features"}) for name, (path, own, _) in scripts.items()
+    ]
+    [chunk] = convertor.read_data(files, shapes={name: [size] for name, (*_, size) in scripts.items()})
+    for name in scripts:
+        np.testing.assert_allclose(chunk[name].values, READER_ANSWERS[f"htk/{name}"], rtol=1e-6)
+
+
+def test_a_prefix_goes_in_front_of_each_path(tmp_path):
+    results = outputs(echo(15), written(tmp_path, "one=archive.htk[0,4]\n"), reader={"prefixPathInSCP": str(DATA)})
+    np.testing.assert_array_equal(results["y"], ANSWERS["speech/features"][:5])
+
+
+@pytest.mark.parametrize(
+    ("reader", "message"),
+    [
+        ("contextWindow=4", "an odd number"),
+        ("contextWindow=1:0", "2 frames"),
+        ("expandToUtterance=1", "takes one frame"),
+    ],
+)
+def test_settings_that_do_not_fit(reader, message):
+    with pytest.raises(ConvertorError, match=message):
+        convertor.run(echo(9), DATA / "speech.scp", reader=reader)
