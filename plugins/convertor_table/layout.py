@@ -15,8 +15,9 @@ from convertor import ConvertorError, DataSource
 
 _DELIMITERS = ("\t", ";", "|", ",", " ")
 _SAMPLE_LINES, _SAMPLE_CHARACTERS = 200, 1 << 15
-_NUMBER = re.compile(r"[-+−]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?")
-_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}([.,]\d{3})+")
+_NUMBER = re.compile(r"[-+−]?(\d[\d.,\u00a0\u202f]*|[.,]\d+)([eE][-+]?\d+)?")
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}(\1\d{3})*")
+_MARKED = re.compile(r"[-+−]?[\d\u00a0\u202f]*[.,][\d.,]*\d([eE][-+]?\d+)?")
 _COLUMNS = re.compile(r"([0-9]{1,9})(?::([0-9]{1,9}))?")
 _SPACED_CELL = re.compile(r'"([^"]*)"|([^ \t\n]+)')
 
@@ -56,11 +57,14 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True)
 class Dialect:
-    """If it is `spaced`, any run of blanks and delimiters ends a cell, as in UCIFastReader."""
+    """If it is `spaced`, any run of blanks and delimiters ends a cell, as in UCIFastReader.
+
+    `point` is empty if nothing shows the decimal point. It is then a full stop.
+    """
 
     delimiter: str
     spaced: bool
-    point: str = "."
+    point: str = ""
 
     def rows(self, lines: Iterable[str], first: int) -> Iterator[Row]:
         """Empty rows are left out."""
@@ -125,7 +129,7 @@ def find_layout(text: str, source: DataSource) -> Layout:
         if source.labels:
             raise
         labels = []  # Labels that are not read need not exist.
-    features = _feature_columns(source, header, width, labels)
+    features = _feature_columns(source, header, rows, width, labels)
     point = options.custom_decimal_point or _decimal_point(rows, features + labels, dialect.delimiter)
     may_be_wider = dialect.spaced and options.dim is not None and len({len(row.cells) for row in rows}) > 1
     width = max(features + labels) + 1 if may_be_wider else width
@@ -209,7 +213,9 @@ def _label_columns(label: str, header: list[str], width: int) -> list[int]:
     )
 
 
-def _feature_columns(source: DataSource, header: list[str], width: int, labels: list[int]) -> list[int]:
+def _feature_columns(
+    source: DataSource, header: list[str], rows: list[Row], width: int, labels: list[int]
+) -> list[int]:
     start, dim = source.options.start, source.options.dim
     if dim is not None:
         if (start or 0) + dim > width:
@@ -218,25 +224,24 @@ def _feature_columns(source: DataSource, header: list[str], width: int, labels: 
     if start is None and header and not header[0] and 0 not in labels:
         source.note("the first column has no header, so it is left out as the rows' names")
         start = 1
-    return sorted(set(range(start or 0, width)) - set(labels))
+    gaps = {n for n, name in enumerate(header) if not (name or any("".join(row.cells[n : n + 1]) for row in rows))}
+    return sorted(set(range(start or 0, width)) - set(labels) - gaps)
 
 
 def _decimal_point(rows: list[Row], columns: list[int], delimiter: str) -> str:
     """A mark that could just as well separate thousands is not guessed at."""
-    marks = ",." if delimiter == ";" else ","
-    for mark in marks:
-        cells = [
-            (row.line, row.cells[index])
-            for row in rows
-            if mark in "".join(row.cells)
-            for index in columns
-            if index < len(row.cells) and mark in row.cells[index] and _NUMBER.fullmatch(row.cells[index])
-        ]
-        if any(not _THOUSANDS.fullmatch(cell) and cell.rfind(mark) >= cell.rfind(".") for _, cell in cells):
-            return mark
-        for line, cell in cells[:1]:
+    marked = [
+        (row.line, cell, max(",.", key=cell.rfind))
+        for row in rows
+        for index in columns
+        if index < len(row.cells) and not (cell := row.cells[index]).isdigit() and _MARKED.fullmatch(cell)
+    ]
+    if points := {mark for _, cell, mark in marked if not _THOUSANDS.fullmatch(cell)}:
+        return min(points)
+    for line, cell, mark in marked:
+        if mark == "," or delimiter == ";":
             raise ConvertorError(
                 f"line {line}: in {cell!r}, {mark!r} may be a decimal point or separate thousands",
-                f"save the numbers without thousands separators, or add --reader customDecimalPoint={mark}",
+                "name the decimal point, with --reader customDecimalPoint=. or customDecimalPoint=,",
             )
-    return "."
+    return ""

@@ -36,9 +36,8 @@ def read(source: DataSource) -> Iterator[dict[str, Callable[[], Samples]]]:
         head += more[1]
     layout = find_layout(head.decode(), source)
     for first, block in chain([(layout.first_line, head.split(b"\n", layout.first_line - 1)[-1])], blocks):
-        parts = [
-            _regular_cells(text, line, layout) or _any_cells(text, line, layout) for text, line in _slabs(block, first)
-        ]
+        block = block if block.isascii() else block.replace("−".encode(), b"-")
+        parts = [_regular_cells(text, n, layout) or _any_cells(text, n, layout) for text, n in _slabs(block, first)]
         if parts := [each for each in parts if len(each.lines)]:
             chunk = {}
             if layout.features:
@@ -65,16 +64,20 @@ def _translated(text: bytes, dialect: Dialect, blanks: str, strangers: str = "")
     table = bytearray(range(256))
     for code in [*range(9), *range(11, 32), *(f":.{strangers}".encode())]:
         table[code] = ord("?")
-    table[ord(dialect.point)] = ord(".")
+    table[ord(dialect.point or ".")] = ord(".")
     for code in blanks.encode():
         table[code] = ord(" ")
     return b" " + text.translate(table)
 
 
 def _regular_cells(block: bytes, first: int, layout: Layout) -> _Cells | None:
-    """All cells at once, if every line is a full row and every cell is one word."""
+    """All cells at once, if every line is a full row and every cell is one word, and the input is plain numbers."""
     dialect, width, codes = layout.dialect, layout.width, np.frombuffer(b" " + block, np.uint8)
-    text = _translated(block, dialect, dialect.delimiter + '"')
+    is_delimiter = codes == ord(dialect.delimiter)
+    if dialect.point == "," or b'"' in block or b":" in block:
+        text = _translated(block, dialect, dialect.delimiter + '"')
+    else:  # Several times faster; a zero is a blank.
+        text = (codes * (~is_delimiter).view(np.uint8)).tobytes()
     if small := parse_small_integers(text):
         values, places, valid = *small, np.ones(len(small[0]), bool)
     else:
@@ -87,7 +90,9 @@ def _regular_cells(block: bytes, first: int, layout: Layout) -> _Cells | None:
         return None
     if b'"' in block and not _quotes_surround_words(codes, places.ravel()):
         return None
-    if not (dialect.spaced or _has_delimiters_between(block, codes == ord(dialect.delimiter), places, dialect)):
+    if not (dialect.spaced or _has_delimiters_between(block, codes, is_delimiter, places)):
+        return None
+    if not (valid.all() or valid.reshape(-1, width)[:, layout.features].all()):
         return None
 
     def texts(column: int) -> list[str]:
@@ -103,10 +108,11 @@ def _quotes_surround_words(codes: Array, places: Array) -> bool:
     return len(quotes) % 2 == 0 and bool((words[1::2] - words[::2] == 1).all())
 
 
-def _has_delimiters_between(block: bytes, is_delimiter: Array, places: Array, dialect: Dialect) -> bool:
+def _has_delimiters_between(block: bytes, codes: Array, is_delimiter: Array, places: Array) -> bool:
     """Whether exactly one delimiter stands between neighbouring words. Rows may end in equally many more."""
     (rows, width), count = places.shape, np.count_nonzero(is_delimiter)
-    if count == rows * (width - 1) and not any(each in block for each in b' \t"' if each != ord(dialect.delimiter)):
+    has_blanks = np.count_nonzero((codes <= ord(" ")) > is_delimiter) > rows + 1 or b'"' in block
+    if count == rows * (width - 1) and not has_blanks:
         return True
     if count % rows or count < rows * (width - 1):
         return False
@@ -121,9 +127,19 @@ def _any_cells(block: bytes, first: int, layout: Layout) -> _Cells:
             raise ConvertorError(f"line {line}: it has {len(cells)} columns, not {width}")
         texts += cells[:width] + [""] * (width - len(cells))
     joined = "".join(f"{each.replace(chr(10), '?') or '?'}\n" for each in texts)
+    joined = _without_thousands_marks(joined, layout.dialect.point)
     numbers = parse_numbers(_translated(joined.encode(), layout.dialect, "", " \t"))
     values, valid = numbers.values.reshape(-1, width), numbers.valid.reshape(-1, width)
     return _Cells(values, valid, np.array([row.line for row in rows]), lambda column: texts[column::width])
+
+
+def _without_thousands_marks(cells: str, point: str) -> str:
+    """Only once the decimal point is known. Each cell is on a line of its own."""
+    if not point:
+        return cells
+    marks = f"[{'.' if point == ',' else ','}\u00a0\u202f]"
+    grouped = rf"(?m)^[-+]?[1-9]\d{{0,2}}({marks}\d{{3}})+(?=[{point}]\d+$|$)"
+    return re.sub(grouped, lambda found: re.sub(marks, "", found[0]), cells)
 
 
 def _numbers(cells: _Cells, layout: Layout, columns: list[int]) -> Array:
@@ -136,7 +152,7 @@ def _numbers(cells: _Cells, layout: Layout, columns: list[int]) -> Array:
         elif cells.lines[row] == layout.first_line and not layout.header:
             hint = "if this line is the header, add --reader header=true"
         elif re.fullmatch(r"[-+]?\d+[.,][\d.,]+", text):
-            hint = f"the decimal point is taken to be {layout.dialect.point!r}; --reader customDecimalPoint=... sets it"
+            hint = f"the decimal point is taken to be {layout.dialect.point or '.'!r}; --reader customDecimalPoint=... sets it"
         raise _bad_cell(cells.lines[row], layout.column(columns[index]), text, "a number", hint)
     return cells.values[:, chosen]
 
