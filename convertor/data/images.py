@@ -175,7 +175,7 @@ class ImagePreprocessing:
         return _centre(image, *crop.size_in(*image.shape[:2])) if (crop := self.crop) else image
 
     def _scaled(self, image: Array, layout: ImageLayout) -> Array:
-        options, (height, width) = self.options, self._scaled_size(*image.shape[:2], layout)
+        options, (height, width) = self.options, self._scaled_size(image.shape[0], image.shape[1], layout)
         image = scaled(image, height, width, options.interpolations, _grey if layout.channels == 1 else _bgr)
         if options.scale_mode != "pad":
             return _centre(image, layout.height, layout.width)

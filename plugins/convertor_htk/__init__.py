@@ -18,14 +18,17 @@ _SCRIPT = re.compile(
 )
 # Kaldi's archives, its script files, and tables under a title can start as HTK's files do.
 _KALDI_ARCHIVE = re.compile(rb"[!-~]+ \0B[FDC][MV]")
-_OTHER_LINE = re.compile(rb"(?m)^\W*(ark|scp)(,\w+)*:|^\S+[ \t].*(:\d+(\[.*\])?|\.mat)\s*$|\d[,;\t ]+[-+]?[\d.]+\s*$")
+_KALDI_LINE = re.compile(rb"^\W*(ark|scp)(,\w+)*:|^\S+[ \t].*(:\d+(\[.*\])?|\.mat)\s*$")
+_TABLE_ROW = re.compile(rb"\d[,;\t][^\]/\\]*$|^\s*[-+.\d]+ +[-+.\d]+(\s|$)")
 _OPTIONS = "convertor_htk.script:HtkOptions"
 
 
 def _is_script(head: bytes) -> bool:
-    found = _SCRIPT.match(head[:4096])
-    is_sure = found is not None and (found[2] == b"#!MLF!#" or b"=" in found[2])
-    return is_sure or (found is not None and not any(_OTHER_LINE.search(each[-400:]) for each in head.splitlines()[:8]))
+    if not (found := _SCRIPT.match(head[:4096])):
+        return False
+    lines = [line[:400] for line in head.splitlines()[:8]]
+    is_other = any(_KALDI_LINE.search(line) or _TABLE_ROW.search(line) for line in lines)
+    return found[2] == b"#!MLF!#" or b"=" in found[2] or not is_other
 
 
 def _is_feature_file(head: bytes) -> bool:

@@ -13,7 +13,7 @@ ARCHIVE = re.compile(_START + rb"[^\0- ]+[ \t]+(\0B|\[\s)")
 # A key, and then `path:offset`, a matrix file or a command. Or else a specifier, as in the `rx` file of CNTK's reader.
 SCRIPT = re.compile(
     _START + rb"((ark|scp)(,\w+)*:|[^\0- ,;|]+[ \t]+[^\0\r\n,;]*"
-    rb"([A-Za-z_][^\0- :]*:\d+(\[[\d:,]+\])?|\.(mat|ark)|[a-z][^\0\r\n]* \|)[ \t]*([\r\n]|\Z))"
+    rb"([./\\][A-Za-z_][^\0- :]*:\d+(\[[\d:,]+\])?|\.(mat|ark)|[a-z][^\0\r\n]* \|)[ \t]*([\r\n]|\Z))"
 )
 
 

@@ -39,7 +39,7 @@ def read(source: DataSource) -> Iterator[dict[str, Callable[[], Samples]]]:
         block = block if block.isascii() else block.replace("−".encode(), b"-")
         parts = [_regular_cells(text, n, layout) or _any_cells(text, n, layout) for text, n in _slabs(block, first)]
         if parts := [each for each in parts if len(each.lines)]:
-            chunk = {}
+            chunk: dict[str, Callable[[], Samples]] = {}
             if layout.features:
                 chunk["features"] = partial(_stream, parts, lambda cells: _numbers(cells, layout, layout.features))
             if source.labels:
@@ -152,7 +152,8 @@ def _numbers(cells: _Cells, layout: Layout, columns: list[int]) -> Array:
         elif cells.lines[row] == layout.first_line and not layout.header:
             hint = "if this line is the header, add --reader header=true"
         elif re.fullmatch(r"[-+]?\d+[.,][\d.,]+", text):
-            hint = f"the decimal point is taken to be {layout.dialect.point or '.'!r}; --reader customDecimalPoint=... sets it"
+            point = layout.dialect.point or "."
+            hint = f"the decimal point is taken to be {point!r}; --reader customDecimalPoint=... sets it"
         raise _bad_cell(cells.lines[row], layout.column(columns[index]), text, "a number", hint)
     return cells.values[:, chosen]
 
