@@ -49,9 +49,9 @@ STEPS = (
     Step(
         "set the dropout rate",
         training.set_dropout,
-        when=lambda r: r.format.trainable and r.source is CNTK,
+        when=lambda r: (r.format.trainable or r.options.fine_tunes) and r.source is CNTK,
         options=("dropout",),
-        limit="it applies only when PyTorch is written from a CNTK model",
+        limit="it applies only when a CNTK model is written as PyTorch, or tuned without SVD",
     ),
     Step("remember the stored weights", training.remember_weights, when=lambda r: r.format.trainable),
     Step("run the passes", content.run_passes, when=lambda r: r.passes, options=("passes",)),

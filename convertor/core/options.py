@@ -124,6 +124,10 @@ class Options:
         return [name for name in self.given if name in _USES_OF_DATA]
 
     @property
+    def fine_tunes(self) -> bool:
+        return self.tune is not None and not self.compresses
+
+    @property
     def compresses(self) -> bool:
         return any(getattr(self, name) is not None for name in _SVD_MODES)
 

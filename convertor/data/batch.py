@@ -79,14 +79,14 @@ class Batch:
             array, lengths = results[spec.name]
             if isinstance(array, np.ndarray) and array.ndim and len(array) in (size, self.count):
                 array = array[: self.count]
-                lengths = _lengths(spec, array, share.time_axes) if lengths is None else lengths
+                lengths = output_lengths(spec, array, share.time_axes) if lengths is None else lengths
                 found[spec.name] = (
                     Packed(array) if lengths is None else Packed.from_padded(array, lengths[: self.count])
                 )
         return found
 
 
-def _lengths(spec: ArraySpec, array: Array, time_axes: dict[Dim, Array]) -> Array | None:
+def output_lengths(spec: ArraySpec, array: Array, time_axes: dict[Dim, Array]) -> Array | None:
     """The lengths of an output for which the runner gave none, or None if it is not a sequence."""
     if not time_axes or array.ndim < 2:
         return None

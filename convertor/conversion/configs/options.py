@@ -30,7 +30,7 @@ def with_config(options: Options, model: Model, format: Format, report: Report) 
     ports = cache(lambda: Ports.of(model, options.outputs))
     uses = {"data": options.verify, "calibrate": options.calibrate is not None, "tune": options.tune is not None}
     changes: dict[str, Any] = {}
-    takes_dropout = format.trainable and dialect_of(model) is CNTK
+    takes_dropout = (format.trainable or options.fine_tunes) and dialect_of(model) is CNTK
     if takes_dropout and options.dropout is None:
         changes["dropout"] = config.dropout_rate()
     for name in [name for name, is_used in uses.items() if is_used]:

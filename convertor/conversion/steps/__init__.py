@@ -113,6 +113,10 @@ class Work:
     """What --verify compares the written file with."""
     teacher: Model | None = None
     """What --tune distils from."""
+    is_factored: bool = False
+    """Whether --weights has put SVD factors in the place of matrices."""
+    stored_keys: set[str] = field(default_factory=set)
+    """The keys of the source's parameters, for a trainable format."""
     late_renames: dict[str, str] = field(default_factory=dict)
     late_sizes: dict[str, int] = field(default_factory=dict)
     """These two hold the entries of --rename and --dim for ports and axes that only the translation creates."""

@@ -26,7 +26,9 @@ def load_weights(work: Work) -> None:
         work.report.warn(warning)
     upgrade(work.model, work.report)
     chosen, whole_graph = work.options.outputs, work.request.format.whole_graph
-    weights.load_weights(work.model, stored, path, work.report, outputs=chosen, whole_graph=whole_graph)
+    work.is_factored = weights.load_weights(
+        work.model, stored, path, work.report, outputs=chosen, whole_graph=whole_graph
+    )
     check_structure(work.model)
 
 
@@ -59,7 +61,10 @@ def _run_pass(work: Work, rewrite: Pass) -> None:
 def compress(work: Work) -> None:
     from convertor.passes import svd
 
-    svd.compress(work.model, work.options, work.report)
+    if work.is_factored:  # The user has repeated the flags with which the module was written.
+        work.report.warn("SVD is not run again, since --weights has brought its factors")
+    else:
+        svd.compress(work.model, work.options, work.report)
 
 
 def translate_to_onnx(work: Work) -> None:

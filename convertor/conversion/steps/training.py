@@ -33,14 +33,19 @@ def remember_weights(work: Work) -> None:
     for key, value in named_parameters(work.model.graph).items():
         # A uid, unlike a name, is unique in the whole file too, of which this graph may be a part.
         value.private[_AS_STORED] = value.uid or key, value.tensor
+        work.stored_keys.add(value.uid or key)
 
 
 def mark_weights(work: Work) -> None:
-    """A weight that a pass has made or changed has no place in the source file, and gets no mark."""
-    for value in named_parameters(work.model.graph).values():
-        key, tensor = value.private.pop(_AS_STORED, ("", None))
+    """A weight that a pass has made or changed has no place in the source file, and gets no mark.
+
+    The SVD factors of a stored matrix do: --weights factors it again, to the rank that their sizes give.
+    """
+    for name, value in named_parameters(work.model.graph).items():
+        key, tensor = value.private.pop(_AS_STORED, (value.uid or name, None))
         value.metadata.pop("convertor.source", None)
-        if tensor is not None and tensor is value.tensor:
+        is_factor = tensor is None and key.endswith(("-V", "-U")) and key[:-2] in work.stored_keys
+        if is_factor or (tensor is not None and tensor is value.tensor):
             value.metadata["convertor.source"] = key
 
 

@@ -131,7 +131,9 @@ def loss_for_labels(actual: Array, labels: Array) -> Loss:
     in_range = actual.min() >= 0 and actual.max() <= 1
     if (axis := _axis_of_probabilities(labels, most=True)) is not None:
         gives_probabilities = _axis_of_probabilities(actual) is not None
-        if gives_probabilities or not in_range:
+        # A model that was trained by squared error gives about 1 for the class, and about 0 for the others.
+        imitates_labels = actual.max() < 2 and abs(actual.sum(axis) - 1).mean() < 0.25
+        if gives_probabilities or not (in_range or imitates_labels):
             return Classes(axis, gives_probabilities)
     if np.isin(labels, (0, 1)).all() and (in_range or actual.min() < -1):
         return YesOrNo(in_range)

@@ -13,6 +13,7 @@ import numpy as np
 from convertor.core.errors import ConvertorError
 from convertor.data.batch import Batch, Span
 from convertor.data.dataset import DataSet
+from convertor.data.order import Order
 from convertor.ir import Array
 from convertor.running.batches import batches_for
 from convertor.running.runner import Runner
@@ -20,7 +21,7 @@ from convertor.running.runner import Runner
 _HELD_BACK_SHARE = 0.1
 _MOST_HELD_BACK = 8192  # Samples or steps.
 _NEIGHBOURS = 50  # The frames of a sequence resemble each other, so they are held back in runs of this many.
-_SHUFFLED_BYTES = 1 << 28
+_KEPT_BYTES = 1 << 28
 _BYTES_PER_ENTRY = 1000  # Of Python's objects.
 _SORTED_BATCHES = 16  # So many are sorted by length together, which saves padding.
 _LEAST_ENTRIES, _MOST_ENTRIES, _MOST_STEPS, _MOST_BYTES = 8, 64, 250, 1 << 22
@@ -57,7 +58,7 @@ class Minibatches:
         self._fixed_size = next((size for size in firsts if isinstance(size, int)), 0)
         self.timed: set[str] = set()
         """The inputs whose axis 1 is time."""
-        self._threshold, self._all = _HELD_BACK_SHARE, []
+        self._threshold, self._all = _HELD_BACK_SHARE, list[Entry]()
         held = self._survey()
         if not self.steps:
             raise ConvertorError(f"{data.name} has too few samples or sequences to hold some back for --tune")
@@ -69,14 +70,14 @@ class Minibatches:
         steps = nbytes = held_steps = held_bytes = 0
         for entry in self._read():
             steps, nbytes = steps + entry.steps, nbytes + entry.nbytes
-            if nbytes <= _SHUFFLED_BYTES:
+            if nbytes <= _KEPT_BYTES:
                 self._all.append(entry)
             else:
                 self._all.clear()
             if entry.lot < self._threshold:
                 held.append(entry)
                 held_steps, held_bytes = held_steps + entry.steps, held_bytes + entry.nbytes
-                is_full = held_steps > _MOST_HELD_BACK or held_bytes > _SHUFFLED_BYTES
+                is_full = held_steps > _MOST_HELD_BACK or held_bytes > _KEPT_BYTES
                 if is_full and len(held) > _LEAST_ENTRIES:
                     self._threshold *= 0.8
                     held = [each for each in held if each.lot < self._threshold]
@@ -86,15 +87,15 @@ class Minibatches:
         return held
 
     def epoch(self) -> Iterator[list[Part]]:
-        entries = (each for each in self._all or self._read() if each.lot >= self._threshold)
-        batches = self._cut(self._shuffled(entries))
+        entries = [self._all[each] for each in self._random.permutation(len(self._all))] or self._read()
+        batches = self._cut(each for each in entries if each.lot >= self._threshold)
         while pool := [entry for batch in islice(batches, _SORTED_BATCHES) for entry in batch]:
             similar = list(self._cut(sorted(pool, key=_steps)))
             for position in self._random.permutation(len(similar)):
                 yield list(self._parts(similar[position]))
 
     def _read(self) -> Iterator[Entry]:
-        for batch in batches_for(self._runner, self._data, "reading the samples"):
+        for batch in batches_for(self._runner, self._data, "reading the samples", order=Order(random=self._random)):
             yield from self._entries(batch)
 
     def _entries(self, batch: Batch) -> Iterator[Entry]:
@@ -119,18 +120,6 @@ class Minibatches:
             }
             labels = batch.labels and batch.labels.take(np.array([row]))
             yield Entry(inputs, labels, max(own.values(), default=1), lot)
-
-    def _shuffled(self, entries: Iterable[Entry]) -> Iterator[Entry]:
-        waiting, nbytes = [], 0
-        for entry in entries:
-            waiting.append(entry)
-            nbytes += entry.nbytes
-            while nbytes > _SHUFFLED_BYTES:
-                chosen = self._random.integers(len(waiting))
-                waiting[chosen], waiting[-1] = waiting[-1], waiting[chosen]
-                nbytes -= waiting[-1].nbytes
-                yield waiting.pop()
-        yield from (waiting[position] for position in self._random.permutation(len(waiting)))
 
     def _cut(self, entries: Iterable[Entry]) -> Iterator[list[Entry]]:
         batch, steps, nbytes = [], 0, 0

@@ -11,7 +11,7 @@ import numpy as np
 
 from convertor.core.errors import ConvertorError
 from convertor.core.trainers import Trainer
-from convertor.data.batch import _lengths as output_lengths
+from convertor.data.batch import output_lengths
 from convertor.dialects.cntk.evaluation.packing import Packed, live_steps
 from convertor.ir import Array
 from convertor.passes.tuning.labels import Labels

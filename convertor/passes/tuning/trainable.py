@@ -8,6 +8,7 @@ from convertor.core.errors import ConvertorError, about
 from convertor.core.registry import imported, installed
 from convertor.core.report import Report
 from convertor.core.trainers import Trainer
+from convertor.dialects.table import dialect_of
 from convertor.ir import Graph, Model, Tensor, Value, named_parameters
 from convertor.passes.prediction import extract_prediction
 from convertor.running.runners import runner_of
@@ -27,6 +28,7 @@ class Trainable:
     """Data is read for `reader`, which is the model in its own dialect. `ports` describes what the trainer runs."""
 
     def __init__(self, model: Model, translate: Translate) -> None:
+        _constants_as_parameters(model)
         copy = model.copy()
         pairs = list(zip(named_parameters(copy.graph).values(), named_parameters(model.graph).values(), strict=True))
         extract_prediction(copy, Report())
@@ -45,6 +47,22 @@ class Trainable:
             assert value.tensor is not None
             tensors[value] = Tensor(array.reshape(value.tensor.shape).astype(value.tensor.dtype.numpy))
         return tensors
+
+
+def _constants_as_parameters(model: Model) -> None:
+    """Early exporters wrote weights as Constant nodes, which have no key by which to put them back."""
+    dialect = dialect_of(model)
+    constants = dialect.linear_layers(model).constant_nodes()
+    for graph in model.graph.all_graphs():
+        for node in [node for node in graph.nodes if not constants.keys().isdisjoint(node.results)]:
+            value, tensor = node.output, constants[node.output]
+            value.tensor = tensor
+            if dialect.is_trained(value):
+                value.type = tensor.type
+                graph.remove(node)
+                graph.parameters.append(value)
+            else:
+                value.tensor = None
 
 
 def _leave_out_priors(graph: Graph) -> None:

@@ -39,19 +39,19 @@ def load_weights(
     *,
     outputs: str | Sequence[str] = (),
     whole_graph: bool = False,
-) -> None:
-    """Give the parameters the data in `weights`, read from `path`. A mismatch changes nothing.
+) -> bool:
+    """Give the parameters the data in `weights`, read from `path`. Returns whether that has factored any matrix.
 
     The file must have every trained weight that the result keeps: those of the chosen `outputs`, or else of the
     model's own, and with `whole_graph` those of its other roots too.
     """
     if PIECES_KEY in weights.metadata:
-        load_pieces(model, weights, path, report, _chosen(model, outputs), all_outputs=bool(outputs))
-        return
+        return load_pieces(model, weights, path, report, _chosen(model, outputs), all_outputs=bool(outputs))
     with about(path):
         upgrade(weights)
     roots = model.graph.roots() if whole_graph and not outputs else ()
     _load_by_name(model, weights, path, report, _needed(model.graph, _chosen(model, outputs)), upstream(roots))
+    return False
 
 
 def _load_by_name(

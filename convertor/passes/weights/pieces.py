@@ -13,6 +13,7 @@ from convertor.core.report import Report
 from convertor.dialects.table import dialect_of
 from convertor.ir import Array, Model, Piece, Tensor, Value, named_parameters, upstream
 from convertor.ir.pieces import PIECES_KEY, checksum, read_pieces
+from convertor.passes.weights.factors import add_factors
 
 
 def mismatch_error(path: Path, mismatches: list[str], hint: str | None) -> ConvertorError:
@@ -23,13 +24,14 @@ def mismatch_error(path: Path, mismatches: list[str], hint: str | None) -> Conve
 
 def load_pieces(
     model: Model, weights: Model, path: Path, report: Report, outputs: list[Value], *, all_outputs: bool
-) -> None:
-    """Copy each piece to its place. All other elements keep their values.
+) -> bool:
+    """Copy each piece to its place. All other elements keep their values. Returns whether matrices were factored.
 
     The pieces must reach the trained weights of one of the `outputs`, or with `all_outputs` those of each.
     """
     with about(path):
         pieces, constants = read_pieces(weights.metadata[PIECES_KEY])
+    factors = add_factors(model, (piece for each in pieces.values() for piece in each))
     stored, named = named_parameters(weights.graph), named_parameters(model.graph)
     wanted = named | {value.uid: value for value in named.values() if value.uid}
     arrays: dict[Value, Array] = {}
@@ -45,6 +47,11 @@ def load_pieces(
                 raise ConvertorError(f"it is {tensor.type}, which is larger than its place in {each[0].parameter!r}")
         except ConvertorError as error:
             mismatches.append(f"{key!r}: {error.message}")
+    mismatches += [
+        f"{value.name!r}: the file has no numbers for some of this SVD factor"
+        for value in factors
+        if value not in arrays or np.isnan(arrays[value]).any()
+    ]
     if mismatches:
         hint = "give the model file that the module was written from, and keep the module's layers as they were"
         raise mismatch_error(path, mismatches, hint)
@@ -59,6 +66,9 @@ def load_pieces(
     for value, array in arrays.items():
         value.tensor = Tensor(array)
     report.note(f"loaded {len(arrays)} of {len(named)} parameters from {path}; the others keep their values")
+    if factors:
+        report.note(f"{path} holds the SVD factors of {len(factors) // 2} matrices, which now take their place")
+    return bool(factors)
 
 
 def _put_back(piece: Piece, source: Value | None, wanted: Mapping[str, Value], arrays: dict[Value, Array]) -> None:
