@@ -129,7 +129,7 @@ class Objective:
         time_axes = {spec.dims[1]: np.array([len(each.inputs[spec.name]) for each in part.entries]) for spec in timed}
         size, found = len(next(iter(part.inputs.values()))), {}
         for position, (spec, array) in enumerate(zip(self._ports.outputs, outputs, strict=True)):
-            if array.dtype.kind == "f" and array.shape[:1] == (size,) and array.size and spec.dims:
+            if array.dtype.kind == "f" and array.shape[:1] == (size,) and array.size:
                 array = array[: len(part.entries)]
                 lengths = output_lengths(spec, array, time_axes)
                 found[position] = Packed(array) if lengths is None else Packed.from_padded(array, lengths)

@@ -36,6 +36,7 @@ class Trainable:
         with about("--tune cannot train the model"):
             self.reader = runner_of(copy.copy())
             translated = translate(copy)
+            dialect_of(translated).infer_types(translated)
             self.ports, self.trainer = runner_of(translated.copy()), trainer_class()(translated, Report())
         self._parameters = {own.metadata.get("convertor.source"): value for own, value in pairs}
 
