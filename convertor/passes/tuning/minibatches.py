@@ -11,10 +11,12 @@ from typing import NamedTuple
 import numpy as np
 
 from convertor.core.errors import ConvertorError
-from convertor.data.batch import Batch, Span
+from convertor.data.batch import Batch
 from convertor.data.dataset import DataSet
 from convertor.data.order import Order
+from convertor.data.samples import Samples
 from convertor.ir import Array
+from convertor.passes.tuning.labels import Labels
 from convertor.running.batches import batches_for
 from convertor.running.runner import Runner
 
@@ -31,13 +33,14 @@ class Entry(NamedTuple):
     """A sequence without padding, or a single sample. Those with the lowest `lot` are held back."""
 
     inputs: dict[str, Array]
-    labels: Span | None
+    labels: Samples | None
     steps: int
     lot: float
 
     @property
     def nbytes(self) -> int:
-        return _BYTES_PER_ENTRY + sum(each.nbytes for each in self.inputs.values())
+        arrays = [*self.inputs.values(), *([self.labels.values] if self.labels else [])]
+        return _BYTES_PER_ENTRY + sum(getattr(each, "nbytes", 0) for each in arrays)
 
 
 @dataclass(frozen=True)
@@ -51,8 +54,8 @@ class Part:
 class Minibatches:
     """Reads the data once to check it and to choose what is held back. Only data that is small stays in memory."""
 
-    def __init__(self, runner: Runner, data: DataSet, random: np.random.Generator) -> None:
-        self._runner, self._data, self._random = runner, data, random
+    def __init__(self, runner: Runner, data: DataSet, labels: Labels | None, random: np.random.Generator) -> None:
+        self._runner, self._data, self._labels, self._random = runner, data, labels, random
         self._padded = {spec.name for spec in runner.inputs if spec.timed and _has_lengths(runner)}
         firsts = [spec.dims[0] for spec in runner.inputs if spec.dims and not spec.optional]
         self._fixed_size = next((size for size in firsts if isinstance(size, int)), 0)
@@ -112,14 +115,14 @@ class Minibatches:
         self.timed.update(lengths)
         # Multiples of the golden ratio spread evenly over any run of sequences, and follow no period of the data.
         lots = (batch.sequences + batch.steps // _NEIGHBOURS * 1009) * ((math.sqrt(5) - 1) / 2) % 1
+        labels = self._labels.of_entries(batch.labels) if self._labels and batch.labels else None
         for row, lot in enumerate(lots.tolist()):
             own = {name: int(each[row]) for name, each in lengths.items()}
             inputs = {
                 name: np.array(array[row, : own[name]] if name in self._padded else array[row])
                 for name, array in arrays.items()
             }
-            labels = batch.labels and batch.labels.take(np.array([row]))
-            yield Entry(inputs, labels, max(own.values(), default=1), lot)
+            yield Entry(inputs, labels[row] if labels else None, max(own.values(), default=1), lot)
 
     def _cut(self, entries: Iterable[Entry]) -> Iterator[list[Entry]]:
         batch, steps, nbytes = [], 0, 0

@@ -119,7 +119,7 @@ class Objective:
         answers = self._rows(part, self._teacher.run(part.inputs)) if self._teacher else {}
         wanted = {Aim(output, SOURCE): each.rows for output, each in answers.items()}
         if self._labels and labelled and actual:
-            output, rows = self._labels.of(part, actual)
+            output, rows = self._labels.for_output([each.labels for each in part.entries if each.labels], actual)
             wanted[Aim(output, LABELS)] = rows
         return wanted
 
