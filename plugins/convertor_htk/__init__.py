@@ -19,7 +19,7 @@ _SCRIPT = re.compile(
 # Kaldi's archives, its script files, and tables under a title can start as HTK's files do.
 _KALDI_ARCHIVE = re.compile(rb"[!-~]+ \0B[FDC][MV]")
 _KALDI_LINE = re.compile(rb"^\W*(ark|scp)(,\w+)*:|^\S+[ \t].*(:\d+(\[.*\])?|\.mat)\s*$")
-_TABLE_ROW = re.compile(rb"\d[,;\t][^\]/\\]*$|^\s*[-+.\d]+ +[-+.\d]+(\s|$)")
+_TABLE_ROW = re.compile(rb"\d[,;\t]([^\]/\\]*$|[-+.\d]+[,;\t])|^\s*[-+.\d]+ +[-+.\d]+(\s|$)")
 _OPTIONS = "convertor_htk.script:HtkOptions"
 
 

@@ -66,7 +66,9 @@ def test_a_class_is_its_place_among_the_names(tmp_path, names):
     assert read(tmp_path, text, "2", label_names=names) == ([[1, 2], [3, 4]], [1, 0])
 
 
-@pytest.mark.parametrize("text", ["Saved 01/02/2024\na,b,c\n1,2,n/a\n", "At 2024-01-01T10:30\n1 2 n/a\n", "1 2 n/a\n"])
+@pytest.mark.parametrize(
+    "text", ["Saved 01/02/2024\na,b,c\n1,2,n/a\n", "At 2024-01-01T10:30\na b c\n1 2 n/a\n", "1 2 n/a\n"]
+)
 def test_a_table_is_not_taken_for_a_list_of_files(tmp_path, text):
     assert read(tmp_path, text, "2", label_names=["yes", "n/a"]) == ([[1, 2]], [1])
 
