@@ -40,7 +40,7 @@ def tune(model: Model, source: Model, translate: Translate, options: Options, re
         return
     data = _data(student, options, report)
     labels = None if data.scored_labels is None else Labels([spec.name for spec in student.ports.outputs], data)
-    batches = Minibatches(student.reader, data, labels, random)
+    batches = Minibatches(student, data, labels, random)
     teacher = Trainable(source, translate).trainer if report.lossy or not labels else None
     variations = Variations(student.ports.inputs, batches.held_back, random) if teacher else None
     with np.errstate(all="ignore"):  # The schedule looks for numbers that are not finite.

@@ -17,6 +17,7 @@ from convertor.data.order import Order
 from convertor.data.samples import Samples
 from convertor.ir import Array
 from convertor.passes.tuning.labels import Labels
+from convertor.passes.tuning.trainable import Trainable
 from convertor.running.batches import batches_for
 from convertor.running.runner import Runner
 
@@ -54,8 +55,10 @@ class Part:
 class Minibatches:
     """Reads the data once to check it and to choose what is held back. Only data that is small stays in memory."""
 
-    def __init__(self, runner: Runner, data: DataSet, labels: Labels | None, random: np.random.Generator) -> None:
-        self._runner, self._data, self._labels, self._random = runner, data, labels, random
+    def __init__(self, model: Trainable, data: DataSet, labels: Labels | None, random: np.random.Generator) -> None:
+        self._runner = runner = model.reader
+        self._data, self._labels, self._random = data, labels, random
+        self._dtypes = {spec.name: spec.dtype.numpy for spec in model.ports.inputs if spec.dtype}
         self._padded = {spec.name for spec in runner.inputs if spec.timed and _has_lengths(runner)}
         firsts = [spec.dims[0] for spec in runner.inputs if spec.dims and not spec.optional]
         self._fixed_size = next((size for size in firsts if isinstance(size, int)), 0)
@@ -119,7 +122,7 @@ class Minibatches:
         for row, lot in enumerate(lots.tolist()):
             own = {name: int(each[row]) for name, each in lengths.items()}
             inputs = {
-                name: np.array(array[row, : own[name]] if name in self._padded else array[row])
+                name: np.array(array[row, : own[name]] if name in self._padded else array[row], self._dtypes.get(name))
                 for name, array in arrays.items()
             }
             yield Entry(inputs, labels[row] if labels else None, max(own.values(), default=1), lot)

@@ -135,7 +135,7 @@ def test_padding_has_no_effect(tmp_path):
     for name, filler in (("a.model", 0), ("b.model", 1)):
         ids = np.where(is_padding, filler, words)
         data = {"words": np.eye(12, dtype=np.float32)[ids], "words_lengths": lengths, "y": ids % 2}
-        report = convertor.convert(TRAINING / "tagger.model", tmp_path / name, tune=data, labels="y", epochs=8)
+        report = convertor.convert(TRAINING / "tagger.model", tmp_path / name, tune=data, labels="y", epochs=30)
     assert changed(TRAINING / "tagger.model", tmp_path / "a.model")
     assert not changed(tmp_path / "a.model", tmp_path / "b.model")
     held_back = np.arange(60) * (5**0.5 - 1) / 2 % 1 < 0.1
