@@ -18,7 +18,8 @@ _HEADINGS = {"test": "test data", "train": "training data"}
 
 def format_of(path: str) -> str | None:
     with suppress(ConvertorError):
-        return format.name if (format := config_format(path)) else None
+        if found := config_format(path):
+            return found.name
     return None
 
 

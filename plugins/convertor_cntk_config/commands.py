@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import product
 
 from convertor import ConvertorError
 from convertor_cntk_config.blocks import Block
@@ -48,7 +49,7 @@ class Commands:
         self._listed: list[Command] = []
         for key, item in {item.text.casefold(): item for item, _ in (command.items() if command else ())}.items():
             if key not in blocks:
-                raise item.error(f"there is no command {item.text!r}", self._choices(self._all))
+                raise item.error(f"there is no command {item.text[:80]!r}", self._choices(self._all))
             self._listed.append(Command.of(blocks[key]))
 
     def has(self, name: str) -> bool:
@@ -56,18 +57,17 @@ class Commands:
 
     def test_reader(self) -> tuple[Command, str]:
         """The command, and the name of its reader block."""
-        searched = self._listed if self._is_chosen else [*self._listed, *self._all]
-        tests = _with(self._listed, _TEST) or _with(searched, _TEST) or _with(searched, _WRITE)
-        if tests := [each for each in tests if each in self._listed] or tests:
-            if len(tests) > 1:
-                self._warn(f"the data comes from the command {tests[0].name}; {self._choices(tests)}")
-            return tests[0], "reader"
-        for reader in ("reader",) if self._is_chosen else ("cvReader", "reader"):
-            if found := [each for each in self._listed + searched if each.block.get(reader)]:
-                chosen = next((each for each in found[::-1] if each in self._listed), found[0])
+        groups = [self._listed] if self._is_chosen else [self._listed, self._all]
+        for actions, group in product((_TEST, _WRITE), groups):
+            if found := _with(group, actions):
+                if len(found) > 1:
+                    self._warn(f"the data comes from the command {found[0].name}; {self._choices(found)}")
+                return found[0], "reader"
+        for reader, group in product(("reader",) if self._is_chosen else ("cvReader", "reader"), groups):
+            if found := [each for each in group if each.block.get(reader)]:
                 if not self._is_chosen:
-                    self._warn(f"it has no test command, so the data comes from the {reader} of {chosen.name}")
-                return chosen, reader
+                    self._warn(f"it has no test command, so the data comes from the {reader} of {found[-1].name}")
+                return found[-1], reader
         raise ConvertorError(f"{self._name}: it has no command with a reader to run", self._choices(self._all))
 
     def training(self) -> Command | None:
@@ -84,7 +84,7 @@ class Commands:
 
 
 def _with(commands: list[Command], actions: set[str]) -> list[Command]:
-    return list({each.name: each for each in commands[::-1] if each.actions & actions}.values())[::-1]
+    return [each for each in commands if each.actions & actions]
 
 
 def dropout_rate(command: Command) -> float | None:

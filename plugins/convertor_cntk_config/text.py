@@ -10,7 +10,7 @@ from pathlib import Path
 
 from convertor import ConvertorError
 
-MOST_CHARACTERS = 1 << 22
+MOST_CHARACTERS = 1 << 20
 MOST_FILES = 100
 
 # CNTK looks only at a line's first #, even in quotes, and only after white space.

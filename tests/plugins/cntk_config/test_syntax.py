@@ -117,7 +117,7 @@ DOUBLING = "v0=xx\n" + "".join(f"v{n + 1}=$v{n}$$v{n}$\n" for n in range(45))
         ("\n" + ctf("$d$"), r"line 2: the variable \$d\$ is not defined"),
         ("d=$D$\n" + ctf("$d$"), r"line 1: the variable \$D\$ is not defined"),
         ("a=$b$/\nb=$a$/\n" + ctf("$a$"), "a depends on itself: a -> b -> a"),
-        (DOUBLING + ctf("$v45$"), "over the limit of 4 MiB"),
+        (DOUBLING + ctf("$v45$"), "over the limit of 1 MiB"),
         ("".join(f"v{n}=$v{n + 1}$\n" for n in range(999)) + ctf("$v0$"), "limit of 50 variables"),
         ("command=T\nT=" + "[" * 9999, "line 2: brackets are nested deeper than the limit of 100"),
         ("include=a.cntk", "line 1: the includes form a cycle"),
