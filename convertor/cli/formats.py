@@ -32,6 +32,7 @@ def run(arguments: Namespace, console: Console) -> int:
         for each in registry.data_formats.values()
     ]
     runtimes = list(map(_described_runtime, registry.runtimes.values()))
+    config_formats = [{"name": each.name, "description": each.description} for each in registry.config_formats.values()]
     console.warnings(registry.warnings)
     if arguments.json:
         described = [
@@ -39,7 +40,15 @@ def run(arguments: Namespace, console: Console) -> int:
             | {"suffixes": each.suffixes, "description": each.description, "options": options[each.name]}
             for each in formats
         ]
-        console.json({"formats": described, "data_formats": data_formats, "runtimes": runtimes, "passes": passes})
+        console.json(
+            {
+                "formats": described,
+                "data_formats": data_formats,
+                "config_formats": config_formats,
+                "runtimes": runtimes,
+                "passes": passes,
+            }
+        )
         return 0
     yes_no = {True: "yes", False: "no"}
     rows = [
@@ -61,6 +70,8 @@ def run(arguments: Namespace, console: Console) -> int:
             console.line(f"  {line}")
     console.line("runtimes")
     console.table(map(_runtime_row, runtimes), "  ")
+    console.line("formats for --config")
+    console.table(([*each.values()] for each in config_formats), "  ")
     console.line(f"passes: {', '.join(passes)}")
     return 0
 

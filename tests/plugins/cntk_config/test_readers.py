@@ -5,7 +5,7 @@ import pytest
 
 import convertor
 from convertor import ConvertorError
-from data.helpers import ANSWERS, DATA, echo, written
+from data.helpers import ANSWERS, DATA, READER_ANSWERS, echo, written
 from plugins.cntk_config.helpers import INPUT, opened
 
 SCALE = "{type=Scale;width=8;height=8;channels=3}"
@@ -79,6 +79,12 @@ def test_htk(tmp_path, reader):
 def accuracy(folder, reader, model):
     found = convertor.run(model, config=written(folder, command(reader), "a.cntk")).accuracy
     return found.errors, found.samples
+
+
+@pytest.mark.parametrize(("renaming", "name"), [("", "sparse"), ("input=[x=[alias=sparse]]", "x")])
+def test_the_binary_format(tmp_path, renaming, name):
+    reader = f"readerType=CNTKBinaryReader;file=$d$/../readers/float.cbf;{renaming}"
+    np.testing.assert_array_equal(outputs(tmp_path, reader, echo(5, name=name))["y"], READER_ANSWERS["cbf/sparse"])
 
 
 def test_a_table(tmp_path):
