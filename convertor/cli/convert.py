@@ -54,6 +54,9 @@ def parser() -> ArgumentParser:
 
     checking = parser.add_argument_group("checking")
     checking.add_argument("--verify", action="store_true", help="run the source and the result, and compare them")
+    checking.add_argument(
+        "--test-data", metavar="FOLDER", help="write inputs and the source's answers, for another runtime to replay"
+    )
     add_comparing(checking)
     add_data_options(parser)
 
@@ -107,7 +110,12 @@ def parser() -> ArgumentParser:
     add("--svd-size", metavar="SHARE", help="keep this share of the parameters' bytes")
     add("--svd-align", type=int, metavar="N", help="round ranks up to a multiple of N (default: 8)")
     data: dict[str, Any] = {"nargs": "?", "const": True, "metavar": "FILE"}
-    add("--calibrate", **data, help="minimize the error of each layer's output on this data, or on --config's")
+    add(
+        "--quantize",
+        action="store_true",
+        help="store weights in 8 bits and compute with integers; static with --calibrate",
+    )
+    add("--calibrate", **data, help="fit SVD or --quantize to this data, or to --config's")
 
     add = parser.add_argument_group("training").add_argument
     add("--tune", **data, help="train on this data, or --config's: from the source after SVD, and from any labels")

@@ -50,7 +50,7 @@ def convert_folder(
     models = [path for path, error in files if error is None]
     outcomes = [_refused(path, error) for path, error in files if error is not None]
     tasks = dict(zip(models, _output_paths(source, target, models, format), strict=True))
-    work = partial(_convert_one, options={"target_format": format.name, **options})
+    work = partial(_convert_one, root=target, options={"target_format": format.name, **options})
     report.progress("converting", 0, len(tasks))
     results = in_workers(work, tasks.items(), jobs) if jobs > 1 else ((task, work(task)) for task in tasks.items())
     with closing(results):
@@ -126,12 +126,14 @@ def _refused(path: Path, error: ConvertorError) -> Outcome:
     return Outcome(path, "skipped" if skipped else "failed", reason=reason, hint=error.hint)
 
 
-def _convert_one(task: tuple[Path, Path], options: Mapping[str, Any]) -> Outcome:
+def _convert_one(task: tuple[Path, Path], root: Path, options: Mapping[str, Any]) -> Outcome:
     source, target = task
     report = Report()
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         keywords = dict(options)
+        if keywords.get("test_data") is not None:  # Each model gets a folder of its own.
+            keywords["test_data"] = Path(keywords["test_data"], target.relative_to(root).with_suffix(""))
         formats = keywords.pop("source_format", None), keywords.pop("target_format")
         convert_file(source, target, *formats, Options.of(keywords), report, named=False)
         outcome = Outcome(source, "converted", target)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from pathlib import Path
 
-from convertor.conversion.steps import Request, Step, Work, content, interface, runtimes, training
+from convertor.conversion.steps import Request, Step, Work, content, interface, quantizing, runtimes, training
 from convertor.conversion.validation import check_structure, require_graph
 from convertor.core.errors import ConvertorError
 from convertor.core.files import map_file
@@ -44,6 +44,9 @@ STEPS = (
     ),
     Step("fix sizes", interface.fix_early_sizes, lambda r: r.holds_graph, ("dims",), limit=_NO_GRAPH),
     Step("keep a copy for --verify", content.keep_reference, when=lambda r: r.options.verify),
+    Step(
+        "keep a copy for --test-data", content.keep_reference, lambda r: r.writes_onnx, ("test_data",), limit=_ONLY_ONNX
+    ),
     Step("keep a copy for --tune", training.prepare_tuning, options=("tune",)),
     # Changes in the dialect of the source.
     Step(
@@ -110,6 +113,14 @@ STEPS = (
         "adapt the element types to the target",
         content.set_precision,
         when=lambda r: not r.options.dtype and r.may_change_types,
+    ),
+    Step(
+        "quantize",
+        quantizing.quantize,
+        when=lambda r: r.writes_onnx,
+        options=("quantize",),
+        also_consumes=("calibrate",),
+        limit=_ONLY_ONNX,
     ),
     # After the changes of opset and precision, which would alter its arithmetic.
     Step(

@@ -34,7 +34,7 @@ class OutputFile:
     named: bool = True
 
     def write(self, model: Model, reference: Model | None) -> None:
-        """With a `reference`, the file is verified. If it replaces an input, that happens before the replacement."""
+        """`reference` serves --verify and --test-data. A file that replaces an input is verified before it does."""
         with about(self.path):
             self.inputs.require_replaceable(self.path)
         self.report.target_format = self.format.name
@@ -65,15 +65,21 @@ class OutputFile:
     def _write_staged(self, stage: Stage, model: Model, reference: Model | None) -> Verification | None:
         """Return the verification if it must still be run on the file in its final place."""
         verification = None
-        if reference is not None:
+        if reference is not None and self.options.verify:
             from convertor.conversion.verification import Verification
 
             verification = Verification(reference, model, self.format, self.options, self.report)
+        if self.options.test_data is not None:  # The model may be written into it too.
+            self._make_folder(stage, Path(self.options.test_data))
         with about(self.path):
             target = self._target(stage)
             imported(self.format.writer)(model, target)
             if verification:
                 verification.check_staged(target.file)
+        if reference is not None and self.options.test_data is not None:
+            from convertor.conversion.replay_folder import stage_test_data
+
+            stage_test_data(stage, reference, model, self.options, self.inputs, self.report)
         if not verification or not (self.inputs.in_place or self.options.data is not None):
             return verification
         stage.close()
@@ -82,6 +88,11 @@ class OutputFile:
             return verification
         verification.run(Path(target.file.name), f"{self.path} was left as it was, since the result")
         return None
+
+    def _make_folder(self, stage: Stage, folder: Path) -> None:
+        if os.path.realpath(folder) == os.path.realpath(self.path):
+            raise ConvertorError(f"--test-data needs a folder, but {folder} is the model", "choose another name")
+        stage.make_folder(folder)
 
     def _target(self, stage: Stage) -> Target:
         def companion(name: str) -> BinaryIO:

@@ -20,8 +20,10 @@ _SVD_MODES = ("svd", "svd_config", "svd_size")
 _USES_OF_DATA = ("image_input", "data", "calibrate", "tune")
 # The options on the left make sense only with one of those on the right.
 _NEEDS = {
-    ("data", "rtol", "atol"): ("verify",),
-    ("svd_align", "calibrate"): _SVD_MODES,
+    ("data",): ("verify", "test_data"),
+    ("rtol", "atol"): ("verify",),
+    ("svd_align",): _SVD_MODES,
+    ("calibrate",): (*_SVD_MODES, "quantize"),
     ("streams", "labels", "label_names"): ("data", "calibrate", "tune"),
     ("set",): ("config",),
     ("epochs",): ("tune",),
@@ -50,6 +52,7 @@ class Options:
     svd_config: StrPath | None = None
     svd_size: float | str | None = None
     svd_align: int | None = None
+    quantize: bool = False
     calibrate: Data | None = None
     tune: Data | None = None
     """Until a `config` is applied, these two may also be True, for its training data."""
@@ -64,6 +67,7 @@ class Options:
     target_options: Any = None
     force: bool = False
     verify: bool = False
+    test_data: StrPath | None = None
     data: Data | None = None
     streams: Mapping[str, str] = field(default_factory=dict)
     labels: StrPath | None = None
@@ -94,7 +98,7 @@ class Options:
     def _check_combination(self) -> None:
         given = self.given
         if self.config is not None:  # What the config will supply is checked again once it has.
-            given += ["data"] * self.verify
+            given += ["data"] * self.runs_source
         elif bare := [name for name in ("calibrate", "tune") if getattr(self, name) is True]:
             raise ConvertorError(f"{flag_of(bare[0])} needs a data file, or a --config that names the training data")
         if len(modes := [flag_of(name) for name in _SVD_MODES if name in given]) > 1:
@@ -126,6 +130,10 @@ class Options:
     @property
     def fine_tunes(self) -> bool:
         return self.tune is not None and not self.compresses
+
+    @property
+    def runs_source(self) -> bool:
+        return self.verify or self.test_data is not None
 
     @property
     def compresses(self) -> bool:

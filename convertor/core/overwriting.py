@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import filecmp
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -36,13 +36,15 @@ class OverwriteGuard:
     expendable: Callable[[Path], bool] = lambda path: False
     needs_record: Callable[[Path], bool] = lambda path: True
 
-    def admit(self, path: Path, written: Mapping[Path, Path]) -> None:
+    def admit(self, path: Path, written: Mapping[Path, Path], removed: Sequence[Path] = ()) -> None:
         """Refuse, or record the new files. `written` maps each destination to its new content, the main file first."""
         main = next(iter(written))
         named = {old: self.named and old == main for old in written}
         lost = [old for old, new in written.items() if not self._may_replace(old, new, named=named[old])]
+        lost += [old for old in removed if not self._may_replace(old, None, named=False)]
         if lost:
-            names = " and ".join(old.name for old in lost)
+            shown = [old.name if old.parent == main.parent else str(old) for old in lost]
+            names = " and ".join(shown) if len(shown) < 3 else f"{shown[0]} and {len(shown) - 1} other files"
             raise ConvertorError(
                 f"cannot write {path}: it would replace {names}, which may hold your own work: "
                 "convertor has no record of writing that content there",
@@ -52,7 +54,7 @@ class OverwriteGuard:
             if not named[old] or self.needs_record(new):
                 self._record(new, old.name, named=named[old])
 
-    def _may_replace(self, old: Path, new: Path, *, named: bool) -> bool:
+    def _may_replace(self, old: Path, new: Path | None, *, named: bool) -> bool:
         if self.force or not old.exists() or not old.stat().st_size or self.expendable(old):
             return True
         # What the user once asked for by name is not replaced as a side effect.
@@ -61,7 +63,7 @@ class OverwriteGuard:
         with suppress(RuntimeError, OSError):
             if any(_entry(old.name, state, named=role).exists() for state in states for role in roles):
                 return True
-        return _same_bytes(old, new)
+        return new is not None and _same_bytes(old, new)
 
     def _record(self, new: Path, name: str, *, named: bool) -> None:
         # The bytes of a literal rewrite would also match the user's original.

@@ -34,7 +34,7 @@ def staged_files(path: Path, *, force: bool = False, guard: OverwriteGuard | Non
     try:
         yield stage
         stage.close()
-        (guard or OverwriteGuard(force=force)).admit(path, stage.written)
+        (guard or OverwriteGuard(force=force)).admit(path, stage.written, stage.removed)
         stage.commit()
     except OSError as error:
         hint = None if path.parent.is_dir() else f"create the folder {path.parent} first"
@@ -52,18 +52,34 @@ class Stage:
     def __init__(self) -> None:
         self._files: dict[Path, BinaryIO] = {}
         self._folders: dict[Path, Path] = {}
+        self._dispensable: list[Path] = []
+        self.removed: list[Path] = []
 
-    def __call__(self, destination: Path) -> BinaryIO:
+    def __call__(self, destination: Path, *, is_companion: bool = True) -> BinaryIO:
+        """A file that is no companion of the main file may lie in another folder."""
         real = Path(os.path.realpath(destination))  # A symbolic link stays a link.
         if real.exists() and not real.is_file():
             raise ConvertorError(f"cannot write {real}: it is not an ordinary file", "name a file to write")
         if real in self._files:
             raise ConvertorError(f"two of the files to write would be {real}", "choose another name")
         main = next(iter(self._files), real)
-        temporary = self._folder_beside(main) / "new" / destination.name
+        temporary = self._folder_beside(main if is_companion else real) / "new" / destination.name
         file = self._files[real] = io.BufferedRandom(_ReservingFile(str(temporary), "x+"))
         _copy_permissions(real if real.exists() else main, file)
         return file
+
+    def make_folder(self, folder: Path) -> None:
+        """It is removed again if nothing is put into it."""
+        self._dispensable += [each for each in (*reversed(folder.parents), folder) if not os.path.lexists(each)]
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise ConvertorError(f"cannot make the folder {folder}: {error.strerror}", "choose another name") from error
+
+    def remove(self, path: Path) -> None:
+        """Have a file go when the others are put in place, and its folder too if that is then empty."""
+        self.removed.append(path)
+        self._dispensable.append(path.parent)
 
     @property
     def written(self) -> dict[Path, Path]:
@@ -78,6 +94,7 @@ class Stage:
         moves = [(self._on_same_disk(written, real), real) for real, written in self.written.items()]
         if len(moves) > 1:
             moves = self._in_safe_order(moves[0], moves[1:])
+        moves = [*map(self._set_aside, self.removed), *moves]
         done: list[Move] = []
         try:
             try:
@@ -97,6 +114,9 @@ class Stage:
                 file.close()
         for folder in self._folders.values():
             shutil.rmtree(folder, ignore_errors=True)
+        for folder in reversed(self._dispensable):
+            with suppress(OSError):
+                folder.rmdir()
 
     def _in_safe_order(self, main: Move, companions: list[Move]) -> list[Move]:
         """Order the renames so that, wherever they stop, no model is left with another model's companion files.

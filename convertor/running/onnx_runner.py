@@ -27,10 +27,10 @@ from convertor.running.runner import Feeds, Pending, Result, Runner
 _SMALLEST_WEIGHT = 5
 
 
-def require_runtime() -> None:
+def require_runtime(task: str = "running an ONNX model") -> None:
     if find_spec("onnxruntime") is None:
         hint = 'install the `verify` extra: pip install "model-convertor[verify]"'
-        raise ConvertorError("running an ONNX model needs ONNX Runtime, which is not installed", hint)
+        raise ConvertorError(f"{task} needs ONNX Runtime, which is not installed", hint)
 
 
 class OnnxRunner(Runner):

@@ -28,7 +28,7 @@ def with_config(options: Options, model: Model, format: Format, report: Report) 
     assert options.config is not None
     config, flags = read_config(options.config, options.set, report), DataOptions.of(options)
     ports = cache(lambda: Ports.of(model, options.outputs))
-    uses = {"data": options.verify, "calibrate": options.calibrate is not None, "tune": options.tune is not None}
+    uses = {"data": options.runs_source, "calibrate": options.calibrate is not None, "tune": options.tune is not None}
     changes: dict[str, Any] = {}
     takes_dropout = (format.trainable or options.fine_tunes) and dialect_of(model) is CNTK
     if takes_dropout and options.dropout is None:
@@ -41,7 +41,7 @@ def with_config(options: Options, model: Model, format: Format, report: Report) 
     if not changes and not takes_dropout:
         raise ConvertorError(
             "--config does not apply here: nothing is read from it",
-            "it serves --verify, --image-input, --calibrate, --tune and PyTorch's dropout",
+            "it serves --verify, --test-data, --image-input, --calibrate, --tune and PyTorch's dropout",
         )
     return Options.of(vars(replace(options, config=None, set=(), **changes)))
 
