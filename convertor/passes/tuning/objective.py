@@ -95,7 +95,7 @@ class Objective:
 
     def gradients(self, part: Part, outputs: Sequence[Array], *, labelled: bool) -> dict[int, Array]:
         """Those of the loss, which are zero at the padding. Raises `FloatingPointError` if one is not finite."""
-        rows, gradients = self._rows(part, outputs), {}
+        rows, gradients = self._rows(part, outputs), dict[int, Array]()
         all_wanted = self._wanted_for(part, rows, labelled=labelled)
         for aim in (aim for aim in self.losses if aim in all_wanted):
             gradient = self.losses[aim].gradient(self._checked(aim, rows, all_wanted), all_wanted[aim])

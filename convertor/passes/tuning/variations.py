@@ -53,4 +53,5 @@ class Variations:
 
 def _is_one_hot(array: Array) -> bool:
     """Rows of zeros are padding."""
-    return array.ndim > 1 and array.shape[-1] > 1 and np.isin(array, (0, 1)).all() and array.sum(axis=-1).max() == 1
+    has_rows = array.ndim > 1 and array.shape[-1] > 1
+    return bool(has_rows and np.isin(array, (0, 1)).all() and array.sum(axis=-1).max() == 1)
