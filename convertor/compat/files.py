@@ -17,7 +17,7 @@ from convertor.compat.onnx_axes import shape_in_onnx, without_dynamic_axes
 from convertor.compat.primitives import api_name
 from convertor.compat.to_graph import Operation, model_to_save
 from convertor.compat.variables import Constant, Variable, new_variable
-from convertor.ir import Model, Tensor, Value
+from convertor.ir import Graph, Model, Tensor, Value
 
 _CNTK_FORMATS = ("cntk-v1", "cntk-v2")
 
@@ -39,6 +39,7 @@ def load_model(model: Any, device: Any = None, format: Any = None) -> Function:
         raise RuntimeError(str(error)) from None
     convertor.upgrade(loaded)
     if loaded.format == "cntk-v1":
+        _keep_reduced_axes(loaded.graph)
         infer_types(loaded.graph)
     function = as_composite(_root(outline_of(loaded.graph), loaded), loaded.graph.name)
     if original.format != "onnx":
@@ -46,6 +47,13 @@ def load_model(model: Any, device: Any = None, format: Any = None) -> Function:
     shapes = {value.label: value.tensor_type.dims for value in original.graph.inputs}
     outputs = [value.tensor_type.dims for value in original.graph.outputs]
     return without_dynamic_axes(function, [shapes[each.name] for each in function.arguments], outputs)
+
+
+def _keep_reduced_axes(graph: Graph) -> None:
+    """CNTK's API gives a v1 reduction of the whole sample the rank of its input."""
+    for node in graph.nodes:
+        if node.op == "ReduceElements" and node.attributes.get("over", "sample") == "sample":
+            node.attributes["keep_dims"] = True
 
 
 def _in_memory(model: Model, path: Any) -> Model:

@@ -168,7 +168,7 @@ class Session:
 
         from convertor.running.onnx_in_process import load_in_process
 
-        options = Options(ragged=ragged, sparse_as_ids=ids or False)
+        options = Options(runtime="onnxruntime", ragged=ragged, sparse_as_ids=ids or False)
         export, _ = prepare(self._model.copy(), installed().format_named("onnx"), options, Report())
         run = load_in_process(export)
 
