@@ -171,5 +171,5 @@ def model_to_save(function: Function) -> Model:
         )
         for node in lowered.graph.nodes:
             graph.add(node)
-    graph.name = function.name
+    graph.name, graph.metadata = function.name, {"cntk.root": function.root_function.op_name}
     return Model(graph, "cntk")

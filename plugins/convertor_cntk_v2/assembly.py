@@ -276,10 +276,11 @@ class Assembly:
 
     def _root_call(self, uids: list[str]) -> Call:
         stored = self.origin and self.kept.get(self.origin.wiring.root.uid)
-        if stored and stored.code == COMBINE:
+        wanted = self.graph.metadata.get("cntk.root")
+        if stored and stored.code == COMBINE and wanted in (None, "Combine"):
             stored.inputs = uids
             return stored
-        owner = self.owners.get(uids[0])
+        owner = None if wanted == "Combine" else self.owners.get(uids[0])
         if owner and uids == [owner.output(index) for index in range(self._output_count(owner))]:
             return owner
         combine = self._new_call(self._new_uid("Combine"), COMBINE, "")
