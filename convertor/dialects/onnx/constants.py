@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -98,8 +98,22 @@ def _filled(shape: Array, value: Any = None) -> Array:
     return np.full(shape.tolist(), np.float32(0) if value is None else value.numpy().reshape(()))
 
 
-def _product(x: Array, *, keepdims: int = 1) -> Array:
-    return np.asarray(np.prod(x, keepdims=bool(keepdims), dtype=x.dtype))
+def _reduced(function: np.ufunc, x: Array, axes: Any = None, *, keepdims: int = 1) -> Array:
+    axis = tuple(np.ravel(() if axes is None else axes)) or None
+    return np.asarray(function.reduce(x, axis, x.dtype, keepdims=bool(keepdims)))
+
+
+def _pad(x: Array, pads: Any, value: Any = None) -> Array:
+    return np.pad(x, np.reshape(pads, (2, -1)).T, constant_values=0 if value is None else value)
+
+
+def _scatter_sum(x: Array, indices: Array, updates: Array, *, axis: int = 0, reduction: str) -> Array:
+    if reduction != "add":
+        raise ValueError(reduction)
+    result, places = x.copy(), list(np.indices(indices.shape, sparse=True))
+    places[axis] = indices
+    np.add.at(result, tuple(places), updates)
+    return result
 
 
 _ELEMENTWISE: dict[str, Callable[..., Array]] = {
@@ -148,9 +162,14 @@ _EVALUATORS: dict[str, Callable[..., Any]] = {
     **_MOVING,
     "CastLike": lambda x, like: _cast(x, code_of(DType.of(like.dtype))),
     "ConstantOfShape": _filled,
+    "CumSum": lambda x, axis: np.cumsum(x, axis.item(), x.dtype),
     "Expand": lambda x, shape: np.broadcast_to(x, _expanded_shape(x, shape)),
+    "Pad": _pad,
     "Range": _range,
-    "ReduceProd": _product,
+    "ReduceMax": partial(_reduced, np.maximum),
+    "ReduceProd": partial(_reduced, np.multiply),
+    "ReduceSum": partial(_reduced, np.add),
+    "ScatterElements": _scatter_sum,
     "Shape": lambda x, start=0, end=None: np.array(x.shape[start:end], np.int64),
     "Size": lambda x: np.int64(x.size),
 }
@@ -160,5 +179,6 @@ _SIZES: dict[str, Callable[..., int]] = {
     "ConstantOfShape": lambda shape, value=None: math.prod(shape.tolist()),
     "Expand": lambda x, shape: math.prod(_expanded_shape(x, shape)),
     "Gather": lambda x, indices, axis=0: indices.size * (x.size // x.shape[axis]),
+    "Pad": lambda x, pads, value=None: math.prod((x.shape + np.reshape(pads, (2, -1)).sum(0)).tolist()),
     "Range": _range_length,
 }

@@ -8,9 +8,10 @@ from __future__ import annotations
 from convertor.core.report import Report
 from convertor.dialects.onnx.builder import Builder
 from convertor.dialects.onnx.facts import Facts
-from convertor.ir import Graph, Model, Node, Value, reads, sorted_nodes, upstream
+from convertor.ir import DType, Graph, Model, Node, Op, Value, match, reads, sorted_nodes, upstream
 
 _SHAPE_ARITHMETIC = {"Concat", "Expand", "Range", "Shape", "Squeeze", "Unsqueeze"}
+_LEAKY_RELU = Op("Where", Op("Less", "x", 0), Op("Mul", "slope", "x", either_order=True), "x")
 
 
 def drop_unused(graph: Graph) -> None:
@@ -85,6 +86,16 @@ def fuse_neighbours(graph: Graph) -> None:
             result = node.output
             graph.remove(node)
             source.outputs = [result]
+
+
+def fuse_leaky_relus(graph: Graph) -> None:
+    """CNTK has no such primitive, and writes it as a choice. ONNX Runtime has no float64 kernel for it."""
+    for node in [
+        node for node in graph.nodes if node.op == "Where" and node.output.dtype in (DType.FLOAT32, DType.FLOAT16)
+    ]:
+        found = match(_LEAKY_RELU, node.output)
+        if found and (slope := found["slope"].dense) and slope.shape in ((), (1,)) and found["x"].rank != 0:
+            node.op, node.inputs, node.attributes = "LeakyRelu", [found["x"]], {"alpha": slope.numpy().item()}
 
 
 def _add_to_convolution(graph: Graph, convolution: Node, add: Node, bias: Value) -> bool:

@@ -58,10 +58,10 @@ class Limits:
             Problem(node, ConvertorError(self.describe(feature), _hint(feature, model)))
             for node, feature in occurrences(model, self.features)
         ]
+        if hopeless := [each for each in problems if not each.error.hint]:  # A flag for the others would not help.
+            raise refusal(hopeless, f"cannot run in {title}", "--outputs exports the part of the model before them")
         if problems:
-            has_hint = any(error.hint for _, error in problems)
-            hint = None if has_hint else "--outputs exports the part of the model before them"
-            raise refusal(problems, f"cannot run in {title}", hint)
+            raise refusal(problems, f"cannot run in {title}")
 
 
 def rules_for(features: Iterable[Feature], opset: int, action: Callable[..., object]) -> Rules:

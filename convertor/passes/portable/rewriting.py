@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Sequence
 from pkgutil import resolve_name
 from typing import Any
+
+import numpy as np
 
 from convertor.core.errors import ConvertorError
 from convertor.core.report import Report
@@ -12,10 +15,12 @@ from convertor.dialects.onnx.constants import MOST_ELEMENTS
 from convertor.dialects.onnx.opsets import finish, prepare
 from convertor.dialects.onnx.opsets.editor import Editor, OpsetError
 from convertor.dialects.onnx.opsets.table import LOWEST_OPSET
-from convertor.dialects.onnx.simplifying import fold_shapes, weights_as_constants
-from convertor.ir import Graph, Model, Node, Value, refusal, rewrite
+from convertor.dialects.onnx.simplifying import drop_unused, fold_shapes, weights_as_constants
+from convertor.ir import Graph, Model, Node, Op, Value, match, refusal, rewrite, sorted_nodes
 from convertor.passes.portable.features import Feature
-from convertor.passes.portable.limits import rules_for
+from convertor.passes.portable.limits import occurrences, rules_for
+
+_ZEROS_LIKE = Op("Sub", "x", "x")
 
 
 class Fitter(Editor):
@@ -62,16 +67,39 @@ def avoid_cheaply(model: Model, features: Iterable[Feature]) -> None:
     finish(model)
 
 
-def avoid(model: Model, features: Iterable[Feature], report: Report) -> None:
+def avoid(model: Model, features: Sequence[Feature], report: Report) -> None:
     """Avoid every feature that can be avoided."""
     if (opset := model.opsets.setdefault("", LOWEST_OPSET)) < LOWEST_OPSET:
         raise ConvertorError(f"--portable needs opset {LOWEST_OPSET} or later, not {opset}", "add --opset 18")
     weights_as_constants(model.graph, report)
-    prepare(model)
-    Fitter(model, features, is_default=False).run()
-    fold_shapes(model.graph, with_data=True)
+    waiting, left = [each for each in features if each.needs_sizes], math.inf
+    while True:  # An unrolled loop fixes the sizes of what follows it, which may be a loop again.
+        prepare(model)
+        _store_constants(model)
+        Fitter(model, features, is_default=False).run()
+        _store_constants(model)
+        fold_shapes(model.graph, with_data=True)
+        drop_unused(model.graph)
+        before, left = left, len(occurrences(model, waiting))
+        if not 0 < left < before or any(value.fixed_shape is None for value in model.graph.inputs):
+            break
     _unshare_constants(model.graph)
+    _copy_read_products(model.graph)
     finish(model)
+
+
+def _store_constants(model: Model) -> None:
+    """Compute what stored data and fixed sizes decide. That can fix further sizes, such as a decoder's steps."""
+    b, outputs = Editor(model), model.graph.roots()
+    for node in sorted_nodes(model.graph.nodes):
+        b.facts.fill_gaps(node)
+        if len(node.results) != 1 or not node.operands or node.output in outputs:
+            continue
+        b.scope, array = node.label, b.facts.constant(node.output)
+        if match(_ZEROS_LIKE, node.output) and (shape := node.output.fixed_shape) and math.prod(shape) <= MOST_ELEMENTS:
+            array = np.zeros(shape, b.dtype(node.output).numpy)
+        if array is not None:
+            node.output.redirect(b.constant(array))
 
 
 def _unshare_constants(graph: Graph) -> None:
@@ -81,3 +109,12 @@ def _unshare_constants(graph: Graph) -> None:
         if value.dense and value.dense.size <= MOST_ELEMENTS:
             for reader, position in uses:
                 reader.set_input(position, graph.add_parameter(value.name, value.dense))
+
+
+def _copy_read_products(graph: Graph) -> None:
+    """OpenCV joins a product with the Add that reads it, and so loses the product if that is an output."""
+    for value in graph.outputs:
+        if (node := value.producer) and node.op == "MatMul" and value.uses:
+            node.outputs = [Value(f"{value.name}/MatMul", value.type)]
+            value.redirect(node.output)
+            graph.add(Node("Identity", [node.output], [value], name=f"{node.label}/Identity"))

@@ -13,7 +13,7 @@ from convertor.dialects.cntk.interface import depends_on_time, name_axes, requir
 from convertor.dialects.cntk.loops import all_inputs
 from convertor.dialects.cntk.training import turn_off_training
 from convertor.dialects.onnx.builder import OPSET
-from convertor.dialects.onnx.simplifying import drop_unused, fold_shapes, fuse_neighbours
+from convertor.dialects.onnx.simplifying import drop_unused, fold_shapes, fuse_leaky_relus, fuse_neighbours
 from convertor.ir import Graph, Model, Problem, components, prune, refusal, translate
 from convertor.ir.walk import is_cycle
 from convertor.passes.fold import fold_constants
@@ -96,6 +96,7 @@ def _tidy(graph: Graph) -> None:
     for each in graph.all_graphs():
         cancel_transposes(each)
         fuse_neighbours(each)
+        fuse_leaky_relus(each)
     drop_unused(graph)
 
 

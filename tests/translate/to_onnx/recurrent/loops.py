@@ -5,6 +5,8 @@ from collections import Counter
 import numpy as np
 import onnx
 
+import convertor
+from convertor.dialects.onnx.plain_forms import restore_plain_forms
 from convertor.ir import Node
 from support import Net, assert_agrees, run_onnx
 
@@ -112,7 +114,9 @@ def export(folder, symbols, **options):
 
 
 def recurrent_operators(path):
-    found = Counter(node.op_type for node in onnx.load(path).graph.node)
+    graph = convertor.load(path).graph
+    restore_plain_forms(graph)
+    found = Counter(node.op for node in graph.nodes)
     return {op: found[op] for op in ("LSTM", "GRU", "RNN", "Scan") if found[op]}
 
 

@@ -165,7 +165,7 @@ def test_spliced_directions_share_a_node(tmp_path, name):
         backward = run(x, lambda x, *states: step(-1.5 * x, *states), [0.3] * len(starts_of(kind)), backward=True)[0]
         return [splice(forward, backward), backward]
 
-    path = export(tmp_path, both(build_loop, new_sequence()), ragged=True)
+    path = export(tmp_path, both(build_loop, new_sequence()), ragged=True, runtime="onnxruntime")
     assert recurrent_operators(path) == {kind: 1}
     assert_runs_like(path, partial(both, run_loop), ragged=True)
 

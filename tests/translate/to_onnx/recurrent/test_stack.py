@@ -68,7 +68,7 @@ def test_gru_follows_cudnns_equations(tmp_path):
 def test_ragged_batch(tmp_path, cell, bidirectional):
     net, y, kernel, _ = stack(cell, bidirectional=bidirectional)
     path = net.export(tmp_path, y, ragged=True)
-    assert recurrent_operators(path) == {CELLS[cell][0]: 2}
+    assert recurrent_operators(path) == {CELLS[cell][0]: 4 if bidirectional else 2}
     assert_runs_like(path, lambda x: [kernel(x)], ragged=True)
 
 

@@ -42,7 +42,7 @@ def test_equal_lengths_need_only_these_operators(build, operators, expected, tmp
 @pytest.mark.usefixtures("fusion")
 @pytest.mark.parametrize("name", ["attention", "bidirectional_stack", "convolution", "delays", "loops", "slices"])
 def test_equal_lengths_need_no_mask(name, tmp_path):
-    convertor.convert(CNTK / f"seq_{name}.model", tmp_path / "out.onnx")
+    convertor.convert(CNTK / f"seq_{name}.model", tmp_path / "out.onnx", runtime="onnxruntime")
     graph = onnx.load(tmp_path / "out.onnx").graph
     bodies = [attribute.g for node in graph.node for attribute in node.attribute]
     nodes = [node for each in (graph, *bodies) for node in each.node]

@@ -58,7 +58,7 @@ def test_a_plugins_rule_along_time_sees_no_padding(install_plugin, tmp_path):
 def test_a_remaining_scan_is_noted(tmp_path):
     net, report = SequenceNet(), Report()
     net.export(tmp_path, net.running(net.x), report=report)
-    assert any("'previous'" in note and "OpenCV 4" in note for note in report.notes)
+    assert any("--runtime" in note and "OpenCV 4" in note for note in report.notes)
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float64"])
