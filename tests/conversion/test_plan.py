@@ -41,7 +41,7 @@ def test_a_new_option_is_refused_until_a_step_consumes_it():
 
 def test_every_option_is_consumed_by_some_step():
     consumed = {name for step in plan.STEPS for name in step.consumes}
-    others = {*VERIFY_OPTIONS, "force", "target_options", "external_data"}
+    others = {*VERIFY_OPTIONS, "force", "target_options", "external_data", "config", "set"}
     assert consumed | others == {field.name for field in dataclasses.fields(Options)}
 
 
