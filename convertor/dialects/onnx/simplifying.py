@@ -90,10 +90,9 @@ def fuse_neighbours(graph: Graph) -> None:
 
 def fuse_leaky_relus(graph: Graph) -> None:
     """CNTK has no such primitive, and writes it as a choice. ONNX Runtime has no float64 kernel for it."""
-    for node in [
-        node for node in graph.nodes if node.op == "Where" and node.output.dtype in (DType.FLOAT32, DType.FLOAT16)
-    ]:
-        found = match(_LEAKY_RELU, node.output)
+    for node in graph.nodes:
+        is_narrow = node.op == "Where" and node.output.dtype in (DType.FLOAT32, DType.FLOAT16)
+        found = match(_LEAKY_RELU, node.output) if is_narrow else None
         if found and (slope := found["slope"].dense) and slope.shape in ((), (1,)) and found["x"].rank != 0:
             node.op, node.inputs, node.attributes = "LeakyRelu", [found["x"]], {"alpha": slope.numpy().item()}
 

@@ -114,6 +114,10 @@ def has_computed_settings(node: Node) -> bool:
     return any(_is_computed(value) for value in node.operands[1:])
 
 
+def has_stored_condition(node: Node) -> bool:
+    return not _is_computed(node.operands[0])
+
+
 def _is_computed(value: Value) -> bool:
     return constant_of(value, Graph()) is None
 

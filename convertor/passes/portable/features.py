@@ -128,6 +128,7 @@ _ARITHMETIC = (
 )
 _INDEXING = (
     Feature("mixed-concat", "this Concat", "Concat", when.joins_unlike_rows, "indexing:restate_batch", is_free=True),
+    Feature("stored-choice", "a stored condition", "Where", when.has_stored_condition, "operators:by_definition"),
     Feature("Hardmax", rule="indexing:hardmax_by_comparing"),
     Feature("GatherND", rule="indexing:gather_rows", needs_sizes=True),
     Feature("pad-modes", "mirrored or negative padding", "Pad", when.copies_or_cuts, "indexing:pad_without_modes"),

@@ -55,6 +55,16 @@ def gather_nd(b: Editor, node: Node) -> Result:
     return b.take(*_as_rows(b, *node.operands, batch=node.attributes.get("batch_dims", 0)))
 
 
+@down(10, "ReverseSequence")
+def reverse_by_gathering(b: Editor, node: Node) -> Result:
+    x, lengths = node.operands
+    order = [*((1, 0) if node.attributes.get("batch_axis", 1) else (0, 1)), *range(2, b.rank(x))]
+    x = b.transpose(x, order)
+    steps, ends = count_to(b, b.size(x, 1)), b.Unsqueeze(lengths, [1])
+    sources = b.Where(b.Less(steps, ends), b.Sub(b.Sub(ends, 1), steps), steps)
+    return b.transpose(b.GatherND(x, b.Unsqueeze(sources, [2]), batch_dims=1), order)
+
+
 def _as_rows(b: Editor, x: Value, indices: Value, *, batch: int = 0) -> tuple[Value, Value]:
     """`x` with the axes that the index tuples span joined into its first, and the row that each tuple names."""
     last, count = b.rank(indices) - 1, b.shape(indices)[-1]
