@@ -106,7 +106,7 @@ STEPS = (
     Step(
         "avoid what other runtimes get wrong",
         runtimes.avoid_wrong_answers,
-        when=lambda r: r.makes_onnx and not r.fits_runtimes,
+        when=lambda r: r.makes_onnx and not (r.fits_runtimes or r.options.quantize),
     ),
     Step("convert to {r.options.dtype}", content.set_precision, options=("dtype",), also_consumes=("keep_io_types",)),
     Step(
@@ -121,6 +121,11 @@ STEPS = (
         options=("quantize",),
         also_consumes=("calibrate",),
         limit=_ONLY_ONNX,
+    ),
+    Step(
+        "avoid what other runtimes get wrong",
+        runtimes.avoid_wrong_answers,
+        when=lambda r: r.writes_onnx and r.options.quantize and not r.fits_runtimes,
     ),
     # After the changes of opset and precision, which would alter its arithmetic.
     Step(

@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 import convertor
-from support import ROOT, UNANSWERED, assert_gives_recorded_answers
+from support import ROOT, UNANSWERED, assert_gives_recorded_answers, operators_in
 
 PAGE = (ROOT / "docs" / "plugins.md").read_text(encoding="utf-8")
 FILES = dict(re.findall(r"^```(?:python|toml)\n# (\S+)\n(.*?)^```", PAGE, re.DOTALL | re.MULTILINE))
-FORMAT, PASS, OPERATOR = re.findall(r"^```sh\n(.*?)^```", PAGE, re.DOTALL | re.MULTILINE)
+FORMAT, PASS, OPERATOR, RUNTIME = re.findall(r"^```sh\n(.*?)^```", PAGE, re.DOTALL | re.MULTILINE)
 USER_FUNCTION = UNANSWERED / "user_function.model"
 
 
@@ -54,6 +54,15 @@ def test_the_operator(cli, install):
     assert_gives_recorded_answers("squashed.onnx", USER_FUNCTION)
     assert cli(USER_FUNCTION, "out.dnn", "-t", "cntk-v1").status == 1
     assert cli("squashed.onnx", "out.dnn", "-t", "cntk-v1", "--verify").status == 0
+
+
+def test_the_runtime(cli, install):
+    install("page_runtime", FILES["reference_plugin.py"])
+    run(cli, RUNTIME)
+    assert convertor.load("fitted.onnx").opsets == {"": 14}
+    assert "Softplus" not in operators_in("fitted.onnx")
+    assert "in ONNX's evaluator 1." in cli("compare", "fitted.onnx", "fitted.onnx", "--runtime", "reference").out
+    assert re.search(r"reference +opset 14 +runs 1", cli("formats").out)
 
 
 def test_verify_catches_a_wrong_lowering(cli, install):

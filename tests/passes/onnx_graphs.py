@@ -3,8 +3,10 @@
 import numpy as np
 import onnx
 import onnx.parser
+import pytest
 
 import convertor
+from convertor.core.registry import installed
 from support import run_onnx
 
 SIZES = {"n": 3, "t": 5, "h": 7}
@@ -54,6 +56,13 @@ def assert_same(source, result, feeds=None):
     expected, actual = run_onnx(source, feeds), run_onnx(result, feeds)
     for name, array in expected.items():
         np.testing.assert_allclose(actual[name], array, rtol=2e-5, atol=2e-6, err_msg=name, strict=True)
+
+
+def run_in(runtime, path, feeds):
+    """The outputs by name. Skips the test if the runtime is not installed."""
+    if installed().runtime_named(runtime).version() is None:
+        pytest.skip(f"{runtime} is not installed")
+    return convertor.evaluate(path, feeds, runtime=runtime)
 
 
 def nodes_in(path):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import convertor
-from passes.onnx_graphs import all_operators, assert_same, converted, inputs_for, nodes_in, weights, write
+from passes.onnx_graphs import all_operators, assert_same, converted, inputs_for, nodes_in, run_in, weights, write
 from support import CNTK, Net, assert_agrees, operators_in, recorded_runs, run_onnx
 
 IMAGES = "(float[n,2,6,7] x) => (float[?,?,?,?] y)"
@@ -60,15 +60,7 @@ def recurrent(folder, kind, attributes="", *, lengths=False, directions=1):
 
 
 def in_opencv(path, feeds, name):
-    net = pytest.importorskip("cv2").dnn.readNetFromONNX(str(path))
-    for key, array in feeds.items():
-        net.setInput(array, key)
-    return net.forward(name)
-
-
-def in_openvino(path, feeds, name):
-    core = pytest.importorskip("openvino").Core()
-    return core.compile_model(path, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})(feeds)[name]
+    return run_in("opencv", path, feeds)[name]
 
 
 @pytest.mark.parametrize(("signature", "body"), FEED_FORWARD)
@@ -98,14 +90,14 @@ def test_opencv_runs_the_result(signature, body, tmp_path):
 def test_peepholes_become_a_loop(attributes, settings, opset, tmp_path):
     source = recurrent(tmp_path, "LSTM", attributes, **settings)
     result = converted(source, portable=True, opset=opset)
-    assert all_operators(result) & {"LSTM", "Scan", "Loop"} == {"Loop"}
+    assert all_operators(result) & {"LSTM", "Scan", "Loop"} == {"Loop" if opset else "Scan"}
     assert_same(source, result)
 
 
 def test_openvino_gets_peepholes_right(tmp_path):
     source = recurrent(tmp_path, "LSTM")
     feeds = inputs_for(source)
-    assert_agrees(in_openvino(converted(source, portable=True), feeds, "y"), run_onnx(source, feeds)["y"])
+    assert_agrees(run_in("openvino", converted(source, portable=True), feeds)["y"], run_onnx(source, feeds)["y"])
 
 
 @pytest.mark.parametrize(
@@ -113,7 +105,7 @@ def test_openvino_gets_peepholes_right(tmp_path):
     [
         ("LSTM", ""),
         ("GRU", ""),
-        ("GRU", ", linear_before_reset=1"),
+        ("GRU", ', linear_before_reset=1, direction="reverse"'),
         ("RNN", ', direction="reverse"'),
         ("LSTM", ", input_forget=1"),
         ("GRU", ', activations=["HardSigmoid", "Softsign"], activation_alpha=[0.3], activation_beta=[0.4]'),
@@ -129,7 +121,7 @@ def test_a_fixed_length_unrolls_recurrent_nodes(kind, attributes, tmp_path):
 def test_a_gru_of_free_length_stays_with_a_note(tmp_path):
     report = convertor.convert(recurrent(tmp_path, "GRU"), tmp_path / "m.onnx", portable=True)
     assert operators_in(tmp_path / "m.onnx") == ["GRU"]
-    assert "number of steps is not fixed" in report.notes[0]
+    assert report.notes[0].endswith("which stays in 'y'; fix the sizes with --dim t=N")
 
 
 @pytest.mark.parametrize("opset", [None, 9])
@@ -143,13 +135,9 @@ def test_a_fixed_length_unrolls_the_loops_of_a_cntk_model(opset, tmp_path):
         assert_agrees(results[name], expected, name=name)
 
 
-def test_without_the_flag_one_note_names_the_features(tmp_path):
+def test_without_the_flag_one_note_names_the_runtimes(tmp_path):
     notes = convertor.convert(CNTK / "seq_loops.model", tmp_path / "m.onnx").notes
-    assert ["lacks Scan" in note for note in notes if "--portable" in note] == [True]
-    assert not any(
-        "--portable" in note
-        for note in convertor.convert(CNTK / "seq_loops.model", tmp_path / "m.onnx", portable=True).notes
-    )
+    assert notes == ["for OpenCV 4 or tract, add --runtime: the file has nodes that may not load there"]
 
 
 def test_every_export_pads_before_an_average_that_counts_the_padding(tmp_path):
@@ -177,13 +165,11 @@ def test_opencv_gets_an_old_softmax_over_several_axes_right(tmp_path):
 def test_a_feature_without_another_form_stays_with_a_note(tmp_path):
     source = write(tmp_path, IMAGES, "y = MaxPool<kernel_shape=[2,2], dilations=[2,2]>(x)")
     (note,) = convertor.convert(source, tmp_path / "m.onnx", portable=True).notes
-    assert note.startswith("OpenCV 4 ignores dilations in pooling, and 'y' stays")
+    assert note == "OpenCV 4 miscomputes dilated pooling, which stays in 'y'"
 
 
-def test_opencv_truncates_indices_only_with_the_flag(tmp_path):
-    notes = convertor.convert(CNTK / "gather.model", tmp_path / "m.onnx").notes
-    assert any("does not truncate" in note for note in notes)
-    convertor.convert(CNTK / "gather.model", tmp_path / "m.onnx", portable=True)
+def test_every_export_truncates_indices_for_opencv(tmp_path):
+    convertor.convert(CNTK / "gather.model", tmp_path / "m.onnx")
     run = recorded_runs(CNTK / "gather.model")[0]
     assert_agrees(in_opencv(tmp_path / "m.onnx", run.inputs, "rows"), run.outputs["rows"])
 

@@ -19,6 +19,7 @@ _PER_CHANNEL_OPSET = 13
 
 
 def quantize(work: Work) -> None:
+    from convertor.dialects.onnx.plain_forms import restore_plain_forms
     from convertor.passes.quantizing import Quantizing
     from convertor.running.isolation import IsolatedModel
     from convertor.running.onnx_runner import require_runtime
@@ -27,6 +28,8 @@ def quantize(work: Work) -> None:
     _raise_opset(work)
     options = work.options
     is_for_others = options.portable or not (options.runtime or DEFAULT_RUNTIME).startswith(DEFAULT_RUNTIME)
+    if not is_for_others:
+        restore_plain_forms(work.model.graph)  # The quantizer does not look into an If.
     layers = Quantizing(work.model, work.report, static=options.calibrate is not None, with_lstm=not is_for_others)
     with temporary_onnx(work.model) as path:
         samples = _write_samples(work, path.with_name("samples")) if layers.static else None
