@@ -17,3 +17,4 @@ def C(monkeypatch):
 def engine(request, monkeypatch):
     if request.param == "NumPy":
         monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    return request.param

@@ -3,6 +3,7 @@
 import builtins
 import json
 import runpy
+from functools import cache
 
 import numpy as np
 import pytest
@@ -28,10 +29,16 @@ def assert_same(got, expected):
         assert got == (pytest.approx(expected, rel=1e-5) if isinstance(expected, float) else expected)
 
 
-@pytest.fixture
-def setting(C, monkeypatch):
-    monkeypatch.chdir(FIXTURES / "data")
+@cache
+def names_for(engine):
+    """Each engine has its own models, since they stay prepared."""
     return runpy.run_path(str(FIXTURES / "compat" / "setting.py"))
+
+
+@pytest.fixture
+def setting(C, engine, monkeypatch):
+    monkeypatch.chdir(FIXTURES / "data")
+    return names_for(engine)
 
 
 def test_every_expression_has_been_recorded(setting):
@@ -39,9 +46,9 @@ def test_every_expression_has_been_recorded(setting):
 
 
 @pytest.mark.parametrize("expression", ANSWERS, ids=[f"{n}-{line[:40]}" for n, line in enumerate(ANSWERS)])
-def test_an_expression_gives_cntks_answer(expression, setting, engine):
+def test_an_expression_gives_cntks_answer(expression, setting):
     expected = ANSWERS[expression]
-    if "map.txt" in expression or "listed" in expression:
+    if "listed" in expression:
         pytest.importorskip("PIL")
     if isinstance(expected, dict) and "error" in expected:
         with pytest.raises(getattr(builtins, expected["error"])):
