@@ -26,7 +26,10 @@ STEPS = (
     Step(
         "keep the prediction",
         interface.keep_outputs,
-        when=lambda r: not r.options.outputs and (r.translates or (r.source is CNTK and not r.format.whole_graph)),
+        when=lambda r: (
+            not r.options.outputs
+            and (r.translates or r.was_translated or (r.source is CNTK and not r.format.whole_graph))
+        ),
         before_running=True,
     ),
     Step(
@@ -86,7 +89,7 @@ STEPS = (
     Step(
         "store the shapes that --dim fixed",
         runtimes.store_shapes,
-        when=lambda r: r.options.dims and r.exports and r.writes_onnx,
+        when=lambda r: r.options.dims and r.makes_onnx,
     ),
     Step(
         "avoid what the runtimes lack or get wrong",

@@ -47,7 +47,6 @@ def load(source: Source, outputs: Sequence[str]) -> Callable[[dict[str, Array]],
     require(not built.weights.filled, "OpenCV has no fillers for the layers that the caffemodel lacks")
     probes = {f"output {index}": built.origins[name] for index, name in enumerate(outputs)}
     text = text_format.MessageToString(_network(built, probes)).encode()
-    cv2.setLogLevel(0)
 
     def run(inputs: dict[str, Array]) -> list[Array]:
         # A loaded network keeps some of the sizes of its first inputs.

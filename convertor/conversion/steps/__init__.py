@@ -59,6 +59,12 @@ class Request:
         return self.target is ONNX and bool(self.format.keeps_opset)
 
     @property
+    def was_translated(self) -> bool:
+        """Whether the reader built the ONNX graph from the layers of another framework."""
+        source = installed().formats.get(self.source_format)
+        return source is not None and source.translated
+
+    @property
     def makes_onnx(self) -> bool:
         """Whether the ONNX graph is our own work: an export, or what a format that can only be read became."""
         source = installed().formats.get(self.source_format)
