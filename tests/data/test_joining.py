@@ -122,3 +122,11 @@ def test_a_name_that_two_files_use_is_qualified(tmp_path):
     assert [convertor.run(echo(2), data, labels=f"{name}:labels").accuracy.errors for name in data] == [0, 1]
     with pytest.raises(ConvertorError, match="there is no stream 'labels'"):
         convertor.run(echo(2), data, labels="labels")
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_the_labels_come_from_the_file_that_has_them(tmp_path, step):
+    table, labels = written(tmp_path, "a,b\n1,0\n0,1\n1,0\n", "x.csv"), written(tmp_path, "|y 0\n|y 1\n|y 1\n")
+    assert convertor.run(echo(2), [table, labels][::step], labels="y").accuracy.errors == 1
+    with pytest.raises(ConvertorError, match="no column 'z'"):
+        convertor.run(echo(2), [table, labels][::step], labels="z")
