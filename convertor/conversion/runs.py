@@ -25,7 +25,7 @@ from convertor.data.options import Data, DataOptions
 from convertor.data.predictions import Predictions
 from convertor.data.results import STEPS_VERSION, Reorderer, Stretch, joined, sequence_arrays, write_arrays
 from convertor.dialects.ports import added_ports, lengths_name
-from convertor.dialects.table import dialect_of
+from convertor.dialects.table import ONNX, dialect_of
 from convertor.ir import Array, DType, Model, refusal
 from convertor.running.batches import batches_for
 from convertor.running.runner import Runner
@@ -138,7 +138,8 @@ class _Run:
         meter = AccuracyMeter(self._data.label_names, report) if self._data.scored_labels is not None else None
         reorderer, stretches, sequences = Reorderer(), list[Stretch](), 0
         unjoined: dict[str, Any] = {}
-        for number, batch in enumerate(batches_for(runner, self._data, "running", ahead=True)):
+        ahead = dialect_of(runner.model) is ONNX  # NumPy's evaluator would only compete with the reader.
+        for number, batch in enumerate(batches_for(runner, self._data, "running", ahead=ahead)):
             with about(self._subject):
                 computed = runner.run(batch.feeds[0], self._values)
             results = {spec.name: computed[spec.value] for spec in runner.outputs}
