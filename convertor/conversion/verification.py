@@ -27,10 +27,14 @@ from convertor.data.options import DataOptions
 from convertor.dialects.table import DIALECTS, ONNX
 from convertor.ir import Model
 from convertor.passes.axis_order import with_axis_order_of
+from convertor.running.chosen_runtime import RuntimeRunner
 from convertor.running.file_runner import FileRunner
 from convertor.running.isolation import start_children
 from convertor.running.runner import Runner
 from convertor.running.runners import require_runtime
+
+# Two runtimes may round a number to neighbouring levels, and later layers pass that on.
+_QUANTIZED_RTOL = 0.1
 
 
 def check_verifiable(format: Format, options: Options) -> None:
@@ -116,6 +120,8 @@ class Verification:
             result, self._cannot_verify = comparer.compare(), comparer.runtime_failure
             if not result.agrees:
                 return with_runtime_blamed(result, [self._source_runner(), runner], self._settings, self._report)
+            if fault := self._fault_of_runtime(runner):
+                return replace(result, agrees=False, reason=fault)
         if lost := [repr(spec.name) for spec in comparer.pair.outputs.only_first]:
             return replace(result, agrees=False, reason=f"it lacks the output {listing(lost)}")
         if comparer.doubts and not comparer.proves_something:
@@ -124,6 +130,14 @@ class Verification:
         for doubt in comparer.doubts:
             self._report.warn(f"--verify is inconclusive: {doubt}")
         return result
+
+    def _fault_of_runtime(self, runner: Runner) -> str:
+        """After a lossy step the source allows any difference, so the chosen runtime is held to ONNX Runtime."""
+        if not (self._report.lossy and isinstance(runner, RuntimeRunner)):
+            return ""
+        tolerance = UserTolerance(_QUANTIZED_RTOL if self._options.quantize else None, None)
+        result = Comparer(runner.usual, runner, replace(self._settings, tolerance=tolerance), Report()).compare()
+        return "" if result.agrees else f"{runner.runtime} disagrees with {runner.usual.runtime}{where_and_how(result)}"
 
     def _runner_for(self, written: Model, path: Path) -> Runner:
         source, runner = self._source_runner(), prediction_runner(written.copy(), path)

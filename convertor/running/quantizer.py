@@ -22,23 +22,26 @@ def load(path: Path) -> Callable[..., None]:
 
 
 def _quantize_in_place(path: Path, static: Nodes, dynamic: Nodes, samples: Path | None, per_channel: bool) -> None:
-    """On x86 without VNNI, products of uint8 and int8 saturate. So weights are uint8, or for an LSTM have 7 bits."""
+    """On x86 without VNNI, products of uint8 and int8 saturate. So weights are uint8, or else have only 7 bits.
+
+    An LSTM takes only int8, and OpenCV miscomputes static layers with uint8.
+    """
     from onnxruntime.quantization import QuantType, quantize_dynamic, quantize_static
 
-    is_huge = path.with_name(f"{path.name}.data").exists()
-    common = {"use_external_data_format": is_huge, "weight_type": QuantType.QUInt8}
+    common = {"use_external_data_format": path.with_name(f"{path.name}.data").exists(), "per_channel": True}
+    signed, unsigned = {"weight_type": QuantType.QInt8, "reduce_range": True}, {"weight_type": QuantType.QUInt8}
     if samples:
         reader = SimpleNamespace(get_next=partial(next, _batches(samples), None))
         # Scores that were rounded to 256 levels would tie.
-        extra = {"WeightSymmetric": True, "OpTypesToExcludeOutputQuantization": ["Gemm", "MatMul"]}
+        extra = {"OpTypesToExcludeOutputQuantization": ["Gemm", "MatMul"]}
         settings = {"activation_type": QuantType.QUInt8, "per_channel": per_channel, "extra_options": extra}
-        quantize_static(path, path, reader, **common, **_choice(static), **settings)
+        quantize_static(path, path, reader, **common | signed | settings, **_choice(static))
     for is_lstm in (False, True):
         if nodes := {name: op for name, op in dynamic.items() if (op == "LSTM") == is_lstm}:
             # The quantizer first splits a Gemm into a MatMul and an Add.
             nodes |= {f"{name}_MatMul": "MatMul" for name, op in nodes.items() if op == "Gemm"}
-            settings = {"per_channel": True, "reduce_range": is_lstm, "extra_options": {"EnableSubgraph": True}}
-            quantize_dynamic(path, path, **common, **_choice(nodes), **settings)
+            settings = {"extra_options": {"EnableSubgraph": True}, **(signed if is_lstm else unsigned)}
+            quantize_dynamic(path, path, **common | settings, **_choice(nodes))
 
 
 def _choice(nodes: Nodes) -> dict[str, Any]:

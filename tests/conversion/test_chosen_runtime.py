@@ -50,6 +50,13 @@ def test_a_runtime_that_miscomputes_is_blamed(cli):
         assert (status, "that is in shifted 3, and ONNX Runtime" in err) == (1, True), err
 
 
+@pytest.mark.parametrize("flags", [["--svd", "0.3", "--svd-align", "1"], ["--quantize"]])
+def test_a_lossy_step_does_not_excuse_the_runtime(cli, flags):
+    assert cli(DIGITS, "m.onnx", "--verify", "--runtime", "exact", *flags).status == 0
+    status, _, err = cli(DIGITS, "m.onnx", "--verify", "--runtime", "shifted", *flags)
+    assert (status, "shifted 3 disagrees with ONNX Runtime" in err) == (1, True), err
+
+
 def test_a_runtime_without_a_runner_is_stood_in_for(cli):
     status, out, err = cli(DIGITS, "m.onnx", "--verify", "--runtime", "console", "--json")
     assert (status, "ONNX Runtime ran the file in its place" in err) == (0, True)
