@@ -101,7 +101,10 @@ class NetBuilder(Builder):
             key = self.stored.shared_name(self.layer, index)
             if not key or (value := self._shared.get(key)) is None:
                 value = self._shared[key] = self.graph.add_parameter(f"{self.layer.name}.{role}", tensor)
-                value.metadata["convertor.trained"] = "true" if self.stored.is_trained(self.layer, index) else "false"
+                multiplier = self.stored.rate_multiplier(self.layer, index)
+                value.metadata["convertor.trained"] = "true" if multiplier else "false"
+                if multiplier not in (0, 1):
+                    value.metadata["cntk.learning_rate"] = f"{multiplier:.7g}"
             values.append(value if value.shape == tensor.shape else self.Reshape(value, list(tensor.shape)))
         return values
 

@@ -27,14 +27,15 @@ class Weights:
         self.file = file
         self._trained = {layer.name: layer for layer in file.training_net.layers} if file.training_net else {}
         self._shared: dict[bytes, StoredBlob] = {}
-        self._frozen: set[bytes] = set()
+        self._shared_rates: dict[bytes, float] = {}
         self._owners: dict[str, Layer] = {}
         self.used: set[str] = set()
         self.filled: set[str] = set()
         for layer in layers:
             pairs = zip(layer.message.param, file.blobs.get(layer.name, ()), strict=False)
             self._shared |= {param.name: blob for param, blob in pairs if param.name}
-            self._frozen |= {param.name for param in layer.message.param if param.name and param.lr_mult == 0}
+            stated = (param for param in layer.message.param if param.name and param.HasField("lr_mult"))
+            self._shared_rates |= {param.name: param.lr_mult for param in stated}
 
     def blobs(self, layer: Layer) -> list[StoredBlob]:
         return self.file.blobs.get(layer.name) or [stored_blob(blob) for blob in layer.message.blobs]
@@ -42,12 +43,12 @@ class Weights:
     def shared_name(self, layer: Layer, index: int) -> bytes:
         return layer.message.param[index].name if index < len(layer.message.param) else b""
 
-    def is_trained(self, layer: Layer, index: int) -> bool:
+    def rate_multiplier(self, layer: Layer, index: int) -> float:
         """A deployment prototxt often leaves out the learning rates, which the caffemodel still has."""
         stating = layer if any(param.HasField("lr_mult") for param in layer.message.param) else None
         params = (stating or self._trained.get(layer.name, layer)).message.param
-        is_frozen = index < len(params) and params[index].lr_mult == 0
-        return not (is_frozen or self.shared_name(layer, index) in self._frozen)
+        own = params[index].lr_mult if index < len(params) else 1.0
+        return self._shared_rates.get(self.shared_name(layer, index), own)
 
     def tensors(self, layer: Layer, shapes: Sequence[tuple[int, ...]], fillers: Sequence[Any] = ()) -> list[Tensor]:
         """`fillers` are those that the prototxt states for the first of the weights."""

@@ -21,6 +21,14 @@ def load():
     model.load_state_dict(load_file(WEIGHTS))
     return model.eval()
 '''
+_GROUPS = '''
+def parameter_groups(model, lr):
+    """The parameters for an optimizer, each at its multiple of the learning rate."""
+    groups = {}
+    for name, parameter in model.named_parameters():
+        groups.setdefault(LR_MULTIPLIERS.get(name, 1), []).append(parameter)
+    return [{"params": group, "lr": lr * factor} for factor, group in groups.items()]
+'''
 _SAVE = '''
 def save(model, path):
     """Save the weights for `convertor ORIGINAL NEW --weights path`."""
@@ -37,7 +45,11 @@ class _Line(NamedTuple):
 
 
 def module_text(
-    classes: Sequence[tuple[Class, Mapping[str, str]]], docstring: Sequence[str], *, with_save: bool
+    classes: Sequence[tuple[Class, Mapping[str, str]]],
+    docstring: Sequence[str],
+    multipliers: Mapping[str, float],
+    *,
+    with_save: bool,
 ) -> str:
     """Each class comes with the names of its variables. The last is the whole network, and gets the `docstring`."""
     constructors = [_constructor(each, is_whole=each is classes[-1][0]) for each, _ in classes]
@@ -52,10 +64,14 @@ def module_text(
     imports += ["from safetensors import safe_open"] * (with_save or "safe_open" in used)
     imports += [f"from safetensors.torch import load_file{', save_file' * with_save}", "from torch import nn"]
     parts = ["\n".join([*imports, "", 'WEIGHTS = Path(__file__).with_suffix(".safetensors")'])]
+    if multipliers:
+        entries = "".join(f'{_INDENT}"{key}": {factor:.7g},\n' for key, factor in multipliers.items())
+        parts[0] += f"\nLR_MULTIPLIERS = {{\n{entries}}}"
     parts += [text for name, text in HELPERS.items() if name in used]
     for (each, names), constructor in zip(classes, constructors, strict=True):
         parts.append(_class_text(each, names, constructor, docstring if each is classes[-1][0] else ()))
-    return "\n\n\n".join(part.strip("\n") for part in [*parts, _LOAD, *[_SAVE] * with_save]) + "\n"
+    parts += [_LOAD, *[_GROUPS] * bool(multipliers), *[_SAVE] * with_save]
+    return "\n\n\n".join(part.strip("\n") for part in parts) + "\n"
 
 
 def line_of(statement: Statement) -> str:

@@ -17,12 +17,16 @@ from convertor.ir import Array, DType, Piece, Tensor
 
 @dataclass(frozen=True, eq=False)
 class Initializer:
-    """A tensor of the ONNX model. `key` names it in the source file, and is empty if it is not in that file."""
+    """A tensor of the ONNX model. `key` names it in the source file, and is empty if it is not in that file.
+
+    It is trained at `multiplier` times the learning rate.
+    """
 
     tensor: Tensor
     name: str = ""
     key: str = ""
     trained: bool = False
+    multiplier: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -63,6 +67,11 @@ class Stored:
     @property
     def trained(self) -> bool:
         return any(origin.trained for origin in self.origins)
+
+    @property
+    def multiplier(self) -> float:
+        """All pieces have the same, since `conflicts` keeps the others apart."""
+        return next((origin.multiplier for origin in self.origins if origin.trained), 1.0)
 
     @property
     def is_zero(self) -> bool:
@@ -132,11 +141,11 @@ class Stored:
 
 
 def conflicts(tensors: Iterable[Stored]) -> set[Initializer]:
-    """The weights that would train differently as these tensors: stored twice, or mixed with constants."""
+    """The weights that would train differently as these tensors: stored twice, or mixed with other rates."""
     found: set[Initializer] = set()
     pieces: dict[Initializer, list[Piece]] = defaultdict(list)
     for tensor in tensors:
-        if len({(origin.trained, bool(origin.key)) for origin in tensor.origins}) > 1:
+        if len({(origin.trained, origin.multiplier, bool(origin.key)) for origin in tensor.origins}) > 1:
             found.update(origin for origin in tensor.origins if origin.trained or origin.key)
         for origin, piece in tensor.pieces:
             if origin.trained or origin.key:

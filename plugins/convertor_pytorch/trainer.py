@@ -14,7 +14,6 @@ from typing import Any
 import numpy as np
 
 from convertor import ConvertorError, Report, Target
-from convertor.cntk import LEARNING_RATE, training_setting
 from convertor.ir import Array, DType, Model, named_parameters
 from convertor_pytorch.runner import load_module, torch
 from convertor_pytorch.stored import Stored
@@ -32,18 +31,12 @@ class TorchTrainer:
 
     def __init__(self, model: Model, report: Report) -> None:
         parameters = named_parameters(model.graph).values()
-        multipliers = {
-            each.metadata.get("convertor.source"): training_setting(each, LEARNING_RATE, 1) for each in parameters
-        }
         self.device, self._seeds = _device(any(each.dtype is DType.FLOAT64 for each in parameters)), count()
         with self._repeatable():
             module, state = _module_of(model, report)
         self._inputs = [value.label for value in model.graph.inputs]
         self._averaged = module.to(self.device).requires_grad_(False)
         self._trained = {key: each for key, each in state.items() if _can_go_back(each)}
-        self._multipliers = {
-            key: min(multipliers[origin.key] for origin in each.origins) for key, each in self._trained.items()
-        }
         self._averages = {key: each for key, each in module.named_parameters() if key in self._trained}
         self._moving: Any = None
 
@@ -88,7 +81,7 @@ class TorchTrainer:
             if isinstance(layer, torch.nn.RNNBase):  # cuDNN has no gradient in evaluation mode.
                 layer.train().flatten_parameters()
         groups = [
-            {"params": [each], "scale": self._multipliers[key] * _size(each)}
+            {"params": [each], "scale": self._trained[key].multiplier * _size(each)}
             for key, each in zip(self._averages, self._parameters, strict=True)
         ]
         self._optimizer = torch.optim.Adam(groups, betas=(0.9, 0.99))

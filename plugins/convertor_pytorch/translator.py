@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from convertor import ConvertorError, require
+from convertor.cntk import LEARNING_RATE, training_setting
 from convertor.ir import (
     Array,
     DType,
@@ -161,7 +162,9 @@ class Translator(Translation[Symbol]):
             key, is_trained = value.metadata.get("convertor.source", ""), self.facts.is_trained(value)
             if isinstance(value.tensor, SparseTensor):  # Training would fill it, and --weights could not put it back.
                 key, is_trained = "", False
-            self._origins[value] = Initializer(tensor, value.name, key, is_trained)
+            multiplier = training_setting(value, LEARNING_RATE, 1) if is_trained else 1.0
+            require(0 <= multiplier < np.inf, f"{value.label!r} has the learning rate multiplier {multiplier}")
+            self._origins[value] = Initializer(tensor, value.name, key, is_trained, multiplier)
         return self._origins.get(value)
 
     def stored(self, value: Value | None) -> Stored | None:

@@ -37,10 +37,16 @@ def write_module(model: Model, target: Target) -> dict[str, Stored]:
     outputs = zip(model.graph.outputs, declared, strict=True)
     returned = [f"{output_name(value.name)} {_shape(value, shape)}".strip() for value, shape in outputs]
     docstring = _description(target.report.source_name, arguments, returned)
-    target.file.write(module_text(named, docstring, with_save=metadata is not None).encode())
+    multipliers = {key: each.multiplier for key, each in state.items() if each.multiplier != 1}
+    target.file.write(module_text(named, docstring, multipliers, with_save=metadata is not None).encode())
     tensors = {key: Tensor.lazy(each.dtype, each.shape, each.array) for key, each in state.items()}
     write_safetensors(target.companion(weights_name), tensors, {"format": "pt", **(metadata or {})}, target.report)
     target.report.note(f"the weights are in {weights_name}, which must stay beside the module")
+    if multipliers:
+        target.report.note(
+            "some weights were trained at a multiple of the learning rate; "
+            "give your optimizer the module's parameter_groups(model, lr)"
+        )
     if metadata is None:
         target.report.note(
             "some weights are not parameters of the source file, so tuned weights cannot go back into it, "

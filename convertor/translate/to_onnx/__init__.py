@@ -38,7 +38,7 @@ def to_onnx(model: Model, format: Format, options: Options, report: Report) -> M
     name_axes(source)
     problems = infer_types(source) + deviations(source)
     timed = depends_on_time(source)
-    hidden = hide_weights(source, report) if format.trainable and not problems else None
+    hidden = hide_weights(source) if format.trainable and not problems else None
     if not problems:
         fold_constants(source)
         take_ids(source, options.sparse_as_ids, report)

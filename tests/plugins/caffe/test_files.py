@@ -257,6 +257,16 @@ def test_an_axis_is_free_unless_a_layer_fixes_it(name, shape, tmp_path):
     assert convertor.load(recorded_nets(CAFFE / "layers.npz")[name].write(tmp_path)).graph.inputs[0].shape == shape
 
 
+def test_multipliers_become_parameter_groups(weights, tmp_path):
+    pytest.importorskip("torch")
+    (tmp_path / "deploy.prototxt").write_text(TEXT.replace("lr_mult: 0 }", "lr_mult: 0.1 } param { lr_mult: 2 }"))
+    convertor.convert(weights, tmp_path / "net.py")
+    source = runpy.run_path(str(tmp_path / "net.py"))
+    assert source["LR_MULTIPLIERS"] == {"conv1.weight": 0.1, "conv1.bias": 2}
+    groups = source["parameter_groups"](source["load"](), 0.5)
+    assert [(len(group["params"]), group["lr"]) for group in groups] == [(1, 0.05), (1, 1), (6, 0.5)]
+
+
 def test_pytorch_trains_what_caffe_trained(weights, tmp_path):
     torch = pytest.importorskip("torch")
     (tmp_path / "deploy.prototxt").write_text(TEXT.replace("param { lr_mult: 0 }", ""))  # The caffemodel has it.

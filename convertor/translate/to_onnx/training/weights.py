@@ -7,7 +7,6 @@ from functools import partial
 
 import numpy as np
 
-from convertor.core.report import Report
 from convertor.dialects.cntk.binding import operator_of
 from convertor.dialects.cntk.inference import add_node, operand_types
 from convertor.dialects.cntk.interface import settle_output_shapes
@@ -43,7 +42,7 @@ def acts_in_training(node: Node) -> bool:
     return _ACTS_IN_TRAINING in node.private
 
 
-def hide_weights(graph: Graph, report: Report) -> list[Weight]:
+def hide_weights(graph: Graph) -> list[Weight]:
     """Take the tensor from each parameter of a typed graph, except from plain constants such as 0.5."""
     settle_output_shapes(graph)
     weights, start = [], _FIRST_POSITION
@@ -61,8 +60,6 @@ def hide_weights(graph: Graph, report: Report) -> list[Weight]:
         elif value.dense and (rate or value in packed or value in unused or not _is_plain_constant(value, value.dense)):
             weights.append(Weight(value, value.dense, bool(rate), start))
             start += value.dense.size
-        if rate not in (0, 1):
-            report.note(f"CNTK trained {value.label!r} at {rate:g} times the learning rate; set that in your optimizer")
     for weight in weights:
         if weight.tensor.size == 1:
             _keep_reader_types(graph, weight.value)
