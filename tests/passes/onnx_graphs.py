@@ -1,5 +1,7 @@
 """Small ONNX models written as text, and seeded inputs for them."""
 
+from contextlib import closing
+
 import numpy as np
 import onnx
 import onnx.parser
@@ -7,6 +9,7 @@ import pytest
 
 import convertor
 from convertor.core.registry import installed
+from convertor.running.isolation import IsolatedModel
 from support import run_onnx
 
 SIZES = {"n": 3, "t": 5, "h": 7}
@@ -60,9 +63,12 @@ def assert_same(source, result, feeds=None):
 
 def run_in(runtime, path, feeds):
     """The outputs by name. Skips the test if the runtime is not installed."""
-    if installed().runtime_named(runtime).version() is None:
+    chosen, model = installed().runtime_named(runtime), convertor.load(path)
+    if chosen.version() is None:
         pytest.skip(f"{runtime} is not installed")
-    return convertor.evaluate(path, feeds, runtime=runtime)
+    with closing(IsolatedModel(chosen.title, model, chosen.runner, path)) as loaded:
+        arrays = loaded.start({value.name: feeds[value.name] for value in model.graph.inputs})()
+    return dict(zip((value.name for value in model.graph.outputs), arrays, strict=True))
 
 
 def nodes_in(path):

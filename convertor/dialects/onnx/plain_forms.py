@@ -100,7 +100,7 @@ def _same_numbers(*values: Value) -> bool:
 
 
 def _run_backward(graph: Graph, node: Node, layer: Node, x: Value) -> None:
-    name, squeeze = layer.label, node.operands[0].producer
+    name, squeeze = f"{layer.label}/reverse", node.operands[0].producer
     assert squeeze is not None
     narrow = Node("Cast", node.inputs[1:], None, {"to": code_of(DType.INT32)}, name=f"{name}/lengths")
     lengths = graph.add(narrow).output

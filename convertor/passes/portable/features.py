@@ -57,6 +57,7 @@ _RECURRENT = (
         when.resets_early,
         "cells:without_early_reset",
         "cells:state_activations",
+        needs_sizes=True,
     ),
     Feature("free-cell", "recurrent layers of free size", _CELLS, when.has_free_sizes, needs_sizes=True),
     *(Feature(op, rule="cells:without_cell", needs_sizes=True) for op in _CELLS.split()),

@@ -10,7 +10,8 @@ from onnx import defs
 
 from convertor.core.errors import ConvertorError, listing, suggestion
 from convertor.core.runtimes import Runtime
-from convertor.ir import Model, Node, Problem, Rule, Rules, refusal
+from convertor.dialects.onnx.operators import traits_of
+from convertor.ir import Model, Node, Problem, Rule, Rules, downstream, refusal
 from convertor.passes.portable.features import FEATURES, Feature
 
 
@@ -47,21 +48,30 @@ class Limits:
     def notes(self, model: Model) -> Iterator[str]:
         """A sentence for each feature that the model has."""
         labels = defaultdict(list)
-        for node, feature in occurrences(model, self.features):
-            labels[feature].append(repr(node.label.removesuffix(f"/{node.op}")))
-        for feature, names in labels.items():
-            hint = _hint(feature, model)
+        for node, feature, hint in self._left(model):
+            labels[feature, hint].append(repr(node.label.removesuffix(f"/{node.op}")))
+        for (feature, hint), names in labels.items():
             yield f"{self.describe(feature)}, which stays in {listing(names, 3)}{f'; {hint}' if hint else ''}"
 
     def require_none(self, model: Model, title: str) -> None:
         problems = [
-            Problem(node, ConvertorError(self.describe(feature), _hint(feature, model)))
-            for node, feature in occurrences(model, self.features)
+            Problem(node, ConvertorError(self.describe(feature), hint)) for node, feature, hint in self._left(model)
         ]
         if hopeless := [each for each in problems if not each.error.hint]:  # A flag for the others would not help.
             raise refusal(hopeless, f"cannot run in {title}", "--outputs exports the part of the model before them")
         if problems:
             raise refusal(problems, f"cannot run in {title}")
+
+    def _left(self, model: Model) -> Iterator[tuple[Node, Feature, str | None]]:
+        """Each node that has a feature, with the flag that would remove it."""
+        inputs = model.graph.inputs
+        free = {size: None for value in inputs for size in value.shape or () if isinstance(size, str)}
+        flags = " ".join(f"--dim {name}={1 if name == 'batch' else 'N'}" for name in free)
+        from_data = set(downstream(inputs, lambda node, _: not traits_of(node).reads_only_type))
+        for node, feature in occurrences(model, self.features):
+            is_size = traits_of(node).reads_only_type or from_data.isdisjoint(node.operands)
+            helps = free and not feature.hint and (feature.needs_sizes or is_size)
+            yield node, feature, f"fix the sizes with {flags}" if helps else feature.hint or None
 
 
 def rules_for(features: Iterable[Feature], opset: int, action: Callable[..., object]) -> Rules:
@@ -85,10 +95,3 @@ def _feature(name: str, runtime: Runtime) -> Feature:
         message = f"the runtime {runtime.name} names the feature {name!r}, which convertor does not know"
         raise ConvertorError(message, suggestion(name, FEATURES) or "upgrade convertor")
     return Feature(name, rule="operators:by_definition")
-
-
-def _hint(feature: Feature, model: Model) -> str | None:
-    free = {size: None for value in model.graph.inputs for size in value.shape or () if isinstance(size, str)}
-    if feature.needs_sizes and free:
-        return "fix the sizes with " + " ".join(f"--dim {name}={1 if name == 'batch' else 'N'}" for name in free)
-    return feature.hint or None

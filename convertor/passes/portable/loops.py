@@ -102,7 +102,7 @@ def put_steps_second(b: Editor, node: Node) -> Result:
             if reader.op in MIRRORED:
                 reader.op, reader.inputs = MIRRORED[reader.op], [other, step]
             elif reader.op == "Sub":
-                reader.op, reader.inputs = "Add", [b.Neg(other), step]
+                reader.op, reader.inputs = "Neg", [b.Sub(other, step)]
             elif b.dtype(step).is_float:
                 reader.op, reader.inputs = "Mul", [b.Reciprocal(other), step]
     return None
