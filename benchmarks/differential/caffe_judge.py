@@ -1,6 +1,6 @@
 """Converts the networks that caffe_nets.py recorded, and compares ONNX Runtime's results with Caffe's.
 
-Usage: python benchmarks/differential/caffe_judge.py FILE.npz [--verify]
+Usage: python benchmarks/differential/caffe_judge.py FILE.npz
 
 Each network also runs on a larger batch of larger images, unless the export has fixed one of those sizes.
 """
@@ -25,12 +25,11 @@ def agrees(session: onnxruntime.InferenceSession, net: Recorded) -> bool:
 
 def verdicts(net: Recorded, larger: Recorded | None, folder: Path) -> list[str]:
     try:
-        report = convertor.convert(net.write(folder), folder / "net.onnx", force=True, verify="--verify" in sys.argv)
+        convertor.convert(net.write(folder), folder / "net.onnx")
     except convertor.ConvertorError as error:
         return ["refused: " + error.message.splitlines()[-1].rpartition(": ")[2]]
     session = onnxruntime.InferenceSession(folder / "net.onnx")
     found = ["agrees" if agrees(session, net) else "WRONG"]
-    found += ["unchecked by OpenCV" for warning in report.warnings if "unchecked" in warning]
     is_free = sum(isinstance(size, str) for size in session.get_inputs()[0].shape) == 3
     if larger and is_free:
         found.append("agrees at another size" if agrees(session, larger) else "WRONG at another size")

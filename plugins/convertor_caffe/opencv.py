@@ -11,6 +11,7 @@ from google.protobuf import text_format
 
 from convertor import ConvertorError, Source, require
 from convertor.ir import Array
+from convertor_caffe.builder import RULES
 from convertor_caffe.graph import NetGraph
 from convertor_caffe.inputs import is_source
 from convertor_caffe.net import Layer
@@ -19,21 +20,27 @@ from convertor_caffe.schema import enum_name, message_class
 
 _INSTALL = 'pip install "opencv-python-headless<5"'
 _TYPES = {"PriorBoxClustered": "PriorBox", "DepthwiseConvolution": "Convolution", "ConvolutionDepthwise": "Convolution"}
-# The types that OpenCV has, each with a test for the settings with which it computes something else than Caffe.
+_SAME = """AbsVal BNLL Crop DetectionOutput Dropout ELU Eltwise Exp Flatten Normalize Permute Power PReLU PriorBox ReLU
+    Reshape Scale ShuffleChannel Sigmoid Softmax Split TanH"""
+# OpenCV has these types too, but with some settings it computes something else than Caffe.
 _DIFFERS: dict[str, Callable[[Any], object]] = {
-    **dict.fromkeys(
-        """AbsVal BNLL Concat Convolution Crop Deconvolution DetectionOutput Dropout ELU Eltwise Exp Flatten Interp
-        Normalize Permute Power PReLU PriorBox ReLU ReLU6 Reshape Scale ShuffleChannel Sigmoid Slice Softmax Split
-        TanH""".split(),  # noqa: SIM905
-        lambda layer: False,
-    ),
-    "BatchNorm": lambda layer: (
-        layer.batch_norm_param.HasField("use_global_stats") and not layer.batch_norm_param.use_global_stats
-    ),
-    "InnerProduct": lambda layer: layer.inner_product_param.transpose,
-    "LRN": lambda layer: layer.lrn_param.k != 1 and enum_name(layer.lrn_param, "norm_region") == "ACROSS_CHANNELS",
-    "MVN": lambda layer: False,
-    "Pooling": lambda layer: enum_name(layer.pooling_param, "pool") == "STOCHASTIC",
+    "BatchNorm": lambda p: p.HasField("use_global_stats") and not p.use_global_stats,
+    "Concat": lambda p: p.concat_dim != 1,
+    "Convolution": lambda p: len(p.kernel_size) > 2,
+    "Deconvolution": lambda p: len(p.kernel_size) > 2 or max(p.dilation, default=1) > 1,
+    "InnerProduct": lambda p: p.transpose,
+    "Interp": lambda p: not p.height or p.pad_beg or p.pad_end,
+    "LRN": lambda p: p.k != 1 and enum_name(p, "norm_region") == "ACROSS_CHANNELS",
+    "MVN": lambda p: p.normalize_variance and p.eps > 1e-8,
+    "Pooling": lambda p: enum_name(p, "pool") == "STOCHASTIC" or enum_name(p, "round_mode") == "FLOOR",
+    "ReLU6": lambda p: p.ListFields(),
+    "Slice": lambda p: p.slice_dim != 1,
+}
+# OpenCV has other defaults for these fields, or none.
+_SPELT_OUT = {
+    "LRN": ("alpha", "beta"),
+    "PriorBox": ("clip",),
+    "DetectionOutput": ("share_location", "background_label_id", "keep_top_k"),
 }
 
 
@@ -69,6 +76,8 @@ def _network(built: NetGraph, probes: dict[str, tuple[Layer, str]]) -> Any:
         probed = {name: top for name, (owner, top) in probes.items() if owner is layer}
         if not is_source(layer) and (probed or needed.intersection(layer.tops)):
             needed = needed.difference(layer.tops).union(layer.bottoms)
+            if layer.type == "Slice":  # OpenCV makes as many parts as are read.
+                probed |= {f"part {top}": top for top in layer.tops}
             copies = [Layer(name, "Power", [top], [name], message_class("Layer")()) for name, top in probed.items()]
             kept += map(_message, (*copies, _understood(layer)))
     require(needed <= built.inputs.keys(), "OpenCV has no DummyData layer")
@@ -77,8 +86,9 @@ def _network(built: NetGraph, probes: dict[str, tuple[Layer, str]]) -> Any:
 
 def _understood(layer: Layer) -> Layer:
     kind = _TYPES.get(layer.type, layer.type)
-    require(kind in _DIFFERS, f"OpenCV has no {kind} layer")
-    require(not _DIFFERS[kind](layer.message), f"OpenCV computes layer {layer.name!r} differently from Caffe")
+    require(kind in _DIFFERS or kind in _SAME.split(), f"OpenCV has no {kind} layer")
+    differs = kind in _DIFFERS and _DIFFERS[kind](getattr(layer.message, RULES[kind].settings))
+    require(not differs, f"OpenCV computes layer {layer.name!r} differently from Caffe")
     return replace(layer, type=kind)
 
 
@@ -89,6 +99,9 @@ def _message(layer: Layer) -> Any:
     for field, settings in layer.message.ListFields():
         if field.name.endswith("_param") and field.name != "transform_param":
             getattr(message, field.name).CopyFrom(settings)
+    for name in _SPELT_OUT.get(layer.type, ()):
+        settings = getattr(message, RULES[layer.type].settings)
+        setattr(settings, name, getattr(settings, name))
     return message
 
 

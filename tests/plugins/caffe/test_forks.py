@@ -14,8 +14,8 @@ START = inputs(x=X.shape)
 
 
 def result(folder, text, feeds=None, opset=None, **weights):
-    convertor.convert(write(folder, text, **weights), folder / "net.onnx", opset=opset, force=True)
-    return run_onnx(folder / "net.onnx", feeds or {"x": X})["y"]
+    report = convertor.convert(write(folder, text, **weights), folder / "net.onnx", opset=opset, force=True)
+    return run_onnx(folder / "net.onnx", {port.name: (feeds or {"x": X})[port.name] for port in report.inputs})["y"]
 
 
 def in_opencv(folder, feeds):
@@ -114,21 +114,30 @@ def test_a_zoom_factor_is_read_as_the_rest_of_the_network_needs_it(tmp_path):
     [
         ("code_type: CENTER_SIZE keep_top_k: 9 confidence_threshold: 0.3 background_label_id: 0", "top_k: 12", 1),
         ("code_type: 2 keep_top_k: 200 confidence_threshold: 0.8 background_label_id: 1 clip: 1", "top_k: 400", 1),
-        ("code_type: CORNER keep_top_k: 30 background_label_id: 0 variance_encoded_in_target: true", "", 1),
+        ("code_type: CORNER keep_top_k: 30 background_label_id: 0", "", 1),
         ("code_type: CENTER_SIZE keep_top_k: 20 background_label_id: 3", "top_k: 5", 4),
         ("code_type: CENTER_SIZE keep_top_k: 5 confidence_threshold: 2 background_label_id: 0", "", 1),
     ],
 )
 def test_detections_agree_with_opencv(settings, suppression, per_prior, opset, tmp_path):
     random, count = np.random.default_rng(1), 3 * 4 * 3
-    offsets = random.standard_normal((2, count * per_prior * 4), np.float32) * (0.2 if "CORNER" in settings else 1)
+    offsets = random.standard_normal((2, count * per_prior * 4), np.float32) * 2
     feeds = {"x": X, "offsets": offsets, "scores": random.random((2, count * 4), np.float32)}
     boxes = priors("min_size: 3 aspect_ratio: 2 clip: false variance: [0.1, 0.1, 0.2, 0.2]").replace('"y"', '"priors"')
     settings += f" num_classes: 4 share_location: {per_prior == 1} nms_param {{ nms_threshold: 0.3 {suppression} }}"
     text = inputs(**{name: array.shape for name, array in feeds.items()}) + boxes
     text += layer("DetectionOutput", "offsets scores priors", "y", f"detection_output_param {{ {settings} }}")
-    found = result(tmp_path, text, {name: feeds[name] for name in ("offsets", "scores")}, opset)
+    found = result(tmp_path, text, feeds, opset)
     rows = [row for row in in_opencv(tmp_path, feeds).reshape(-1, 7).tolist() if row[2] > 0]
     expected = np.float32(sorted(rows, key=lambda row: (row[0], -row[2]))).reshape(1, 1, -1, 7)
     assert found.shape == expected.shape
     assert_agrees(found, expected)
+
+
+def test_offsets_may_be_fractions_of_the_prior_and_hold_its_variance(tmp_path):
+    feeds = {"o": np.float32([[0.5, 0, 1, -0.5]]), "s": np.float32([[0.75]])}
+    feeds["p"] = np.float32([[[0, 0, 0.5, 0.25], [9, 9, 9, 9]]])
+    settings = "num_classes: 1 background_label_id: -1 code_type: CORNER_SIZE variance_encoded_in_target: true"
+    text = inputs(o=(1, 4), s=(1, 1), p=(1, 2, 4))
+    text += layer("DetectionOutput", "o s p", "y", f"detection_output_param {{ {settings} }}")
+    assert result(tmp_path, text, feeds).tolist() == [[[[0, 0, 0.75, 0.25, 0, 1, 0.125]]]]
