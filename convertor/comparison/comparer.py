@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from convertor.comparison.differences import difference
+from convertor.comparison.head_start import HeadStart
 from convertor.comparison.inner_values import InnerValues, locate
 from convertor.comparison.model_pair import ModelPair, Results, Trial
 from convertor.comparison.model_queries import depends_on
@@ -64,7 +65,6 @@ class Comparer:
         self._faults: dict[Value, str] = {}
         self._runs = 0
         self._inner, self._inner_trials = InnerValues(self.pair, self._tolerance), list[Trial]()
-        self._run_first = self.pair.run_first if report.lossy else self._inner.run_first
         self._parameters: tuple[int, dict[Value, str]] | None = None
 
     @property
@@ -133,10 +133,11 @@ class Comparer:
 
     def _run_on_random_inputs(self) -> None:
         self._report.progress("comparing", 0, len(USUAL))
-        trials = self._random_trials(self._run_first)
+        starter = self.pair if self._report.lossy else HeadStart(self.pair, self._inner)
+        trials = self._random_trials(starter.run_first)
         # The second model works through its queue in the background, while everything else is done here.
         usual = [trials.for_measuring()] if self._report.lossy else trials.usual()
-        queued = [(trial, expected, self.pair.start_second(trial)) for trial, expected in usual]
+        queued = [(trial, expected, starter.start_second(trial)) for trial, expected in usual]
         self._inner.finish_early_run()
         self._compare_parameters()
         for trial, expected, actual in queued:
@@ -160,11 +161,12 @@ class Comparer:
 
     def _run_on_data(self, data: DataSet) -> None:
         scores = None if data.labels is None else AccuracyComparer(self._report)
+        run_first = self.pair.run_first if self._report.lossy else self._inner.run_first
         inputs_vary = False
         for batch in data.batches(*self.pair.runners, task="comparing", ahead=True):
             trial = Trial(*batch.feeds)
             self._inner_trials = self._inner_trials or [trial]
-            pending, expected = self.pair.start_second(trial), self._run_first(trial)
+            pending, expected = self.pair.start_second(trial), run_first(trial)
             actual = self._judge(trial, expected, pending, self.outputs)
             self._inner.finish_early_run()
             inputs_vary = inputs_vary or any(map(_samples_differ, trial.first.values()))

@@ -62,7 +62,7 @@ class InnerValues:
             if pair.tolerance(value, theirs[label]) != RANDOM
         }
 
-    def run_first(self, trial: Trial) -> Results:
+    def run_first(self, trial: Trial, *, is_second_ahead: bool = False) -> Results:
         """The first model's outputs. On the first inputs that it accepts, both models' inner values are started too."""
         first, second = self._pair.runners
         if self._has_started or not self._partners or not first.keeps_inner_values:
@@ -70,13 +70,14 @@ class InnerValues:
         part = self._part_of(trial)
         if self._elements(trial) > _LARGEST_EARLY_RUN * self._elements(part.trial):
             return self._pair.run_first(trial)
-        second.preload(list(part.partners.values()))
+        second.preload(theirs := list(part.partners.values()))
+        actual = second.start(part.trial.second, theirs) if is_second_ahead else None
         try:
             results = first.run(trial.first, [*self._pair.first_outputs, *part.partners])
         except ConvertorError:  # The outputs may not need the node that fails.
             return self._pair.run_first(trial)
         expected = {value: _first_of(results.pop(value), value, part.samples) for value in part.partners}
-        self._early = _EarlyRun(trial, part, expected, second.start(part.trial.second, list(part.partners.values())))
+        self._early = _EarlyRun(trial, part, expected, actual or second.start(part.trial.second, theirs))
         self._has_started = True
         return results
 

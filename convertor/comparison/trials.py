@@ -17,7 +17,7 @@ from convertor.core.report import Report
 from convertor.data.images import ImagePreprocessing
 from convertor.dialects.table import dialect_of
 from convertor.running.isolation import RuntimeFailure
-from convertor.running.runner import Pending, Result, is_large
+from convertor.running.runner import Result
 
 # Small inputs leave no layer saturated. Large ones, like pixels, activate more units and reach the tails of a sigmoid.
 USUAL = (Spread(1, 3), Spread(0.03, 1, zoom=(0.7, 0.5)), Spread(40, 2, "one-signed", zoom=(2.4, 1.1)))
@@ -49,14 +49,8 @@ class RandomTrials:
         are_cntk = [dialect_of(each.model).has_dynamic_axes for each in pair.runners]
         self._second_is_stricter = are_cntk == [False, True]
         self._refusals: list[ConvertorError] = []
-        self._ranges = {each.largest for each in pair.tolerances.values() if each.noise}
-        self._largest = min(self._ranges, default=math.inf)
         delay = max(longest_delay(each.model) for each in pair.runners) if self._maker.has_free_axis_1 else 0
-        recipes = _recipes(delay + 2 if 0 < delay < _MOST_STEPS else 0)
-        self._started: dict[tuple[Recipe, Spread, int], tuple[Trial, Pending]] = {}
-        if pair.first.keeps_inner_values and is_large(pair.first.model) and not report.lossy:
-            self._start_usual(recipes[0])
-        self._recipe, self.first = self._find_recipe(recipes)
+        self._recipe, self.first = self._find_recipe(delay + 2 if 0 < delay < _MOST_STEPS else 0)
         # In an ONNX graph, what looks like a delay may be any other slice.
         is_reached = delay < max(self._recipe.steps, self._recipe.least_steps)
         self.unreached_delay = delay if any(are_cntk) and not is_reached else 0
@@ -79,27 +73,28 @@ class RandomTrials:
         batch = min(max(_LOSSY_ELEMENTS // max(sample, 1), 4), _LOSSY_BATCH)
         return self._accepted(self._recipe, USUAL[0]._replace(batch=batch)) or self.first
 
-    def _start_usual(self, recipe: Recipe) -> None:
-        """The first recipe nearly always suits, so the other usual runs need not wait for the first to show that."""
-        for grown, spread in self._plan(recipe, USUAL[1:]):
-            trial = self._trial(grown, spread, 0)
-            self._started[grown, spread, 0] = trial, self._pair.first.start(trial.first, self._pair.first_outputs)
-
-    def _plan(self, recipe: Recipe, spreads: tuple[Spread, ...]) -> Iterator[tuple[Recipe, Spread]]:
-        for growth, spread in enumerate(spreads, 1):
-            if spread.deviation <= 1 or self._largest >= _WIDE_RANGE:
-                # Other free sizes leave other remainders after a stride.
-                yield recipe._replace(free_size=recipe.free_size + growth, beyond_example=growth), spread
-
     def _runs(self, spreads: tuple[Spread, ...]) -> Iterator[Run]:
         """Large inputs are left out if they overflow the narrower of two types. In float16 they nearly always do."""
-        for grown, spread in self._plan(self._recipe, spreads):
+        ranges = {each.largest for each in self._pair.tolerances.values() if each.noise}
+        largest = min(ranges, default=math.inf)
+        for growth, spread in enumerate(spreads, 1):
+            if not (is_small := spread.deviation <= 1) and largest < _WIDE_RANGE:
+                continue
+            # Other free sizes leave other remainders after a stride.
+            grown = self._recipe._replace(free_size=self._recipe.free_size + growth, beyond_example=growth)
             run = self._accepted(grown, spread, draws=1) or self._accepted(self._recipe, spread)
-            cannot_overflow = spread.deviation <= 1 or len(self._ranges) < 2
-            if run and (cannot_overflow or all(_is_within(each, self._largest) for each in run[1].values())):
+            if run and (is_small or len(ranges) < 2 or all(_is_within(each, largest) for each in run[1].values())):
                 yield run
 
-    def _find_recipe(self, recipes: list[Recipe]) -> tuple[Recipe, Run]:
+    def _find_recipe(self, least_steps: int) -> tuple[Recipe, Run]:
+        """Try inputs, from those most likely to show a fault to the simplest, until the model accepts some."""
+        recipes = (
+            Recipe(steps, free_size, tied, numbers, least)
+            for numbers in get_args(Numbers)
+            for least in dict.fromkeys((least_steps, 0))
+            for steps, free_size in _SIZES
+            for tied in (False, True)
+        )
         for recipe in recipes:
             if run := self._accepted(recipe, USUAL[0]):
                 return recipe, run
@@ -109,12 +104,9 @@ class RandomTrials:
     def _accepted(self, recipe: Recipe, spread: Spread, draws: int = _DRAWS) -> Run | None:
         pair = self._pair
         for draw in range(draws):
-            trial, pending = self._started.pop((recipe, spread, draw), None) or (
-                self._trial(recipe, spread, draw),
-                None,
-            )
+            trial = self._maker.make(recipe, spread, spread.batch * _DRAWS + draw)
             try:
-                expected = pending() if pending else self._run_first(trial)
+                expected = self._run_first(trial)
                 if self._second_is_stricter:
                     pair.run_second(trial)
             except RuntimeFailure:
@@ -124,20 +116,6 @@ class RandomTrials:
             else:
                 return trial, expected
         return None
-
-    def _trial(self, recipe: Recipe, spread: Spread, draw: int) -> Trial:
-        return self._maker.make(recipe, spread, spread.batch * _DRAWS + draw)
-
-
-def _recipes(least_steps: int) -> list[Recipe]:
-    """From the inputs that are most likely to show a fault to the simplest."""
-    return [
-        Recipe(steps, free_size, tied, numbers, least)
-        for numbers in get_args(Numbers)
-        for least in dict.fromkeys((least_steps, 0))
-        for steps, free_size in _SIZES
-        for tied in (False, True)
-    ]
 
 
 def _is_within(result: Result, largest: float) -> bool:

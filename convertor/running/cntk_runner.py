@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,8 +18,7 @@ from convertor.dialects.cntk.training import turn_off_training
 from convertor.dialects.ports import lengths_name
 from convertor.ir import Array, DType, Graph, Model, Shape, Value, refusal, upstream
 from convertor.running.noise import Noise
-from convertor.running.processes import result_of
-from convertor.running.runner import Feeds, Pending, Result, Runner, is_large
+from convertor.running.runner import Feeds, Result, Runner
 
 
 class CntkRunner(Runner):
@@ -38,9 +35,7 @@ class CntkRunner(Runner):
         for node in graph.nodes:
             if not needed.isdisjoint(node.results):
                 prediction.add(node)
-        # An evaluator keeps plans and constants between runs, so each thread has its own.
-        self._evaluator, self._background = Evaluator(graph), Evaluator(graph)
-        self._thread: ThreadPoolExecutor | None = None
+        self._evaluator = Evaluator(graph)
         self._timed = depends_on_time(prediction)
         self._own = [self._input(value) for value in graph.inputs if value in needed]
         self.outputs = [self._spec(value, exported_shape(graph, value)) for value in graph.outputs]
@@ -64,22 +59,6 @@ class CntkRunner(Runner):
         return ArraySpec(value.label, value, type.dtype, (BATCH, type.sequence)[: type.batch + timed] + sample, timed)
 
     def run(self, feeds: Feeds, wanted: Sequence[Value], noise: Noise | None = None) -> dict[Value, Result]:
-        return self._run(self._evaluator, feeds, wanted, noise)
-
-    def start(self, feeds: Feeds, wanted: Sequence[Value]) -> Pending:
-        if not is_large(self.model):  # Its time goes into Python, where threads take turns.
-            return super().start(feeds, wanted)
-        self._thread = self._thread or ThreadPoolExecutor(1)
-        return partial(result_of, self._thread.submit(self._run, self._background, feeds, wanted, None))
-
-    def close(self) -> None:
-        thread, self._thread = self._thread, None
-        if thread:
-            thread.shutdown(cancel_futures=True)
-
-    def _run(
-        self, evaluator: Evaluator, feeds: Feeds, wanted: Sequence[Value], noise: Noise | None
-    ) -> dict[Value, Result]:
         inputs: dict[Value, Packed] = {}
         lengths: dict[str | None, Array] = {}
         widths: dict[int, int] = {}
@@ -92,7 +71,7 @@ class CntkRunner(Runner):
                 inputs[spec.value], widths[id(own)] = Packed.from_padded(array, own), array.shape[1]
             else:
                 inputs[spec.value] = Packed(array if type.batch else array[None])
-        computed = evaluator.run(inputs, wanted, noise.added_to_result if noise else None)
+        computed = self._evaluator.run(inputs, wanted, noise.added_to_result if noise else None)
         trimmed = {spec.value for spec in self.outputs if _lost_column_axis(spec)}
         results = {}
         for value, each in computed.items():

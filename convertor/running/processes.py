@@ -62,6 +62,11 @@ class Child:
             )
         except OSError as error:
             raise ConvertorError(f"cannot start a child process: {error.strerror}") from error
+        if sys.platform == "linux":  # The inner values of a large model come back in a sixteenth of the turns.
+            from fcntl import F_SETPIPE_SZ, fcntl
+
+            with suppress(OSError):
+                fcntl(self._process.stdout or -1, F_SETPIPE_SZ, 1 << 20)
         self._parent = os.getpid()
         self._is_busy = False
 

@@ -62,7 +62,7 @@ class Runner:
         raise NotImplementedError
 
     def start(self, feeds: Feeds, wanted: Sequence[Value]) -> Pending:
-        """Like `run`, but in the background, where that is faster."""
+        """Like `run`, but in the background if the model is in a child process."""
         return partial(self.run, feeds, wanted)
 
     def outputs_for(self, feeds: Feeds) -> dict[str, Any]:

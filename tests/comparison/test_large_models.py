@@ -1,4 +1,4 @@
-"""A large model runs in threads, shares its weights with the child process, and has fewer inner values compared."""
+"""A large model gets a head start in its runtime, shares its weights with that, and has fewer inner values compared."""
 
 import os
 
@@ -9,6 +9,7 @@ import convertor
 from convertor.comparison import inner_values
 from convertor.core import files
 from convertor.running import runner
+from convertor.running.cntk_runner import CntkRunner
 from convertor.running.mapped_arrays import arrays_at, place_of
 from support import Net
 
@@ -35,6 +36,19 @@ def test_a_fault_that_only_an_inner_value_shows_is_found(target, tmp_path):
     assert (verified.comparison.trials, verified.warnings) == (3, [])
     assert verified.comparison.inner_values >= 2
     assert convertor.compare(layers("Sigmoid"), tmp_path / target).node == "hidden"
+
+
+def test_inputs_that_the_source_refuses_leave_no_trace(tmp_path, monkeypatch):
+    refusals, run = iter([True, True]), CntkRunner.run
+
+    def picky(self, *arguments):
+        if next(refusals, False):
+            raise convertor.ConvertorError("not this size")
+        return run(self, *arguments)
+
+    monkeypatch.setattr(CntkRunner, "run", picky)
+    report = convertor.save(layers("Tanh"), tmp_path / "m.onnx", verify=True)
+    assert (report.comparison.trials, report.comparison.inner_values >= 2, report.warnings) == (3, True, [])
 
 
 def test_a_weight_is_passed_by_its_place_only_while_the_file_stays(tmp_path):
