@@ -7,16 +7,18 @@ from typing import Any
 
 from convertor.cli.arguments import add_reporting, add_set, add_source_format, new_parser
 from convertor.cli.console import Console, format_text, shape_text, size_text
-from convertor.conversion.reading import load
+from convertor.conversion.reading import describe_other_file, load
 from convertor.core.errors import NotAModelError, about, listing
 from convertor.core.report import Report
 
 
 def parser() -> ArgumentParser:
     parser = new_parser(
-        "inspect", "Show a model's root groups, inputs, outputs, operators and parameters, or what a config supplies."
+        "inspect",
+        "Show a model's root groups, inputs, outputs, operators and parameters, what a config supplies, "
+        "or the learning rates and sample counts in a trainer's state.",
     )
-    parser.add_argument("model", metavar="MODEL|CONFIG")
+    parser.add_argument("model", metavar="MODEL|CONFIG|STATE")
     parser.add_argument("--nodes", action="store_true", help="list every node and parameter")
     add_set(parser)
     add_source_format(parser)
@@ -33,6 +35,8 @@ def run(arguments: Namespace, console: Console) -> int:
     except NotAModelError:
         from convertor.cli import inspect_config
 
+        if other := describe_other_file(arguments.model, report):
+            return _show_other_file(arguments, other, console)
         if format := inspect_config.format_of(arguments.model):
             return inspect_config.run(arguments, format, console)
         raise
@@ -50,6 +54,19 @@ def run(arguments: Namespace, console: Console) -> int:
         if rows:
             console.line(heading)
             console.table(rows, "  ")
+    return 0
+
+
+def _show_other_file(arguments: Namespace, description: dict[str, Any], console: Console) -> int:
+    if arguments.set or arguments.nodes:
+        parser().error(f"--set and --nodes do not apply to {description['content']}")
+    if arguments.json:
+        console.json(description)
+        return 0
+    console.line(f"{arguments.model} ({description.pop('format')} {description.pop('content')})")
+    for heading, rows in description.items():
+        exact = [{key: f"{x:.7g}" if isinstance(x, float) else x for key, x in row.items()} for row in rows]
+        console.records(heading, exact)
     return 0
 
 

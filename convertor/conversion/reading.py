@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from convertor.core.errors import ConvertorError, about, require
 from convertor.core.files import StrPath, map_file
@@ -38,6 +38,18 @@ def load(path: StrPath | bytes, *, format: str | None = None, report: Report | N
 def format_of_file(path: StrPath | None) -> Format | None:
     """The format of an existing file's content. A pipe is left alone, since it can be read only once."""
     return installed().format_of_content(map_file(Path(path))) if path and os.path.isfile(path) else None
+
+
+def describe_other_file(path: StrPath, report: Report) -> dict[str, Any] | None:
+    """What a format's `describer` says of a file that is no model, with that format's name."""
+    if not os.path.isfile(path):
+        return None
+    source = Source(path=Path(path), data=map_file(Path(path)), report=report, map=map_file)
+    for format in installed().formats.values():
+        with about(path):
+            if format.describer and (description := imported(format.describer)(source)):
+                return {"format": format.name, **description}
+    return None
 
 
 def read_model(

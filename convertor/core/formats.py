@@ -69,6 +69,10 @@ class Format:
     `weights_format` names the format of the weights without which the reader cannot build its graph. It gets such a
     --weights file itself, and the conversion of a folder leaves the model to that file.
 
+    `describer(source)` lets `inspect` show a file that is no model, such as a trainer's state. It returns None for a
+    file that it does not know. Otherwise the key "content" says what the file is, and each other key holds a table:
+    a list of dicts of numbers and text.
+
     A `trainable` format gets a model in which no weight is folded or copied, with dropout, and with metadata that says
     what is trained.
 
@@ -101,6 +105,7 @@ class Format:
     source_runner: Callable[[Source, Sequence[str]], Callable[[dict[str, Array]], Sequence[Array]]] | str | None = None
     source_runtime: str = "the format's runner"
     weights_format: str | None = None
+    describer: Callable[[Source], dict[str, Any] | None] | str | None = None
 
     def __post_init__(self) -> None:
         if self.dialect not in ("cntk", "onnx", None):

@@ -18,6 +18,7 @@ def register_formats(register: Callable[[convertor.Format], None]) -> None:
             reader="convertor_cntk_v1.reader:read",
             writer="convertor_cntk_v1.writer:write",
             options="convertor_cntk_v1.writer:Settings",
+            describer="convertor_cntk_v1.trainer_state:describe",
             dialect="cntk",
             dtypes=("float32", "float64"),
             mixes_dtypes=False,

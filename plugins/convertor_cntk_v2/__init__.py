@@ -34,6 +34,7 @@ def register_formats(register: Callable[[convertor.Format], None]) -> None:
             sniff=looks_like_v2,
             reader="convertor_cntk_v2.reader:read",
             writer="convertor_cntk_v2.writer:write",
+            describer="convertor_cntk_v2.trainer_state:describe",
             dialect="cntk",
             whole_graph=True,
             options=WriterOptions,
