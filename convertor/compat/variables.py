@@ -152,7 +152,7 @@ class Variable(Arithmetic, Explained):
         return self.as_parameter() if self.is_parameter else self.as_constant() if self.is_constant else self
 
     def __eq__(self, other: object) -> bool:
-        if len(outputs := getattr(type(other), "outputs", ()) and other.outputs) == 1:  # type: ignore[attr-defined]
+        if not isinstance(other, Variable) and len(outputs := list(getattr(other, "outputs", []))) == 1:
             other = outputs[0]  # A function stands for its output.
         return isinstance(other, Variable) and self.__dict__ is other.__dict__
 

@@ -37,5 +37,12 @@ def test_unsuitable_inputs_are_refused(inputs, message):
         convertor.Session(TAGGER).run(inputs)
 
 
+@pytest.mark.parametrize("words", [[ROWS], [ROWS, ROWS[:2]], [np.arange(3)]], ids=["plain", "ragged", "indices"])
+def test_onnx_runtime_does_the_work(words, monkeypatch):
+    session = convertor.Session(TAGGER)
+    monkeypatch.delattr("convertor.conversion.session.CntkRunner")
+    assert [len(each) for each in session.run({"words": words})["scores"]] == [len(each) for each in words]
+
+
 def test_a_model_loads_from_bytes():
     assert convertor.Session(convertor.load(TAGGER.read_bytes())).outputs["scores"].shape == (6,)
