@@ -18,6 +18,7 @@ from convertor.core.errors import ConvertorError
 from convertor.dialects.cntk.loops import is_delay, step_order
 from convertor.ir import Graph, Node, Value, components, sorted_nodes
 from convertor.ir.walk import reads
+from convertor.running.cntk_runner import CntkRunner
 from convertor.running.runner import Pending, Result
 
 # The inner values of a run are all held at once, so this many elements are compared at most.
@@ -65,18 +66,20 @@ class InnerValues:
     def run_first(self, trial: Trial, *, is_second_ahead: bool = False) -> Results:
         """The first model's outputs. On the first inputs that it accepts, both models' inner values are started too."""
         first, second = self._pair.runners
-        if self._has_started or not self._partners or not first.keeps_inner_values:
+        # ONNX Runtime could not optimize a run that gives the inner values too.
+        if self._has_started or not self._partners or not isinstance(first, CntkRunner):
             return self._pair.run_first(trial)
         part = self._part_of(trial)
         if self._elements(trial) > _LARGEST_EARLY_RUN * self._elements(part.trial):
             return self._pair.run_first(trial)
         second.preload(theirs := list(part.partners.values()))
         actual = second.start(part.trial.second, theirs) if is_second_ahead else None
+        rows = {value: part.samples for value in part.partners if part.samples and value.tensor_type.batch}
         try:
-            results = first.run(trial.first, [*self._pair.first_outputs, *part.partners])
+            results = first.run(trial.first, [*self._pair.first_outputs, *part.partners], None, rows)
         except ConvertorError:  # The outputs may not need the node that fails.
             return self._pair.run_first(trial)
-        expected = {value: _first_of(results.pop(value), value, part.samples) for value in part.partners}
+        expected = {value: _first_of(results.pop(value), rows.get(value)) for value in part.partners}
         self._early = _EarlyRun(trial, part, expected, actual or second.start(part.trial.second, theirs))
         self._has_started = True
         return results
@@ -150,8 +153,8 @@ class InnerValues:
         return inputs[0][1][0] if has_free_batch and len({shape[0] for _, shape in inputs}) == 1 else 0
 
 
-def _first_of(result: Result, value: Value, samples: int | None) -> Result:
-    if samples is None or not value.tensor_type.batch:
+def _first_of(result: Result, samples: int | None) -> Result:
+    if samples is None:
         return result
     return Result(result.array[:samples], None if result.lengths is None else result.lengths[:samples])
 

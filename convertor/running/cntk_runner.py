@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -22,8 +22,6 @@ from convertor.running.runner import Feeds, Result, Runner
 
 
 class CntkRunner(Runner):
-    keeps_inner_values = True
-
     def __init__(self, model: Model) -> None:
         self.model, graph = model, model.graph
         turn_off_training(graph)
@@ -58,7 +56,10 @@ class CntkRunner(Runner):
         timed = self._timed and type.sequence is not None
         return ArraySpec(value.label, value, type.dtype, (BATCH, type.sequence)[: type.batch + timed] + sample, timed)
 
-    def run(self, feeds: Feeds, wanted: Sequence[Value], noise: Noise | None = None) -> dict[Value, Result]:
+    def run(
+        self, feeds: Feeds, wanted: Sequence[Value], noise: Noise | None = None, first_rows: Mapping[Value, int] = {}
+    ) -> dict[Value, Result]:
+        """Of the values in `first_rows`, the other samples may be left out, to save memory."""
         inputs: dict[Value, Packed] = {}
         lengths: dict[str | None, Array] = {}
         widths: dict[int, int] = {}
@@ -71,7 +72,7 @@ class CntkRunner(Runner):
                 inputs[spec.value], widths[id(own)] = Packed.from_padded(array, own), array.shape[1]
             else:
                 inputs[spec.value] = Packed(array if type.batch else array[None])
-        computed = self._evaluator.run(inputs, wanted, noise.added_to_result if noise else None)
+        computed = self._evaluator.run(inputs, wanted, noise.added_to_result if noise else None, first_rows)
         trimmed = {spec.value for spec in self.outputs if _lost_column_axis(spec)}
         results = {}
         for value, each in computed.items():

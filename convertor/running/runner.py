@@ -51,8 +51,6 @@ class Runner:
     """The name and version of the runtime that computes the outputs, if it is one that --runtime can name."""
     is_opaque = False
     """Whether only the outputs can be seen, and no inner values or parameters."""
-    keeps_inner_values = False
-    """Whether asking for inner values too leaves the way in which the outputs are computed as it is."""
 
     def preload(self, wanted: Sequence[Value]) -> None:
         """Start to load, in the background, what `run` will need for these values."""

@@ -51,10 +51,17 @@ class Evaluator:
         self._room = _KEPT_BYTES
 
     def run(
-        self, inputs: Mapping[Value, Packed], wanted: Sequence[Value], disturb: Disturbance | None = None
+        self,
+        inputs: Mapping[Value, Packed],
+        wanted: Sequence[Value],
+        disturb: Disturbance | None = None,
+        first_rows: Mapping[Value, int] = {},
     ) -> dict[Value, Packed]:
-        """If no input has lengths, each step of a sequence is a sample of its own."""
-        known = dict(inputs)
+        """If no input has lengths, each step of a sequence is a sample of its own.
+
+        Of the values in `first_rows`, only so many rows are kept, unless they are sequences.
+        """
+        known, kept = dict(inputs), {value: inputs.get(value) for value in wanted}
         with np.errstate(all="ignore"):
             key = (tuple(wanted), disturb is None)
             if key not in self._plans:
@@ -65,15 +72,18 @@ class Evaluator:
                     result = results.pop(0)
                     if value is not None:
                         known[value] = result
+                        if value in kept:
+                            is_cut = value in first_rows and result.lengths is None
+                            kept[value] = Packed(result.rows[: first_rows[value]].copy()) if is_cut else result
                 for value in freed:
                     known.pop(value, None)
-        return {value: known.get(value) or self._constant(value) for value in wanted}
+        return {value: result or self._constant(value) for value, result in kept.items()}
 
     def _plan(self, wanted: Sequence[Value], *, folding: bool) -> list[_Step]:
         """With `folding`, the nodes that read only constants are computed now, and left out of the plan."""
         needed = upstream(wanted, all_inputs)
         nodes = [node for node in self._graph.nodes if not needed.isdisjoint(node.results)]
-        readers = Counter([*wanted, *(value for node in nodes for value in node.operands)])
+        readers, results = Counter(value for node in nodes for value in node.operands), set(wanted)
         fixed = {value for value in needed if value.tensor is not None} - set(self._graph.inputs)
         steps = []
         for component in components(nodes, all_inputs):
@@ -82,7 +92,7 @@ class Evaluator:
             readers.subtract(read)
             compute: Kernel | Loop
             if is_cycle(component, all_inputs):
-                compute = Loop(component, [value for value in made if readers[value]])
+                compute = Loop(component, [value for value in made if readers[value] or value in results])
             else:
                 compute = self._kernels[component[0]] = self._kernels.get(component[0]) or Kernel(component[0])
                 if folding and fixed.issuperset(read) and self._fold(compute):
