@@ -25,6 +25,12 @@ def _module_version(name: str, major: str = "") -> str | None:
     return version if version.startswith(major) else None
 
 
+def _web_version() -> str | None:
+    from convertor_runtimes import web  # Every export reads this table.
+
+    return web.version()
+
+
 def _names(text: str) -> tuple[str, ...]:
     return tuple(text.split())
 
@@ -41,7 +47,15 @@ _ONNX_RUNTIME = Runtime(
     version=partial(_version_of, "onnxruntime", "onnxruntime-gpu", "onnxruntime-directml", "onnxruntime-openvino"),
     install=_extra("verify"),
 )
-_WEB = Runtime("onnxruntime-web", title="ONNX Runtime Web", description="in a browser or Node.js", opset=21)
+_WEB = Runtime(
+    "onnxruntime-web",
+    title="ONNX Runtime Web",
+    description="in a browser or Node.js",
+    opset=21,
+    runner="convertor_runtimes.web:WebRunner",
+    version=_web_version,
+    install="npm install onnxruntime-web, and set NODE_PATH to the absolute path of node_modules",
+)
 _OPENVINO = Runtime(
     "openvino",
     title="OpenVINO",
@@ -68,11 +82,12 @@ _OPENCV_4 = Runtime(
     lacks=_names(
         """free-cell lengths activations RNN Scan Loop If uneven-deconv 3d-deconv 4d-conv pool-indices MaxUnpool
         MaxRoiPool And Or Xor mixed-concat Hardmax GatherND pad-modes reversed-slice Shape Size computed-pads
-        computed-slice uint8-input EyeLike ReverseSequence NonZero OneHot stored-choice"""
+        computed-slice uint8-input EyeLike ReverseSequence NonZero OneHot stored-choice DynamicQuantizeLinear"""
     ),
     miscomputes=_names(
         """peepholes cell-options early-reset same-lower dilated-deconv dilated-pool output-shape 1d-padding include-pad
-        three-axis-reduction large-softplus ReduceLogSumExp old-softmax LogSoftmax truncating-cast prelu-slopes"""
+        three-axis-reduction large-softplus ReduceLogSumExp old-softmax LogSoftmax truncating-cast prelu-slopes
+        QuantizeLinear"""
     ),
     dtypes=_WITHOUT_FLOAT64,
     runner="convertor_runtimes.runners:in_opencv",
@@ -86,7 +101,7 @@ _OPENCV_5 = Runtime(
     description="its dnn module",
     lowest_opset=9,
     opset=21,
-    lacks=_names("activations ReverseSequence MaxRoiPool 4d-conv long-scatter"),
+    lacks=_names("activations ReverseSequence MaxRoiPool 4d-conv long-scatter QuantizeLinear"),
     miscomputes=_names("backward-lengths lengths cell-options large-softplus LogSoftmax negative-asinh"),
     dtypes=_WITHOUT_FLOAT64,
     runner="convertor_runtimes.runners:in_opencv",

@@ -50,7 +50,7 @@ def test_tract_gets_the_default_export_right_or_fails(name, tmp_path):
         assert error.message.startswith("tract c")
 
 
-@pytest.mark.parametrize("runtime", ["openvino", "tract"])
+@pytest.mark.parametrize("runtime", ["openvino", "tract", "onnxruntime-web"])
 @pytest.mark.parametrize("name", [*RECURRENT, "seq_loops"])
 def test_a_fitted_ragged_export_runs(name, runtime, tmp_path):
     assert_recorded_answers(runtime, export(name, tmp_path, ragged=True, runtime=runtime), name, ragged=True)

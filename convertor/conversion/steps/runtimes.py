@@ -62,7 +62,9 @@ def avoid_wrong_answers(work: Work) -> None:
         from convertor.passes.portable.rewriting import avoid_cheaply
 
         avoid_cheaply(work.model, avoided)
-    left = {each.name for feature in found if feature not in avoided for each in limits.runtimes_of(feature)}
+    for feature in (each for each in found if each in limits.miscomputing and not each.rule):
+        work.report.note(f"{limits.describe(feature)}, and convertor has no other form for it")
+    left = {each.name for feature in found if feature not in avoided for each in limits.lacking.get(feature, ())}
     if titles := [each.title for each in _common_at(work.model.opsets[""]) if each.name in left]:
         work.report.note(f"for {' or '.join(titles)}, add --runtime: the file has nodes that may not load there")
     _note_float64(work)

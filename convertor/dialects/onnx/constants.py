@@ -110,7 +110,7 @@ def _pad(x: Array, pads: Any, value: Any = None) -> Array:
 def _scatter_sum(x: Array, indices: Array, updates: Array, *, axis: int = 0, reduction: str) -> Array:
     if reduction != "add":
         raise ValueError(reduction)
-    result, places = x.copy(), list(np.indices(indices.shape, sparse=True))
+    result, places = x.copy(), list[Array](np.indices(indices.shape, sparse=True))
     places[axis] = indices
     np.add.at(result, tuple(places), updates)
     return result

@@ -40,8 +40,8 @@ def restore_plain_forms(root: Graph) -> None:
                 _capture_again(node)
             elif x := _softplus(node):
                 node.op, node.inputs = "Softplus", [x]
-            elif found := _backward(node):
-                _run_backward(graph, node, *found)
+            elif parts := _backward(node):
+                _run_backward(graph, node, *parts)
     drop_unused(root)
 
 

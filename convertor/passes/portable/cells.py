@@ -29,7 +29,7 @@ def without_early_reset(b: Fitter, node: Node) -> Result:
 
 def state_zeros(b: Editor, node: Node) -> Result:
     cell = Cell.of(node)
-    sizes = [len(cell.backward), b.size(cell.x, int(not cell.batch_first))]
+    sizes: list[Value | int] = [len(cell.backward), b.size(cell.x, int(not cell.batch_first))]
     zeros = b.Expand(b.constant(0, b.dtype(cell.x)), b.vector(*sizes[:: -1 if cell.batch_first else 1], cell.size))
     node.inputs = [*map(node.input, range(5)), *(start or zeros for start in cell.starts), *node.inputs[7:]]
     return None

@@ -260,5 +260,6 @@ def may_outgrow(node: Node) -> bool:
     places, updates = (value.shape[axis] if value.shape else None for value in node.operands[:2])
     if node.attributes.get("reduction", "none") == "none" or (places is not None and places == updates):
         return False
-    is_fixed = isinstance(places, int) and isinstance(updates, int)
-    return not match(Op("Concat", "_", "u", others=True), node.operands[0]) and not (is_fixed and updates <= places)
+    fits = isinstance(places, int) and isinstance(updates, int) and updates <= places
+    padded = match(Op("Concat", "_", "updates", others=True), node.operands[0])
+    return not fits and not (padded and padded["updates"] is node.operands[2])

@@ -116,6 +116,10 @@ _ARITHMETIC = (
         last_opset=12,
     ),
     Feature("LogSoftmax", rule="elementwise:stable_log_softmax"),
+    *(
+        Feature(op, "this kind of int8", hint="leave out --quantize")
+        for op in ("DynamicQuantizeLinear", "QuantizeLinear")
+    ),
     Feature("negative-asinh", "Asinh of negative numbers", "Asinh", when.may_be_negative, "elementwise:odd_asinh"),
     Feature("truncating-cast", "a Cast that truncates", "Cast", when.truncates, "elementwise:truncate_first"),
     *(Feature(op, rule="elementwise:logic_by_arithmetic") for op in ("And", "Or", "Xor")),

@@ -90,7 +90,11 @@ def _answer(cell: Cell) -> Array:
 class _OneUnit:
     """The `CellOps` of the example."""
 
-    add, sub, mul, where = map(staticmethod, (np.add, np.subtract, np.multiply, np.where))
+    def __init__(self) -> None:
+        self.add: Any = np.add
+        self.sub: Any = np.subtract
+        self.mul: Any = np.multiply
+        self.where: Any = np.where
 
     def totals(self, x: float, hidden: Any, gates: range) -> list[Any]:
         return [sum(self.terms(x, hidden, gate)) for gate in gates]

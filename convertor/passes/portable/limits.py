@@ -34,9 +34,6 @@ class Limits:
         places = {feature: place for place, feature in enumerate(FEATURES.values())}
         return sorted(self.lacking | self.miscomputing, key=lambda feature: places.get(feature, len(places)))
 
-    def runtimes_of(self, feature: Feature) -> list[Runtime]:
-        return [*self.lacking.get(feature, ()), *self.miscomputing.get(feature, ())]
-
     def describe(self, feature: Feature) -> str:
         clauses = [
             f"{' and '.join(titles)} {verb}{'s' * (len(titles) == 1)}"

@@ -151,7 +151,7 @@ def carry_int32(b: Editor, node: Node) -> Result:
     inputs = [_narrowed(b, value) for value in node.operands]
     results = b.native("Scan", *inputs, outputs=list(map(b.dtype, body.outputs)), **node.attributes)
     for new, old in zip(results, node.outputs, strict=False):
-        new.type = TensorType(b.dtype(new), old and old.shape)
+        new.type = TensorType(b.dtype(new), old.shape if old else None)
     return list(map(b.cast, results, dtypes))
 
 
