@@ -25,6 +25,7 @@ from convertor_pytorch.syntax import (
 
 _LARGEST_BLOCK = 300
 _FEWEST_CHAINS = 4
+_ACTIVATIONS = ("torch.tanh", "F.relu", "F.softsign")
 
 
 @dataclass(eq=False)
@@ -38,6 +39,8 @@ class Block:
     """The members that nothing else uses."""
     flipped: set[str] = field(default_factory=set)
     """The inputs and outputs that the caller reverses in time."""
+    passed: dict[str, Statement] = field(default_factory=dict)
+    """For some inputs, the statement with which the caller makes them."""
 
     @property
     def members(self) -> list[str]:
@@ -49,9 +52,17 @@ class Block:
         return next((each for each in self.statements if each.body is not None), self.statements[-1])
 
     @property
-    def numbers(self) -> list[str]:
+    def settings(self) -> list[str]:
+        """The numbers, and a loop's activation functions, in which two instances of a class may differ."""
         nodes = (node for each in walk(self.statements) for node in subtrees(each.value, _is_axis))
-        return [str(number) for node in nodes if (number := _number(node))]
+        return [ast.unparse(node) for node in nodes if self._is_setting(node)]
+
+    def with_settings(self, tree: Tree, new: Callable[[], Tree]) -> Tree:
+        """The tree with something new for each setting."""
+        return changed(tree, lambda node: node if _is_axis(node) else new() if self._is_setting(node) else None)
+
+    def _is_setting(self, node: ast.AST) -> bool:
+        return _is_size(node) or (self.kind == "loop" and isinstance(node, ast.Attribute) and fits(node, *_ACTIVATIONS))
 
     @property
     def inputs(self) -> list[str]:
@@ -69,7 +80,7 @@ class Block:
         return tuple(map(written.index, self.outputs))
 
     def pattern(self, program: Program) -> tuple[object, ...]:
-        """Equal for blocks that differ only in their numbers and their weights."""
+        """Equal for blocks that differ only in their settings and their weights."""
         statements = list(walk(self.statements))
         used = dict.fromkeys(name for each in statements for name in (*each.targets, *each.operands))
         names = {name: f"{name[0]}{index}" for index, name in enumerate(used)}
@@ -78,18 +89,13 @@ class Block:
             (each.constructor, len(each.arguments), *each.tensors, "/", *each.frozen, *each.zeroed) for each in members
         ]
         heads = ((*map(names.get, each.targets), each.keyword, len(each.body or ())) for each in statements)
-        values = (printed(with_numbers(renamed(each.value, names), lambda: ast.Name("n"))) for each in statements)
+        values = (printed(self.with_settings(renamed(each.value, names), lambda: ast.Name("n"))) for each in statements)
         return (*heads, *values, *forms)
 
 
-def with_numbers(tree: Tree, new: Callable[[], Tree]) -> Tree:
-    """The tree with something new for each number in which two instances of a class may differ."""
-    return changed(tree, lambda node: node if _is_axis(node) else new() if _number(node) else None)
-
-
-def _number(node: ast.AST) -> int:
+def _is_size(node: ast.AST) -> bool:
     """0 and 1 do not count, since they are axes more often than sizes."""
-    return node.value if isinstance(node, ast.Constant) and isinstance(node.value, int) and node.value > 1 else 0
+    return isinstance(node, ast.Constant) and isinstance(node.value, int) and node.value > 1
 
 
 def _is_axis(node: ast.AST) -> bool:
@@ -202,7 +208,8 @@ class _Flow:
             if not (statement in self.steady or self.is_start(statement, starts) or self.scales_for_a_gate(statement)):
                 if stepped.isdisjoint(statement.targets) or not self.is_projection(statement):
                     continue
-                stepped.update(() if self.layer(statement) else statement.reads)
+                is_whole = self.layer(statement) and self.program.members[statement.members[0]].factor[1] != "u"
+                stepped.update(() if is_whole else statement.reads)
             inside.add(statement)
             self.queue_writers(queue, statement.reads)
         return Block(self.ordered(inside), "loop")

@@ -7,11 +7,12 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from convertor.ir import UniqueNames
-from convertor_pytorch.blocks import Block, data_reads, find_blocks, with_numbers
+from convertor_pytorch.blocks import Block, data_reads, find_blocks
 from convertor_pytorch.lines import drop_dead_code
-from convertor_pytorch.loops import name_after_gates, name_choices, order_by_use, return_the_same, run_forward
+from convertor_pytorch.loops import name_after_gates, name_choices, order_by_use, run_forward
 from convertor_pytorch.names import RESERVED_VARIABLES, attribute_names, common_prefix, name_tensors_by_use
 from convertor_pytorch.program import Argument, Class, Member, Path, Program, Statement, rename, walk
+from convertor_pytorch.similar_loops import return_the_same, start_the_same
 from convertor_pytorch.syntax import captures, contains, parse, tuple_of
 
 _SHORTEST_SEQUENTIAL = 3
@@ -24,28 +25,29 @@ def make_classes(program: Program, inputs: list[str], body: list[Statement]) -> 
     position = {statement: index for index, statement in enumerate(body)}
     places = {block: block.place for block in find_blocks(program, body)}
     blocks = sorted(places, key=lambda block: position[places[block]])
-    readers = Counter(name for statement in body for name in statement.reads)
     loops = [block for block in blocks if block.kind == "loop"]
     for block in loops:
         order_by_use(block)
         run_forward(program, block)
         name_choices(program, block.place)
+    replacements: dict[Statement, list[Statement]] = {each: [] for block in blocks for each in block.statements}
+    start_the_same(program, loops)
+    readers = Counter(name for statement in body for name in statement.reads)
     readers.update(return_the_same(program, loops))
     # Blocks that have the same code and the same members are one instance, called several times.
     patterns = {block: (block.pattern(program), block.find_outputs(readers)) for block in blocks}
-    instances = {block: (patterns[block], *block.members, *block.numbers) for block in blocks}
+    instances = {block: (patterns[block], *block.members, *block.settings) for block in blocks}
     _find_own_members(body, instances)
     groups: dict[object, list[Block]] = defaultdict(list)
     for block in blocks:
         groups[patterns[block], *(name in block.own for name in block.members)].append(block)
 
-    names, classes, replacements = UniqueNames(["Net"]), [], dict[Statement, list[Statement]]()
+    names, classes = UniqueNames(["Net"]), []
     for group in groups.values():
         distinct = {instances[block]: block for block in group}
         writer = _ClassWriter(program, list(distinct.values()), names)
         placeholders = dict(zip(distinct, writer.instances(), strict=True))
         for block in group:
-            replacements |= {statement: [] for statement in block.statements}
             replacements[places[block]] = _call(program, block, placeholders[instances[block]])
         classes.append(writer.definition())
     body = _with_sequentials(program, [kept for each in body for kept in replacements.get(each, [each])])
@@ -68,13 +70,14 @@ def _find_own_members(body: list[Statement], instances: Mapping[Block, object]) 
 
 
 def _call(program: Program, block: Block, member: str) -> list[Statement]:
-    arguments = ", ".join(name + ".flip(1)" * (name in block.flipped) for name in block.inputs)
+    given = {name: statement.targets[0] for name, statement in block.passed.items()}
+    arguments = ", ".join(given.get(name, name) + ".flip(1)" * (name in block.flipped) for name in block.inputs)
     results = {
         name: program.new_variable(role=program.variables[name].role) if name in block.flipped else name
         for name in block.outputs
     }
     flips = [Statement((name,), f"{result}.flip(1)") for name, result in results.items() if result != name]
-    return [Statement(tuple(results.values()), f"{member}({arguments})"), *flips]
+    return [*dict.fromkeys(block.passed.values()), Statement(tuple(results.values()), f"{member}({arguments})"), *flips]
 
 
 def _with_sequentials(program: Program, body: list[Statement]) -> list[Statement]:
@@ -103,13 +106,14 @@ def _with_sequentials(program: Program, body: list[Statement]) -> list[Statement
 
 
 class _ClassWriter:
-    """The first block gives the code. Each number that differs among them becomes a parameter."""
+    """The first block gives the code. Each setting that differs among them becomes a parameter."""
 
     def __init__(self, program: Program, blocks: list[Block], class_names: UniqueNames) -> None:
         self.program, self.blocks, self.first = program, blocks, blocks[0]
         self.members = [[program.members[name] for name in block.own] for block in blocks]
         title = _title(program, self.first)
-        self.name = class_names.claim(title).replace("_", "")
+        is_masked = any(program.variables[name].role == "is_real" for name in self.first.place.writes)
+        self.name = class_names.claim("Masked" * is_masked + title).replace("_", "")
         self.kind = "block" if "Block" in title else title.lower()
         self.parameters: dict[tuple[str, ...], str] = {}
         """The name of each of the constructor's parameters, by its value in each instance."""
@@ -119,11 +123,11 @@ class _ClassWriter:
         self.attributes = attribute_names(members, self.parameters.values(), in_block=True)
 
     def _columns(self) -> list[tuple[Argument, tuple[str, ...]]]:
-        """Each argument of a member and each number in the code, with its text in each instance."""
+        """Each argument of a member and each setting in the code, with its text in each instance."""
         arguments = zip(*([a for member in members for a in member.arguments] for members in self.members), strict=True)
-        numbers = zip(*(block.numbers for block in self.blocks), strict=True)
+        settings = zip(*(block.settings for block in self.blocks), strict=True)
         columns = [(each[0], tuple(argument.text for argument in each)) for each in arguments]
-        return columns + [(Argument("size", ""), each) for each in numbers]
+        return columns + [(Argument("size" if each[0].isdigit() else "activation", ""), each) for each in settings]
 
     def _choose_parameters(self) -> None:
         uses: dict[tuple[str, ...], list[str]] = defaultdict(list)
@@ -177,7 +181,7 @@ class _ClassWriter:
             members[placeholder] = attribute, replace(member, arguments=arguments)
         body = self.first.statements
         for each in walk(body):
-            each.value = with_numbers(each.value, lambda: parse(self._expression(next(columns), "self.")))
+            each.value = self.first.with_settings(each.value, lambda: parse(self._expression(next(columns), "self.")))
         body.append(Statement((), tuple_of(self.first.outputs), keyword="return"))
         inputs = {name: self._new_input(name) for name in self.first.inputs}
         rename(body, inputs)
@@ -216,6 +220,8 @@ def _has(statements: list[Statement], *patterns: str) -> bool:
 def _title(program: Program, block: Block) -> str:
     if block.kind == "loop":
         states = {program.variables[name].role for each in block.statements for name in each.writes}
+        if "token" in states:
+            return "Decoder"
         if {"i", "f", "o", "h", "c"} <= states:
             return "LSTM"
         return "GRU" if {"z", "r", "n"} <= states else "Recurrence"

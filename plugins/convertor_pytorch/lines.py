@@ -137,7 +137,8 @@ class _Inliner:
         role = self.program.variables[name].role
         is_gate = is_loop and role in ("activation", *GATE_LETTERS) and _is_activated_sum(source.value)
         is_too_long = len(reader.operands) > LINE_LENGTH
-        if is_gate or is_too_long or role == "shortcut" or fits(source.value, "step_mask(...)"):
+        is_result = reader.keyword == "return" and self.program.variables[name].is_result
+        if is_gate or is_too_long or is_result or role == "shortcut" or fits(source.value, "step_mask(...)"):
             return None
         value = substituted(reader.value, name, source.value)
         if fits(source.value, "X.flip(1)"):
@@ -193,7 +194,7 @@ def _layer_calls(statement: Statement) -> int:
 
 
 def _is_activated_sum(tree: Tree) -> bool:
-    return begins_with(tree, "F.ANY(...)", "torch.ANY(...)") and contains(tree, "X + X")
+    return begins_with(tree, "F.ANY(...)", "torch.ANY(...)", "self.ANY(...)") and contains(tree, "X + X")
 
 
 def _layer_around(tree: Tree, name: str) -> str:

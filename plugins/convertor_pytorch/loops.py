@@ -7,11 +7,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import permutations
-from typing import NamedTuple
 
 from convertor_pytorch.blocks import Block, data_reads
 from convertor_pytorch.program import Member, Program, Statement, walk
-from convertor_pytorch.syntax import begins_with, captures, contains, fits, items_of, placeholder, renamed, rewritten
+from convertor_pytorch.syntax import begins_with, captures, contains, fits, items_of, placeholder, rewritten
 
 GATE_LETTERS = frozenset("ifgozrn")
 _BACKWARD_STEPS, _BACKWARD_STACK = "reversed(V.unbind(1))", "torch.stack(V[::-1], dim=1)"
@@ -54,8 +53,7 @@ def run_forward(program: Program, block: Block) -> None:
     for statement in reversed(block.statements):
         if statement is loop or stepped.isdisjoint(statement.targets):
             other.update(data_reads(statement) if statement is not loop else ())
-        elif fits(statement.value, *_STEP_BY_STEP) or _scaling(program, statement):
-            sources = {name for name in statement.reads if program.variables[name].role != "scale"}
+        elif sources := whole_steps(program, statement):
             stepped |= sources
             sequences = sequences - set(statement.targets) | sources
         else:
@@ -66,6 +64,13 @@ def run_forward(program: Program, block: Block) -> None:
     for each in stacks:
         each.value = rewritten(each.value, _BACKWARD_STACK, "torch.stack(X, dim=1)")
     block.flipped = sequences | {each.targets[0] for each in stacks}
+
+
+def whole_steps(program: Program, statement: Statement) -> set[str]:
+    """The sequence that the statement works on, if it treats each step alike and by itself."""
+    if not fits(statement.value, *_STEP_BY_STEP) and not _scaling(program, statement):
+        return set()
+    return {name for name in statement.reads if program.variables[name].role != "scale"}
 
 
 def _scaling(program: Program, statement: Statement) -> tuple[str, str] | None:
@@ -171,73 +176,12 @@ def _kind(program: Program, name: str, loop: Statement) -> str:
     for statement in body:
         if fits(statement.value, "P * P", "torch.where(...)") and hidden.intersection(statement.reads):
             hidden.update(statement.targets)
-    return "recurrent" if any(name in each.members and hidden.intersection(each.reads) for each in body) else kind
-
-
-class _Result(NamedTuple):
-    """The statements that make a list, add each step to it, and stack it."""
-
-    start: Statement
-    append: Statement
-    stack: Statement
-
-
-def return_the_same(program: Program, blocks: list[Block]) -> list[str]:
-    """Give each loop the results of all that are like it, so that the layers of an encoder can be one class.
-
-    Returns the new variables, which nothing reads.
-    """
-    groups: dict[object, list[tuple[Block, dict[int, _Result]]]] = defaultdict(list)
-    for block in blocks:
-        results = _take_results(block)
-        groups[block.pattern(program)].append((block, results))
-    unread = []
-    for group in groups.values():
-        wanted = {position: result for _, results in group for position, result in results.items()}
-        for block, results in group:
-            for position in wanted.keys() - results.keys():
-                results[position] = _copy(program, wanted[position], _steps(block)[position])
-                unread.append(results[position].stack.targets[0])
-            _put_results(program, block, results)
-    return unread
-
-
-def _steps(block: Block) -> list[str]:
-    """The variables that the loop writes, the latest first, which puts h before c."""
-    return [name for each in reversed(block.place.body or ()) for name in each.targets]
-
-
-def _take_results(block: Block) -> dict[int, _Result]:
-    """Remove the results from the block, and return each by the position of its variable in `_steps`."""
-    results, body, steps = dict[int, _Result](), block.place.body or [], _steps(block)
-    for append in list(body):
-        match = captures(append.value, "V.append(V)")
-        if match and match[1] in steps and steps.index(match[1]) not in results:
-            users = [
-                each for each in block.statements if each.body is None and match[0] in (*each.targets, *each.reads)
-            ]
-            if len(users) == 2:
-                results[steps.index(match[1])] = _Result(users[0], append, users[1])
-                block.statements = [each for each in block.statements if each not in users]
-                body.remove(append)
-    return results
-
-
-def _copy(program: Program, result: _Result, step: str) -> _Result:
-    steps = program.new_variable(role="outputs")
-    stack = Statement((program.new_variable(),), renamed(result.stack.value, {result.start.targets[0]: steps}))
-    return _Result(Statement((steps,), "[]"), Statement((), f"{steps}.append({step})"), stack)
-
-
-def _put_results(program: Program, block: Block, results: dict[int, _Result]) -> None:
-    loop, steps, letters = block.place, _steps(block), state_letters(program, block.place)
-    assert loop.body is not None
-    states = {name for each in block.statements if each is not loop for name in each.targets}
-    has_update = any(states.intersection(each.targets) for each in loop.body[-1:])
-    for position, (start, append, stack) in sorted(results.items()):
-        block.statements.insert(block.statements.index(loop), start)
-        loop.body.insert(len(loop.body) - has_update, append)
-        block.statements.append(stack)
-        if len(results) > 1 and letters.get(steps[position]) in ("h", "c"):
-            for name in (*start.targets, *stack.targets):
-                program.variables[name].role = f"{letters[steps[position]]}s"
+    calls = [each for each in body if name in each.members]
+    if any(hidden.intersection(each.reads) for each in calls):
+        return "recurrent"
+    results = {target for each in calls for target in each.targets}
+    if any(program.variables[state].role == "h" and new in results for state, new in _next_states(loop).items()):
+        return "projection"
+    recalled = {target for each in body if each.members and hidden.intersection(each.reads) for target in each.targets}
+    sums = (set(captures(each.value, "V + V")) for each in body)
+    return "input" if any(terms & results and terms & recalled for terms in sums) else kind

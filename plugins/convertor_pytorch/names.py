@@ -9,9 +9,10 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from convertor import ConvertorError
-from convertor.ir import Dim, Node, UniqueNames
+from convertor.ir import Dim, Graph, Node, UniqueNames, Value
 from convertor_pytorch.helpers import HELPERS
 from convertor_pytorch.program import Member, Path, Program, Statement, walk
 from convertor_pytorch.syntax import captures, fits
@@ -58,6 +59,7 @@ _USES = {
     "scale": ["X * X"],
     "start": ["M.expand(...)"],
 }
+_GROUP_WORDS = {"criteria": "loss", "evaluation": "metric", "labels": "labels"}
 # What CNTK's layers call their parameters.
 _LAYER_DEFAULTS = {("alpha",), ("b",), ("w",), ("stabilizer_param",)}
 
@@ -77,8 +79,8 @@ def path_of(parts: Iterable[str]) -> Path:
 
 
 def value_path(name: str) -> Path:
-    """A name with a slash belongs to a step of some larger operation, and one without letters is a serial number."""
-    return () if "/" in name or not re.search("[A-Za-z]", name) else path_of(name.split("."))
+    """A name with a slash or -SVD belongs to a step of a larger operation. One without letters is a serial number."""
+    return () if "/" in name or "-SVD" in name or not re.search("[A-Za-z]", name) else path_of(name.split("."))
 
 
 def input_path(name: str) -> Path:
@@ -90,6 +92,11 @@ def input_path(name: str) -> Path:
 
 def output_name(name: str) -> str:
     return "" if _MADE_UP.fullmatch(name) or name.isdigit() else as_prose(name)
+
+
+def port_word(graph: Graph, port: Value) -> str:
+    """What to call an input or output that has no telling name."""
+    return next((word for group, word in _GROUP_WORDS.items() if port in graph.groups.get(group, ())), "")
 
 
 def size_name(size: Dim) -> str:
@@ -153,7 +160,20 @@ def name_tensors_by_use(program: Program, body: list[Statement]) -> None:
 
 
 def attribute_names(members: Sequence[Member], taken: Iterable[str] = (), *, in_block: bool = False) -> list[str]:
-    """A name for each member of one class, without the prefix that all of them share."""
+    """A name for each member of one class. The two SVD factors of a layer have its name, with `_v` and `_u`."""
+    keys = [member.factor[0] or index for index, member in enumerate(members)]
+    layers: dict[object, Member] = {}
+    for key, member in zip(keys, members, strict=True):
+        first = layers.setdefault(key, member)
+        layers[key] = replace(first, path=member.path or first.path)
+    names = dict(zip(layers, _layer_names(list(layers.values()), in_block=in_block), strict=True))
+    unique = UniqueNames([*RESERVED_ATTRIBUTES, *taken])
+    parts = ((names[key], member.factor[1]) for key, member in zip(keys, members, strict=True))
+    return [unique.claim(f"{name}_{letter}" if letter else name) for name, letter in parts]
+
+
+def _layer_names(members: Sequence[Member], *, in_block: bool) -> list[str]:
+    """The names leave out the prefix that all of them share."""
     paths = [member.path for member in members if member.path]
     shared = len(common_prefix(paths if in_block else (path[:-1] for path in paths))) if len(paths) > 1 else 0
     wanted = [joined(member.path[shared:], member.kind) or member.kind for member in members]
@@ -166,8 +186,7 @@ def attribute_names(members: Sequence[Member], taken: Iterable[str] = (), *, in_
         else name
         for name, member in zip(wanted, members, strict=True)
     ]
-    unique = UniqueNames([*RESERVED_ATTRIBUTES, *taken])
-    return [unique.claim(name) for name in numbered(wanted)]
+    return numbered(wanted)
 
 
 def numbered(names: Sequence[str]) -> list[str]:

@@ -103,10 +103,14 @@ class Statement:
 
 @dataclass
 class Variable:
-    """`path` is the model's name for the value, and `role` a word to use if it has none."""
+    """`path` is the model's name for the value, and `role` a word to use if it has none.
+
+    `is_result` marks one of several outputs, which keeps its name and a line of its own.
+    """
 
     path: Path = ()
     role: str = ""
+    is_result: bool = False
 
 
 class Argument(NamedTuple):
@@ -136,6 +140,12 @@ class Member:
     @property
     def is_layer(self) -> bool:
         return self.constructor not in (PARAMETER, BUFFER)
+
+    @property
+    def factor(self) -> tuple[str, str]:
+        """For a layer that holds an SVD factor, the name of the whole matrix, and "v" or "u"."""
+        weight = self.tensors.get("weight")
+        return factor_of(weight) if weight else ("", "")
 
     @property
     def frozen(self) -> list[str]:
@@ -194,6 +204,11 @@ class Program:
         name = f"m{len(self.members) + 1}"
         self.members[name] = member
         return name
+
+
+def factor_of(weight: Stored) -> tuple[str, str]:
+    matrix, _, letter = (weight.origins[0].name if len(weight.origins) == 1 else "").rpartition("-")
+    return (matrix, letter.lower()) if matrix and letter in ("V", "U") else ("", "")
 
 
 def walk(statements: Iterable[Statement]) -> Iterator[Statement]:

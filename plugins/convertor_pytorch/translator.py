@@ -91,6 +91,8 @@ class Translator(Translation[Symbol]):
         """For a variable that is another with its first two axes swapped, that other one."""
         self.reshapes: dict[str, tuple[str, int]] = {}
         """For a variable that is another in a new shape, that other one and its rank."""
+        self.slices: dict[str, tuple[str, dict[int, str]]] = {}
+        """For a variable that is a slice of another, that other one and the subscript of each axis."""
         self.fills: dict[str, Any] = {}
         """For a variable whose elements are all one number, that number."""
         self.gates: dict[Node, str] = {}

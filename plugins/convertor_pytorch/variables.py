@@ -10,7 +10,7 @@ from convertor_pytorch.names import RESERVED_VARIABLES, joined
 from convertor_pytorch.program import Class, Program, Statement, walk
 from convertor_pytorch.syntax import beginnings, begins_with, contains, fits, placeholders
 
-_PLAIN = ("x", "y", "z")
+_PLAIN = ("x", "y")  # In CNTK, z means the scores.
 # When the plain names are all in use, a value is called after the last thing that was done to it.
 _RESULTS = {
     "chosen": ["torch.where(...)"],

@@ -5,12 +5,23 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from convertor import ConvertorError, Target
-from convertor.ir import DType, Model, Shape, SubgraphError, Tensor, Value, pieces_metadata, refusal, write_safetensors
+from convertor.ir import (
+    DType,
+    Graph,
+    Model,
+    Shape,
+    SubgraphError,
+    Tensor,
+    Value,
+    pieces_metadata,
+    refusal,
+    write_safetensors,
+)
 from convertor.onnx import Facts, normalize
 from convertor_pytorch import rules  # noqa: F401 - Fills the table.
 from convertor_pytorch.classes import make_classes
 from convertor_pytorch.lines import drop_dead_code, finish
-from convertor_pytorch.names import as_prose, input_path, output_name, size_name
+from convertor_pytorch.names import as_prose, input_path, joined, output_name, port_word, size_name, value_path
 from convertor_pytorch.program import COUNTERS, LINE_LENGTH, Statement
 from convertor_pytorch.source import module_text
 from convertor_pytorch.stored import Initializer, Stored, conflicts
@@ -35,7 +46,10 @@ def write_module(model: Model, target: Target) -> dict[str, Stored]:
     metadata = _way_back(state)
     arguments = {named[-1][1][variable]: value for variable, value in zip(variables, model.graph.inputs, strict=True)}
     outputs = zip(model.graph.outputs, declared, strict=True)
-    returned = [f"{output_name(value.name)} {_shape(value, shape)}".strip() for value, shape in outputs]
+    returned = [
+        f"{output_name(value.name) or port_word(model.graph, value)} {_shape(value, shape)}".strip()
+        for value, shape in outputs
+    ]
     docstring = _description(target.report.source_name, arguments, returned)
     multipliers = {key: each.multiplier for key, each in state.items() if each.multiplier != 1}
     target.file.write(module_text(named, docstring, multipliers, with_save=metadata is not None).encode())
@@ -71,7 +85,7 @@ def _translated(facts: Facts) -> tuple[Translator, list[str]]:
     graph = facts.model.graph
     while True:
         t = Translator(facts, origins, pinned)
-        variables = [t.program.new_variable(input_path(value.name)) for value in graph.inputs]
+        variables = [t.program.new_variable(input_path(each.name), port_word(graph, each)) for each in graph.inputs]
         for value, variable in zip(graph.inputs, variables, strict=True):
             t.bind(value, variable)
         try:
@@ -79,7 +93,9 @@ def _translated(facts: Facts) -> tuple[Translator, list[str]]:
         except SubgraphError as error:
             hint = "--outputs converts the nodes that come earlier"
             raise refusal(error.problems, "cannot be converted to PyTorch", hint) from None
-        t.statements.append(Statement((), tuple_of(map(t.tensor, graph.outputs)), keyword="return"))
+        results = [t.tensor(value) for value in graph.outputs]
+        _name_results(t, graph, results)
+        t.statements.append(Statement((), tuple_of(results), keyword="return"))
         drop_dead_code(t.statements)
         used = {name for statement in t.statements for name in statement.members}
         tensors = (
@@ -89,6 +105,15 @@ def _translated(facts: Facts) -> tuple[Translator, list[str]]:
         if not shared:
             return t, variables
         pinned |= shared
+
+
+def _name_results(t: Translator, graph: Graph, results: list[str]) -> None:
+    """In `return x, y, z` nobody could tell which is the loss."""
+    for value, name in zip(graph.outputs, results, strict=True) if len(results) > 1 else ():
+        word = joined(value_path(value.name), "output") or port_word(graph, value) or "output"
+        variable = t.program.variables.get(name)
+        if variable and not variable.is_result and t.values.get(name) not in graph.inputs:
+            variable.role, variable.is_result = word, True
 
 
 def _description(source: str, inputs: dict[str, Value], returned: list[str]) -> list[str]:

@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from convertor.ir import DType, Graph, Node, Value
+from convertor.ir import DType, Graph, Node, Value, downstream
 from convertor.onnx import Scan
 from convertor_pytorch.program import Statement
 from convertor_pytorch.rules.gates import gate_letters, state_names
 from convertor_pytorch.translator import Translator, rule
 from convertor_pytorch.values import dtype_of, least_rank, rank
+
+_ACCUMULATIONS = {"Add": ("cumsum", 0), "Mul": ("cumprod", 1)}
 
 
 class State(NamedTuple):
@@ -70,6 +72,29 @@ def _states(t: Translator, starts: Sequence[Value], names: Sequence[str]) -> lis
             State(t.filled(t.shapes[start], t.fills[start], dtype) if start in t.fills else start, dtype, name)
         )
     return states
+
+
+@rule("Scan")
+def accumulation(t: Translator, node: Node) -> list[str | None] | None:
+    """A loop that only adds up or multiplies its steps."""
+    scan = Scan.of(node)
+    if not len(scan.states) == len(scan.inputs) == len(scan.outputs) == 1 or t.is_read(node.outputs[0]):
+        return None
+    (state,), (sequence,), (result,) = scan.states, scan.inputs, scan.outputs
+    steps = [each for each in scan.body.nodes if each.op != "Identity" or "convertor.stop_gradient" in each.metadata]
+    if len(steps) != 1 or steps[0].op not in _ACCUMULATIONS or set(steps[0].operands) != {state.current, sequence.step}:
+        return None
+    method, neutral = _ACCUMULATIONS[steps[0].op]
+    is_passed_on = set(scan.body.outputs) <= set(downstream([steps[0].output]))
+    is_alike = state.current.shape == sequence.step.shape and None not in (state.current.shape or (None,))
+    is_forward = not sequence.backward and not result.backward and sequence.axis == result.axis == 0
+    is_exact = dtype_of(sequence.whole) in (DType.FLOAT32, DType.FLOAT64)
+    if not (is_passed_on and is_alike and is_forward and is_exact) or t.fills.get(t.tensor(state.start)) != neutral:
+        return None
+    x = t.tensor(sequence.whole)
+    if x in t.swaps:
+        return [None, t.swapped(t.emit(f"{t.swaps[x]}.{method}(1)"), rank(sequence.whole))]
+    return [None, f"{x}.{method}(0)"]
 
 
 @rule("Scan")

@@ -7,7 +7,7 @@ import re
 from convertor import require
 from convertor.ir import Node, Value
 from convertor.onnx import traits_of
-from convertor_pytorch.program import Argument
+from convertor_pytorch.program import Argument, factor_of
 from convertor_pytorch.rules.elementwise import float_attribute
 from convertor_pytorch.stored import Stored
 from convertor_pytorch.translator import Symbol, Translator, rule
@@ -50,7 +50,7 @@ def _linear(t: Translator, node: Node, x: Value, weight: Stored, bias: Stored | 
     layer = t.layer(
         node,
         "nn.Linear",
-        "embedding" if is_table else "fc",
+        "embedding" if is_table and not any(factor_of(weight)) else "fc",
         arguments,
         {"weight": weight} | ({"bias": bias} if bias else {}),
     )

@@ -36,6 +36,7 @@ def reduce(t: Translator, node: Node) -> Symbol:
     widened = ("ReduceLogSum", "ReduceLogSumExp", *(() if dtype.is_float else ("ReduceMean", "ReduceL2")))
     is_widened = node.op in widened and dtype not in (DType.FLOAT32, DType.FLOAT64)
     original, x = x, x + (".float()" if dtype.is_float else ".double()") * is_widened
+    is_total = not keeps and value.rank == len(axes) > 1 and node.op in ("ReduceSum", "ReduceMean")
     # prod takes one axis at a time.
     groups = (
         [[axis] for axis in sorted((axis % max(rank(value), 1) for axis in axes), reverse=True)]
@@ -44,7 +45,7 @@ def reduce(t: Translator, node: Node) -> Symbol:
     )
     for group in groups:
         arguments = (str(group[0]) if len(group) == 1 else tuple_text(group)) + ", keepdim=True" * keeps
-        x = _REDUCTIONS[node.op].format(x=x, axes=arguments)
+        x = _REDUCTIONS[node.op].format(x=x, axes="" if is_total else arguments)
     keeps_type = dtype.is_float or dtype is DType.INT64 or node.op in ("ReduceMax", "ReduceMin")
     return x if keeps_type and not is_widened else f"{x}.to({original}.dtype)"
 

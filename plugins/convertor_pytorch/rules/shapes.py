@@ -68,7 +68,7 @@ def reshape(t: Translator, node: Node) -> Symbol:
     if source and target[:-1] == merged[:-1] and target[-1] in (-1, merged[-1]):
         return source[0]
     if [*target, 1] == own:
-        return f"{x}.squeeze({len(target)})"
+        return _filled(t, node, target, t.fills[x]) if x in t.fills else f"{x}.squeeze({len(target)})"
     for axis in range(1, len(target)) if len(target) == len(own) + 1 and target[0] in (-1, *own[:1]) else ():
         if target[1:] == [*own[1:axis], 1, *own[axis:]]:
             return f"{x}.unsqueeze({axis})"

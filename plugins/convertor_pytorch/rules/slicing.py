@@ -82,7 +82,13 @@ def slice_(t: Translator, node: Node) -> Symbol | list[Symbol]:
         is_from_start = start == 0 or (isinstance(start, int) and start <= -_ENDLESS)
         item = f"{'' if is_from_start else start}:{'' if is_to_end else stop}" + f":{step}" * (step != 1)
         items |= {axis: item} if item != ":" else {}
-    return subscript(x, items, value.rank)
+    if x in t.slices and items.keys().isdisjoint(t.slices[x][1]) and t.only_reader(value):
+        x, items = t.slices[x][0], t.slices[x][1] | items
+    if not items:
+        return x
+    result = t.emit(subscript(x, items, value.rank))
+    t.slices[result] = x, items
+    return result
 
 
 def _mirrored(index: Size) -> Size:

@@ -13,6 +13,7 @@ from convertor.translate.to_onnx.lowering import EARLIER_NODES_HINT
 from convertor.translate.to_onnx.saturation import mark_magnified, needs_loop
 from convertor.translate.to_onnx.sequences.broadcasts import detach_layouts, drop_full_masks, postpone_broadcasts
 from convertor.translate.to_onnx.sequences.causality import first_to_read_padding, stream_problems
+from convertor.translate.to_onnx.sequences.first_steps import simplify_first_steps
 from convertor.translate.to_onnx.sequences.loop_products import split_products
 from convertor.translate.to_onnx.sequences.slices import find_slices
 from convertor.translate.to_onnx.training.weights import Weight
@@ -20,6 +21,8 @@ from convertor.translate.to_onnx.training.weights import Weight
 
 def simplify_sequences(source: Graph, options: Options, report: Report, hidden: list[Weight] | None) -> None:
     find_slices(source)
+    if hidden is not None and not options.stateful:
+        simplify_first_steps(source)
     detach_layouts(source)
     if not options.ragged:
         drop_full_masks(source)

@@ -54,14 +54,19 @@ _ZERO = Flags.uniform(0)
 
 def find_slices(graph: Graph) -> None:
     """Turn each gather whose steps depend only on the sequence's length into a SequenceSlice."""
+    flags = find_flags(graph)
+    for node in graph.nodes:
+        if node.op == sequences.GatherPacked.op:
+            _rewrite_gather(node, flags)
+    drop_unused(graph)
+
+
+def find_flags(graph: Graph) -> dict[Value, Flags]:
     flags = {value: found for value in graph.parameters if (found := _constant_flags(value))}
     for node in sorted_nodes(graph.nodes):
-        operator = operator_of(node)
-        if isinstance(operator, sequences.GatherPacked):
-            _rewrite_gather(node, flags)
-        elif found := _flags_of(operator, [flags.get(value) for value in node.operands]):
+        if found := _flags_of(operator_of(node), [flags.get(value) for value in node.operands]):
             flags[node.output] = found
-    drop_unused(graph)
+    return flags
 
 
 def _constant_flags(value: Value) -> Flags | None:

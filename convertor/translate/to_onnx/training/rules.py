@@ -86,7 +86,7 @@ def where(b: Lowering, op: Where, condition: Operand) -> Value:
     """Marks where the rule's many nodes begin and end, so that a writer can put one function in their place."""
     if condition.lead != 2:
         return sequences.where(b, op, condition)
-    counts = b.Identity(b.shaped(b.time.masked(condition, 0), ()))
+    counts = b.Identity(b.time.masked(replace(condition, value=b.shaped(condition, ()), stored=()), 0).value)
     mark = b.graph.mark()
     result: Value = sequences.where(b, op, replace(condition, value=counts, stored=()))
     nodes = b.graph.nodes_since(mark)
