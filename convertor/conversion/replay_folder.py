@@ -39,8 +39,8 @@ def stage_test_data(
             for kind, values in (("input", example.inputs), ("output", example.outputs)):
                 for number, (name, value) in enumerate(values.items()):
                     old.discard(path := own / f"{kind}_{number}.pb")
-                    with stage(path, is_companion=False) as file:
-                        file.write(_serialized(name, value))
+                    with stage(path, is_companion=False) as staged:
+                        staged.write(_serialized(name, value))
     for stale in sorted(file for file in old if _FILE.fullmatch(file.name)):
         stage.remove(stale)
         old.remove(stale)
