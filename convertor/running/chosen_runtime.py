@@ -42,10 +42,10 @@ class RuntimeRunner(FileRunner):
         super().__init__(self.runtime, runtime.runner, path, usual)
 
     def preload(self, wanted: Sequence[Value]) -> None:
-        (super() if self._are_outputs(wanted) else self.usual).preload(wanted)
+        (super().preload if self._are_outputs(wanted) else self.usual.preload)(wanted)
 
     def start(self, feeds: Feeds, wanted: Sequence[Value]) -> Pending:
-        return (super() if self._are_outputs(wanted) else self.usual).start(feeds, wanted)
+        return (super().start if self._are_outputs(wanted) else self.usual.start)(feeds, wanted)
 
     def close(self) -> None:
         super().close()
