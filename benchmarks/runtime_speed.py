@@ -1,4 +1,4 @@
-"""Compares the speed in ONNX Runtime of two sets of exports, such as those with and without --portable.
+"""Compares the speed in ONNX Runtime of two sets of exports, such as those with and without --runtime onnxruntime.
 
 Usage: python benchmarks/runtime_speed.py FOLDER OTHER_FOLDER [BATCH]
 
@@ -27,7 +27,8 @@ def least_times(paths: list[Path], batch: int) -> list[float]:
     sessions, generator, feeds = list(map(session_of, paths)), np.random.default_rng(0), {}
     for port in sessions[0].get_inputs():
         shape = [size if isinstance(size, int) else batch if size == "batch" else FREE_SIZE for size in port.shape]
-        feeds[port.name] = generator.random(shape, np.float32)
+        is_lengths = port.type == "tensor(int64)"
+        feeds[port.name] = np.full(shape, FREE_SIZE) if is_lengths else generator.random(shape, np.float32)
     least, end, rounds = [float("inf")] * len(paths), time.perf_counter() + SECONDS, 0
     while (rounds := rounds + 1) <= 5 or time.perf_counter() < end:
         for number, session in enumerate(sessions):

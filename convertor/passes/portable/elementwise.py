@@ -43,8 +43,8 @@ def stable_log_sum_exp(b: Editor, node: Node) -> Result:
         return None
     axes, keep = axes or list(range(b.rank(x))), node.attributes.get("keepdims", 1)
     limit = 65504 if b.dtype(x) is DType.FLOAT16 else 3.4e38
-    largest = b.Min(b.Max(b.ReduceMax(x, axes), -limit), limit)  # Infinity minus itself would be NaN.
-    total = b.Add(b.Log(b.ReduceSum(b.Exp(b.Sub(x, largest)), axes)), largest)
+    largest = b.Clip(b.ReduceMax(x, axes), -limit, limit)  # Infinity minus itself would be NaN.
+    total = b.Add(b.ReduceLogSum(b.Exp(b.Sub(x, largest)), axes), largest)
     return total if keep else b.ReduceSum(total, axes, keepdims=0)
 
 
