@@ -34,7 +34,7 @@ class StoredBlob(NamedTuple):
 
 
 class Caffemodel:
-    """`blobs` has the weights by the name of their layer; `ambiguous`, the names that several such layers have."""
+    """`blobs` has the weights by the name of their layer. Of two with one name, the later counts, as in Caffe."""
 
     def __init__(self, data: memoryview) -> None:
         self.data = data
@@ -42,14 +42,12 @@ class Caffemodel:
         pieces = exchange_messages(data, _PATHS, self._cut, lambda start, stop: stop - start >= _SMALLEST_VIEW)
         self._structure = b"".join(pieces)
         self.blobs: dict[str, list[StoredBlob]] = {}
-        self.ambiguous: set[str] = set()
         message = parse("Weights", self._structure)
         require(len(message.layer) + len(message.layers) <= MOST_LAYERS, f"it has more than {MOST_LAYERS} layers")
         for layer in (*message.layer, *(old.layer if old.HasField("layer") else old for old in message.layers)):
             if not layer.blobs:
                 continue
-            if (name := text(layer.name)) in self.blobs:
-                self.ambiguous.add(name)
+            name = text(layer.name)
             try:
                 self.blobs[name] = [stored_blob(blob, self._views.get(blob.view)) for blob in layer.blobs]
             except ConvertorError as error:

@@ -12,6 +12,7 @@ from convertor import ConvertorError, ImageTransform, Source, about, require
 from convertor.ir import Array, Graph, Model, Tensor
 from convertor_caffe.caffemodel import parse, stored_blob
 from convertor_caffe.graph import NetGraph
+from convertor_caffe.inputs import scaled_size
 from convertor_caffe.net import Layer, text
 from convertor_caffe.schema import enum_name
 from convertor_caffe.sniffing import looks_like_blob
@@ -57,7 +58,7 @@ def _transform(source: Source, layer: Layer, size: tuple[int, int] | None) -> Im
     scale = next((each.scale for each in settings if each.HasField("scale")), 1)
     mean_file = next((text(each.mean_file) for each in settings if each.mean_file), "")
     crop = max(each.crop_size for each in settings)
-    resized = (images.new_height or new.resize_param.height, images.new_width or new.resize_param.width)
+    resized = scaled_size(message)
     unknown = [path for path in layer.unknown if path.startswith("transform_param.")]
 
     def mean() -> Array | None:
@@ -66,10 +67,10 @@ def _transform(source: Source, layer: Layer, size: tuple[int, int] | None) -> Im
         return np.array(new.mean_value, np.float32) if new.mean_value else None
 
     refusal = f"the unknown field {unknown[0]} of layer {layer.name!r} may change the images" if unknown else ""
-    if enum_name(new.resize_param, "resize_mode") != "WARP":
+    if any(enum_name(each, "resize_mode") != "WARP" for each in new.resize_param):
         refusal = f"layer {layer.name!r} has a resize_mode other than WARP"
-    scaled_size = resized if all(resized) and size == (crop, crop) else None
-    return ImageTransform(size=size, scaled_size=scaled_size, mean=mean, scale=scale, refusal=refusal)
+    before_crop = resized if all(resized) and size == (crop, crop) else None
+    return ImageTransform(size=size, scaled_size=before_crop, mean=mean, scale=scale, refusal=refusal)
 
 
 def _find_mean(folder: Path, named: str, map_file: Callable[[Path], memoryview]) -> Array:

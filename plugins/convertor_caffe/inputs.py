@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -69,10 +69,17 @@ def declared_shape(layer: Layer, index: int) -> Declared:
         return (batch, None, None, None)
     memory, images, transform = message.memory_data_param, message.image_data_param, message.transform_param
     crop = max(each.crop_size for each in (transform, message.data_param, images, message.window_data_param))
-    resize = transform.resize_param
-    height = crop or memory.height or images.new_height or resize.height
-    width = crop or memory.width or images.new_width or resize.width
+    height, width = (crop, crop) if crop else scaled_size(message)
+    height, width = height or memory.height, width or memory.width
     return (batch, memory.channels or None, height or None, width or None)
+
+
+def scaled_size(layer: Any) -> tuple[int, int]:
+    """The height and width to which a data layer scales each image; 0 if it does not, or has several."""
+    resize = layer.transform_param.resize_param
+    if len(resize) == 1:
+        return resize[0].height, resize[0].width
+    return layer.image_data_param.new_height, layer.image_data_param.new_width
 
 
 def input_blobs(inputs: dict[str, Input], layers: Sequence[Layer], sizes: InputSizes) -> dict[str, Blob]:

@@ -14,7 +14,7 @@ from convertor_caffe.prediction import WEIGHTED, is_for_deployment, prediction_l
 from convertor_caffe.prototxt import parse_prototxt
 from convertor_caffe.sniffing import looks_like_caffemodel, looks_like_prototxt, text_of
 
-_PROTOTXT = re.compile(r"\.(prototxt|proto|pbtxt|pt)(\.txt)?$", re.IGNORECASE)
+_PROTOTXT = re.compile(r"(\.(prototxt|proto|pbtxt|pt|txt))+$", re.IGNORECASE)
 _CAFFEMODEL = re.compile(r"\.caffemodel$", re.IGNORECASE)
 
 

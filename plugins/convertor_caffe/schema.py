@@ -40,7 +40,8 @@ _SETTINGS: dict[str, tuple[int | None, int | None, str]] = {
     "batch_norm": (
         139,
         None,
-        "use_global_stats:bool@1 moving_average_fraction:float@2=0.999 eps:float@3=1e-5 engine:-",
+        """use_global_stats:bool@1 moving_average_fraction:float@2=0.999 eps:float@3=1e-5 engine:- filler:-
+        bias_filler:- scale_filler:-""",
     ),
     "bias": (141, None, "axis:int32@1=1 num_axes:int32@2=1 filler:Filler@3"),
     "clip": (148, None, "min:float@1 max:float@2"),
@@ -51,7 +52,7 @@ _SETTINGS: dict[str, tuple[int | None, int | None, str]] = {
         f"""num_output:uint32@1 bias_term:bool@2=true pad:*uint32@3 kernel_size:*uint32@4 group:uint32@5=1
         stride:*uint32@6 weight_filler:Filler@7 bias_filler:Filler@8 {_SIDES} kernel_h:uint32@11 kernel_w:uint32@12
         stride_h:uint32@13 stride_w:uint32@14 engine:-@15 axis:int32@16=1 force_nd_im2col:-@17 dilation:*uint32@18
-        cudnn_convolution_algo_seeker:- conv_algos_override:-""",
+        cudnn_convolution_algo_seeker:- conv_algos_override:- conv_algorithm:-""",
     ),
     "crop": (144, None, "axis:int32@1=2 offset:*uint32@2"),
     "data": (107, 11, f"batch_size:uint32@4 {_OLD_TRANSFORM}"),
@@ -109,7 +110,7 @@ _SETTINGS: dict[str, tuple[int | None, int | None, str]] = {
         None,
         "across_spatial:bool@1=true scale_filler:Filler@2 channel_shared:bool@3=true eps:float@4=1e-10",
     ),
-    "parameter": (145, None, "shape:Shape@1"),
+    "parameter": (145, None, "shape:Shape@1 filler:-"),
     "permute": (202, None, "order:*uint32@1"),
     "pooling": (
         121,
@@ -150,7 +151,7 @@ _SETTINGS: dict[str, tuple[int | None, int | None, str]] = {
         100,
         36,
         """scale:float@1=1 mirror:-@2 crop_size:uint32@3 mean_file:bytes@4 mean_value:*float@5 force_color:bool@6
-        force_gray:bool@7 resize_param:Resize@8 noise_param:-@9 emit_constraint:-@10 distort_param:-@13
+        force_gray:bool@7 resize_param:*Resize@8 noise_param:-@9 emit_constraint:-@10 distort_param:-@13
         expand_param:-@14""",
     ),
     "upsample": (

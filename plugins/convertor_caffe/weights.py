@@ -52,7 +52,7 @@ class Weights:
 
     def tensors(self, layer: Layer, shapes: Sequence[tuple[int, ...]], fillers: Sequence[Any] = ()) -> list[Tensor]:
         """`fillers` are those that the prototxt states for the first of the weights."""
-        if layer.name in self.file.ambiguous or self._owners.setdefault(layer.name, layer) is not layer:
+        if self._owners.setdefault(layer.name, layer) is not layer:
             raise Mismatch("another layer with weights has the same name")
         own = self.blobs(layer)
         if own and len(own) != len(shapes):

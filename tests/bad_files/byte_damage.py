@@ -76,7 +76,7 @@ def protobuf_field(content, rng):
         places += [(fields, index) for index in range(len(fields))]
         pending += [body for _, body in fields if isinstance(body, list)]
     numeric = [(fields, index) for fields, index in places if fields[index][0] & 7 == _VARINT]
-    fields, index = rng.choice(numeric if rng.random() < 0.5 else places)
+    fields, index = rng.choice(numeric if rng.random() < 0.5 and numeric else places)
     tag, body = fields[index]
     alike = [other[at] for other, at in places if other[at][0] == tag and isinstance(other[at][1], bytes)]
     choices = [[], [(tag, body)] * rng.choice([2, 70])]

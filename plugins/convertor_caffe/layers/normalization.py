@@ -47,7 +47,10 @@ def _covered_shape(b: NetBuilder, p: Any, x: Blob, other: Blob | None) -> tuple[
     """The first axis that a Scale or Bias applies to, and the shape of its factor."""
     if other is not None:
         axis = x.axis(p.axis) if other.rank else 0
-        b.require_equal(x.shape[axis : axis + other.rank], other.shape)
+        sizes = list(other.shape)
+        while axis + other.rank == x.rank and sizes[-1:] == [1]:  # OpenCV and some forks take a pooled factor.
+            sizes.pop()
+        b.require_equal(x.shape[axis : axis + len(sizes)], sizes)
         return axis, other.shape
     axis = x.axis(p.axis)
     require(-1 <= p.num_axes <= x.rank - axis, f"its input has no {p.num_axes} axes from axis {axis} on")
