@@ -6,14 +6,14 @@ import atexit
 import os
 import sys
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
+from threading import Event
 from typing import Any
 
 from convertor.core.errors import ConvertorError
 from convertor.ir import Model
-from convertor.running.processes import Child, one_line, result_of, search_path
+from convertor.running.processes import BackgroundCall, Child, one_line, search_path
 from convertor.running.runner import is_large
 from convertor.running.worker import Host, Reply, answer
 
@@ -38,8 +38,7 @@ class IsolatedModel:
 
     def __init__(self, title: str, model: Model, loader: Loader | str, *arguments: Any) -> None:
         self._host: Child | _ThisProcess | None = None
-        self._thread = ThreadPoolExecutor(1)
-        self._calls: list[Future[Any]] = []
+        self._last_done: Event | None = None
         self._title = title
         self._failure: RuntimeFailure | None = None
         self._is_loaded = False
@@ -56,9 +55,9 @@ class IsolatedModel:
         assert self._host is not None
         if not isinstance(self._host, Child):
             return partial(self._call, self._host, arguments)
-        call = self._thread.submit(self._call, self._host, arguments)
-        self._calls = [*(each for each in self._calls if not each.done()), call]
-        return partial(result_of, call)
+        call = BackgroundCall(partial(self._call, self._host, arguments), after=self._last_done)
+        self._last_done = call.done
+        return call.result
 
     def _call(self, host: Child | _ThisProcess, arguments: tuple[Any, ...]) -> Any:
         if self._failure:
@@ -89,9 +88,8 @@ class IsolatedModel:
     def close(self) -> None:
         """When this returns, the runtime has let go of the model's files."""
         host, self._host = self._host, None
-        self._thread.shutdown(wait=False, cancel_futures=True)
         if isinstance(host, Child):
-            _release(host, keep=not self._is_large and all(call.done() for call in self._calls))
+            _release(host, keep=not self._is_large and (self._last_done is None or self._last_done.is_set()))
 
     def __del__(self) -> None:
         self.close()

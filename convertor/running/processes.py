@@ -10,6 +10,7 @@ import sys
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import suppress
+from threading import Event, Thread
 from typing import Any, TypeVar
 
 from convertor.core.errors import ConvertorError
@@ -108,10 +109,27 @@ class Child:
                 pass
 
 
-def result_of(future: Future[Result]) -> Result:
-    while not wait([future], _WAKE_SECONDS).done and not future.cancelled():
-        pass
-    return future.result()
+class BackgroundCall:
+    """Calls a function in a thread, once `after` is set. An executor would refuse work after the main thread's end."""
+
+    def __init__(self, function: Callable[[], Any], after: Event | None) -> None:
+        self.done, self._future = Event(), Future[Any]()
+        Thread(target=self._run, args=(function, after), daemon=True).start()
+
+    def _run(self, function: Callable[[], Any], after: Event | None) -> None:
+        try:
+            if after:
+                after.wait()
+            self._future.set_result(function())
+        except BaseException as error:
+            self._future.set_exception(error)
+        finally:
+            self.done.set()
+
+    def result(self) -> Any:
+        while not self.done.wait(_WAKE_SECONDS):
+            pass
+        return self._future.result()
 
 
 def search_path() -> list[str]:

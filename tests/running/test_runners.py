@@ -131,6 +131,14 @@ def test_a_script_needs_no_guard_and_ends_quietly(tmp_path):
     assert (process.communicate()[0].split(), process.returncode) == ([b"once"], 0)
 
 
+def test_a_thread_may_verify_after_the_main_thread_has_ended(tmp_path):
+    work = f"threading.main_thread().join() or print(convertor.compare({str(MODEL)!r}, 'm.onnx').agrees)"
+    process = script(
+        tmp_path, f"'m.onnx', verify=True)\nimport threading\nthreading.Thread(target=lambda: {work}).start("
+    )
+    assert process.communicate()[0].split() == [b"once", b"True"]
+
+
 @pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
 @pytest.mark.parametrize("name", ["SIGKILL", "SIGINT"])
 def test_the_child_dies_with_its_parent(tmp_path, name):
