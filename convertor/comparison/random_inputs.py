@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import json
 import math
-import re
+from contextlib import suppress
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -90,8 +91,11 @@ class _Input:
     @property
     def example_shape(self) -> list[int] | None:
         """A shape that the model is known to take. Its layers may refuse most others."""
-        sizes = [int(size) for size in re.findall(r"\d{1,9}", self.drawn.value.metadata.get(_EXAMPLE_SHAPE, ""))]
-        return sizes if len(sizes) == len(self.drawn.dims) else None
+        with suppress(ValueError, RecursionError):
+            match json.loads(self.drawn.value.metadata.get(_EXAMPLE_SHAPE, "{}")):
+                case {"version": 1, "shape": [*sizes]} if len(sizes) == len(self.drawn.dims):
+                    return sizes if all(type(size) is int and size > 0 for size in sizes) else None
+        return None
 
     def size_keys(self, axis: int) -> list[object]:
         """What each model calls the size of an axis: a number, or a key that is equal for equal sizes."""

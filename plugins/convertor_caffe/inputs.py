@@ -119,7 +119,7 @@ def describe_example(blob: Blob, sizes: InputSizes) -> None:
     """Say which size the network was made for, so that --verify can try it."""
     example = [sizes.example(size) for size in blob.shape]
     if None not in example and not all(isinstance(size, int) for size in blob.shape[1:]):
-        blob.value.metadata["convertor.example_shape"] = json.dumps(example)
+        blob.value.metadata["convertor.example_shape"] = json.dumps({"version": 1, "shape": example})
 
 
 def dummy_data(b: NetBuilder) -> list[Blob]:

@@ -12,7 +12,7 @@ def words_of(command):
     return [ROOT / word if word.startswith("fixtures/") else word for word in shlex.split(command)]
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/deploying.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/caffe.md", "docs/deploying.md"])
 def test_the_transcripts_are_true(cli, page):
     text = (ROOT / page).read_text(encoding="utf-8")
     transcripts = re.findall(r"^\$ convertor (.*)\n((?:(?!\$|```).*\n)*)", text, re.MULTILINE)

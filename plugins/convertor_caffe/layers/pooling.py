@@ -53,7 +53,7 @@ def _pool(
         if back >= kernel and not any(fronts):
             size = b.fixed(size)
             is_inside = (size + back - kernel) // stride * stride < size
-            require(is_inside, "its last window lies outside the input, where Caffe's result is not a number")
+            require(is_inside, "its last window lies outside the input, where Caffe's result means nothing")
         back = min(back, kernel - 1)
         count = (size + (pad + back - kernel + stride)) // stride
         if isinstance(size, int) and isinstance(count, int):
