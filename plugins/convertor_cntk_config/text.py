@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from convertor import ConvertorError
+from convertor import ConvertorError, DataSource, about
 
 MOST_CHARACTERS = 1 << 20
 MOST_FILES = 100
@@ -100,12 +100,12 @@ def _read_text(path: Path, where: Span) -> str:
         raise ConvertorError(
             f"{path}: it is not an ordinary file", "--config takes the file that cntk.exe got as configFile"
         )
+    text = ""
     try:
-        # CNTK read bytes, so a comment may be in any code page.
-        with path.open(encoding="utf-8-sig", errors="surrogateescape") as file:
-            text = file.read(MOST_CHARACTERS + 1)
+        with about(path):
+            for _, block in DataSource(path=path).blocks():
+                if len(text := text + block.decode()) > MOST_CHARACTERS:
+                    break
     except OSError as error:
         raise where.error(f"cannot read {path if where.source.files else 'it'}: {error.strerror}") from error
-    if "\0" in text:
-        raise ConvertorError(f"{path}: it is not UTF-8 text", "if it is a config, save it as UTF-8")
     return text

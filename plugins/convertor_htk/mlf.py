@@ -11,7 +11,7 @@ from typing import IO
 
 import numpy as np
 
-from convertor import ConvertorError, DataSource
+from convertor import ConvertorError, DataSource, about
 from convertor.ir import Array
 
 _FRAME = 100_000  # Times count 100 ns, and a frame is 10 ms.
@@ -47,10 +47,8 @@ class Mlf:
             raise ConvertorError(f"--label-names lists the state {twice!r} twice")
         self._places: dict[str, tuple[int, int]] = {}
         """The line of each name, and the offset in `scratch` of the lines after it."""
-        try:
+        with about(path):
             self._read()
-        except ConvertorError as error:
-            raise ConvertorError(f"{path}: {error.message}", error.hint) from error
 
     def _read(self) -> None:
         lines = DataSource(path=self._path).lines()

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from convertor import ConvertorError, DataSource, FrameOptions, Samples, in_chunks
+from convertor import ConvertorError, DataSource, FrameOptions, Samples, about, in_chunks
 from convertor.ir import Array
 from convertor_htk.features import read_frames
 from convertor_htk.mlf import Mlf, key_of, open_mlf
@@ -52,12 +52,11 @@ def _utterance(source: DataSource, number: int, line: str) -> _Utterance:
     prefix = source.options.prefix_path_in_scp
     path = prefix.rstrip("/\\") + "/" + (listed or name) if prefix else listed or name
     try:
-        frames = read_frames(source.locate(path), (int(span[1]), int(span[2])) if span else None)
+        with about(f"line {number}"):
+            frames = read_frames(source.locate(path), (int(span[1]), int(span[2])) if span else None)
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", error)
         raise ConvertorError(f"line {number}: cannot read {path}: {reason}") from error
-    except ConvertorError as error:
-        raise ConvertorError(f"line {number}: {error.message}") from error
     return _Utterance(number, key_of(name), frames, bool(listed))
 
 

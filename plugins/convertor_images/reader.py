@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from convertor import ConvertorError, DataSource, Samples, in_chunks
+from convertor import ConvertorError, DataSource, Samples, about, in_chunks
 from convertor.ir import Array
 from convertor_images import ENDINGS, is_image
 from convertor_images.pixels import MOST_PIXELS, decode
@@ -40,18 +40,20 @@ def read_map(source: DataSource) -> Iterator[dict[str, Any]]:
     with ExitStack() as files:
         archives = cache(lambda path: files.enter_context(zipfile.ZipFile(path)))
 
-        def image(number: int, line: str) -> _Image:
-            key, listed, label = _columns(line)
+        def pixels(listed: str) -> Array:
             container, _, member = listed.replace("\\", "/").partition("@/")
             try:
                 if not member:
-                    return _Image(decode(source.locate(listed), listed), listed, label, number, key)
+                    return decode(source.locate(listed), listed)
                 with archives(source.locate(container)).open(member) as stored:
-                    return _Image(decode(BytesIO(stored.read(8 * MOST_PIXELS)), listed), listed, label, number, key)
-            except ConvertorError as error:
-                raise ConvertorError(f"line {number}: {error.message}", error.hint) from error
+                    return decode(BytesIO(stored.read(8 * MOST_PIXELS)), listed)
             except (OSError, KeyError, ValueError, RuntimeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-                raise ConvertorError(f"line {number}: cannot read the image {listed}: {error}") from error
+                raise ConvertorError(f"cannot read the image {listed}: {error}") from error
+
+        def image(number: int, line: str) -> _Image:
+            key, listed, label = _columns(line)
+            with about(f"line {number}"):
+                return _Image(pixels(listed), listed, label, number, key)
 
         yield from _chunks(source, (image(number, line) for number, line in source.lines()))
 
@@ -67,10 +69,8 @@ def read_base64(source: DataSource) -> Iterator[dict[str, Any]]:
             content = base64.b64decode(columns[-1].strip(), validate=True)
         except ValueError as error:
             raise ConvertorError(f"line {number}: the image is not in base64: {error}") from error
-        try:
+        with about(f"line {number}"):
             pixels = decode(BytesIO(content), "<base64>")
-        except ConvertorError as error:
-            raise ConvertorError(f"line {number}: {error.message}", error.hint) from error
         return _Image(pixels, key or f"line {number}", columns[-2].strip(), number, key)
 
     return _chunks(source, (image(number, line) for number, line in source.lines()))

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from convertor import ConvertorError, DataSource, FrameOptions, Samples, in_chunks
+from convertor import ConvertorError, DataSource, FrameOptions, Samples, about, in_chunks
 from convertor.ir import Array
 from convertor_kaldi.objects import read_alignment, read_matrix
-from convertor_kaldi.tables import Entry, prefixed, read_table
+from convertor_kaldi.tables import Entry, read_table
 
 _CHUNK_BYTES = 1 << 22
 
@@ -38,7 +38,7 @@ def read(source: DataSource) -> Iterator[dict[str, Samples]]:
 def _utterances(source: DataSource) -> Iterator[tuple[Entry, Array]]:
     width, chosen, missing = 0, source.options.scp_file, dict[str, int]()
     if chosen:
-        with prefixed(chosen):
+        with about(chosen):
             missing = {line.split()[0]: number for number, line in DataSource(path=Path(chosen)).lines()}
     for entry, frames in read_table(source, read_matrix):
         if chosen and not missing.pop(entry.key, 0):
@@ -57,7 +57,7 @@ class _Alignments:
 
     def __init__(self, source: DataSource, path: str) -> None:
         self._path = path
-        with prefixed(path):
+        with about(path):
             table = read_table(DataSource(path=Path(path), note=source.note), read_alignment)
             self._entries = {entry.key: entry for entry, _ in table}
 

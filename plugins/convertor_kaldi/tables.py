@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from convertor import ConvertorError, DataSource
+from convertor import ConvertorError, DataSource, about
 from convertor.ir import Array
 from convertor_kaldi import ARCHIVE, SCRIPT
 
@@ -35,21 +34,13 @@ class Entry(NamedTuple):
         return f"line {self.line}" if self.line else f"byte {self.offset}"
 
     def read(self, parse: Parser) -> Array:
-        with prefixed(f"{self.path}: byte {self.offset}: {self.key!r}"):
+        with about(f"{self.path}: byte {self.offset}: {self.key!r}"):
             try:
                 with self.path.open("rb") as file:
                     file.seek(self.offset)
                     return parse(file)
             except (OSError, ValueError) as error:
                 raise ConvertorError(f"cannot read it: {getattr(error, 'strerror', error)}") from error
-
-
-@contextmanager
-def prefixed(place: object) -> Iterator[None]:
-    try:
-        yield
-    except ConvertorError as error:
-        raise ConvertorError(f"{place}: {error.message}", error.hint) from error
 
 
 def read_table(source: DataSource, parse: Parser, *, may_refer: bool = True) -> Iterator[tuple[Entry, Array]]:
@@ -62,11 +53,11 @@ def read_table(source: DataSource, parse: Parser, *, may_refer: bool = True) -> 
         yield from _archive(source, parse)
         return
     for number, line in source.lines():
-        with prefixed(f"line {number}"):
+        with about(f"line {number}"):
             if line.endswith("|"):
                 raise ConvertorError("it names a command, and none is ever run", "save the command's output to a file")
             if may_refer and (specifier := _SPECIFIER.fullmatch(line)):
-                with prefixed(path := source.locate(specifier[1].strip())):
+                with about(path := source.locate(specifier[1].strip())):
                     yield from read_table(replace(source, path=path), parse, may_refer=False)
             else:
                 yield _listed(source, number, line, parse)
@@ -81,7 +72,7 @@ def _archive(source: DataSource, parse: Parser) -> Iterator[tuple[Entry, Array]]
             offset = file.seek(start + found.end())
             if found[1]:
                 entry = Entry(found[1].decode(errors="replace"), source.path, offset)
-                with prefixed(f"{entry}: {entry.key!r}"):
+                with about(f"{entry}: {entry.key!r}"):
                     value = parse(file)
                 yield entry, value
             source.progress(file.tell(), size)

@@ -11,7 +11,7 @@ from typing import Literal
 
 import numpy as np
 
-from convertor import ConvertorError, DataSource, Samples, in_chunks
+from convertor import ConvertorError, DataSource, Samples, about, in_chunks
 
 _CHUNK_WORDS = 1 << 16
 _FEWEST_WORDS = 3
@@ -80,11 +80,9 @@ def _vocabulary(source: DataSource) -> dict[str, int]:
             raise ConvertorError("--label-names has a file of word classes", "give it as --reader wordclass=FILE")
         return {word: number for number, word in enumerate(source.label_names)}
     vocabulary = {}
-    try:
+    with about(path):
         for number, line in DataSource(path=Path(path)).lines():
             if not (found := _CLASS_LINE.fullmatch(line)):
                 raise ConvertorError(f"line {number}: expected an id, a count, a word and a class")
             vocabulary[found[2]] = int(found[1])
-    except ConvertorError as error:
-        raise ConvertorError(f"{path}: {error.message}", error.hint) from error
     return vocabulary

@@ -82,7 +82,7 @@ def test_includes(tmp_path, line):
     [
         lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
         lambda text: text.replace("\n", "\r").encode(),
-        lambda text: text.replace("\n", "\t # größe\r\n").encode("cp1252"),
+        lambda text: text.replace("\n", "\t # größe\r\n").encode(),
     ],
 )
 def test_a_config_as_windows_saves_it(tmp_path, saved):
@@ -126,6 +126,7 @@ DOUBLING = "v0=xx\n" + "".join(f"v{n + 1}=$v{n}$$v{n}$\n" for n in range(45))
         (ctf().replace("dim=2", "\ndim=two"), "line 2: dim must be a number, not 'two'"),
         ("Test=[action=test;reader=3]", "reader must be a block"),
         (ctf().encode("utf-16"), "it is not UTF-8 text"),
+        (f"{ctf()}# größe".encode("cp1252"), "it is not UTF-8 text, at .*# gr"),
         ("0 |x 1 2", "it is in no known config format"),
     ],
     ids=lambda value: str(value)[:20],
