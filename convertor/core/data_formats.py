@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
@@ -24,7 +24,7 @@ class DataSource:
     `labels` is the value of --labels: a stream's name, or a second file for formats that keep their labels apart.
     `label_names` has the lines of --label-names. `progress(done, total)` moves the progress bar. `options` is an
     instance of the format's options. If the labels are not wanted, their name is in `unread_labels` instead, so that a
-    table can leave out their column.
+    table can leave out their column. `inputs` has the names of the streams that the model would take, with their sizes.
     """
 
     path: Path
@@ -32,6 +32,7 @@ class DataSource:
     labels: str | None = None
     unread_labels: str | None = None
     label_names: Sequence[str] = ()
+    inputs: Mapping[str, int] = field(default_factory=dict)
     progress: Callable[[int, int], None] = lambda done, total: None
     warn: Callable[[str], None] = lambda message: None
     note: Callable[[str], None] = lambda message: None

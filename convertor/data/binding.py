@@ -53,7 +53,7 @@ class Binder:
 
     def bind(self, models: Sequence[Interface], report: Report) -> list[Binding]:
         """Later models follow the first, so that two models that are compared never get different data by accident."""
-        known = [name for model in models for spec in model.inputs for name in self._names(spec)]
+        known = [name for model in models for spec in model.inputs for name in _names(spec, self._old_names)]
         for name, stream in self._asked.items():
             if name not in known:
                 hint = suggestion(name, known) or "write --stream INPUT=STREAM, with the model's input first"
@@ -69,12 +69,9 @@ class Binder:
                 f"{flag}: there is no stream {stream!r}; the streams are {streams}", suggestion(stream, self._streams)
             )
 
-    def _names(self, spec: ArraySpec) -> list[str]:
-        return [name for name in (spec.name, self._old_names.get(spec.name), spec.value.uid) if name]
-
     def _bind(self, model: Interface, first: Mapping[ArraySpec, str], report: Report) -> Binding:
         binding = self._by_name(model, {spec.name: stream for spec, stream in first.items()})
-        required = [spec for spec in model.inputs if not (spec.optional or spec.lengths_of)]
+        required = _required(model)
         unbound = [spec for spec in required if spec not in binding]
         taken = {*binding.values(), self._labels, *(lengths_name(stream) for stream in self._streams)}
         free = [stream for stream in self._streams if stream not in taken]
@@ -97,7 +94,7 @@ class Binder:
     def _by_name(self, model: Interface, followed: Mapping[str, str]) -> Binding:
         binding: Binding = {}
         for position, spec in enumerate(model.inputs):
-            names, unnamed = self._names(spec), f"arr_{position}"  # As in numpy.savez(path, x, y).
+            names, unnamed = _names(spec, self._old_names), f"arr_{position}"  # As in numpy.savez(path, x, y).
             choices = [self._asked.get(name) for name in names] + [followed.get(spec.name), *names]
             if spec.lengths_of:
                 choices += [lengths_name(stream) for owner, stream in binding.items() if owner.name == spec.lengths_of]
@@ -130,6 +127,24 @@ class Binder:
         """Gives the first model's streams to inputs of other names: by size, or else in order."""
         found = _one_to_one({spec: [each for each in streams if self._fit(spec, each)] for spec in unbound})
         return dict(zip(unbound, streams, strict=True)) if len(found) < len(unbound) == len(streams) else found
+
+
+def wanted_streams(model: Interface, options: DataOptions) -> dict[str, int]:
+    """The name of the stream that each required input would take first, and the size of its samples."""
+    asked, wanted = options.streams or {}, {}
+    for spec in _required(model):
+        names = _names(spec, options.old_names)
+        own = options.old_names.get(spec.name, spec.name)
+        wanted[next((asked[name] for name in names if name in asked), own)] = spec.sample_size
+    return wanted
+
+
+def _required(model: Interface) -> list[ArraySpec]:
+    return [spec for spec in model.inputs if not (spec.optional or spec.lengths_of)]
+
+
+def _names(spec: ArraySpec, old_names: Mapping[str, str]) -> list[str]:
+    return [name for name in (spec.name, old_names.get(spec.name), spec.value.uid) if name]
 
 
 def is_named_like_labels(stream: str) -> bool:

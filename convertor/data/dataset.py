@@ -18,7 +18,7 @@ from convertor.core.report import Report
 from convertor.data.arrays import Arrays, are_images, fits, shape_of
 from convertor.data.batch import Batch, Span
 from convertor.data.batcher import Batcher
-from convertor.data.binding import Binder, Binding, Fit, Interface
+from convertor.data.binding import Binder, Binding, Fit, Interface, wanted_streams
 from convertor.data.feeder import Feeder, has_named_time_axis
 from convertor.data.files import reading
 from convertor.data.images import takes_images
@@ -63,12 +63,13 @@ class DataSet:
         self, models: Sequence[Interface], order: Order | None, progress: Progress
     ) -> Generator[Batch, None, None]:
         with reading(self.name):
-            for batch in _Reading(self, models, progress, order).batches(self.open(progress)):
+            for batch in _Reading(self, models, progress, order).batches(self.open(progress, models[0])):
                 yield replace(batch, source=self.name, label_names=self.label_names)
 
-    def open(self, progress: Progress) -> Contents:
+    def open(self, progress: Progress, model: Interface | None = None) -> Contents:
         if not isinstance(self.data, Mapping):
-            opener = Opener(self.options, self.labels, self.label_names, self.report, scored=self.scored)
+            inputs = wanted_streams(model, self.options) if model else {}
+            opener = Opener(self.options, self.labels, self.label_names, self.report, scored=self.scored, inputs=inputs)
             return Contents.of_files(opener.open(self.files, progress))
         if self.options.reader and not self.options.are_shared:
             raise ConvertorError("--reader applies only to data files")

@@ -37,11 +37,6 @@ def head_of(path: Path) -> bytes:
     return head
 
 
-def require_text(path: Path) -> None:
-    """For a file that no format recognises, since another encoding is a likely cause."""
-    next(DataSource(path=path).blocks(), None)
-
-
 def format_of(path: Path) -> DataFormat:
     registry = installed()
     if path.is_dir():
@@ -55,7 +50,7 @@ def format_of(path: Path) -> DataFormat:
         raise error
     else:
         with about("it is in no known data format"):
-            require_text(path)
+            next(DataSource(path=path).blocks(), None)  # Text in another encoding gets its own error.
     hint = f"the data formats are {', '.join(registry.data_formats)}; `convertor formats` describes them"
     raise ConvertorError("it is in no known data format, judging by its start (line 1)", hint)
 

@@ -87,10 +87,17 @@ class Opener:
     """
 
     def __init__(
-        self, options: DataOptions, labels: str | None, label_names: Sequence[str], report: Report, *, scored: bool
+        self,
+        options: DataOptions,
+        labels: str | None,
+        label_names: Sequence[str],
+        report: Report,
+        *,
+        scored: bool,
+        inputs: Mapping[str, int],
     ) -> None:
         self._options, self._labels, self._label_names = options, labels, label_names
-        self._report, self._scored = report, scored
+        self._report, self._scored, self._inputs = report, scored, inputs
 
     def open(self, files: Sequence[DataFile], progress: Callable[[int, int], None]) -> list[OpenedFile]:
         origins = [os.fspath(file.path) if len(files) > 1 else "" for file in files]
@@ -152,6 +159,7 @@ class Opener:
             labels=labels if self._scored else None,
             unread_labels=None if self._scored else labels,
             label_names=self._label_names if file.label_names is None else read_label_names(file.label_names),
+            inputs=self._inputs if file.streams is None else {},
             warn=lambda message: self._report.warn(f"{os.fspath(file.path)}: {message}"),
             note=lambda message: self._report.note(f"{os.fspath(file.path)}: {message}"),
         )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 from convertor.dialects.cntk.shapes import text
@@ -36,6 +37,11 @@ class ArraySpec:
     def sizes_from(self, axis: int) -> list[int]:
         """The sizes from this axis on, with 1 for each free size."""
         return [size if isinstance(size, int) else 1 for size in self.dims[axis:]]
+
+    @property
+    def sample_size(self) -> int:
+        """How many numbers a sample or step has."""
+        return math.prod(self.sizes_from(1 + self.timed))
 
     def __str__(self) -> str:
         form = f"{self.dtype or self.value.type} {'' if self.shape is None else text(self.shape)}".strip()

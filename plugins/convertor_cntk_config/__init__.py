@@ -11,7 +11,8 @@ _SETTING = rb"(?i)\b((command|action|include)[ \t]*=|reader[ \t]*=\s{0,99}[\[{$]
 
 
 def _looks_like_config(head: bytes) -> bool:
-    return re.search(_SETTING, head) is not None
+    # UTF-16 counts, so that the reader can say what is wrong with it.
+    return re.search(_SETTING, head.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe")) is not None
 
 
 @convertor.hookimpl

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import convertor
 
 _CELL = re.compile(rb"[^\s,;|\"']+")
-_NUMBER = re.compile(rb"[-+]?\.?\d[\d.]*([eE][-+]?\d+)?")
+_NUMBER = re.compile(rb"[-+]?\$?\.?\d[\d.]*([eE][-+]?\d+|%)?")  # So that the reader can name a cell such as 5%.
 
 
 def _is_table(head: bytes) -> bool:

@@ -1,4 +1,4 @@
-"""Finds out from a table's first lines how it is written, and which columns are wanted."""
+"""Finds out from a table's first lines how it is written, and where its data starts."""
 
 from __future__ import annotations
 
@@ -6,19 +6,21 @@ import csv
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from io import StringIO
 from itertools import islice
 from statistics import multimode
 from typing import Literal, NamedTuple
 
 from convertor import ConvertorError, DataSource
+from convertor_table.columns import SPAN, input_columns, label_columns
 
 _DELIMITERS = ("\t", ";", "|", ",", " ")
 _SAMPLE_LINES, _SAMPLE_CHARACTERS = 200, 1 << 15
 _NUMBER = re.compile(r"[-+−]?(\d[\d.,\u00a0\u202f]*|[.,]\d+)([eE][-+]?\d+)?")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}(\1\d{3})*")
 _MARKED = re.compile(r"[-+−]?[\d\u00a0\u202f]*[.,][\d.,]*\d([eE][-+]?\d+)?")
-_COLUMNS = re.compile(r"([0-9]{1,9})(?::([0-9]{1,9}))?")
+_MISSING = re.compile(r"(?i)\?|n/?a|nan|null|#[A-Z]+(/0)?[!?]|#N/A")
 _SPACED_CELL = re.compile(r'"([^"]*)"|([^ \t\n]+)')
 
 
@@ -97,8 +99,17 @@ class Layout:
     header: list[str]
     width: int
     may_be_wider: bool
-    features: list[int]
+    inputs: dict[str, list[int]]
     labels: list[int]
+
+    @cached_property
+    def input_columns(self) -> list[int]:
+        return sorted(set().union(*self.inputs.values()))
+
+    def with_point_of(self, lines: Iterable[str], first: int) -> Layout:
+        """This layout with the decimal point that the lines show."""
+        rows, columns = list(self.dialect.rows(lines, first)), self.input_columns + self.labels
+        return replace(self, dialect=replace(self.dialect, point=_decimal_point(rows, columns, self.dialect.delimiter)))
 
     def column(self, index: int) -> str:
         has_name = index < len(self.header) and self.header[index]
@@ -120,20 +131,21 @@ def find_layout(text: str, source: DataSource) -> Layout:
     if dialect.delimiter == "\t" and not (header or any(" " in cell for row in rows for cell in row.cells)):
         dialect = Dialect(" ", spaced=True)  # Several tabs may align a column.
         rows = [Row(row.line, list(filter(None, row.cells))) for row in rows]
-    width = max(len(header), _usual(len(row.cells) for row in rows))
+    width = _usual(len(row.cells) for row in rows)
+    if header[:1] == ["#"] and len(header) > width:  # As numpy.savetxt writes a header.
+        header = header[1:]
+    header = [name.removeprefix("# ") for name in header]
+    width = max(len(header), width)
     if header and len(header) < width:
         raise ConvertorError(f"line {rows[0].line}: the rows have {width} columns, but the header has {len(header)}")
-    try:
-        labels = _label_columns(label, header, width) if label else []
-    except ConvertorError:
-        if source.labels:
-            raise
-        labels = []  # Labels that are not read need not exist.
-    features = _feature_columns(source, header, rows, width, labels)
-    point = options.custom_decimal_point or _decimal_point(rows, features + labels, dialect.delimiter)
+    labels = label_columns(source, header, width)
+    empty = {n for n, name in enumerate(header) if not (name or any("".join(row.cells[n : n + 1]) for row in rows))}
+    inputs = input_columns(source, header, width, labels, empty)
+    used = sorted(set(labels).union(*inputs.values()))
+    point = options.custom_decimal_point or _decimal_point(rows, used, dialect.delimiter)
     may_be_wider = dialect.spaced and options.dim is not None and len({len(row.cells) for row in rows}) > 1
-    width = max(features + labels) + 1 if may_be_wider else width
-    return Layout(replace(dialect, point=point), rows[0].line, header, width, may_be_wider, features, labels)
+    width = used[-1] + 1 if may_be_wider else width
+    return Layout(replace(dialect, point=point), rows[0].line, header, width, may_be_wider, inputs, labels)
 
 
 def _first_lines(text: str) -> list[str]:
@@ -171,18 +183,20 @@ def _split_off_header(rows: list[Row], label: str | None, has_header: bool | Non
     """The header, the rows of data, and the number of other rows above them.
 
     A faulty first row must not pass for a header or a title, so a row with a number is data unless it is much shorter.
+    So is a row of missing values.
     """
     if has_header is False:
         return [], rows, 0
     width, numbers = _usual(row.filled for row in rows[-8:]), _usual(row.numbers for row in rows[-8:])
-    name = label.casefold() if label and not _COLUMNS.fullmatch(label) else None
+    name = label.casefold() if label and not SPAN.fullmatch(label) else None
 
     def has_name(row: Row) -> bool:
-        return name is not None and name in map(str.casefold, row.cells)
+        return name is not None and name in (cell.casefold().removeprefix("# ") for cell in row.cells)
 
     def is_data(row: Row) -> bool:
         is_long = 2 * row.numbers >= numbers or row.filled == width or _NUMBER.fullmatch(row.cells[0]) is not None
-        return row.numbers > 0 and is_long and not has_name(row)
+        is_missing = 2 * sum(_MISSING.fullmatch(cell) is not None for cell in row.cells) >= row.filled
+        return (is_missing or (row.numbers > 0 and is_long)) and not has_name(row)
 
     start = next((index for index, row in enumerate(rows) if is_data(row)), len(rows))
     above = [row for row in rows[:start] if has_name(row)] or [row for row in rows[:start] if 2 * row.filled > width]
@@ -195,37 +209,6 @@ def _split_off_header(rows: list[Row], label: str | None, has_header: bool | Non
             hint = "add --reader header=true or header=false"
             raise ConvertorError(f"line {row.line}: 0, 1, 2, ... may be a header or a sample", hint)
     return [], rows[start:], start
-
-
-def _label_columns(label: str, header: list[str], width: int) -> list[int]:
-    named = [index for index, name in enumerate(header) if name == label]
-    named = named or [index for index, name in enumerate(header) if name.casefold() == label.casefold()]
-    if len(named) > 1:
-        raise ConvertorError(f"--labels: the columns {named[0]} and {named[1]} are both called {label!r}")
-    if named:
-        return named
-    if (span := _COLUMNS.fullmatch(label)) and (first := int(span[1])) <= (last := int(span[2] or first)) < width:
-        return list(range(first, last + 1))
-    names = ", ".join(map(repr, header[:30])) + ", ..." * (len(header) > 30)
-    raise ConvertorError(
-        f"--labels: there is no column {label!r}; {f'the columns are {names}' if header else 'it has no header'}",
-        f"give a column's header, its number from 0 to {width - 1}, or FIRST:LAST",
-    )
-
-
-def _feature_columns(
-    source: DataSource, header: list[str], rows: list[Row], width: int, labels: list[int]
-) -> list[int]:
-    start, dim = source.options.start, source.options.dim
-    if dim is not None:
-        if (start or 0) + dim > width:
-            raise ConvertorError(f"it has {width} columns, too few for start={start or 0} and dim={dim}")
-        return list(range(start or 0, (start or 0) + dim))
-    if start is None and header and not header[0] and 0 not in labels:
-        source.note("the first column has no header, so it is left out as the rows' names")
-        start = 1
-    gaps = {n for n, name in enumerate(header) if not (name or any("".join(row.cells[n : n + 1]) for row in rows))}
-    return sorted(set(range(start or 0, width)) - set(labels) - gaps)
 
 
 def _decimal_point(rows: list[Row], columns: list[int], delimiter: str) -> str:

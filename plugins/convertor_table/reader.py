@@ -1,4 +1,4 @@
-"""Gives the stream `features`, and the labels as a stream that is named as --labels names them."""
+"""Gives the inputs' streams, and the labels as a stream that is named as --labels names them."""
 
 from __future__ import annotations
 
@@ -37,14 +37,21 @@ def read(source: DataSource) -> Iterator[dict[str, Callable[[], Samples]]]:
     layout = find_layout(head.decode(), source)
     for first, block in chain([(layout.first_line, head.split(b"\n", layout.first_line - 1)[-1])], blocks):
         block = block if block.isascii() else block.replace("−".encode(), b"-")
+        if _may_show_the_point(block, layout.dialect):
+            layout = layout.with_point_of(StringIO(block.decode()), first)
         parts = [_regular_cells(text, n, layout) or _any_cells(text, n, layout) for text, n in _slabs(block, first)]
         if parts := [each for each in parts if len(each.lines)]:
-            chunk: dict[str, Callable[[], Samples]] = {}
-            if layout.features:
-                chunk["features"] = partial(_stream, parts, lambda cells: _numbers(cells, layout, layout.features))
+            streams = {name: partial(_numbers, layout=layout, columns=own) for name, own in layout.inputs.items()}
             if source.labels:
-                chunk[source.labels] = partial(_stream, parts, lambda cells: _labels(cells, layout, source))
-            yield chunk
+                streams[source.labels] = partial(_labels, layout=layout, source=source)
+            yield {name: partial(_stream, parts, values_of) for name, values_of in streams.items()}
+
+
+def _may_show_the_point(block: bytes, dialect: Dialect) -> bool:
+    """A table may start with whole numbers. A full stop is in doubt only between semicolons."""
+    if dialect.point or dialect.delimiter == ",":
+        return False
+    return b"," in block or (dialect.delimiter == ";" and b"." in block)
 
 
 def _slabs(block: bytes, first: int) -> Iterator[tuple[bytes, int]]:
@@ -92,7 +99,7 @@ def _regular_cells(block: bytes, first: int, layout: Layout) -> _Cells | None:
         return None
     if not (dialect.spaced or _has_delimiters_between(block, codes, is_delimiter, places)):
         return None
-    if not (valid.all() or valid.reshape(-1, width)[:, layout.features].all()):
+    if not (valid.all() or valid.reshape(-1, width)[:, layout.input_columns].all()):
         return None
 
     def texts(column: int) -> list[str]:
@@ -147,7 +154,7 @@ def _numbers(cells: _Cells, layout: Layout, columns: list[int]) -> Array:
     if not (valid := cells.valid[:, chosen]).all():
         row, index = divmod(int(valid.argmin()), len(columns))
         text, hint = cells.texts(columns[index])[row], None
-        if not cells.valid[:, columns[index]].any() and columns is layout.features:
+        if not cells.valid[:, columns[index]].any() and columns is not layout.labels:
             hint = "give a column of classes as --labels, or choose the input with --reader start=COLUMN,dim=COUNT"
         elif cells.lines[row] == layout.first_line and not layout.header:
             hint = "if this line is the header, add --reader header=true"

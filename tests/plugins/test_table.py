@@ -6,6 +6,7 @@ import pytest
 import convertor
 from convertor import ConvertorError
 from data.helpers import echo, outputs, written
+from support import Net
 
 CLEAN = "class,a,b\n1,0.5,-2\n0,1250,3e-2\n2,7,8.25\n"
 FEATURES, CLASSES = [[0.5, -2], [1250, 0.03], [7, 8.25]], [1, 0, 2]
@@ -37,6 +38,9 @@ def read(folder, text, labels="class", **options):
         '"' + CLEAN.replace(",", '","').replace("\n", '"\n"')[:-1],
         '"' + CLEAN.replace(",", '","').replace(".", ",").replace("\n", '"\n"')[:-1],
         "Results of 01/02/2024\n\n" + CLEAN,
+        "# " + CLEAN,
+        "# " + CLEAN.replace(",", " "),
+        CLEAN.replace(",b", ",b\n-,cm,kg"),
         "Results,,\n,,\n" + CLEAN,
         CLEAN.replace(",a,b", ',"a,\nin cm",b 2'),
         CLEAN.replace(",a,b", ",0,1"),
@@ -86,6 +90,43 @@ def test_a_long_table_keeps_its_line_numbers(tmp_path, monkeypatch):
         read(tmp_path, text + "1,2,x\n")
 
 
+def test_the_decimal_point_may_first_show_far_down(tmp_path):
+    features, _ = read(tmp_path, "class;a\n" + "1;2\n" * 300 + "1;1.250\n1;0,5\n")
+    assert features[-3:] == [[2], [1250], [0.5]]
+
+
+def difference(size):
+    net = Net()
+    return net.model(net.add("Minus", net.input("a", size), net.input("b", size), name="y"))
+
+
+@pytest.mark.parametrize(
+    ("text", "streams", "expected"),
+    [
+        ("b,A\n1,5\n", None, [4]),
+        ("id,b,a\nfirst,1,5\n", None, [4]),
+        ("b_0,a[0],b_1,a[1]\n1,5,2,9\n", None, [4, 7]),
+        ("b,b,a,a\n1,2,5,9\n", None, [4, 7]),
+        ("p,q\n1,5\n", {"a": "q", "b": "p"}, [4]),
+        ("1,2,5,9\n", {"a": "2:3", "b": "0:1"}, [4, 7]),
+        ("b1,b2,p,q\n1,2,5,9\n", None, [4, 7]),
+    ],
+)
+def test_an_input_takes_the_columns_of_its_name(tmp_path, text, streams, expected):
+    assert outputs(difference(len(expected)), written(tmp_path, text), streams=streams)["y"].tolist() == [expected]
+
+
+def test_a_column_of_the_inputs_name_may_be_just_a_part_of_it(tmp_path):
+    assert outputs(echo(2), written(tmp_path, "y,x\n1,2\n"))["y"].tolist() == [[1, 2]]
+
+
+def test_an_inputs_numbered_columns_must_be_in_order(tmp_path):
+    table = written(tmp_path, "x2,x1\n1,2\n")
+    with pytest.raises(ConvertorError, match="out of order: 'x2', 'x1'"):
+        outputs(echo(2), table)
+    assert outputs(echo(2), table, streams={"x": "0:1"})["y"].tolist() == [[1, 2]]
+
+
 def test_one_column_and_no_labels(tmp_path):
     assert outputs(echo(1), written(tmp_path, "x\n1.5\n2\n"))["y"].tolist() == [[1.5], [2]]
 
@@ -107,6 +148,10 @@ def test_labels_that_are_not_scored_are_still_no_input(tmp_path):
         (CLEAN + "1,2:3,4\n", "class", "line 5: column 'a' has '2:3'"),
         (CLEAN + "Total,2,3\n", "class", "line 5: column 'class' has 'Total', which is not a number"),
         ("1,NA,NA\n" + ROWS, "0", r"line 1: column 1 \(from 0\) has 'NA'"),
+        ("?,?,?\n" + ROWS, "0", r"line 1: column 1 \(from 0\) has '\?'"),
+        (CLEAN.replace(",b", ",b\n,#N/A,n/a"), "class", "line 2: column 'a' has '#N/A'"),
+        ("class,a,b\n1,5%,7%\n", "class", "line 2: column 'a' has '5%'"),
+        ("class;a\n" + "1;2\n" * 300 + "1;1.250\n", "class", "line 302: in '1.250', '.' may be a decimal point"),
         ("1,,\n" + ROWS, "0", r"line 1: column 1 \(from 0\) is empty"),
         ("1 2 3\n1 2 3\n1 2\n", "0", "line 3: it has 2 columns, not 3"),
         ("0,1,2\n" + ROWS, "0", "line 1: 0, 1, 2, ... may be a header"),
