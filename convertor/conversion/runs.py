@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +29,8 @@ from convertor.dialects.ports import added_ports, lengths_name
 from convertor.dialects.table import ONNX, dialect_of
 from convertor.ir import Array, DType, Model, refusal
 from convertor.running.batches import batches_for
-from convertor.running.runner import Runner
+from convertor.running.cores import blas_on_half_the_cores
+from convertor.running.runner import Runner, is_large
 
 
 @releasing_files()
@@ -109,7 +111,9 @@ def run(
     source, subject = opened(model, source_format, report), "the model" if isinstance(model, Model) else model
     with about(subject):
         runner = _faithful(prediction_runner(*source, outputs=outputs))
-    with in_runtime(runner, runtime, report) as runner:
+    # A small model's products take less time than BLAS threads need to agree on them.
+    threads = nullcontext() if dialect_of(runner.model) is ONNX or is_large(runner.model) else blas_on_half_the_cores()
+    with in_runtime(runner, runtime, report) as runner, threads:
         predictions = Predictions(dataset.label_names, on_prediction, top) if on_prediction else None
         keep = keep_outputs or target is not None
         result = _Run(runner, dataset, keep=keep, subject=subject).run(expected, predictions)
