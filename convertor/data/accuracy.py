@@ -11,12 +11,11 @@ from convertor.core.errors import ConvertorError, about
 from convertor.core.findings import Accuracy, AccuracyComparison
 from convertor.core.report import Report
 from convertor.data.batch import Batch, Results
-from convertor.data.labels import LabelMatcher, Matched, are_distributions
+from convertor.data.labels import LabelMatcher, Matched, are_distributions, are_probabilities
 from convertor.dialects.cntk.evaluation.packing import Packed
 from convertor.ir import Array
 
 _TOP = 5
-_ROUNDING = 1e-3  # A fast sigmoid may end a little outside 0 to 1.
 
 
 class AccuracyMeter:
@@ -69,7 +68,7 @@ class AccuracyMeter:
         if self._size > 1:
             return labels.argmax(axis=1)
         self._are_binary &= bool(((labels == 0) | (labels == 1)).all())
-        self._are_probabilities &= not ((scores < -_ROUNDING) | (scores > 1 + _ROUNDING)).any()
+        self._are_probabilities &= are_probabilities(scores)
         return labels[:, 0]
 
     def result(self) -> Accuracy:

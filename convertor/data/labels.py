@@ -16,6 +16,8 @@ from convertor.data.samples import Samples, Stream, ranges
 from convertor.dialects.cntk.evaluation.packing import Packed, live_steps
 from convertor.ir import Array
 
+_ROUNDING = 1e-3  # A fast sigmoid may end a little outside 0 to 1.
+
 
 class ClassAxis(NamedTuple):
     """A sample as `[before, classes, after]`. Each of its `places`, such as a pixel or a region, has a class."""
@@ -57,6 +59,10 @@ class Matched(NamedTuple):
 def are_distributions(labels: Array) -> Array:
     """Which rows are one-hot, or probabilities."""
     return np.asarray((labels.shape[1] > 1) & (labels.min(axis=1) >= 0) & (abs(labels.sum(axis=1) - 1) <= 1e-3))
+
+
+def are_probabilities(scores: Array) -> bool:
+    return not ((scores < -_ROUNDING) | (scores > 1 + _ROUNDING)).any()
 
 
 class LabelMatcher:

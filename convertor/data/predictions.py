@@ -10,7 +10,7 @@ import numpy as np
 
 from convertor.core.errors import ConvertorError
 from convertor.core.findings import Prediction
-from convertor.data.labels import ClassAxis, LabelMatcher
+from convertor.data.labels import ClassAxis, LabelMatcher, are_probabilities
 from convertor.data.results import Stretch
 from convertor.dialects.cntk.evaluation.packing import Packed
 from convertor.dialects.cntk.shapes import text
@@ -50,7 +50,7 @@ class Predictions:
         values = scores.argmax(axis=1) if size > 1 else scores[:, 0]
         if not names:
             return list(values.tolist())
-        if size == 1 and len(names) == 2 and _are_probabilities(values):
+        if size == 1 and len(names) == 2 and _are_float_probabilities(values):
             values = (values > 0.5).astype(np.intp)
         are_numbers = size == 1 and values.dtype.kind in "iu" and ((values >= 0) & (values < len(names))).all()
         if not are_numbers and (len(names) != size or size == 1):
@@ -59,7 +59,7 @@ class Predictions:
 
     def _best(self, scores: Array, output: str) -> list[list[tuple[str | int, float]]]:
         if scores.shape[1] == 1:
-            if not _are_probabilities(scores):
+            if not _are_float_probabilities(scores):
                 raise ConvertorError(f"--top: the output {output!r} is one number, and no probability of a class")
             scores = np.hstack([1 - scores, scores])
         best = np.argsort(-scores.astype(np.float64), axis=1, kind="stable")[:, : self._top]
@@ -83,5 +83,5 @@ class Predictions:
         return next((name for name, axis in axes.items() if axis.classes == len(self._names)), next(iter(axes)))
 
 
-def _are_probabilities(values: Array) -> bool:
-    return values.dtype.kind == "f" and not ((values < 0) | (values > 1)).any()
+def _are_float_probabilities(values: Array) -> bool:
+    return values.dtype.kind == "f" and are_probabilities(values)

@@ -45,6 +45,8 @@ class CntkConfig:
         add_reader(job, command.block.block(setting))
         if not command.trains:
             job.take_from(command.block)
+        if command.actions == {"write"}:  # CNTK then read whole sequences, whatever frameMode said.
+            job.cuts_sequences = None
         self._warn_of_unused_settings()
         return job.finished(f"the {setting.name} of {command.name} ({setting.place})")
 

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from convertor import ConfigData, ConvertorError, DataFile, DataJob
+import numpy as np
+
+from convertor import ConfigData, ConvertorError, DataFile, DataJob, DataSource, Samples, about, read_data
 from convertor_cntk_config.blocks import Block, Context, Setting
 
 
@@ -73,19 +75,12 @@ class Job:
     def take_from(self, command: Block) -> None:
         """What a test or write command says about the data, outside its reader."""
         size = None if "files" in self.overridden else command.get("epochSize")
-        if size and size.integer() and not self._ends_before(size.integer()):
+        if size and size.integer() and not _is_one_pass(self.files[0], size.integer()):
             hint = f"to use every sample once, add --set {command.name}=[epochSize=0]"
             raise size.refusal("it cuts the data short, or repeats it", hint)
         if (format := command.get("format")) and format.is_block:
             names = self.optional(command.block(format), "labelMappingFile")
             self._label_names = names.path() if names and os.path.isfile(names.path()) else None
-
-    def _ends_before(self, samples: int) -> bool:
-        """Only LMSequenceReader stopped at the end of its file, in which a word takes at least two bytes."""
-        return all(
-            file.format == "sentences" and (not os.path.isfile(file.path) or os.path.getsize(file.path) <= 2 * samples)
-            for file in self.files
-        )
 
     def finished(self, origin: str) -> ConfigData:
         if self._left_out:
@@ -97,3 +92,23 @@ class Job:
         return ConfigData(
             job, origin=origin, label_sizes=self.label_sizes, places=self._places, cuts_sequences=self.cuts_sequences
         )
+
+
+def _is_one_pass(file: DataFile, samples: int) -> bool:
+    """Whether CNTK would take each sample once. A missing file gets its own error later."""
+    if not os.path.isfile(file.path):
+        return True
+    if file.format == "sentences":  # Only this reader stopped at the end of its file. A word takes at least two bytes.
+        return os.path.getsize(file.path) <= 2 * samples
+    if file.format in ("image-map", "image-base64"):
+        with about(file.path):
+            return sum(1 for _ in DataSource(path=Path(file.path)).lines()) == samples
+    for chunk in read_data(replace(file, streams=None, labels=None) if file.labels else file):
+        steps = [np.ones(_rows(each)) if each.lengths is None else each.lengths for each in chunk.values()]
+        if (samples := samples - int(np.max(steps, axis=0).sum())) < 0:
+            break
+    return samples == 0
+
+
+def _rows(samples: Samples) -> int:
+    return len(samples.values if samples.counts is None else samples.counts)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -11,6 +10,7 @@ from convertor.core.configs import ConfigData
 from convertor.core.errors import ConvertorError, listing
 from convertor.core.report import Report
 from convertor.data.binding import is_named_like_labels
+from convertor.data.labels import ClassAxis
 from convertor.data.spec import ArraySpec, is_recurrent
 from convertor.ir import Model
 
@@ -32,7 +32,12 @@ class Ports:
 
     @property
     def output_sizes(self) -> set[int]:
-        return {_sample_size(spec) for spec in self.outputs}
+        return {spec.sample_size for spec in self.outputs}
+
+    @property
+    def place_counts(self) -> set[int]:
+        """The sizes that labels can have if they are class numbers: 1, or one for each pixel or region."""
+        return {axis.places for spec in self.outputs for axis in ClassAxis.choices(spec.sizes_from(1 + spec.timed))}
 
     @property
     def needs_sequences(self) -> bool:
@@ -55,12 +60,16 @@ class Ports:
 
 
 def labels_for(data: ConfigData, ports: Ports, fed: Mapping[str, str], report: Report) -> str | None:
-    """The stream that feeds no input and has an output's size. Among several, the one that the model was trained on."""
+    """The stream that feeds no input and has an output's size, or else one of class numbers.
+
+    Among several, it is the one that the model was trained on.
+    """
     free = {name: size for name, size in data.label_sizes.items() if name not in fed.values()}
     fitting = [name for name, size in free.items() if size in ports.output_sizes]
-    unfed = {_sample_size(spec) for spec in ports.inputs if spec.name not in fed and not spec.optional}
+    unfed = {spec.sample_size for spec in ports.inputs if spec.name not in fed and not spec.optional}
     # A stream that could also feed an input counts only by its name.
     fitting = [name for name in fitting if free[name] not in unfed or is_named_like_labels(name)]
+    fitting = fitting or [name for name in free if free[name] in ports.place_counts and is_named_like_labels(name)]
     fitting = [name for name in fitting if name.casefold() in ports.training_inputs] or fitting
     if len(fitting) > 1:
         raise ConvertorError(
@@ -70,7 +79,3 @@ def labels_for(data: ConfigData, ports: Ports, fed: Mapping[str, str], report: R
     if not fitting and (others := [name for name in free if free[name] not in unfed]):
         report.warn(f"no errors are counted: no output has the size of {listing(map(repr, others))}; see --labels")
     return fitting[0] if fitting else None
-
-
-def _sample_size(spec: ArraySpec) -> int:
-    return math.prod(spec.sizes_from(1 + spec.timed))

@@ -174,8 +174,32 @@ def test_a_setting_that_would_change_the_numbers_is_refused(tmp_path, reader, na
         opened(tmp_path, command(reader)).data(training=False)
 
 
-def test_a_test_of_part_of_the_data_is_refused(tmp_path):
-    text = "epochSize=100\n" + command(f"file=a;{INPUT}")
-    with pytest.raises(ConvertorError, match=r"(?s)line 1: epochSize = 100 is not .* --set Test=\[epochSize=0\]"):
-        opened(tmp_path, text).data(training=False)
-    assert opened(tmp_path, text, "Test=[epochSize=0]").data(training=False).job.files
+@pytest.mark.parametrize(
+    ("reader", "samples"),
+    [
+        (f"file=a.ctf;{INPUT}", 3),
+        ("readerType=UCIFastReader;file=rows.txt;x=[dim=2];l=[start=2;labelDim=2]", 2),
+        (f"readerType=HTKMLFReader;{HTK};{MLF}", len(ANSWERS["speech/classes"])),
+        (old_images(""), len(ANSWERS["pictures/1"])),
+    ],
+)
+def test_an_epoch_size_must_be_that_of_the_data(tmp_path, reader, samples):
+    written(tmp_path, "0 |x 1 2\n0 |x 1 2\n1 |x 3 4\n", "a.ctf")
+    written(tmp_path, "1 2 0\n3 4 1\n", "rows.txt")
+    text = "epochSize=$n$\n" + command(reader)
+    for size in (samples - 1, samples + 1):
+        with pytest.raises(ConvertorError, match=r"(?s)line 1: epochSize = .* --set Test=\[epochSize=0\]"):
+            opened(tmp_path, text, f"n={size}").data(training=False)
+    for setting in (f"n={samples}", "Test=[epochSize=0]"):
+        assert opened(tmp_path, text, setting).data(training=False).job.files
+
+
+@pytest.mark.parametrize(("action", "is_cut"), [("test", True), ("write", False)])
+def test_a_write_command_reads_whole_sequences(tmp_path, action, is_cut):
+    config = opened(tmp_path, command(f"readerType=HTKMLFReader;frameMode=true;{HTK}", action))
+    assert bool(config.data(training=False).cuts_sequences) == is_cut
+
+
+def test_labels_may_be_class_numbers(tmp_path):
+    written(tmp_path, "|x 1 2 |labels 1\n|x 4 3 |labels 1\n", "a.ctf")
+    assert accuracy(tmp_path, "file=a.ctf;input=[x=[dim=2];labels=[dim=1]]", echo(2)) == (1, 2)
