@@ -114,7 +114,8 @@ def stored_blob(blob: Any, view: tuple[int, memoryview] | None = None) -> Stored
 def _unknown_fields(message: Any, path: str = "") -> Iterator[str]:
     if (name := message.DESCRIPTOR.name) in LENIENT:
         return
-    numbers = dict.fromkeys(str(each.field_number) for each in UnknownFieldSet(message))
+    unknown: Any = UnknownFieldSet(message)
+    numbers = dict.fromkeys(str(each.field_number) for each in unknown)
     yield from (path + number for number in numbers if number not in harmless_fields(name))
     for described, content in message.ListFields():
         if described.message_type and hasattr(content, "ListFields"):

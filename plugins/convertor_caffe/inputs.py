@@ -17,7 +17,7 @@ from convertor_caffe.sizes import InputSizes, Size
 
 MOST_ELEMENTS = 2**31 - 1
 """Caffe's own limit for a blob."""
-_LARGEST_CONSTANT = 1 << 26
+_LARGEST_CONSTANT = 1 << 24
 _MOST_INPUTS = 256
 Declared = tuple[int | None, ...]
 
@@ -38,7 +38,7 @@ def inputs_of(layers: Sequence[Layer]) -> dict[str, Input]:
     sources = [layer for layer in layers if is_source(layer) and any(layer.tops)]
     sources = [layer for layer in sources if layer.type != "DummyData"] or sources[:1]
     require(sum(len(layer.tops) for layer in sources) <= _MOST_INPUTS, f"it has more than {_MOST_INPUTS} inputs")
-    inputs = {}
+    inputs: dict[str, Input] = {}
     for layer in sources:
         for index, top in enumerate(layer.tops):
             shape = declared_shape(layer, index)
@@ -87,7 +87,7 @@ def input_blobs(inputs: dict[str, Input], layers: Sequence[Layer], sizes: InputS
     sequence = next((inputs[name].shape[:2] for name in markers if name in inputs), ())
     first = next((each.shape for each in inputs.values()), ())
     shared: dict[tuple[str, str, int | None], Size] = {}
-    blobs = {}
+    blobs: dict[str, Blob] = {}
     for name, (_, declared) in inputs.items():
         shape: list[Size] = []
         for size, axis in zip(declared, _free_axes(name, declared, first, sequence), strict=True):

@@ -38,7 +38,7 @@ class Layer:
     def is_criterion(self) -> bool:
         """Whether it only scores or stores a prediction."""
         is_named = any(word in self.type for word in ("Loss", "Accuracy", "Evaluate", "HDF5Output"))
-        return is_named or (any(self.message.loss_weight) and self.type != "Split")
+        return is_named or (any(self.message.loss_weight) and self.type in ("Python", "Reduction"))
 
 
 @dataclass(eq=False)

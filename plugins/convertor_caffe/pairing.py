@@ -115,8 +115,8 @@ def _best_prototxt(source: Source, file: Caffemodel) -> Pair | None:
         for reason in unfit[:3]:
             source.report.warn(reason)
         return None
-    for error in damaged:
-        source.report.warn(f"passed over {error.message}")
+    for damage in damaged:
+        source.report.warn(f"passed over {damage.message}")
 
     def rank(pair: Pair) -> tuple[object, ...]:
         path, built = pair
@@ -124,7 +124,8 @@ def _best_prototxt(source: Source, file: Caffemodel) -> Pair | None:
         is_deployed = is_for_deployment(built.net)
         return (is_deployed, _stem(path) == _stem(source.path), stored_layers, "deploy" in _stem(path))
 
-    best = [pair for pair in matching if rank(pair) == max(map(rank, matching))]
+    highest = max(map(rank, matching))
+    best = [pair for pair in matching if rank(pair) == highest]
     if len({tuple(_description(built)) for _, built in best}) > 1:
         raise ConvertorError(
             f"several prototxt files beside it match: {listing(path.name for path, _ in best)}",

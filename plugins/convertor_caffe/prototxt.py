@@ -20,7 +20,7 @@ def parse_prototxt(data: memoryview) -> Net:
     require(len(data) <= _LARGEST, f"a prototxt may have {_LARGEST >> 20} MB at most, and this has {len(data) >> 20}")
     lines, message = re.split(r"\r\n?|\n", text_of(data)), message_class("Net")()
     try:
-        text_format.ParseLines(lines, message, allow_unknown_field=True)
+        text_format.Parse("\n".join(lines), message, allow_unknown_field=True)
         unknown = _unknown_fields(lines, message.DESCRIPTOR)
     except text_format.ParseError as error:
         line, reason = error.GetLine(), re.sub(r"^\d+:\d+ : ('.*': )?", "", str(error))

@@ -39,7 +39,7 @@ def _starts_with_text(data: memoryview, position: int, numbers: tuple[int, ...])
 
 def looks_like_blob(data: memoryview) -> bool:
     """Whether it has numbers, and either four sizes or a shape."""
-    position, found = 0, []
+    position, found = 0, list[tuple[int, int]]()
     try:
         while position < len(data) and len(found) < len(_BLOBS[0]):
             number, kind, _, position = field_at(data, position, len(data))

@@ -13,7 +13,7 @@ from convertor.ir import Tensor
 from convertor_caffe.caffemodel import Caffemodel, StoredBlob, stored_blob
 from convertor_caffe.net import Layer
 
-_LARGEST_FILLED = 1 << 26
+_LARGEST_FILLED = 1 << 24
 
 
 class Mismatch(ConvertorError):

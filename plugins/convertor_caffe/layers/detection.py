@@ -13,7 +13,7 @@ from convertor_caffe.builder import Blob, NetBuilder, layer_rule
 from convertor_caffe.schema import enum_name
 from convertor_caffe.sizes import Free, product
 
-_MOST_PRIORS = 1 << 22
+_MOST_PRIORS = 1 << 20
 _MOST_SHAPES = 256
 
 

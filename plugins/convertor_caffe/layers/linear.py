@@ -95,7 +95,7 @@ def patches(b: NetBuilder, p: Any, x: Blob) -> Blob:
     """A convolution whose kernels each copy one cell of the window."""
     window, channels = _Window.of(p, x), b.fixed(x.shape[1])
     taps = math.prod(window.kernel)
-    require(taps <= _MOST_TAPS and taps * taps * channels <= 1 << 26, "its window is too large")
+    require(taps <= _MOST_TAPS and taps * taps * channels <= 1 << 24, "its window is too large")
     kernels = np.tile(np.eye(taps, dtype=np.float32), (channels, 1)).reshape(-1, 1, *window.kernel)
     shape = (x.shape[0], channels * taps, *window.sizes(x))
     return Blob(b.Conv(x, kernels, group=channels, **window.attributes), shape)
@@ -126,4 +126,4 @@ def embed(b: NetBuilder, p: Any, x: Blob) -> Blob:
 def parameter(b: NetBuilder, p: Any) -> Blob:
     shape = tuple(p.shape.dim)
     require(len(shape) <= 32 and min(shape, default=1) > 0, "its shape is impossible")
-    return Blob(*b.weights({"weight": shape}), shape)
+    return Blob(b.weights({"weight": shape})[0], shape)
