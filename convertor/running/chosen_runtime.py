@@ -28,7 +28,8 @@ def other_runtime(name: str | None, report: Report) -> Runtime | None:
 def title_of(runtime: Runtime | None) -> str:
     """The name and version for a verdict."""
     runtime = runtime or installed().runtime_named(DEFAULT_RUNTIME)
-    return f"{runtime.title} {runtime.version() or ''}".strip()
+    version = runtime.version() or ""
+    return f"{runtime.title.removesuffix(' ' + version.partition('.')[0])} {version}".strip()  # Not "OpenCV 4 4.14".
 
 
 class RuntimeRunner(FileRunner):

@@ -103,6 +103,9 @@ def counts_as_one_row(x: Value) -> bool:
 
 
 def joins_unlike_rows(node: Node) -> bool:
+    shape = node.operands[0].shape
+    if shape is not None and (len(shape) != 2 or isinstance(shape[0], int)):
+        return False
     return node.attributes.get("axis") in (1, -1) and len(set(map(counts_as_one_row, node.operands))) > 1
 
 

@@ -51,9 +51,9 @@ class Limits:
             yield f"{self.describe(feature)}, which stays in {listing(names, 3)}{f'; {hint}' if hint else ''}"
 
     def require_none(self, model: Model, title: str) -> None:
-        problems = [
-            Problem(node, ConvertorError(self.describe(feature), hint)) for node, feature, hint in self._left(model)
-        ]
+        left = list(self._left(model))
+        left = [each for each in left if each[1].hint] or left  # Leaving out a flag may take the others along.
+        problems = [Problem(node, ConvertorError(self.describe(feature), hint)) for node, feature, hint in left]
         if hopeless := [each for each in problems if not each.error.hint]:  # A flag for the others would not help.
             raise refusal(hopeless, f"cannot run in {title}", "--outputs exports the part of the model before them")
         if problems:
