@@ -26,7 +26,8 @@ _RESULTS = {
     "flags": ["X.bool()"],
     "indices": ["X.long()"],
     "part": ["X[X]"],
-    "total": ["X + X", "X - X"],
+    "total": ["X + X"],
+    "difference": ["X - X"],
     "product": ["X * X", "X @ X", "X / X"],
 }
 # Roles that are worth less than a name from the model.

@@ -233,7 +233,7 @@ def test_writing_imports_no_torch(tmp_path):
 def test_verify_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
     monkeypatch.delitem(sys.modules, "convertor_pytorch.runner", raising=False)
-    with pytest.raises(convertor.ConvertorError, match=r"needs torch.*\n.*model-convertor\[pytorch\]"):
+    with pytest.raises(convertor.ConvertorError, match=r"need torch.*\n.*model-convertor\[pytorch\]"):
         import convertor_pytorch.runner  # noqa: F401
 
 
@@ -256,8 +256,13 @@ def test_a_refusal_names_the_operators_and_leaves_both_files(cli, tmp_path):
     assert [(tmp_path / name).read_text() for name in ("net.py", "net.safetensors")] == ["old", "old"]
 
 
-def test_after_svd_there_is_no_way_back(tmp_path):
-    report = convertor.convert(CNTK / "digits_cnn.model", tmp_path / "net.py", svd=0.3)
+def test_after_a_pass_that_changes_weights_there_is_no_way_back(tmp_path):
+    class Double:
+        def run(self, model, report):
+            largest = max(model.graph.parameters, key=lambda value: value.tensor.size)
+            largest.tensor = convertor.ir.Tensor(2 * largest.tensor.numpy())
+
+    report = convertor.convert(CNTK / "digits_cnn.model", tmp_path / "net.py", passes=[Double()])
     assert "def save" not in (tmp_path / "net.py").read_text()
     assert any("cannot go back" in note for note in report.notes)
 
