@@ -31,6 +31,7 @@ if TYPE_CHECKING:
         Prediction,
         RunResult,
     )
+    from convertor.core.listed_files import find_file
     from convertor.core.runtimes import Runtime
     from convertor.core.trainers import Trainer
     from convertor.data.frame_options import FrameOptions
@@ -80,6 +81,7 @@ __all__ = [
     "compare",
     "convert",
     "evaluate",
+    "find_file",
     "hookimpl",
     "in_chunks",
     "listing",
@@ -124,6 +126,7 @@ _LAZY = {
     "compare": "convertor.conversion.comparisons",
     "convert": "convertor.conversion.pipeline",
     "evaluate": "convertor.conversion.runs",
+    "find_file": "convertor.core.listed_files",
     "in_chunks": "convertor.core.data_formats",
     "parse_numbers": "convertor.data.numbers",
     "parse_small_integers": "convertor.data.numbers",

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 
-from convertor import DataSource
+from convertor import DataSource, find_file
 
 
 @dataclass
@@ -23,8 +23,8 @@ class Folders:
         """CNTK started relative paths in the working directory, which for most owners was the config's folder."""
         path, beside = Path(written.replace("\\", "/")), beside or self.config
         if path.is_absolute() or PureWindowsPath(written).drive:
-            return _existing(path) or DataSource(path=beside, note=self.note).locate(written)
-        found = [each for folder in (self.working, beside.parent) if (each := _existing(folder / path))]
+            return find_file(path) or DataSource(path=beside, note=self.note).locate(written)
+        found = [each for folder in (self.working, beside.parent) if (each := find_file(folder / path))]
         if len(found) == 2 and not found[0].samefile(found[1]):
             self.warn(f"{found[0]} is read from the working directory, as in CNTK, though {found[1]} exists too")
         # A missing file is reported where at least the start of its path exists.
@@ -36,18 +36,3 @@ class Folders:
         if os.path.exists(whole := self.locate(written, beside)):
             return [whole]
         return [self.locate(each.strip(), beside) for each in written.split("+")]
-
-
-def _existing(path: Path) -> Path | None:
-    """The file as Windows finds it: in any letter case, and without entering a folder that `..` leaves again."""
-    if os.path.exists(path):
-        return path
-    found = Path()
-    for name in Path(os.path.normpath(path)).parts:
-        if not os.path.exists(found / name):
-            try:
-                (name,) = (each for each in os.listdir(found) if each.casefold() == name.casefold())
-            except (OSError, ValueError):
-                return None
-        found /= name
-    return found

@@ -162,3 +162,10 @@ def test_a_prefix_goes_in_front_of_each_path(tmp_path):
 def test_settings_that_do_not_fit(reader, message):
     with pytest.raises(ConvertorError, match=message):
         convertor.run(echo(9), DATA / "speech.scp", reader=reader)
+
+
+@pytest.mark.parametrize("listed", ["FEATS\\A.htk", ".../Feats/a.HTK", "D:\\old\\FEATS\\a.htk"])
+def test_a_list_from_windows_may_have_another_letter_case(tmp_path, listed):
+    (tmp_path / "feats").mkdir()
+    source = convertor.DataSource(path=tmp_path / "list.scp")
+    assert written(tmp_path, "", "feats/a.htk").samefile(source.locate(listed))
