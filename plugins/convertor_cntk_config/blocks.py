@@ -219,8 +219,12 @@ class Block:
         parts = [setting.value] if setting.is_variable else setting.parts
         return Block(setting.name, parts, self)
 
-    def children(self) -> Iterator[Block]:
-        return (self.block(setting) for setting in self._settings.values() if setting.is_block)
+    def children(self) -> list[Block]:
+        return [self.block(setting) for setting in self._settings.values() if setting.is_block]
+
+    def sorted_children(self) -> list[Block]:
+        """CNTK's readers go through the blocks in alphabetical order, so that decides which stream is the first."""
+        return sorted(self.children(), key=lambda each: each.name.casefold())
 
     def expand(self, span: Span) -> Span:
         """The text with each $name$ replaced by its value."""

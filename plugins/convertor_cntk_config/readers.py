@@ -49,7 +49,7 @@ def _chosen(type: Setting, known: dict[str, Adder]) -> Adder:
 
 def _add_text(job: Job, reader: Block) -> None:
     options = job.switches(reader, "skipSequenceIds")
-    inputs = list(reader.block(reader.require("input")).children())
+    inputs = reader.block(reader.require("input")).children()
     if not inputs:
         raise reader.error("has no stream in its input block")
     sizes = {each.name: each.require("dim").integer(1) for each in inputs}
@@ -61,7 +61,7 @@ def _add_text(job: Job, reader: Block) -> None:
 def _add_binary(job: Job, reader: Block) -> None:
     """The file has its streams' names and sizes, so `input` only renames some."""
     inputs = reader.own("input")
-    aliases = _aliases(list(reader.block(inputs).children())) if inputs else {}
+    aliases = _aliases(reader.block(inputs).children()) if inputs else {}
     path = job.data_path(reader, "file")
     if os.path.isfile(path):
         first = next(read_data(DataFile(path, "cbf")))
@@ -79,9 +79,9 @@ def _aliases(inputs: list[Block]) -> dict[str, str]:
 
 
 def _features_and_labels(reader: Block) -> tuple[list[Block], list[Block]]:
-    """The older readers tell a block's role by its settings, and take the blocks in alphabetical order."""
+    """The older readers tell a block's role by its settings."""
     features, labels = [], []
-    for block in sorted(reader.children(), key=lambda each: each.name.casefold()):
+    for block in reader.sorted_children():
         if any(map(block.own, ("labelMappingFile", "labelDim", "labelType"))):
             labels.append(block)
         elif block.own("dim"):

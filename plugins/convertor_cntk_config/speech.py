@@ -13,7 +13,7 @@ from convertor_cntk_config.job import Job
 def add_speech_streams(job: Job, streams: Block, *, kaldi: bool = False) -> None:
     """Lattices and phone lists are passed over, since only sequence training's criteria use them."""
     job.refuse(streams, "targets_delay", "labels are not shifted", Setting.integer)
-    blocks = list(streams.children())
+    blocks = streams.sorted_children()
     for block in blocks:
         if block.own("scpFile"):
             _add_features(job, block, kaldi)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -10,9 +11,11 @@ from convertor.core.configs import ConfigData
 from convertor.core.errors import ConvertorError, listing
 from convertor.core.report import Report
 from convertor.data.binding import is_named_like_labels
-from convertor.data.labels import ClassAxis
 from convertor.data.spec import ArraySpec, is_recurrent
 from convertor.ir import Model
+
+# CNTK's image reader insists on a stream of classes, even where the targets come from another file.
+_DUMMY = re.compile(r"(?i)ignore|dummy|unused")
 
 
 @dataclass(frozen=True)
@@ -35,11 +38,6 @@ class Ports:
         return {spec.sample_size for spec in self.outputs}
 
     @property
-    def place_counts(self) -> set[int]:
-        """The sizes that labels can have if they are class numbers: 1, or one for each pixel or region."""
-        return {axis.places for spec in self.outputs for axis in ClassAxis.choices(spec.sizes_from(1 + spec.timed))}
-
-    @property
     def needs_sequences(self) -> bool:
         return any(spec.timed or is_recurrent(spec.value) for spec in self.inputs)
 
@@ -60,16 +58,13 @@ class Ports:
 
 
 def labels_for(data: ConfigData, ports: Ports, fed: Mapping[str, str], report: Report) -> str | None:
-    """The stream that feeds no input and has an output's size, or else one of class numbers.
-
-    Among several, it is the one that the model was trained on.
-    """
-    free = {name: size for name, size in data.label_sizes.items() if name not in fed.values()}
+    """The stream that feeds no input and has an output's size. Among several, the one that the model was trained on."""
+    dummies = {name for name in data.label_sizes if _DUMMY.match(name) and name.casefold() not in ports.training_inputs}
+    free = {name: size for name, size in data.label_sizes.items() if name not in {*fed.values(), *dummies}}
     fitting = [name for name, size in free.items() if size in ports.output_sizes]
     unfed = {spec.sample_size for spec in ports.inputs if spec.name not in fed and not spec.optional}
     # A stream that could also feed an input counts only by its name.
     fitting = [name for name in fitting if free[name] not in unfed or is_named_like_labels(name)]
-    fitting = fitting or [name for name in free if free[name] in ports.place_counts and is_named_like_labels(name)]
     fitting = [name for name in fitting if name.casefold() in ports.training_inputs] or fitting
     if len(fitting) > 1:
         raise ConvertorError(

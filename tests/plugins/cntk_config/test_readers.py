@@ -200,6 +200,12 @@ def test_a_write_command_reads_whole_sequences(tmp_path, action, is_cut):
     assert bool(config.data(training=False).cuts_sequences) == is_cut
 
 
-def test_labels_may_be_class_numbers(tmp_path):
-    written(tmp_path, "|x 1 2 |labels 1\n|x 4 3 |labels 1\n", "a.ctf")
-    assert accuracy(tmp_path, "file=a.ctf;input=[x=[dim=2];labels=[dim=1]]", echo(2)) == (1, 2)
+def test_a_dummy_stream_is_not_the_labels(tmp_path):
+    written(tmp_path, "|x 1 2 |y 0 1 |ignored 1 0\n", "a.ctf")
+    assert accuracy(tmp_path, "file=a.ctf;input=[x=[dim=2];ignored=[dim=2];y=[dim=2]]", echo(2)) == (0, 1)
+
+
+def test_the_first_htk_stream_in_the_alphabet_gives_the_order(tmp_path):
+    reader = "readerType=HTKMLFReader;B=[dim=3;scpFile=b.scp];a=[dim=3;scpFile=a.scp]"
+    files = opened(tmp_path, command(reader)).data(training=False).job.files
+    assert [file.path.name for file in files] == ["a.scp", "b.scp"]
