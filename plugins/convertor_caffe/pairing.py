@@ -102,7 +102,9 @@ def _best_prototxt(source: Source, file: Caffemodel) -> Pair | None:
                     continue
                 built = build(net, file)
         except ConvertorError as error:
-            if is_twin or any(f'"{name}"' in text_of(data[: 1 << 16]) for name in list(file.blobs)[:1]):
+            # One for training tells no more than the layers inside the caffemodel.
+            first_layers = [] if "train" in _stem(path) else list(file.blobs)[:1]
+            if is_twin or any(f'"{name}"' in text_of(data[: 1 << 16]) for name in first_layers):
                 damaged.append(error)
             continue
         if mismatches := built.mismatches or _unreached_mismatches(built, file):
