@@ -39,11 +39,12 @@ def input_columns(
         start = 1
     free = sorted(set(range(start or 0, width)) - {*labels, *empty})
     names = [name if index not in labels and index >= (start or 0) else "" for index, name in enumerate(header)]
-    streams = {
-        name: columns
-        for name, size in source.inputs.items()
-        if name != source.labels and (columns := _of_input(name, size, names) or _span(name, width))
-    }
+    streams = {}
+    for name, size in source.inputs.items():
+        if name and name != source.labels:
+            columns = _of_input(name, size, names) or [each for each in _span(name, width) if each not in labels]
+            if len(columns) == size or (columns and ":" in name):  # An ONNX input may be called 0.
+                streams[name] = columns
     rest = sorted(set(free).difference(*streams.values()))
     if rest and (not streams or len(streams) < len(source.inputs)):
         return {"features": rest} | streams

@@ -20,7 +20,7 @@ _SAMPLE_LINES, _SAMPLE_CHARACTERS = 200, 1 << 15
 _NUMBER = re.compile(r"[-+−]?(\d[\d.,\u00a0\u202f]*|[.,]\d+)([eE][-+]?\d+)?")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}(\1\d{3})*")
 _MARKED = re.compile(r"[-+−]?[\d\u00a0\u202f]*[.,][\d.,]*\d([eE][-+]?\d+)?")
-_MISSING = re.compile(r"(?i)\?|n/?a|nan|null|#[A-Z]+(/0)?[!?]|#N/A")
+_MISSING = re.compile(r"\?|NA|N/A|n/a|NaN|nan|NULL|null|#[A-Z]+(/0)?[!?]|#N/A")
 _SPACED_CELL = re.compile(r'"([^"]*)"|([^ \t\n]+)')
 
 

@@ -116,8 +116,9 @@ def test_an_input_takes_the_columns_of_its_name(tmp_path, text, streams, expecte
     assert outputs(difference(len(expected)), written(tmp_path, text), streams=streams)["y"].tolist() == [expected]
 
 
-def test_a_column_of_the_inputs_name_may_be_just_a_part_of_it(tmp_path):
-    assert outputs(echo(2), written(tmp_path, "y,x\n1,2\n"))["y"].tolist() == [[1, 2]]
+@pytest.mark.parametrize(("name", "header"), [("x", "y,x"), ("0", "Na,K")])
+def test_a_column_of_the_inputs_name_may_be_just_a_part_of_it(tmp_path, name, header):
+    assert outputs(echo(2, name=name), written(tmp_path, f"{header}\n1,2\n"))["y"].tolist() == [[1, 2]]
 
 
 def test_an_inputs_numbered_columns_must_be_in_order(tmp_path):
