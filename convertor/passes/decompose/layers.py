@@ -23,7 +23,8 @@ def _times(b: Composer, op: Any, weights: Value, x: Value) -> Value:
         raise error
     if weights.tensor_type.batch and math.prod(mapped + out) == 1:
         # CNTK's shortcut for a dot product with per-sample weights gives wrong numbers.
-        product = b.reduce("Sum", b.times(b.flat(weights), b.flat(x)))
+        # With x first, the inputs keep their order among the arguments.
+        product = b.reduce("Sum", b.times(b.flat(x), b.flat(weights)))
     elif op.op == "TransposeTimes":
         product = b.add("TransposeTimes", b.reshape(weights, out + reduced), b.reshape(x, mapped + reduced))
     else:
