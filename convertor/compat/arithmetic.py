@@ -24,10 +24,10 @@ class Arithmetic:
     __truediv__, __rtruediv__ = _binary("element_divide")
 
     def __matmul__(self, other: Any) -> Any:
-        return _op("layers", "times")(self, other)
+        return _op("linear", "times")(self, other)
 
     def __rmatmul__(self, other: Any) -> Any:
-        return _op("layers", "times")(other, self)
+        return _op("linear", "times")(other, self)
 
     def __neg__(self) -> Any:
         return _op("elementwise", "negate")(self)

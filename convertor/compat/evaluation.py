@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from convertor import ConvertorError, Session
+from convertor.cntk import Builder
 from convertor.compat.errors import POINTER, UnsupportedError
 from convertor.compat.streams import REMEMBERING, Stream
 from convertor.compat.to_graph import Lowered
 from convertor.compat.values import Batch, MinibatchData, Value, as_sparse, feed_of, new_value
 from convertor.compat.variables import Variable
-from convertor.ir import Model, TensorType
+from convertor.ir import DType, Graph, Model, TensorType
 
 
 class _Prepared:
@@ -22,6 +23,7 @@ class _Prepared:
     def __init__(self, outputs: Sequence[Variable]) -> None:
         self.assignments = Variable.assignments
         lowered = Lowered(outputs)
+        _refine_probabilities(lowered.graph)
         lowered.name_outputs((f"output{number}",) * 2 for number in range(len(outputs)))
         graph = lowered.graph
         if any(node.op == "Assign" for node in graph.nodes):
@@ -46,6 +48,14 @@ class _Prepared:
             return False
         self.assignments = assignments
         return True
+
+
+def _refine_probabilities(graph: Graph) -> None:
+    """ONNX Runtime's sigmoid is right only to about 1e-7, which spoils a small probability and its logarithm."""
+    for position, output in enumerate(graph.outputs):
+        if (node := output.producer) and node.op in ("Sigmoid", "StableSigmoid") and output.dtype is DType.FLOAT32:
+            b = Builder(graph, DType.FLOAT32)
+            graph.outputs[position] = b.add("Reciprocal", b.apply("Exp", b.add("Negate", node.operands[0])) + 1)
 
 
 class Evaluation:

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from convertor.compat.errors import Explained, UnsupportedError, require_defaults
+from convertor.compat.errors import Explained, require_defaults
 from convertor.compat.functions import Function, as_composite, combine
-from convertor.compat.variables import Variable
+from convertor.compat.io.arrays import MinibatchSourceFromData
+from convertor.compat.variables import Record
 
 
 class ProgressPrinter(Explained):
@@ -39,18 +40,12 @@ class ProgressPrinter(Explained):
 
 
 class Evaluator(Explained):
-    def __init__(self, eval_function: Function | Variable, progress_writers: Any = None) -> None:
-        self.evaluation_function = as_composite(
-            eval_function.owner if isinstance(eval_function, Variable) else eval_function
-        )
+    def __init__(self, eval_function: Any, progress_writers: Any = None) -> None:
+        is_function = isinstance(eval_function, Function)
+        self.evaluation_function = as_composite(eval_function) if is_function else combine(eval_function)
         metric = self.evaluation_function.output
-        # A metric that is summed over the minibatch already is divided by the samples that went into it.
-        self._counted = metric
-        while not self._counted.dynamic_axes:
-            operands = self._counted.owner._operands if self._counted.is_output else ()
-            if not (computed := [each for each in operands if each._tensor is None]):
-                raise UnsupportedError("an Evaluator for a function that reads no minibatch")
-            self._counted = next((each for each in computed if each.dynamic_axes), computed[0])
+        # A metric that is summed already is divided by the samples of its root's first input. For a Combine that is 1.
+        self._counted = metric if metric.dynamic_axes else self.evaluation_function.root_function._inputs()[0]
         self._metric, self._both = metric, combine([*dict.fromkeys([metric, self._counted])])
         self._writers = progress_writers if isinstance(progress_writers, list) else [*filter(None, [progress_writers])]
         self._tested: list[tuple[float, int]] = []
@@ -60,14 +55,44 @@ class Evaluator(Explained):
         results = self._both.forward(arguments)[1]
         metric, counted = (_rows(results[each]) for each in (self._metric, self._counted))
         total = float(metric.sum(dtype=np.float64))
-        self._tested.append((total, len(counted)))
-        return total / len(counted)
+        samples = len(counted) if self._counted.dynamic_axes else 1
+        self._tested.append((total, samples))
+        return total / samples
+
+    def _summary(self) -> Record:
+        samples = sum(count for _, count in self._tested)
+        return Record(metric=sum(total for total, _ in self._tested) / max(samples, 1), samples=samples)
 
     def summarize_test_progress(self) -> None:
-        samples = sum(count for _, count in self._tested)
+        summary = self._summary()
         for writer in self._writers:
-            writer._summarize(len(self._tested), samples, sum(total for total, _ in self._tested) / max(samples, 1))
+            writer._summarize(len(self._tested), summary.samples, summary.metric)
         self._tested.clear()
+
+
+def average_over(
+    criterion: Function,
+    minibatch_source: Any,
+    minibatch_size: int = 32,
+    streams: Any = None,
+    model_inputs_to_streams: Any = None,
+    callbacks: Any = None,
+) -> Record:
+    """`Function.test`: the `metric`, which is the last output, over all `samples` of a source or a tuple of arrays."""
+    source = minibatch_source
+    if isinstance(source, tuple):
+        samples = max(
+            sum(each.shape[0] for each in data) if isinstance(data, list) else data.shape[0] for data in source
+        )
+        source = MinibatchSourceFromData({str(number): data for number, data in enumerate(source)}, samples)
+        streams = source.stream_infos()
+    inputs = criterion.argument_map(*streams) if streams else model_inputs_to_streams
+    evaluator = Evaluator(combine(criterion.outputs[-1]), callbacks)
+    while minibatch := source.next_minibatch(minibatch_size):
+        evaluator.test_minibatch({variable: minibatch[stream] for variable, stream in inputs.items()})
+    summary = evaluator._summary()
+    evaluator.summarize_test_progress()
+    return summary
 
 
 def _rows(result: Any) -> Any:

@@ -10,14 +10,15 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import convertor
-from convertor.cntk import Call, Outline, infer_types, learning_rate, outline_of
+from convertor.cntk import Call, Outline, learning_rate, outline_of
+from convertor.compat import legacy
 from convertor.compat.axes import Axis
 from convertor.compat.functions import Function, as_composite, new_function, variable_of
 from convertor.compat.onnx_axes import shape_in_onnx, without_dynamic_axes
 from convertor.compat.primitives import api_name
 from convertor.compat.to_graph import Operation, model_to_save
 from convertor.compat.variables import Constant, Variable, new_variable
-from convertor.ir import Graph, Model, Tensor, Value
+from convertor.ir import Model, Tensor, Value
 
 _CNTK_FORMATS = ("cntk-v1", "cntk-v2")
 
@@ -37,23 +38,16 @@ def load_model(model: Any, device: Any = None, format: Any = None) -> Function:
         loaded = original if is_content and original.format in _CNTK_FORMATS else _in_memory(original, model)
     except convertor.ConvertorError as error:
         raise RuntimeError(str(error)) from None
-    convertor.upgrade(loaded)
     if loaded.format == "cntk-v1":
-        _keep_reduced_axes(loaded.graph)
-        infer_types(loaded.graph)
+        legacy.upgrade_as_shown(loaded)
+    else:
+        convertor.upgrade(loaded)
     function = as_composite(_root(outline_of(loaded.graph), loaded), loaded.graph.name)
     if original.format != "onnx":
         return function
     shapes = {value.label: value.tensor_type.dims for value in original.graph.inputs}
     outputs = [value.tensor_type.dims for value in original.graph.outputs]
     return without_dynamic_axes(function, [shapes[each.name] for each in function.arguments], outputs)
-
-
-def _keep_reduced_axes(graph: Graph) -> None:
-    """CNTK's API gives a v1 reduction of the whole sample the rank of its input."""
-    for node in graph.nodes:
-        if node.op == "ReduceElements" and node.attributes.get("over", "sample") == "sample":
-            node.attributes["keep_dims"] = True
 
 
 def _in_memory(model: Model, path: Any) -> Model:
@@ -113,9 +107,10 @@ def _implied_operands(call: Call, model: Model) -> list[Variable]:
 def _function(call: Call) -> Function:
     node = call.node
     operation = node and Operation(node.op, node.attributes, node.domain, node.metadata)
-    attributes = (
-        None if call.attributes is None else {key: _attribute(key, each) for key, each in call.attributes.items()}
-    )
+    if call.attributes is not None:
+        attributes: dict[str, Any] | None = {key: _attribute(key, each) for key, each in call.attributes.items()}
+    else:
+        attributes = legacy.attributes_of(node) if node else None
     op_name = api_name(node.op) if node else call.label
     return new_function(op_name, call.name, call.uid, operation=operation, attributes=attributes)
 

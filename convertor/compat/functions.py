@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
-from importlib import import_module
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from convertor.compat import search
+from convertor.compat import printing, search
 from convertor.compat.arithmetic import Arithmetic
-from convertor.compat.axes import Axis
 from convertor.compat.cloning import CloneMethod, cloned
 from convertor.compat.errors import UnsupportedError, missing_attribute
 from convertor.compat.evaluation import Evaluation
@@ -16,7 +14,8 @@ from convertor.compat.primitives import in_api_order
 from convertor.compat.to_graph import Lowered, Operation
 from convertor.compat.variables import Constant, Parameter, Variable, new_uid, new_variable
 
-_TRAINING = {"backward", "grad", "declare_args", "update_signature", "set_attribute", "print_node_timing"}
+_TRAINING = {"backward", "grad", "declare_args", "set_attribute", "print_node_timing", "train"}
+_DIFFER_IN_TRAINING = ("BatchNormalization", "Dropout")
 
 
 class Function(Arithmetic):
@@ -35,8 +34,11 @@ class Function(Arithmetic):
     """These two are a block's: its last function, and its arguments."""
     _evaluation: Evaluation | None = None
 
-    def __init__(self, *arguments: Any, **keywords: Any) -> None:
-        raise UnsupportedError("defining a function with @cntk.Function")
+    def __init__(self, definition: Callable[..., Any]) -> None:
+        """As a decorator: the function that a Python function builds from its arguments."""
+        from convertor.compat.signatures import defined_by
+
+        vars(self).update(vars(as_composite(defined_by(definition))))
 
     @property
     def name(self) -> str:
@@ -84,14 +86,15 @@ class Function(Arithmetic):
     @property
     def block_arguments_mapping(self) -> list[tuple[Variable, Variable]]:
         """Each placeholder inside a block, with the variable that it stands for."""
-        self.block_root  # noqa: B018  Refuses any other function.
+        if self._body is None:
+            raise ValueError(f"{self} is not a block")
         bound = self._operands[len(self._operands) - len(self._placeholders) :]
         return list(zip(self._placeholders, bound, strict=True))
 
     @property
     def attributes(self) -> dict[str, Any]:
         if self._attributes is None and self._operation and (self._operation.attributes or self._operation.formula):
-            raise UnsupportedError("reading the attributes of a function that is not from a CNTK v2 file")
+            raise UnsupportedError(f"reading the attributes of a {self._op_name} that is not from a CNTK v2 file")
         return dict(self._attributes or {})
 
     @property
@@ -179,8 +182,9 @@ class Function(Arithmetic):
         device: Any = None,
         as_numpy: bool = True,
     ) -> tuple[None, dict[Variable, Any]]:
-        if keep_for_backward:
-            raise UnsupportedError("forward with keep_for_backward, which runs a model as in training,")
+        for function in self._walk() if keep_for_backward else ():
+            if function._operation and function._operation.op in _DIFFER_IN_TRAINING:
+                raise UnsupportedError(f"forward with keep_for_backward, which runs {function.op_name} as in training,")
         return None, (self._evaluation or self._evaluated()).run(arguments, _chosen(outputs), as_numpy)
 
     def _evaluated(self) -> Evaluation:
@@ -246,6 +250,18 @@ class Function(Arithmetic):
             raise ValueError(f"the function has {len(unbound)} placeholders, not one")
         return self.replace_placeholders({unbound[0]: substitution})
 
+    def update_signature(self, *types: Any, **named: Any) -> None:
+        """Turns its placeholders into inputs of these types or shapes."""
+        from convertor.compat.signatures import typed_input
+
+        given = self.argument_map(*types, **named)
+        self.replace_placeholders({old: typed_input(old.name, type) for old, type in given.items() if type is not None})
+
+    def test(self, *arguments: Any, **keywords: Any) -> Any:
+        from convertor.compat.evaluator import average_over
+
+        return average_over(self, *arguments, **keywords)
+
     def find_by_name(self, name: str, depth: int = 0) -> Any:
         return search.find_by_name(self, name, depth)
 
@@ -265,39 +281,26 @@ class Function(Arithmetic):
         raise missing_attribute("the function", name)
 
     def save(self, filename: Any, format: Any = None, use_external_files_to_store_parameters: bool = False) -> None:
-        _files().save_model(self, filename, format, use_external_files_to_store_parameters)
+        from convertor.compat.files import save_model
+
+        save_model(self, filename, format, use_external_files_to_store_parameters)
 
     def restore(self, filename: Any) -> None:
-        _files().restore_weights(self, filename)
+        from convertor.compat.files import restore_weights
+
+        restore_weights(self, filename)
 
     @staticmethod
     def load(model: Any, device: Any = None, format: Any = None) -> Function:
-        return _files().load_model(model, device, format)
+        from convertor.compat.files import load_model
+
+        return load_model(model, device, format)
 
     def __str__(self) -> str:
-        is_single = self._root and not any(each.is_output for each in self._root._operands)
-        kind = f"{self._name}: " * bool(self._name)
-        kind += "Composite" if self._root and not is_single else self.root_function.op_name
-        arguments = ", ".join(f"{each.name}: " * bool(each.name) + _signature(each) for each in self.arguments)
-        outputs = ", ".join(map(_signature, self.outputs))
-        return f"{kind}({arguments}) -> {f'Tuple[{outputs}]' if self.outputs[1:] else outputs}"
+        return printing.signature(self)
 
     def __repr__(self) -> str:
-        kind = f"Composite({self._root.op_name})" if self._root else self._op_name
-        inputs, outputs = (", ".join(map(repr, each)) for each in (self.arguments, self.outputs))
-        return f"{kind}: {inputs} -> {outputs}"
-
-
-def _signature(variable: Variable) -> str:
-    text = f"{'Sparse' * variable.is_sparse}Tensor[{','.join(map(str, variable.shape))}]"
-    text = text if variable.shape else f"np.{variable.dtype.__name__}"
-    for axis in variable.dynamic_axes[1:]:
-        text = f"Sequence[{text}]" if axis == Axis.default_dynamic_axis() else f"SequenceOver[{axis.name}][{text}]"
-    return text
-
-
-def _files() -> Any:
-    return import_module("convertor.compat.files")  # It builds on this module.
+        return printing.outline(self)
 
 
 def _chosen(outputs: Any) -> tuple[Variable, ...] | None:

@@ -10,26 +10,23 @@ LACKING = {
     "debugging": "debug_model dump_function dump_signature save_as_legacy_model",
     "debugging.debug": "",
     "debugging.profiler": "start_profiler stop_profiler enable_profiler disable_profiler",
-    "default_options": """default_options default_options_for default_override_or get_default_override
+    "default_options": """default_options_for default_override_or get_default_override
         get_global_option is_default_override set_global_option""",
-    "initializer": """bilinear glorot_normal glorot_uniform he_normal he_uniform initializer_with_rank normal
-        truncated_normal uniform xavier DefaultParamInitScale""",
+    "initializer": "bilinear initializer_with_rank DefaultParamInitScale",
     "internal": """sanitize_axis sanitize_batch sanitize_dtype_cntk sanitize_dtype_numpy sanitize_dynamic_axes
         sanitize_input sanitize_shape sanitize_value sanitize_var_map typemap _as_tuple""",
     "internal.sanitize": "",
     "internal.swig_helper": "map_if_possible typemap",
     "internal.utils": "get_data_type",
-    "io": """HTKMLFBinaryDeserializer LatticeDeserializer MinibatchSourceFromData StreamConfiguration UserDeserializer
+    "io": """HTKMLFBinaryDeserializer LatticeDeserializer StreamConfiguration UserDeserializer
         UserMinibatchSource sequence_to_cntk_text_format""",
-    "layers.blocks": "ForwardDeclaration GRU LSTM RNNStep RNNUnit Stabilizer identity _INFERRED _initializer_for",
-    "layers.higher_order_layers": "For ResNetBlock Sequential SequentialClique",
-    "layers.layers": """Activation AveragePooling BatchNormalization Convolution Convolution1D Convolution2D
-        Convolution3D ConvolutionTranspose ConvolutionTranspose1D ConvolutionTranspose2D ConvolutionTranspose3D Dense
-        Dropout Embedding GlobalAveragePooling GlobalMaxPooling Label LayerNormalization MaxPooling MaxUnpooling
+    "layers.blocks": "ForwardDeclaration GRU LSTM RNNStep RNNUnit Stabilizer _INFERRED _initializer_for",
+    "layers.higher_order_layers": "ResNetBlock SequentialClique",
+    "layers.layers": """BatchNormalization Convolution Convolution1D Convolution3D ConvolutionTranspose
+        ConvolutionTranspose1D ConvolutionTranspose2D ConvolutionTranspose3D LayerNormalization MaxUnpooling
         SequentialConvolution""",
     "layers.models.attention": "AttentionModel",
     "layers.sequence": "Delay Fold PastValueWindow Recurrence RecurrenceFrom UnfoldFrom",
-    "layers.typing": "ParameterTensor Sequence SequenceOver Signature SparseTensor Tensor",
     "learners": """IGNORE Learner UnitType UserLearner adadelta adagrad adam default_unit_gain_value fsadagrad
         learning_parameter_schedule learning_parameter_schedule_per_sample learning_rate_schedule
         momentum_as_time_constant_schedule momentum_schedule momentum_schedule_per_sample momentum_sgd nesterov rmsprop

@@ -9,19 +9,36 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from convertor.compat import axes, cloning, devices, evaluator, files, functions, reports, search, values, variables
+from convertor.compat import (
+    axes,
+    cloning,
+    devices,
+    evaluator,
+    files,
+    functions,
+    layers,
+    reports,
+    search,
+    signatures,
+    values,
+    variables,
+)
 from convertor.compat.errors import lacking, missing_attribute
-from convertor.compat.io import deserializers, sources
+from convertor.compat.initializers import RandomInitializer
+from convertor.compat.io import arrays, deserializers, sources
 from convertor.compat.lacking import LACKING
-from convertor.compat.ops import elementwise, layers, reductions, sequence, shapes
+from convertor.compat.ops import elementwise, linear, reductions, sequence, shapes
 
 _LOSSES = "binary_cross_entropy cosine_distance cross_entropy_with_softmax squared_error"
+_INITIALIZERS = "glorot_normal glorot_uniform he_normal he_uniform normal truncated_normal uniform xavier"
 _NAMES: list[tuple[str, ModuleType, str]] = [
     ("axis", axes, "Axis"),
     ("core", values, "NDArrayView Value asarray asvalue"),
+    ("default_options", layers, "default_options"),
     ("device", devices, "DeviceDescriptor DeviceKind all_devices cpu get_gpu_properties gpu set_excluded_devices"),
     ("device", devices, "try_set_default_device use_default_device"),
     ("eval.evaluator", evaluator, "Evaluator"),
+    ("io", arrays, "MinibatchSourceFromData"),
     ("io", deserializers, "Base64ImageDeserializer CBFDeserializer CTFDeserializer HTKFeatureDeserializer"),
     ("io", deserializers, "HTKMLFDeserializer ImageDeserializer StreamDef StreamDefs StreamInformation"),
     ("io", sources, "DEFAULT_RANDOMIZATION_WINDOW DEFAULT_RANDOMIZATION_WINDOW_IN_CHUNKS FULL_DATA_SWEEP"),
@@ -29,6 +46,11 @@ _NAMES: list[tuple[str, ModuleType, str]] = [
     ("io", values, "MinibatchData Value"),
     ("io.transforms", deserializers, "color crop mean scale"),
     ("io", reports, "TraceLevel"),
+    ("layers.blocks", layers, "identity"),
+    ("layers.higher_order_layers", layers, "For Sequential"),
+    ("layers.layers", layers, "Activation AveragePooling Convolution2D Dense Dropout Embedding GlobalAveragePooling"),
+    ("layers.layers", layers, "GlobalMaxPooling Label MaxPooling"),
+    ("layers.typing", signatures, "ParameterTensor Sequence SequenceOver Signature SparseTensor Tensor tensor"),
     ("logging", reports, "TraceLevel"),
     ("logging.graph", search, "depth_first_search find_all_with_name find_by_name find_by_uid get_node_outputs"),
     ("logging.graph", reports, "plot"),
@@ -44,7 +66,7 @@ _NAMES: list[tuple[str, ModuleType, str]] = [
     ("ops", elementwise, "per_dim_mean_variance_normalize reciprocal relu round selu sigmoid sin sinh softplus"),
     ("ops", elementwise, "softsign sqrt square stop_gradient sum tan tanh zeros_like"),
     ("ops", functions, "alias as_block as_composite combine"),
-    ("ops", layers, "AVG_POOLING MAX_POOLING convolution pooling roipooling times times_transpose"),
+    ("ops", linear, "AVG_POOLING MAX_POOLING convolution pooling roipooling times times_transpose"),
     ("ops", reductions, "argmax argmin hardmax log_softmax reduce_l1 reduce_l2 reduce_log_sum_exp reduce_max"),
     ("ops", reductions, "reduce_mean reduce_min reduce_prod reduce_sum reduce_sum_square softmax top_k"),
     ("ops", sequence, "reconcile_dynamic_axes to_sequence to_sequence_like"),
@@ -57,8 +79,7 @@ _NAMES: list[tuple[str, ModuleType, str]] = [
     ("ops.functions", functions, "Function"),
     ("ops.sequence", sequence, "broadcast_as delay first future_value gather input input_variable is_first is_last"),
     ("ops.sequence", sequence, "last past_value reduce_max reduce_sum slice softmax unpack where"),
-    ("variables", deserializers, "Record"),
-    ("variables", variables, "Constant Parameter Variable"),
+    ("variables", variables, "Constant Parameter Record Variable"),
 ]
 # Each module, after those whose names it has too, as if by `import *`.
 _INCLUDES = {
@@ -109,6 +130,7 @@ def _members() -> dict[str, dict[str, Any]]:
         members.setdefault(path, {}).update({name: getattr(module, name) for name in names.split()})
     for path, names in _SETTINGS.items():
         members.setdefault(path, {}).update(dict.fromkeys(names.split(), _ignore))
+    members["initializer"] |= dict.fromkeys(_INITIALIZERS.split(), RandomInitializer)
     members["ops"] |= {"constant": variables.Constant, "parameter": variables.Parameter}
     members["ops"]["input"] = variables.input_variable
     members["logging"]["get_trace_level"] = lambda: reports.TraceLevel.Warning
@@ -122,7 +144,7 @@ def _members() -> dict[str, dict[str, Any]]:
         members[path] |= {name: members[""][name] for name in names.split()}
     members["cntk_py"] |= {f"DeviceKind_{kind.name}": kind.value for kind in devices.DeviceKind}
     for path in ("", "cntk_py", "ops"):
-        members[path] |= {"PoolingType_Max": layers.MAX_POOLING, "PoolingType_Average": layers.AVG_POOLING}
+        members[path] |= {"PoolingType_Max": linear.MAX_POOLING, "PoolingType_Average": linear.AVG_POOLING}
     return members
 
 

@@ -40,6 +40,7 @@ def plot(root: Function, filename: Any = None) -> str:
 
 
 def _operands(function: Function) -> str:
-    """Constants are left out, though a last one leaves its comma."""
+    """A block's constants are left out, though a last one leaves its comma."""
+    hidden = {each for each in function.inputs if each.is_constant and function.is_block}
     *others, last = function.inputs
-    return "".join(f"{each.uid}, " for each in others if not each.is_constant) + last.uid * (not last.is_constant)
+    return "".join(f"{each.uid}, " for each in others if each not in hidden) + ("" if last in hidden else last.uid)

@@ -13,7 +13,7 @@ import numpy as np
 from convertor import Session
 from convertor.cntk import add_node
 from convertor.compat.errors import UnsupportedError
-from convertor.compat.values import Batch
+from convertor.compat.values import Batch, copied
 from convertor.ir import Array, Graph, Model, Node, TensorType, Value
 
 _States = dict[str, Array]
@@ -35,7 +35,7 @@ class Stream:
         axes = frozenset(axis for axis, flags in starts.items() if not all(flags))
         if not axes:
             results = session.run(feeds)
-            self._previous, self._states = (model, {name: _copied(each) for name, each in feeds.items()}), None
+            self._previous, self._states = (model, {name: copied(each) for name, each in feeds.items()}), None
             return results
         begins, *others = {tuple(map(bool, starts[axis])) for axis in axes}
         if others or (any(begins) and not all(each.batch for each in session.outputs.values())):
@@ -66,10 +66,6 @@ class Stream:
             _expose_states(exposed.graph, axes, continues)
             known = self._sessions[continues, axes] = model, Session(exposed)
         return known[1]
-
-
-def _copied(batch: Batch) -> Batch:
-    return batch.copy() if isinstance(batch, np.ndarray) else [each.copy() for each in batch]
 
 
 def _expose_states(graph: Graph, axes: Collection[str], continues: bool) -> None:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from convertor import ConvertorError
 from convertor.cntk import LEARNING_RATE, Builder, infer_types
 from convertor.compat.errors import MismatchError, UnsupportedError
+from convertor.compat.initializers import require_drawn
 from convertor.ir import DType, Graph, Model, Node, TensorType, Value, components
 
 if TYPE_CHECKING:
@@ -59,6 +60,8 @@ class Lowered:
             self._infer(self.graph)
         for variable, value in self.values.items():
             variable._type = value.known_type
+            if not only_untyped:
+                require_drawn(variable._tensor, variable.name)
         self.graph.outputs = [self.values[source_of(variable)] for variable in outputs]
 
     def _functions(self, outputs: Sequence[Variable], only_untyped: bool) -> Iterable[Function]:

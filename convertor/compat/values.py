@@ -28,7 +28,7 @@ class NDArrayView(Explained):
     @staticmethod
     def from_data(data: Any, device: Any = None, read_only: bool = False, borrow: bool = False) -> NDArrayView:
         view = NDArrayView((), np.float32)
-        view.is_sparse = _is_sparse(data)
+        view.is_sparse = is_sparse(data)
         view._array = data.toarray() if view.is_sparse else np.array(data)
         return view
 
@@ -68,17 +68,16 @@ class Value(Explained):
     def __init__(self, batch: Any, seq_starts: Any = None, device: Any = None) -> None:
         if seq_starts is not None:
             raise UnsupportedError("Value with seq_starts, other than through Value.create,")
-        self.is_sparse = _is_sparse(batch) or (isinstance(batch, NDArrayView) and batch.is_sparse)
-        self._batch = batch.toarray() if _is_sparse(batch) else np.array(batch)
+        self.is_sparse = is_sparse(batch) or (isinstance(batch, NDArrayView) and batch.is_sparse)
+        self._batch = batch.toarray() if is_sparse(batch) else np.array(batch)
         self._dtype = self._batch.dtype.type
 
     @staticmethod
     def create(var: Any, data: Any, seq_starts: Any = None, device: Any = None, read_only: bool = False) -> Value:
-        batch = batch_of(data, var, var._type or TensorType(None, var.shape), by_sequence=bool(seq_starts))
-        batch = batch.copy() if isinstance(batch, np.ndarray) else [each.copy() for each in batch]
-        is_sparse = _is_sparse(data[0] if isinstance(data, list) else data)
+        batch = copied(batch_of(data, var, var._type or TensorType(None, var.shape), by_sequence=bool(seq_starts)))
+        sparse = is_sparse(data[0] if isinstance(data, list) else data)
         classes = var.shape if batch[0].dtype == np.int64 else None
-        return new_value(batch, var.dtype, _classes=classes, _starts=seq_starts or None, is_sparse=is_sparse)
+        return new_value(batch, var.dtype, _classes=classes, _starts=seq_starts or None, is_sparse=sparse)
 
     @staticmethod
     def one_hot(batch: Any, num_classes: Any, dtype: Any = None, device: Any = None) -> Value:
@@ -178,6 +177,10 @@ def new_value(batch: Batch, dtype: Any, **fields: Any) -> Value:
     return value
 
 
+def copied(batch: Batch) -> Batch:
+    return batch.copy() if isinstance(batch, np.ndarray) else [each.copy() for each in batch]
+
+
 def as_sparse(array: Array) -> Any:
     """SciPy's CSR, which has no more than two axes."""
     from scipy.sparse import csr_matrix
@@ -185,7 +188,7 @@ def as_sparse(array: Array) -> Any:
     return csr_matrix(array) if array.ndim <= 2 else array
 
 
-def _is_sparse(data: Any) -> bool:
+def is_sparse(data: Any) -> bool:
     return hasattr(type(data), "tocsr")
 
 
@@ -207,14 +210,14 @@ def batch_of(data: Any, variable: Variable, type: TensorType, by_sequence: bool)
     if isinstance(data, list) or by_sequence:
         if not len(data):
             raise ValueError(f"the batch for {variable} is empty")
-        if _is_sparse(data[0]):
+        if is_sparse(data[0]):
             ids = [_ids(each, type) for each in data]
             if all(each is not None for each in ids):
                 return [each for each in ids if each is not None]
             data = [each.toarray() for each in data]
         if type.batch and not (isinstance(data[0], int | float) and math.prod(variable.shape) != 1):
             return [_steps(each, variable, type) for each in data]
-    elif _is_sparse(data):
+    elif is_sparse(data):
         return data.toarray().astype(dtype) if (indices := _ids(data, type)) is None else indices
     return np.asarray(data, dtype)
 
@@ -267,12 +270,8 @@ class MinibatchData(Explained):
     """One stream of a minibatch."""
 
     def __init__(self, value: Value, num_sequences: int, num_samples: int, sweep_end: bool) -> None:
-        self.data, self.num_sequences, self.num_samples, self.end_of_sweep = (
-            value,
-            num_sequences,
-            num_samples,
-            sweep_end,
-        )
+        self.data, self.end_of_sweep = value, sweep_end
+        self.num_sequences, self.num_samples = num_sequences, num_samples
 
     def __getattr__(self, name: str) -> Any:
         is_of_value = name in ("shape", "mask", "is_sparse", "asarray", "as_sequences")

@@ -9,7 +9,8 @@ import numpy as np
 
 from convertor.compat.arithmetic import Arithmetic
 from convertor.compat.axes import UNKNOWN_SHAPE, Axis, FreeDimension, dynamic_axes_of, dynamic_fields, shape_tuple
-from convertor.compat.errors import Explained, MismatchError, UnsupportedError
+from convertor.compat.errors import Explained, MismatchError, UnsupportedError, missing_attribute
+from convertor.compat.initializers import RandomInitializer, Undrawn, require_drawn
 from convertor.compat.to_graph import type_of
 from convertor.ir import DEFAULT_SEQUENCE_AXIS, Array, DType, Model, Tensor, TensorType
 
@@ -23,6 +24,15 @@ _View = TypeVar("_View", bound="Variable")
 
 def new_uid(kind: str) -> str:
     return f"{kind}{next(_numbers)}"
+
+
+class Record(dict[str, Any]):
+    """A dictionary whose entries are attributes too."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self:
+            raise missing_attribute("the record", name)
+        return self[name]
 
 
 class Variable(Arithmetic, Explained):
@@ -168,7 +178,8 @@ class Variable(Arithmetic, Explained):
 
 class _Stored(Variable):
     def _store(self, kind: str, name: str, elements: Any, shape: Any, dtype: Any) -> None:
-        array = np.array(elements, element_type(dtype or _own_dtype(elements)).numpy)
+        is_random = isinstance(elements, RandomInitializer)
+        array = np.array(0 if is_random else elements, element_type(dtype or _own_dtype(elements)).numpy)
         if shape is not None and array.ndim == 0:
             if min(shape_tuple(shape), default=0) < 0:
                 raise UnsupportedError(f"a {kind} whose shape is to be inferred")
@@ -176,12 +187,13 @@ class _Stored(Variable):
         elif shape is not None and shape_tuple(shape) != array.shape:
             raise ValueError(f"the shape {shape} is not that of the value, {array.shape}")
         self._identify(kind, name)
-        self._tensor = Tensor(array)
+        self._tensor = Undrawn(array) if is_random else Tensor(array)
         self._type = self._tensor.type
 
     @property
     def value(self) -> Array:
         assert self._tensor is not None
+        require_drawn(self._tensor, self._name)
         return np.array(self._tensor.numpy(), order="C")
 
     @value.setter

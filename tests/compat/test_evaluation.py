@@ -85,3 +85,19 @@ def test_a_model_may_overwrite_its_own_file(C, tmp_path):
 def test_a_drawing_is_one_file(C, tmp_path):
     C.logging.plot(C.load_model(COMPAT / "pair.model"), tmp_path / "pair.dot")
     assert ["digraph" in path.read_text() for path in tmp_path.iterdir()] == [True]
+
+
+def test_a_randomly_initialized_layer_runs_once_its_weight_is_assigned(C):
+    head = C.layers.Dense(3)(C.input_variable(3))
+    head.W.value = 2 * np.eye(3)
+    np.testing.assert_array_equal(head.eval(STEPS), 2 * STEPS)
+
+
+def test_a_crop_without_a_scale_gives_the_centres_pixels(C, tmp_path):
+    pixels = np.random.default_rng(0).integers(0, 256, (8, 9, 3), np.uint8)
+    pytest.importorskip("PIL.Image").fromarray(pixels).save(tmp_path / "a.png")
+    (tmp_path / "map.txt").write_text(f"{tmp_path / 'a.png'}\t0\n")
+    streams = C.io.StreamDefs(x=C.io.StreamDef("image", transforms=[C.io.transforms.crop(crop_size=(5, 4))]))
+    source = C.io.MinibatchSource(C.io.ImageDeserializer(tmp_path / "map.txt", streams), randomize=False)
+    got = source.next_minibatch(1)[source.streams.x].asarray()
+    np.testing.assert_array_equal(got[0, 0], pixels[2:6, 2:7, ::-1].transpose(2, 0, 1))

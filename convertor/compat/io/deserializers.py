@@ -12,17 +12,8 @@ import numpy as np
 
 from convertor import DataFile, read_data
 from convertor.compat.axes import shape_tuple
-from convertor.compat.errors import UnsupportedError, missing_attribute, require_defaults
-
-
-class Record(dict[str, Any]):
-    """A dictionary whose entries are attributes too."""
-
-    def __getattr__(self, name: str) -> Any:
-        if name not in self:
-            raise missing_attribute("the record", name)
-        return self[name]
-
+from convertor.compat.errors import UnsupportedError, require_defaults
+from convertor.compat.variables import Record
 
 StreamDefs = Record
 
@@ -147,8 +138,22 @@ def CTFDeserializer(filename: Any, streams: Mapping[str, Record]) -> Deserialize
 
 
 def CBFDeserializer(filename: Any, streams: Mapping[str, Record] | None = None) -> Deserializer:
-    if not streams or not all("dim" in each for each in streams.values()):
-        raise UnsupportedError("CBFDeserializer without the shapes of its streams")
+    """The file knows its streams, their sizes and whether they are sparse."""
+    stored = next(read_data(DataFile(_existing(filename), "cbf")))
+    fields = {name: each.stream_alias or name for name, each in (streams or {}).items()} or {
+        name: name for name in stored
+    }
+    if missing := set(fields.values()) - stored.keys():
+        raise RuntimeError(f"{filename} has no stream {min(missing)!r}")
+    streams = {
+        name: StreamDef(
+            own,
+            stored[own].size or stored[own].values.shape[1:],
+            is_sparse=stored[own].indices is not None,
+            defines_mb_size=bool(streams and streams[name].defines_mb_size),
+        )
+        for name, own in fields.items()
+    }
     return _plain("cbf", filename, streams)
 
 
@@ -165,16 +170,22 @@ def _images(kind: str, filename: Any, streams: Mapping[str, Record]) -> Deserial
     file = DataFile(_existing(filename), kind, options, streams=names, labels="label" if labels else None)
     if "scale" in kinds:
         shape: tuple[int, ...] = options["channels"], options["height"], options["width"]
-    elif "crop" in kinds:
-        raise UnsupportedError("the transform `crop` without `scale`")
     else:
-        sizes = {each.shape for chunk in read_data(file, streams=[image]) for each in chunk[image].values}
-        if len(sizes) > 1:
-            raise RuntimeError("the images differ in size, so they need the transform `scale`")
-        shape = 3, *sizes.pop()[:2]
+        shape = 3, *_common_size(file, image)
     found = [_stream(image, streams[image], shape, sparse=False)]
     found += [_stream(name, streams[name], streams[name].dim, sparse=True) for name in labels]
     return Deserializer(kind, [file], found, mean_file, labels)
+
+
+def _common_size(file: DataFile, stream: str) -> tuple[int, int]:
+    """The height and width that all images have, after the crop if there is one."""
+    sizes: set[tuple[int, int]] = set()
+    for images in (chunk[stream] for chunk in read_data(file, streams=[stream])):
+        cut = images.options and images.options.crop
+        sizes |= {cut.size_in(*each.shape[:2]) if cut else each.shape[:2] for each in images.values}
+    if len(sizes) > 1:
+        raise RuntimeError("the images differ in size, so they need the transform `scale`")
+    return sizes.pop()
 
 
 def ImageDeserializer(filename: Any, streams: Mapping[str, Record]) -> Deserializer:

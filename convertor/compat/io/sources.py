@@ -13,9 +13,10 @@ import numpy as np
 
 from convertor import ConvertorError, DataFile, Samples, read_data
 from convertor.compat.errors import POINTER, Explained, UnsupportedError, require_defaults
-from convertor.compat.io.deserializers import Deserializer, Record, StreamInformation
+from convertor.compat.io.deserializers import Deserializer, StreamInformation
 from convertor.compat.io.shuffling import shuffled, shuffled_chunks
 from convertor.compat.values import MinibatchData, new_value
+from convertor.compat.variables import Record
 from convertor.ir import Array
 
 INFINITELY_REPEAT, FULL_DATA_SWEEP = 2**64 - 1, 2**64 - 2
@@ -55,7 +56,28 @@ class _Sequence(NamedTuple):
     """For each stream, its rows from a start to a stop."""
 
 
-class MinibatchSource(Explained):
+class Source(Explained):
+    """What sources of files and of arrays have in common."""
+
+    streams: Record
+
+    def stream_infos(self) -> list[StreamInformation]:
+        return list(self.streams.values())
+
+    def stream_info(self, name: str) -> StreamInformation:
+        if name not in self.streams:
+            raise RuntimeError(f"there is no stream {name!r}")
+        stream: StreamInformation = self.streams[name]
+        return stream
+
+    __getitem__ = stream_info
+
+    @property
+    def is_distributed(self) -> bool:
+        return False
+
+
+class MinibatchSource(Source):
     def __init__(
         self,
         deserializers: Deserializer | Sequence[Deserializer],
@@ -87,20 +109,6 @@ class MinibatchSource(Explained):
         self._infos: list[StreamInformation] = list(self.streams.values())
         self._pending = self._sequences()
         self._next: tuple[_Sequence, bool] | None = None
-
-    def stream_infos(self) -> list[StreamInformation]:
-        return list(self._infos)
-
-    def stream_info(self, name: str) -> StreamInformation:
-        if name not in self.streams:
-            raise RuntimeError(f"there is no stream {name!r}")
-        return self.streams[name]
-
-    __getitem__ = stream_info
-
-    @property
-    def is_distributed(self) -> bool:
-        return False
 
     def get_checkpoint_state(self) -> dict[str, int]:
         return {"minibatchSourcePosition": self._position}
@@ -142,11 +150,9 @@ class MinibatchSource(Explained):
                 break
             (sequence, is_last), self._next = self._next, None
             taken.append(sequence)
-            wanted, self._position, ends_sweep = (
-                wanted - sequence.size,
-                self._position + sequence.size,
-                ends_sweep or is_last,
-            )
+            wanted -= sequence.size
+            self._position += sequence.size
+            ends_sweep |= is_last
         return taken, ends_sweep
 
     def _sequences(self) -> Iterator[tuple[_Sequence, bool]]:

@@ -1,4 +1,4 @@
-"""The operators of which layers are made."""
+"""Products, convolution and pooling."""
 
 from __future__ import annotations
 
