@@ -109,7 +109,7 @@ class Session:
             first = {each.axis: each.name for each in reversed(self._inputs) if each.axis}
             feeds |= {lengths_name(name): np.array(lengths[axis], np.int64) for axis, name in first.items()}
         results = (self._runs.get((ragged, ids)) or self._load(ragged, ids))(feeds)
-        outputs = {}
+        outputs: dict[str, Any] = {}
         for array, (name, axis, marks) in zip(results, self._outputs, strict=False):
             if axis is None:
                 outputs[name] = array
