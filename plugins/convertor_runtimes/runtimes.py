@@ -82,12 +82,13 @@ _OPENCV_4 = Runtime(
     lacks=_names(
         """free-cell lengths activations RNN Scan Loop If uneven-deconv 3d-deconv 4d-conv pool-indices MaxUnpool
         MaxRoiPool And Or Xor mixed-concat Hardmax GatherND pad-modes reversed-slice Shape Size computed-pads
-        computed-slice uint8-input EyeLike ReverseSequence NonZero OneHot stored-choice DynamicQuantizeLinear"""
+        computed-slice uint8-input EyeLike ReverseSequence NonZero OneHot stored-choice computed-size
+        DynamicQuantizeLinear"""
     ),
     miscomputes=_names(
         """peepholes cell-options early-reset same-lower dilated-deconv dilated-pool output-shape 1d-padding include-pad
         three-axis-reduction large-softplus ReduceLogSumExp old-softmax LogSoftmax truncating-cast prelu-slopes
-        QuantizeLinear"""
+        single-reduction QuantizeLinear"""
     ),
     dtypes=_WITHOUT_FLOAT64,
     runner="convertor_runtimes.runners:in_opencv",

@@ -42,6 +42,14 @@ def test_the_default_export_does_not_overflow(runtime, name, output, tmp_path):
     assert_recorded_answers(runtime, export(name, tmp_path, outputs=[output]), name)
 
 
+@pytest.mark.parametrize("axes", [[0], [0, 1, 2]])
+@pytest.mark.parametrize("op", ["ReduceLogSumExp", "ReduceL1", "ReduceL2", "ReduceSumSquare"])
+def test_opencv_reduces_a_batch_of_one(op, axes, tmp_path):
+    source = write(tmp_path, ROWS, f"y = {op}(x, axes)", axes=np.int64(axes))
+    feeds = inputs_for(source, n=1)
+    assert_agrees(run_in("opencv", converted(source, runtime="opencv"), feeds)["y"], run_onnx(source, feeds)["y"])
+
+
 @pytest.mark.parametrize("name", RECURRENT)
 def test_tract_gets_the_default_export_right_or_fails(name, tmp_path):
     try:
@@ -122,6 +130,7 @@ def test_barracuda_gets_only_its_operators(tmp_path):
         ("seq_gru", "--runtime opencv-4", "hint: fix the sizes with --dim batch=1 --dim time=N"),
         ("seq_gru", "--runtime barracuda", "Barracuda lacks GRU"),
         ("roi_pooling", "--runtime opencv-4", "lacks MaxRoiPool\nhint: --outputs"),
+        ("seq_where", "--runtime tract", "lacks sizes that depend on values\nhint: --outputs"),
         ("float64", "--runtime openvino", "hint: add --dtype float32"),
         ("seq_gru", "--runtime winml-1903 --opset 9", "Windows ML 1903 cannot load opset 9"),
         ("seq_gru", "--runtime openvin", "openvino"),

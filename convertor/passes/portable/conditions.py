@@ -70,6 +70,12 @@ def may_reduce_three_axes(node: Node) -> bool:
     return axes is not None and np.size(axes) > 2
 
 
+def may_reduce_one_element(node: Node) -> bool:
+    shape, axes = node.operands[0].shape, node.attributes.get("axes", _stored(node, 1))
+    sizes = shape if shape is None or axes is None else [shape[axis] for axis in np.ravel(axes)]
+    return not any(isinstance(size, int) and size > 1 for size in sizes or ())
+
+
 def truncates(node: Node) -> bool:
     x, target = node.operands[0], dtype_of(node.attributes["to"])
     if target.is_float or target is DType.STRING or (x.producer and traits_of(x.producer).whole_result):
@@ -115,6 +121,11 @@ def steps_back(node: Node) -> bool:
 
 def has_computed_settings(node: Node) -> bool:
     return any(_is_computed(value) for value in node.operands[1:])
+
+
+def is_zeros_like(node: Node) -> bool:
+    """CNTK writes zeros as a value minus itself."""
+    return node.op == "Sub" and len(set(node.inputs)) == 1
 
 
 def has_stored_condition(node: Node) -> bool:

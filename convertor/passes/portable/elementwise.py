@@ -48,6 +48,18 @@ def stable_log_sum_exp(b: Editor, node: Node) -> Result:
     return total if keep else b.ReduceSum(total, axes, keepdims=0)
 
 
+def by_plain_sum(b: Editor, node: Node) -> Result:
+    x, op = node.operands[0], node.op
+    if not b.dtype(x).is_float:
+        return None
+    terms = x if op == "ReduceLogSum" else b.Abs(x) if op == "ReduceL1" else b.Mul(x, x)
+    keep, axes = node.attributes.get("keepdims", 1), b.facts.argument(node, "axes", ())
+    if not axes and node.attributes.get("noop_with_empty_axes"):
+        return None
+    total = b.ReduceSum(terms, axes or list(range(b.rank(x))), keepdims=keep)
+    return b.Log(total) if op == "ReduceLogSum" else b.Sqrt(total) if op == "ReduceL2" else total
+
+
 def in_stages(b: Editor, node: Node) -> Result:
     """Reduce the last two axes, and then the others."""
     x, keep = node.operands[0], node.attributes.get("keepdims", 1)

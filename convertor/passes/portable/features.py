@@ -104,6 +104,13 @@ _ARITHMETIC = (
         when.may_reduce_three_axes,
         "elementwise:in_stages",
     ),
+    Feature(
+        "single-reduction",
+        "a reduction of one element",
+        "ReduceL1 ReduceL2 ReduceLogSum ReduceSumSquare",
+        when.may_reduce_one_element,
+        "elementwise:by_plain_sum",
+    ),
     Feature("large-softplus", "Softplus of large numbers", "Softplus", when.may_overflow, "elementwise:bound_softplus"),
     Feature("Softplus", rule="elementwise:stable_softplus"),
     Feature("ReduceLogSumExp", rule="elementwise:stable_log_sum_exp"),
@@ -141,7 +148,7 @@ _INDEXING = (
     Feature("Shape", "shapes that are computed from free sizes", needs_sizes=True),
     Feature("computed-pads", "computed padding", "Pad", when.has_computed_settings, needs_sizes=True),
     Feature("computed-slice", "a Slice with computed bounds", "Slice", when.has_computed_settings, needs_sizes=True),
-    Feature("computed-size", "sizes that depend on values", _SIZED, when.has_computed_size, needs_sizes=True),
+    Feature("computed-size", "sizes that depend on values", _SIZED, when.has_computed_size),
     Feature("free-flatten", "a Flatten of free sizes", "Flatten", when.joins_free_sizes, "indexing:flatten_by_reshape"),
     Feature("long-scatter", "more updates than places", "ScatterElements", when.may_outgrow, "indexing:scatter_padded"),
     Feature(

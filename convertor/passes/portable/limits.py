@@ -12,6 +12,7 @@ from convertor.core.errors import ConvertorError, listing, suggestion
 from convertor.core.runtimes import Runtime
 from convertor.dialects.onnx.operators import traits_of
 from convertor.ir import Model, Node, Problem, Rule, Rules, downstream, refusal
+from convertor.passes.portable.conditions import is_zeros_like
 from convertor.passes.portable.features import FEATURES, Feature
 
 
@@ -64,7 +65,9 @@ class Limits:
         inputs = model.graph.inputs
         free = {size: None for value in inputs for size in value.shape or () if isinstance(size, str)}
         flags = " ".join(f"--dim {name}={1 if name == 'batch' else 'N'}" for name in free)
-        from_data = set(downstream(inputs, lambda node, _: not traits_of(node).reads_only_type))
+        from_data = set(
+            downstream(inputs, lambda node, _: not (traits_of(node).reads_only_type or is_zeros_like(node)))
+        )
         for node, feature in occurrences(model, self.features):
             is_size = traits_of(node).reads_only_type or from_data.isdisjoint(node.operands)
             helps = free and not feature.hint and (feature.needs_sizes or is_size)

@@ -16,11 +16,10 @@ from convertor.dialects.onnx.opsets import finish, prepare
 from convertor.dialects.onnx.opsets.editor import Editor, OpsetError
 from convertor.dialects.onnx.opsets.table import LOWEST_OPSET
 from convertor.dialects.onnx.simplifying import drop_unused, fold_shapes, weights_as_constants
-from convertor.ir import Graph, Model, Node, Op, Value, match, refusal, rewrite, sorted_nodes
+from convertor.ir import Graph, Model, Node, Value, refusal, rewrite, sorted_nodes
+from convertor.passes.portable.conditions import is_zeros_like
 from convertor.passes.portable.features import Feature
 from convertor.passes.portable.limits import occurrences, rules_for
-
-_ZEROS_LIKE = Op("Sub", "x", "x")
 
 
 class Fitter(Editor):
@@ -96,7 +95,7 @@ def _store_constants(model: Model) -> None:
         if len(node.results) != 1 or not node.operands or node.output in outputs:
             continue
         b.scope, array = node.label, b.facts.constant(node.output)
-        if match(_ZEROS_LIKE, node.output) and (shape := node.output.fixed_shape) and math.prod(shape) <= MOST_ELEMENTS:
+        if is_zeros_like(node) and (shape := node.output.fixed_shape) and math.prod(shape) <= MOST_ELEMENTS:
             array = np.zeros(shape, b.dtype(node.output).numpy)
         if array is not None:
             node.output.redirect(b.constant(array))
