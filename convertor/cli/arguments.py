@@ -37,7 +37,7 @@ def add_source_format(parser: ArgumentParser) -> None:
 
 def add_force(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "--force", action="store_true", help="also replace files that convertor did not write, or that changed since"
+        "--force", action="store_true", help="replace files even if convertor did not write them, or they were edited"
     )
 
 
@@ -52,7 +52,12 @@ def add_comparing(parser: _ActionsContainer) -> None:
     add = parser.add_argument
     add("--data", action="append", metavar="FILE", help="compare on this data file, not random inputs; repeatable")
     add("--rtol", type=float, metavar="X", help="the error allowed, as a share of an output's largest magnitude")
-    add("--atol", type=float, metavar="X", help="the error allowed on top of that (both default by precision)")
+    add(
+        "--atol",
+        type=float,
+        metavar="X",
+        help="the absolute error allowed on top of that (both defaults depend on the precision)",
+    )
 
 
 def add_set(parser: _ActionsContainer) -> None:
@@ -66,19 +71,28 @@ def add_data_options(parser: ArgumentParser) -> None:
     add = group.add_argument
     add("--config", metavar="FILE", help="take the data and its settings from a config of cntk.exe; flags override it")
     add_set(group)
-    add("--labels", metavar="STREAM", help="count errors against this stream; `label` for images, an MLF for HTK")
+    add(
+        "--labels",
+        metavar="STREAM",
+        help="the labels to count errors against: a stream or column, `label` for images, or a file for HTK and Kaldi",
+    )
     add(
         "--stream",
         action=AddPair,
         type=two_names,
         dest="streams",
         metavar="INPUT=STREAM",
-        help="feed an input; repeatable",
+        help="feed this input from this stream of the data; repeatable",
     )
     add("--label-names", metavar="FILE", help="the names of the classes, one on each line: a word list or a state list")
     add("--mean", metavar="FILE|B,G,R", help="subtract this from images: the reader's meanFile, or numbers")
-    add("--crop", type=float, metavar="RATIO", help="cut this centre square from images (default: no crop)")
-    add("--reader", action=AddSettings, metavar="KEY=VALUE,...", help="options of the data's format; see `formats`")
+    add("--crop", type=float, metavar="RATIO", help="crop images to a centre square of this share of the shorter side")
+    add(
+        "--reader",
+        action=AddSettings,
+        metavar="KEY=VALUE,...",
+        help="options of the data's format; see `convertor formats`",
+    )
 
 
 def data_options(arguments: Namespace) -> dict[str, Any]:

@@ -26,17 +26,21 @@ from convertor.core.errors import ConvertorError
 from convertor.core.options import Options
 from convertor.core.report import Report
 
-_OTHER_COMMANDS = """other uses; the subcommands have their own --help:
-  convertor DIR OUTDIR -t FORMAT       convert every model below a folder
-  convertor inspect MODEL              what a model holds
-  convertor run MODEL DATA [OUT.npz]   a model's error rate, outputs or predictions
-  convertor compare A B                whether two models compute the same
-  convertor formats                    the formats and passes that are installed"""
+_DESCRIPTION = """Convert a CNTK, Caffe or ONNX model, without the framework that made it.
+
+  convertor in.model out.onnx --verify   to ONNX, and check the result
+  convertor in.model net.py              to PyTorch source
+  convertor DIR OUTDIR -t onnx           every model below a folder"""
+
+_OTHER_COMMANDS = """other commands, each with its own --help:
+  convertor inspect MODEL                show what a model holds
+  convertor run MODEL DATA [OUT.npz]     count errors, or give predictions
+  convertor compare A B                  check that two models agree
+  convertor formats                      list the formats, runtimes and passes"""
 
 
 def parser() -> ArgumentParser:
-    description = "Convert a model, for example from CNTK to ONNX: convertor in.model out.onnx"
-    parser = new_parser("", description, usage="convertor IN OUT [options]", epilog=_OTHER_COMMANDS)
+    parser = new_parser("", _DESCRIPTION, usage="convertor IN OUT [options]", epilog=_OTHER_COMMANDS)
     parser.add_argument("source", metavar="IN", help="the model to read, or a folder of models")
     parser.add_argument("target", metavar="OUT", help="the file to write, or a folder")
     parser.add_argument("--version", action="version", version=f"convertor {convertor.__version__}")
@@ -71,7 +75,7 @@ def parser() -> ArgumentParser:
         dest="dims",
         type=fixed_size,
         metavar="NAME=SIZE",
-        help="fix a symbolic size: batch=1; repeatable",
+        help="fix a size, such as batch=1; repeatable",
     )
     add("--softmax", action="store_true", help="turn the outputs' scores into probabilities")
     add("--ragged", action="store_true", help="take padded sequences of unequal length, with their lengths")
@@ -82,18 +86,18 @@ def parser() -> ArgumentParser:
         nargs="?",
         const=True,
         metavar="A,B",
-        help="take int64 ids for one-hot inputs (default: the sparse ones)",
+        help="take int64 ids in place of one-hot rows for these inputs (default: the sparse ones)",
     )
-    add("--free-batch", action="store_true", help="let an ONNX file that was exported for one sample take any batch")
+    add("--free-batch", action="store_true", help="let an ONNX file with a fixed batch size take any batch size")
 
-    add = parser.add_argument_group("content").add_argument
-    add("--weights", metavar="FILE", help="load parameters by name from a weights file or another model")
+    add = parser.add_argument_group("weights and precision").add_argument
+    add("--weights", metavar="FILE", help="take the weights from this file or model; for a prototxt, its caffemodel")
     add(
         "--pass",
         action="append",
         dest="passes",
         metavar="NAME[:KEY=VALUE,...]",
-        help="run a registered pass; repeatable",
+        help="run a pass that `convertor formats` lists; repeatable",
     )
 
     add("--dtype", choices=("float64", "float32", "float16"), help="compute and store in this precision")
@@ -106,27 +110,38 @@ def parser() -> ArgumentParser:
         metavar="[PATTERN=]RATIO",
         help="factor matrices, keeping this share of the sum of their singular values; repeatable",
     )
-    add("--svd-config", metavar="FILE", help="read lines of pattern and ratio from a file")
-    add("--svd-size", metavar="SHARE", help="keep this share of the parameters' bytes")
+    add("--svd-config", metavar="FILE", help="read --svd's patterns and ratios from CNTK's SVD config")
+    add("--svd-size", metavar="SHARE", help="factor matrices, keeping this share of the parameters' bytes")
     add("--svd-align", type=int, metavar="N", help="round ranks up to a multiple of N (default: 8)")
     data: dict[str, Any] = {"nargs": "?", "const": True, "metavar": "FILE"}
     add(
         "--quantize",
         action="store_true",
-        help="store weights in 8 bits and compute with integers; static with --calibrate",
+        help="quantize to int8: dynamically, or statically with --calibrate",
     )
-    add("--calibrate", **data, help="fit SVD or --quantize to this data, or to --config's")
+    add("--calibrate", **data, help="fit SVD or --quantize to this data (default: the training data of --config)")
 
     add = parser.add_argument_group("training").add_argument
-    add("--tune", **data, help="train on this data, or --config's: from the source after SVD, and from any labels")
+    add(
+        "--tune",
+        **data,
+        help="recover accuracy after SVD, or fine-tune with --labels, on this data (default: as for --calibrate)",
+    )
     add("--epochs", type=positive, metavar="N", help="tune for at most N passes over the data (default: 100)")
-    add("--dropout", type=float, metavar="RATE", help="for PyTorch: the dropout rate, which v1 files do not store")
+    add(
+        "--dropout",
+        type=float,
+        metavar="RATE",
+        help="the dropout rate for PyTorch source and --tune; CNTK v1 files lack it",
+    )
 
     add = parser.add_argument_group("ONNX").add_argument
     add("--runtime", metavar="NAME", help="fit the file to this runtime, and verify it there; see `convertor formats`")
     add("--opset", type=int, metavar="N", help="the opset to write, from 7 (default: 18, or an ONNX source's own)")
-    add("--portable", action="store_true", help="avoid what OpenCV and OpenVINO lack or get wrong, at a cost in speed")
-    add("--external-data", action="store_true", help="put the weights in OUT.data (automatic over 2 GB)")
+    add(
+        "--portable", action="store_true", help="fit the file to OpenVINO, OpenCV and tract at once, at a cost in speed"
+    )
+    add("--external-data", action="store_true", help="put the weights in OUT.data (automatic over 2 GiB)")
     return parser
 
 

@@ -15,8 +15,8 @@ from convertor.core.report import Report
 def parser() -> ArgumentParser:
     parser = new_parser(
         "inspect",
-        "Show a model's root groups, inputs, outputs, operators and parameters, what a config supplies, "
-        "or the learning rates and sample counts in a trainer's state.",
+        "Show a model's inputs, outputs, operators and parameters, the data that a\n"
+        "CNTK config names, or the learning rates in a trainer's state (.ckp).",
     )
     parser.add_argument("model", metavar="MODEL|CONFIG|STATE")
     parser.add_argument("--nodes", action="store_true", help="list every node and parameter")

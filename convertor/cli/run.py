@@ -28,11 +28,11 @@ from convertor.core.report import Report
 def parser() -> ArgumentParser:
     parser = new_parser(
         "run",
-        "Run a model of any format on a data file: count its errors, save its outputs, or print its predictions.",
+        "Run a model on a data file: count its errors, save its outputs,\nor print its predictions.",
         usage="convertor run MODEL DATA [OUT.npz] [options]\n       convertor run MODEL [OUT.npz] --config FILE",
     )
     add = parser.add_argument
-    add("model", metavar="MODEL")
+    add("model", metavar="MODEL", help="a model in any format that convertor reads")
     add("data", metavar="DATA", nargs="?", help="a data file; `convertor formats` lists the formats")
     add("target", metavar="OUT.npz", nargs="?", help="the file to write the outputs to")
     add("--data", action="append", dest="more_data", metavar="FILE", help="join this file with DATA; repeatable")
@@ -48,7 +48,7 @@ def parser() -> ArgumentParser:
     add(
         "--rtol", type=float, metavar="X", help="the error allowed, as a share of the largest magnitude (default: 1e-4)"
     )
-    add("--atol", type=float, metavar="X", help="the error allowed on top of that (default: the text's rounding)")
+    add("--atol", type=float, metavar="X", help="the absolute error on top of that (default: the text's rounding)")
     return parser
 
 

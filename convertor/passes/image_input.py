@@ -16,10 +16,7 @@ _OLDEST_OPSET = 7
 def note_image_inputs(graph: Graph, report: Report) -> None:
     if found := _image_inputs(graph, ImagePreprocessing(), ranks=(4,)):
         expects = "; ".join(f"input {value.label!r} looks like an image of {layout}" for value, layout in found.items())
-        report.note(
-            f"{expects}. CNTK's image reader gave values from 0 to 255, cropped, scaled and less any mean; "
-            "--image-input puts that into the graph"
-        )
+        report.note(f"{expects}; --image-input prepares it as CNTK did (0 to 255, crop, scale, mean)")
 
 
 def add_image_input(model: Model, preprocessing: ImagePreprocessing, report: Report) -> None:

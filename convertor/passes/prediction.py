@@ -74,10 +74,13 @@ def keep_prediction(graph: Graph, report: Report) -> None:
     computed, inputs = [value for value in _listed_results(graph) if value.producer], list(graph.inputs)
     prune(graph)
     kept = {*graph.outputs, *graph.inputs}
-    if left_out := [repr(value.label) for value in dict.fromkeys(computed) if value not in kept]:
-        report.note(f"left out {listing(left_out)}; --outputs exports other nodes")
-    if unread := [repr(value.label) for value in inputs if value not in kept]:
-        report.note(f"left out the input{'s' * (len(unread) > 1)} {listing(unread)}, which no output needs")
+    results = [repr(value.label) for value in dict.fromkeys(computed) if value not in kept]
+    unread = [repr(value.label) for value in inputs if value not in kept]
+    unread_text = f"the input{'s' * (len(unread) > 1)} {listing(unread)}" if unread else ""
+    if results:
+        report.note(f"left out {listing(results)}{' and ' * bool(unread)}{unread_text}; --outputs exports other nodes")
+    elif unread:
+        report.note(f"left out {unread_text}, which no output needs")
 
 
 def _listed_results(graph: Graph) -> list[Value]:

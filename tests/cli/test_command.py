@@ -11,6 +11,12 @@ import convertor
 from support import CNTK, UNANSWERED, Net, assert_gives_recorded_answers
 
 
+def test_one_note_names_the_results_and_inputs_that_are_left_out(cli):
+    (note,) = [line for line in cli(CNTK / "checkpoint.model", "out.onnx").out.splitlines() if line.startswith("note")]
+    assert note.startswith("note: left out 'loss', ")
+    assert note.endswith(" and the input 'labels'; --outputs exports other nodes")
+
+
 def test_a_conversion_says_what_it_made(cli):
     shutil.copy(CNTK / "digits_cnn.dnn", "in.model")
     assert cli("in.model", "OUT.ONNX", "--rename", "scores=p", "--dim", "batch=1") == (
@@ -18,8 +24,8 @@ def test_a_conversion_says_what_it_made(cli):
         "in.model (cntk-v1, version 31) -> OUT.ONNX (onnx, opset 18)\n"
         "  input   image  float32 [1, 1, 12, 12]\n"
         "  output  p      float32 [1, 10]\n"
-        "note: input 'image' looks like an image of 12 x 12 pixels, grey. CNTK's image reader gave values from 0 to "
-        "255, cropped, scaled and less any mean; --image-input puts that into the graph\n",
+        "note: input 'image' looks like an image of 12 x 12 pixels, grey; --image-input prepares it as CNTK did "
+        "(0 to 255, crop, scale, mean)\n",
         "",
     )
 

@@ -137,7 +137,7 @@ def test_a_fixed_length_unrolls_the_loops_of_a_cntk_model(opset, tmp_path):
 
 def test_without_the_flag_one_note_names_the_runtimes(tmp_path):
     notes = convertor.convert(CNTK / "seq_loops.model", tmp_path / "m.onnx").notes
-    assert "for OpenCV 4 or tract, add --runtime: the file has nodes that may not load there" in notes
+    assert "the file may not load in OpenCV 4 or tract unless you add --runtime" in notes
 
 
 def test_every_export_pads_before_an_average_that_counts_the_padding(tmp_path):

@@ -66,7 +66,7 @@ def avoid_wrong_answers(work: Work) -> None:
         work.report.note(f"{limits.describe(feature)}, and convertor has no other form for it")
     left = {each.name for feature in found if feature not in avoided for each in limits.lacking.get(feature, ())}
     if titles := [each.title for each in _common_at(work.model.opsets[""]) if each.name in left]:
-        work.report.note(f"for {' or '.join(titles)}, add --runtime: the file has nodes that may not load there")
+        work.report.note(f"the file may not load in {' or '.join(titles)} unless you add --runtime")
     _note_float64(work)
 
 

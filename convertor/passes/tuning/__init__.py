@@ -51,7 +51,8 @@ def tune(model: Model, source: Model, translate: Translate, options: Options, re
         if schedule.best is not before:
             after = _adopt(model, student, translate, objective, before)
     report.tables["tuning"] = _table(objective, before, after)
-    effort = f"{schedule.epochs:.3g} epochs of {batches.steps:,} samples, on the device {student.trainer.device}"
+    epochs = f"{schedule.epochs:.3g} epoch{'s' * (schedule.epochs != 1)}"
+    effort = f"{epochs} of {batches.steps:,} samples, on the device {student.trainer.device}"
     if after is before:
         report.note(f"tuning brought no gain on the held-back samples, so the untuned model is kept ({effort})")
         return

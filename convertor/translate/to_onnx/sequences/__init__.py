@@ -28,10 +28,7 @@ def simplify_sequences(source: Graph, options: Options, report: Report, hidden: 
         drop_full_masks(source)
     postpone_broadcasts(source)
     if not options.ragged and (node := first_to_read_padding(source)):
-        report.note(
-            f"the sequences of a batch must have equal lengths: padding would change the answers, from node "
-            f"{node.label!r} on; --ragged takes padded sequences with their lengths"
-        )
+        report.note(f"padding would change the answers at {node.label!r}; for unequal lengths, add --ragged")
     if hidden is None:
         mark_magnified(source)
         _open_magnified_stacks(source)
