@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from importlib import import_module
 from typing import Any
 
-
-def _op(module: str, name: str) -> Any:
-    return getattr(import_module(f"convertor.compat.ops.{module}"), name)  # Those modules build on this one.
+from convertor.compat.later import later
 
 
 def _binary(name: str) -> tuple[Callable[[Any, Any], Any], Callable[[Any, Any], Any]]:
-    return lambda a, b: _op("elementwise", name)(a, b), lambda b, a: _op("elementwise", name)(a, b)
+    def apply(left: Any, right: Any) -> Any:
+        return getattr(later("ops.elementwise"), name)(left, right)
+
+    return apply, lambda right, left: apply(left, right)
 
 
 class Arithmetic:
@@ -24,16 +24,16 @@ class Arithmetic:
     __truediv__, __rtruediv__ = _binary("element_divide")
 
     def __matmul__(self, other: Any) -> Any:
-        return _op("linear", "times")(self, other)
+        return later("ops.linear").times(self, other)
 
     def __rmatmul__(self, other: Any) -> Any:
-        return _op("linear", "times")(other, self)
+        return later("ops.linear").times(other, self)
 
     def __neg__(self) -> Any:
-        return _op("elementwise", "negate")(self)
+        return later("ops.elementwise").negate(self)
 
     def __abs__(self) -> Any:
-        return _op("elementwise", "abs")(self)
+        return later("ops.elementwise").abs(self)
 
     def __getitem__(self, key: Any) -> Any:
-        return _op("shapes", "indexed")(self, key)
+        return later("ops.shapes").indexed(self, key)

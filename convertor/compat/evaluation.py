@@ -11,7 +11,7 @@ from convertor import ConvertorError, Session
 from convertor.cntk import Builder
 from convertor.compat.errors import POINTER, UnsupportedError
 from convertor.compat.streams import REMEMBERING, Stream
-from convertor.compat.to_graph import Lowered
+from convertor.compat.to_graph import Lowered, source_of
 from convertor.compat.values import Batch, MinibatchData, Value, as_sparse, feed_of, new_value
 from convertor.compat.variables import Variable
 from convertor.ir import DType, Graph, Model, TensorType
@@ -33,7 +33,9 @@ class _Prepared:
             if value.producer is None and value.tensor is None:
                 value.name = f"{variable.name or variable.uid} ({len(self.inputs)})"
                 self.inputs.append((variable, value.name, value.tensor_type))
-        self.outputs = [(each, value.name, each.is_sparse) for each, value in zip(outputs, graph.outputs, strict=True)]
+        self.outputs = [
+            (each, value.name, _stays_sparse(each)) for each, value in zip(outputs, graph.outputs, strict=True)
+        ]
         self.weights = [(each, each._tensor) for each in lowered.values if each._tensor is not None]
         self.remembers = any(node.op in REMEMBERING for node in graph.nodes)
         self.model = Model(graph, "cntk")
@@ -48,6 +50,14 @@ class _Prepared:
             return False
         self.assignments = assignments
         return True
+
+
+def _stays_sparse(variable: Variable) -> bool:
+    """A sparse value that is only passed on, whole or some of its steps, is returned as a sparse one."""
+    source = source_of(variable)
+    if source._owner and source._owner.op_name in ("GatherPacked", "Sequence::Gather", "Sequence::Slice"):
+        return _stays_sparse(source._owner.inputs[0])
+    return variable.is_sparse or source.is_sparse
 
 
 def _refine_probabilities(graph: Graph) -> None:

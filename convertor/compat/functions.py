@@ -10,6 +10,7 @@ from convertor.compat.arithmetic import Arithmetic
 from convertor.compat.cloning import CloneMethod, cloned
 from convertor.compat.errors import UnsupportedError, missing_attribute
 from convertor.compat.evaluation import Evaluation
+from convertor.compat.later import later
 from convertor.compat.primitives import in_api_order
 from convertor.compat.to_graph import Lowered, Operation
 from convertor.compat.variables import Constant, Parameter, Variable, new_uid, new_variable
@@ -36,9 +37,7 @@ class Function(Arithmetic):
 
     def __init__(self, definition: Callable[..., Any]) -> None:
         """As a decorator: the function that a Python function builds from its arguments."""
-        from convertor.compat.signatures import defined_by
-
-        vars(self).update(vars(as_composite(defined_by(definition))))
+        vars(self).update(vars(as_composite(later("signatures").defined_by(definition))))
 
     @property
     def name(self) -> str:
@@ -252,15 +251,12 @@ class Function(Arithmetic):
 
     def update_signature(self, *types: Any, **named: Any) -> None:
         """Turns its placeholders into inputs of these types or shapes."""
-        from convertor.compat.signatures import typed_input
-
         given = self.argument_map(*types, **named)
+        typed_input = later("signatures").typed_input
         self.replace_placeholders({old: typed_input(old.name, type) for old, type in given.items() if type is not None})
 
     def test(self, *arguments: Any, **keywords: Any) -> Any:
-        from convertor.compat.evaluator import average_over
-
-        return average_over(self, *arguments, **keywords)
+        return later("evaluator").average_over(self, *arguments, **keywords)
 
     def find_by_name(self, name: str, depth: int = 0) -> Any:
         return search.find_by_name(self, name, depth)
@@ -281,20 +277,15 @@ class Function(Arithmetic):
         raise missing_attribute("the function", name)
 
     def save(self, filename: Any, format: Any = None, use_external_files_to_store_parameters: bool = False) -> None:
-        from convertor.compat.files import save_model
-
-        save_model(self, filename, format, use_external_files_to_store_parameters)
+        later("files").save_model(self, filename, format, use_external_files_to_store_parameters)
 
     def restore(self, filename: Any) -> None:
-        from convertor.compat.files import restore_weights
-
-        restore_weights(self, filename)
+        later("files").restore_weights(self, filename)
 
     @staticmethod
     def load(model: Any, device: Any = None, format: Any = None) -> Function:
-        from convertor.compat.files import load_model
-
-        return load_model(model, device, format)
+        loaded: Function = later("files").load_model(model, device, format)
+        return loaded
 
     def __str__(self) -> str:
         return printing.signature(self)

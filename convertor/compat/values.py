@@ -270,7 +270,8 @@ class MinibatchData(Explained):
     """One stream of a minibatch."""
 
     def __init__(self, value: Value, num_sequences: int, num_samples: int, sweep_end: bool) -> None:
-        self.data, self.end_of_sweep = value, sweep_end
+        self.data = value
+        self.end_of_sweep = self.sweep_end = sweep_end
         self.num_sequences, self.num_samples = num_sequences, num_samples
 
     def __getattr__(self, name: str) -> Any:
