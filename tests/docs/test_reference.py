@@ -1,4 +1,4 @@
-"""The reference names everything that is public."""
+"""The two reference pages name everything that is public."""
 
 import dataclasses
 import re
@@ -9,7 +9,7 @@ import pytest
 import convertor
 from support import ROOT
 
-PAGE = (ROOT / "docs" / "reference.md").read_text(encoding="utf-8")
+PAGE = "".join((ROOT / "docs" / name).read_text(encoding="utf-8") for name in ("reference.md", "plugin-api.md"))
 CLASSES = [each for name in convertor.__all__ if dataclasses.is_dataclass(each := getattr(convertor, name))]
 
 

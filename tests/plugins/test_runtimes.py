@@ -159,7 +159,7 @@ def test_formats_lists_the_runtimes(cli):
 def test_every_feature_is_used_and_documented():
     named = {each.name for each in Limits(installed().runtimes.values()).features}
     own = {name for name in FEATURES if not name[0].isupper()}
-    assert own <= named & set(re.findall(r"`([\w-]+)`", (ROOT / "docs" / "reference.md").read_text(encoding="utf-8")))
+    assert own <= named & set(re.findall(r"`([\w-]+)`", (ROOT / "docs" / "plugin-api.md").read_text(encoding="utf-8")))
 
 
 def test_an_unknown_feature_is_named():

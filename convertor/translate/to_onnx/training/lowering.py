@@ -1,4 +1,4 @@
-"""Builds the ONNX graph of a trainable model, with the metadata that docs/reference.md lists."""
+"""Builds the ONNX graph of a trainable model, with the metadata that docs/plugin-api.md lists."""
 
 from __future__ import annotations
 
