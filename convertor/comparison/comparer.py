@@ -205,7 +205,7 @@ class Comparer:
         if default == RANDOM and not found.mismatch:
             output.mark("random")
             return None
-        tolerance = self._tolerance.for_output(default.times(max(self.pair.first.rounding, self.pair.second.rounding)))
+        tolerance = self._tolerance.for_output(default)
         output.add(found, tolerance, count_top_matches=lossy)
         if lossy and not self._tolerance.is_given:
             if (found.mismatch or math.isinf(found.errors.max(initial=0))) and not output.has_warned:

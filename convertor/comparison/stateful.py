@@ -55,7 +55,7 @@ class WholeSequences(Runner):
 
     def __init__(self, stateful: Runner, other: Runner, report: Report, *, equal_lengths: bool) -> None:
         self._stateful, self.model, self.is_opaque = stateful, stateful.model, stateful.is_opaque
-        self.runtime, self.rounding = stateful.runtime, stateful.rounding
+        self.runtime = stateful.runtime
         ports = added_ports(stateful.model)
         assert ports.start is not None
         self._start = ports.start.label

@@ -32,9 +32,6 @@ class Tolerance(NamedTuple):
     def limit(self, magnitude: float) -> float:
         return self.atol + self.rtol * magnitude
 
-    def times(self, factor: float) -> Tolerance:
-        return self._replace(rtol=self.rtol * factor, atol=self.atol * factor, noise=self.noise * factor)
-
 
 EXACT = Tolerance(0, 0, 0)
 RANDOM = Tolerance(math.inf, math.inf, 0)

@@ -25,7 +25,6 @@ class Runtime:
     `runner(path)` loads a file, and returns a function from the inputs by name to the outputs in order. Given as
     "module:name", it is imported only in the child process. `version()` is the installed version, or None if the runner
     cannot be used; then `install` says how to get it. `note` is shown with each file that is fitted to the runtime.
-    `rounding` says how many times as far as ONNX Runtime it rounds, and the default tolerance grows by that factor.
 
     `variants` names other runtimes, such as its major versions. The first one that is installed stands in for it.
     With `is_common`, every export avoids what it miscomputes, and --portable what it lacks.
@@ -44,7 +43,6 @@ class Runtime:
     runner: Callable[[Path], Callable[[dict[str, Array]], Sequence[Array]]] | str | None = None
     version: Callable[[], str | None] = lambda: ""
     install: str = ""
-    rounding: float = 1
     note: str = ""
     variants: tuple[str, ...] = ()
     is_common: bool = False

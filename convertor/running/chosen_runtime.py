@@ -39,7 +39,6 @@ class RuntimeRunner(FileRunner):
 
     def __init__(self, runtime: Runtime, path: Path, usual: Runner) -> None:
         assert runtime.runner
-        self.rounding = runtime.rounding
         self.runtime, self.usual = title_of(runtime), usual
         super().__init__(self.runtime, runtime.runner, path, usual)
 

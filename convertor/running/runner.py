@@ -49,8 +49,6 @@ class Runner:
     """A file that holds this very model, and that a runtime can load."""
     runtime = ""
     """The name and version of the runtime that computes the outputs, if it is one that --runtime can name."""
-    rounding = 1.0
-    """How many times as far as ONNX Runtime it rounds."""
     is_opaque = False
     """Whether only the outputs can be seen, and no inner values or parameters."""
 

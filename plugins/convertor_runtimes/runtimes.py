@@ -135,7 +135,6 @@ _TRACT = Runtime(
     runner="convertor_runtimes.runners:in_tract",
     version=partial(_version_of, "tract"),
     install=_extra("tract"),
-    rounding=3,  # Its Tanh is off by up to 7.2e-7, and ONNX Runtime's by 2.6e-7.
     is_common=True,
 )
 _WINDOWS_ML = [
