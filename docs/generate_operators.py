@@ -8,6 +8,7 @@ from pathlib import Path
 from convertor.dialects.cntk import operators  # noqa: F401 - Fills the table.
 from convertor.dialects.cntk.operator import BUILT_IN
 from convertor.translate.to_cntk import translated_operators
+from convertor_pytorch.writer import RULES
 
 PAGE = Path(__file__).with_name("operators.md")
 
@@ -26,6 +27,13 @@ ONNX = """## From ONNX to CNTK
 
 These convert at any opset, and so does an operator that ONNX defines as a function of them, such as `Attention`. Any
 other, such as `NonZero`, is refused by name.
+"""
+
+PYTORCH = """## From ONNX to PyTorch
+
+These convert, and so do those that ONNX defines through them, such as `Shrink`, and old ones such as `Upsample` and
+`ImageScaler`. Any other is refused by name, as is a setting that PyTorch lacks, such as a convolution over four axes or
+a `Resize` with antialiasing.
 """
 
 
@@ -71,7 +79,8 @@ def onnx_parts():
 
 
 def page():
-    return "\n".join([*cntk_parts(), *onnx_parts()])
+    pytorch = paragraph(f"{names(sorted([*RULES, 'Constant']))}.")
+    return "\n".join([*cntk_parts(), *onnx_parts(), PYTORCH, pytorch])
 
 
 if __name__ == "__main__":

@@ -17,7 +17,6 @@ from safetensors.numpy import load_file, save_file
 
 import convertor
 from convertor_pytorch.names import RESERVED_ATTRIBUTES
-from convertor_pytorch.writer import RULES
 from plugins.pytorch.modules import TRAINING, imported, needs_torch, onnx_file, run, written
 from support import CNTK, ROOT, Net, assert_agrees
 
@@ -44,10 +43,6 @@ HOSTILE = [
 
 def test_the_page_shows_what_is_written(tmp_path):
     assert f"```python\n{written(TRAINING / 'tagger.model', tmp_path).read_text()}```" in PAGE
-
-
-def test_the_page_lists_the_operators():
-    assert re.findall(r"`(\w+)`", PAGE.split("\n\n")[-1]) == sorted([*RULES, "Constant"])
 
 
 def test_both_directions_of_a_cell_are_one_class(tmp_path):
