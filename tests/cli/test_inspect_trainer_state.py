@@ -7,7 +7,7 @@ import pytest
 
 from convertor_cntk_v1.primitives import pack_text
 from plugins.cntk_v2.encoding import dictionary
-from support import FIXTURES, ROOT
+from support import FIXTURES
 
 SCHEDULES = FIXTURES / "training" / "schedules.ckp"
 
@@ -27,10 +27,25 @@ def described(cli, tmp_path, content):
     return json.loads(cli("inspect", "model.ckp", "--json").out)
 
 
-def test_the_page_shows_what_is_printed(cli):
+SCHEDULES_SHOWN = """\
+learners
+  learner  samples  minibatches  sweeps  learning rate  for
+  1        36       3            0       0.02           a sample
+  2        36       3            0       0.5            32 samples
+schedule
+  learner  from  counted in  learning rate  for
+  1        0     samples     0.03           a sample
+  1        30    samples     0.02           a sample
+  1        90    samples     0.01           a sample
+  2        0     sweeps      0.5            32 samples
+  2        2     sweeps      0.25           32 samples
+"""
+
+
+def test_the_learners_and_their_schedules_are_printed(cli):
     lines = cli("inspect", SCHEDULES).out.splitlines()
     assert lines[0].endswith("(cntk-v2 trainer state)")
-    assert "\n".join(lines[1:]) in (ROOT / "docs" / "pytorch.md").read_text(encoding="utf-8")
+    assert lines[1:] == SCHEDULES_SHOWN.splitlines()
 
 
 def test_the_current_rates_are_those_that_cntk_reported(cli, tmp_path):
