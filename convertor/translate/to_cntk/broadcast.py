@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,7 +11,7 @@ from convertor.core.errors import require
 from convertor.dialects.cntk.builder import with_size
 from convertor.ir import DType
 from convertor.translate.to_cntk.limits import FIX_THE_LENGTH, needs_fixed_length, require_separate_samples
-from convertor.translate.to_cntk.operand import Dynamic, Operand, known, sample_shape
+from convertor.translate.to_cntk.operand import Dynamic, Operand, in_place_of, known, sample_shape
 from convertor.translate.to_cntk.sizes import BATCH
 
 if TYPE_CHECKING:
@@ -60,7 +59,7 @@ def _constant_along(b: Translator, x: Operand, other: Operand, axis: int) -> Ope
     first = samples.take([0], axis + 1)
     require_separate_samples(np.all(samples == first))
     first = first.reshape(with_size(x.shape, axis, rows))
-    return replace(known(first), name=x.name, trainable=x.trainable)
+    return in_place_of(x, known(first))
 
 
 def on_fixed_batch(b: Translator, x: Operand) -> Operand:

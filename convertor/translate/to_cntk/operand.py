@@ -62,6 +62,8 @@ class Operand:
     name: str = ""
     trainable: bool = False
     """Whether a tensor holds weights, which CNTK should be able to train further."""
+    learning_rate: float = 1
+    """The multiplier of a trainable tensor."""
     sizes: Array | None = None
     """For a shape that holds run-time sizes: its elements, as `Size` objects."""
     sample_strides: tuple[Size, ...] = ()
@@ -243,7 +245,12 @@ def moved(move: Callable[..., Array], *operands: Operand) -> Operand:
     """Rearrange constants or shapes with a NumPy function. Weights stay weights, and keep their name."""
     result = known(move(*(x.elements for x in operands)), operands[0].dtype)
     weights = [x for x in operands if x.trainable]
-    return replace(result, name=weights[0].name, trainable=True) if weights else result
+    return in_place_of(weights[0], result) if weights else result
+
+
+def in_place_of(x: Operand, elements: Operand) -> Operand:
+    """`elements`, named and trained as `x` is."""
+    return replace(elements, name=x.name, trainable=x.trainable, learning_rate=x.learning_rate)
 
 
 def integers(given: Operand) -> list[int]:

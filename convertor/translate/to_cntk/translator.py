@@ -12,7 +12,7 @@ import numpy as np
 from convertor.core.errors import ConvertorError, require
 from convertor.dialects.cntk.builder import Builder, shape_of
 from convertor.dialects.cntk.shapes import broadcast_shapes
-from convertor.dialects.cntk.training import LEARNING_RATE
+from convertor.dialects.cntk.training import LEARNING_RATE, training_setting
 from convertor.dialects.onnx.facts import Facts
 from convertor.ir import DType, Graph, Node, Rule, Rules, Tensor, UniqueNames, Value
 from convertor.translate.to_cntk.bounds import FINITE, Bounds, BoundsTable, bounds_of_tensor
@@ -72,7 +72,8 @@ class Translator(Builder):
         require_small_when_dense(value.producer.attributes.get("sparse_value") if value.producer else value.tensor)
         if (tensor := self.facts.stored(value)) is None:
             raise ConvertorError("it has no value")
-        return Operand(tensor, tensor.shape, tensor.dtype, name=value.label, trainable=self.facts.is_trained(value))
+        is_trained, rate = self.facts.is_trained(value), training_setting(value, LEARNING_RATE, 1) or 1
+        return Operand(tensor, tensor.shape, tensor.dtype, name=value.label, trainable=is_trained, learning_rate=rate)
 
     def tie_transposed_weights(self) -> None:
         """Weights that are used both as they are and transposed, such as tied embeddings, stay one parameter."""
@@ -133,7 +134,7 @@ class Translator(Builder):
             return self.weights[tensor, dtype]
         name = self.kept_name(x.name) if x.name else self.new_name("constant")
         value = self.graph.add_parameter(name, _as_float(tensor, dtype).reshape(shape))
-        value.metadata[LEARNING_RATE] = str(int(x.trainable))
+        value.metadata[LEARNING_RATE] = f"{x.learning_rate:.7g}" if x.trainable else "0"
         if x.trainable:
             self.weights[tensor, dtype] = value
             self.bounds[value] = FINITE  # Training may change weights to any number.

@@ -9,6 +9,7 @@ from google.protobuf import text_format
 
 import convertor
 from convertor import ConvertorError
+from convertor.cntk import learning_rate
 from convertor.protobuf import header
 from convertor.testing import check_truncations
 from convertor_caffe.schema import message_class
@@ -286,3 +287,11 @@ def test_pytorch_trains_what_caffe_trained(weights, tmp_path):
 
 def test_every_truncated_caffemodel_is_refused():
     check_truncations(CAFFE / "digits.caffemodel", cuts=150)
+
+
+def test_cntk_v1_keeps_the_learning_rates(tmp_path):
+    (tmp_path / "deploy.prototxt").write_text(TEXT.replace("lr_mult: 0 }", "lr_mult: 0.25 } param { lr_mult: 2 }"))
+    weights = CAFFE / "digits.caffemodel"
+    convertor.convert(tmp_path / "deploy.prototxt", tmp_path / "net.dnn", target_format="cntk-v1", weights=weights)
+    rates = {each.name: learning_rate(each) for each in convertor.load(tmp_path / "net.dnn").graph.parameters}
+    assert (rates["conv1.weight"], rates["conv1.bias"]) == (0.25, 2)
