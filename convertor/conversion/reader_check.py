@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from time import monotonic
 from typing import Any
 
 from convertor.comparison.comparer import Comparer, Settings
@@ -25,6 +26,9 @@ from convertor.ir import Model
 from convertor.running.file_runner import FileRunner
 from convertor.running.runners import require_runtime
 
+# The other program may loop for ever on a file. It gets so many seconds, and a multiple of our own time.
+_LEAST_PATIENCE, _SLOWER = 60, 20
+
 
 def check_reader(
     model: Model, format: Format, path: Path, weights: Path | None, options: Options, report: Report
@@ -38,13 +42,18 @@ def check_reader(
         settings = Settings(UserTolerance(options.rtol, options.atol), None, DataOptions.of(Options()))
         try:
             comparer = Comparer(ours, theirs, settings, Report())
+            started = monotonic()
             trial, _ = comparer.first_run()
+            theirs.patience = _LEAST_PATIENCE + _SLOWER * (monotonic() - started)
             theirs.outputs_for(trial.second)
         except ConvertorError as error:
             theirs.close()
             report.warn(f"the reader went unchecked: {'; '.join(filter(None, [error.message, error.hint]))}")
             return
         result = comparer.compare()
+    if comparer.runtime_failure:
+        report.warn(f"the reader went partly unchecked: {comparer.runtime_failure.message}")
+        return
     if not result.agrees:
         raise ConvertorError(
             f"convertor and {title} read it differently{where_and_how(result)}",

@@ -19,6 +19,8 @@ class FileRunner(Runner):
     """
 
     is_opaque = True
+    patience: float | None = None
+    """As in `IsolatedModel`."""
 
     def __init__(self, title: str, loader: Loader | str, path: Path, interface: Runner, *arguments: object) -> None:
         self.model, self.inputs, self.outputs = interface.model, interface.inputs, interface.outputs
@@ -27,6 +29,7 @@ class FileRunner(Runner):
 
     def preload(self, wanted: Sequence[Value]) -> None:
         self._loaded = self._loaded or IsolatedModel(self._title, self.model, self._loader, *self._arguments)
+        self._loaded.patience = self.patience
 
     def run(self, feeds: Feeds, wanted: Sequence[Value], noise: Noise | None = None) -> dict[Value, Result]:
         return self.start(feeds, wanted)()

@@ -8,7 +8,8 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from threading import Event
+from threading import Event, Timer
+from time import monotonic
 from typing import Any
 
 from convertor.core.errors import ConvertorError
@@ -30,11 +31,18 @@ class RuntimeFailure(ConvertorError):
     """The runtime crashed or cannot load the model, so other inputs will not help."""
 
 
+class _NoAnswer(ChildProcessError):
+    pass
+
+
 class IsolatedModel:
     """A model that `loader(*arguments)` loads in a child process.
 
-    Loading goes on in the background until the first call. `title` names the runtime in messages.
+    Loading goes on in the background until the first call. `title` names the runtime in messages. A child that
+    takes more than `patience` seconds to load or to run is stopped.
     """
+
+    patience: float | None = None
 
     def __init__(self, title: str, model: Model, loader: Loader | str, *arguments: Any) -> None:
         self._host: Child | _ThisProcess | None = None
@@ -69,12 +77,14 @@ class IsolatedModel:
         return self._reply(host, "run")
 
     def _reply(self, host: Child | _ThisProcess, action: str) -> Any:
-        result, error = host.receive()
+        result, error = self._receive(host)
         if error is None:
             return result
         if isinstance(error, MemoryError):
             raise error
-        if isinstance(error, ChildProcessError):
+        if isinstance(error, _NoAnswer):
+            message, hint = f"{self._title} did not {action} the model within {self.patience:.0f} seconds", None
+        elif isinstance(error, ChildProcessError):
             message, hint = f"{self._title} crashed as it tried to {action} the model ({error})", None
         elif isinstance(error, ConvertorError):
             message, hint = error.message, error.hint
@@ -84,6 +94,18 @@ class IsolatedModel:
             self._failure = RuntimeFailure(message, hint)
             raise RuntimeFailure(message, hint)
         raise ConvertorError(message, hint)
+
+    def _receive(self, host: Child | _ThisProcess) -> Reply:
+        if self.patience is None or not isinstance(host, Child):
+            return host.receive()
+        deadline, watchdog = monotonic() + self.patience, Timer(self.patience, host.kill)
+        watchdog.daemon = True
+        watchdog.start()
+        try:
+            result, error = host.receive()
+        finally:
+            watchdog.cancel()
+        return (None, _NoAnswer()) if monotonic() >= deadline else (result, error)
 
     def close(self) -> None:
         """When this returns, the runtime has let go of the model's files."""

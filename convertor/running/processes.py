@@ -99,6 +99,10 @@ class Child:
         with suppress(OSError):
             self._process.stdin.close()
 
+    def kill(self) -> None:
+        """Unlike `stop`, this is safe while another thread waits for a reply."""
+        self._process.kill()
+
     def stop(self, after: float = 0) -> None:
         """Kill the child, unless it ends within so many seconds."""
         if self._parent == os.getpid():

@@ -22,6 +22,15 @@ _INSTALL = 'pip install "opencv-python-headless<5"'
 _TYPES = {"PriorBoxClustered": "PriorBox", "DepthwiseConvolution": "Convolution", "ConvolutionDepthwise": "Convolution"}
 _SAME = """AbsVal BNLL Crop DetectionOutput Dropout ELU Eltwise Exp Flatten Normalize Permute Power PReLU PriorBox ReLU
     Reshape Scale ShuffleChannel Sigmoid Softmax Split TanH"""
+
+
+def _pools_differently(p: Any) -> bool:
+    """Padding on either axis makes Caffe drop a window that lies outside the input on both."""
+    has_gaps = max(p.stride, p.stride_h, p.stride_w) > (p.kernel_size or min(p.kernel_h, p.kernel_w))
+    is_lopsided = bool(p.pad_h) != bool(p.pad_w)
+    return enum_name(p, "pool") == "STOCHASTIC" or enum_name(p, "round_mode") == "FLOOR" or (has_gaps and is_lopsided)
+
+
 # OpenCV has these types too, but with some settings it computes something else than Caffe.
 _DIFFERS: dict[str, Callable[[Any], object]] = {
     "BatchNorm": lambda p: p.HasField("use_global_stats") and not p.use_global_stats,
@@ -32,7 +41,7 @@ _DIFFERS: dict[str, Callable[[Any], object]] = {
     "Interp": lambda p: not p.height or p.pad_beg or p.pad_end,
     "LRN": lambda p: p.k != 1 and enum_name(p, "norm_region") == "ACROSS_CHANNELS",
     "MVN": lambda p: p.normalize_variance and p.eps > 1e-8,
-    "Pooling": lambda p: enum_name(p, "pool") == "STOCHASTIC" or enum_name(p, "round_mode") == "FLOOR",
+    "Pooling": _pools_differently,
     "ReLU6": lambda p: p.ListFields(),
     "Slice": lambda p: p.slice_dim != 1,
 }

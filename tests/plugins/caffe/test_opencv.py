@@ -1,15 +1,18 @@
 """--verify checks the reader against OpenCV."""
 
+import re
 import sys
 from contextlib import suppress
+from threading import Event
 
 import pytest
 
 import convertor
 from convertor import ConvertorError
+from convertor.conversion import reader_check
 from convertor_caffe import opencv
 from convertor_caffe.builder import RULES, LayerRule
-from plugins.caffe.nets import CAFFE, recorded_nets
+from plugins.caffe.nets import CAFFE, inputs, layer, recorded_nets, write
 from support import assert_agrees
 
 DIGITS = CAFFE / "digits.caffemodel"
@@ -59,7 +62,26 @@ def test_a_layer_that_opencv_lacks_leaves_the_reader_unchecked(opencv4, tmp_path
     assert report.warnings == ["the reader went unchecked: OpenCV has no Embed layer"]
 
 
+def test_opencv_is_not_asked_about_a_window_that_only_caffe_drops(opencv4, tmp_path):
+    pooling = "pooling_param { kernel_h: 1 kernel_w: 2 stride_h: 2 stride_w: 1 pad_h: 0 pad_w: 1 }"
+    path = write(tmp_path, inputs(x=(1, 2, 10, 5)) + layer("Pooling", "x", "y", pooling))
+    report = convertor.convert(path, tmp_path / "net.onnx", verify=True)
+    assert report.warnings == ["the reader went unchecked: OpenCV computes layer 'y' differently from Caffe"]
+
+
 def test_a_missing_opencv_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "cv2", None)
     with pytest.raises(ConvertorError, match=r"OpenCV 4 is not installed\nhint: pip install"):
         opencv.load(None, [])
+
+
+def never_answers(*arguments):
+    return lambda feeds: Event().wait()
+
+
+def test_a_runtime_that_hangs_is_stopped(tmp_path, monkeypatch):
+    monkeypatch.setattr(reader_check, "_load", never_answers)
+    monkeypatch.setattr(reader_check, "_LEAST_PATIENCE", 1)
+    monkeypatch.setattr(reader_check, "_SLOWER", 0)
+    (warning,) = convertor.convert(DIGITS, tmp_path / "net.onnx", verify=True).warnings
+    assert re.fullmatch("the reader went unchecked: OpenCV did not (load|run) the model within 1 seconds", warning)
