@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from convertor import require
-from convertor.ir import DType, Graph, Value
+from convertor.ir import Array, DType, Graph, Value
 from convertor.onnx import Builder
 from convertor_caffe.net import Layer
 from convertor_caffe.sizes import Free, InputSizes, Size, shape_text
@@ -75,10 +75,13 @@ class NetBuilder(Builder):
     def __init__(self, weights: Weights, input_sizes: InputSizes, *, is_snapshot: bool) -> None:
         super().__init__(Graph())
         self.stored, self.input_sizes, self.is_snapshot = weights, input_sizes, is_snapshot
+        self.layer_types: set[str] = set()
         self.earlier: list[Blob] = []
         self.single_use: set[Value] = set()
         """The values that only one layer reads."""
         self.unscaled_norms: set[Value] = set()
+        self.grids: dict[Value, tuple[Array, Array]] = {}
+        """Where the cells of a value lie on the input, as far as a Crop has asked."""
         self.notes: list[str] = []
         self.warnings: list[str] = []
         self._shared: dict[bytes, Value] = {}

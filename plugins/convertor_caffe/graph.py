@@ -41,6 +41,7 @@ class NetGraph:
     def __init__(self, net: Net, layers: Sequence[Layer], weights: Weights, sizes: InputSizes) -> None:
         self.net, self.layers, self.weights = net, layers, weights
         self.builder = NetBuilder(weights, sizes, is_snapshot=net.is_binary)
+        self.builder.layer_types.update(layer.type for layer in layers)
         self.graph = self.builder.graph
         self.inputs = inputs_of(layers)
         self.mismatches: list[str] = []

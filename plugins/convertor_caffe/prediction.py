@@ -9,7 +9,7 @@ from convertor_caffe.net import TEST, TRAIN, Layer, Net
 
 WEIGHTED = {
     *("Convolution", "ConvolutionDepthwise", "DepthwiseConvolution", "Deconvolution", "InnerProduct", "Embed"),
-    *("BatchNorm", "PReLU", "Normalize", "LSTM", "RNN"),
+    *("BatchNorm", "BN", "PReLU", "Normalize", "LSTM", "RNN"),
 }
 """The types of layer that always have weights."""
 

@@ -23,6 +23,7 @@ _ENUMS = {
     "Combination": "PROD=0 SUM=1 MAX=2",
     "Summary": "SUM=1 ASUM=2 SUMSQ=3 MEAN=4",
     "Coding": "CORNER=1 CENTER_SIZE=2 CORNER_SIZE=3",
+    "Statistics": "LEARN=0 INFERENCE=1",
     "Fit": "WARP=1 FIT_SMALL_SIZE=2 FIT_LARGE_SIZE_AND_PAD=3",
     "V1Type": """NONE=0 ACCURACY=1 BNLL=2 CONCAT=3 CONVOLUTION=4 DATA=5 DROPOUT=6 EUCLIDEAN_LOSS=7 FLATTEN=8 HDF5_DATA=9
         HDF5_OUTPUT=10 IM2COL=11 IMAGE_DATA=12 INFOGAIN_LOSS=13 INNER_PRODUCT=14 LRN=15 MULTINOMIAL_LOGISTIC_LOSS=16
@@ -44,6 +45,7 @@ _SETTINGS: dict[str, tuple[int | None, int | None, str]] = {
         bias_filler:- scale_filler:-""",
     ),
     "bias": (141, None, "axis:int32@1=1 num_axes:int32@2=1 filler:Filler@3"),
+    "bn": (None, None, "bn_mode:Statistics scale_filler:- shift_filler:-"),
     "clip": (148, None, "min:float@1 max:float@2"),
     "concat": (104, 9, "concat_dim:uint32@1=1 axis:int32@2=1 engine:-"),
     "convolution": (
@@ -52,9 +54,10 @@ _SETTINGS: dict[str, tuple[int | None, int | None, str]] = {
         f"""num_output:uint32@1 bias_term:bool@2=true pad:*uint32@3 kernel_size:*uint32@4 group:uint32@5=1
         stride:*uint32@6 weight_filler:Filler@7 bias_filler:Filler@8 {_SIDES} kernel_h:uint32@11 kernel_w:uint32@12
         stride_h:uint32@13 stride_w:uint32@14 engine:-@15 axis:int32@16=1 force_nd_im2col:-@17 dilation:*uint32@18
-        cudnn_convolution_algo_seeker:- conv_algos_override:- conv_algorithm:-""",
+        cudnn_convolution_algo_seeker:- conv_algos_override:- conv_algorithm:- cudnn_math_override:-""",
     ),
     "crop": (144, None, "axis:int32@1=2 offset:*uint32@2"),
+    "crop_center": (None, None, "crop_size:*uint32"),
     "data": (107, 11, f"batch_size:uint32@4 {_OLD_TRANSFORM}"),
     "detection_output": (
         204,

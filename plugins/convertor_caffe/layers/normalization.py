@@ -43,6 +43,19 @@ def batch_norm(b: NetBuilder, p: Any, x: Blob) -> Value:
     return y
 
 
+@layer_rule("BN", "bn")
+def folded_norm(b: NetBuilder, p: Any, x: Blob) -> Value:
+    """SegNet's and ENet's, whose statistics a script folds into the weights after training."""
+    require(
+        enum_name(p, "bn_mode") == "INFERENCE",
+        "only SegNet's kind is supported, with `bn_mode: INFERENCE`",
+        "for SegNet and ENet, convert the files that their compute_bn_statistics.py writes",
+    )
+    shape = (b.fixed(x.shape[x.axis(1)]),)
+    factor, bias = (b.along(x, each, 1, 1) for each in b.weights({"weight": shape, "bias": shape}))
+    return b.Add(b.Mul(x, factor), bias)
+
+
 def _covered_shape(b: NetBuilder, p: Any, x: Blob, other: Blob | None) -> tuple[int, tuple[Any, ...]]:
     """The first axis that a Scale or Bias applies to, and the shape of its factor."""
     if other is not None:

@@ -108,22 +108,6 @@ def slice_(b: NetBuilder, p: Any, x: Blob) -> list[Blob]:
     return [Blob(part, x.with_size(axis, width)) for part, width in zip(parts, widths, strict=True)]
 
 
-@layer_rule("Crop", "crop", 2)
-def crop(b: NetBuilder, p: Any, x: Blob, like: Blob) -> Blob:
-    first = x.axis(p.axis)
-    axes = list(range(first, x.rank))
-    require(like.rank == x.rank and len(p.offset) in (0, 1, len(axes)), "its offsets or its bottoms do not fit")
-    starts = list(p.offset) if len(p.offset) > 1 else [p.offset[0] if p.offset else 0] * len(axes)
-    room = [examples_of(x.shape[axis]) - examples_of(like.shape[axis]) for axis in axes]
-    fits = all(b.input_sizes.allow(spare >= start) for spare, start in zip(room, starts, strict=True))
-    require(fits, f"it cannot cut {shape_text(like.shape[first:])} out of {shape_text(x.shape[first:])} at {starts}")
-    ends: Any = [like.shape[axis] + start for axis, start in zip(axes, starts, strict=True)]
-    if axes_of(ends):
-        ends = b.Gather(b.Shape(like), axes)
-        ends = b.Add(ends, starts) if any(starts) else ends
-    return Blob(b.Slice(x, starts, ends, axes), (*x.shape[:first], *like.shape[first:]))
-
-
 @layer_rule("Tile", "tile")
 def tile(b: NetBuilder, p: Any, x: Blob) -> Blob:
     axis = x.axis(p.axis)

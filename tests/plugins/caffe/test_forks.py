@@ -141,3 +141,58 @@ def test_offsets_may_be_fractions_of_the_prior_and_hold_its_variance(tmp_path):
     text = inputs(o=(1, 4), s=(1, 1), p=(1, 2, 4))
     text += layer("DetectionOutput", "o s p", "y", f"detection_output_param {{ {settings} }}")
     assert result(tmp_path, text, feeds).tolist() == [[[[0, 0, 0.75, 0.25, 0, 1, 0.125]]]]
+
+
+def test_crop_center_takes_a_margin_from_both_ends(tmp_path):
+    text = START + layer("CropCenter", "x", "y", "crop_center_param { crop_size: [0, 1, 0, 2] }")
+    assert_agrees(result(tmp_path, text), X[:, 1:-1, :, 2:-2])
+
+
+def test_segnets_bn_scales_and_shifts(tmp_path):
+    factor, shift = X[:1, :, :1, :1], X[1:, :, :1, :1]
+    text = START + layer("BN", "x", "y", "bn_param { bn_mode: INFERENCE scale_filler { value: 1 } }")
+    assert_agrees(result(tmp_path, text, y=[factor, shift]), X * factor + shift)
+    with pytest.raises(ConvertorError, match="bn_mode: INFERENCE"):
+        result(tmp_path, text.replace("INFERENCE", "LEARN"), y=[factor, shift])
+
+
+def side_output(folder, pad, kernel, crop=""):
+    """Pads, halves the size and doubles it again, as the side outputs of an edge detector do."""
+    window = "convolution_param { num_output: 1 bias_term: false %s }"
+    text = (
+        START
+        + layer("Convolution", "x", "c", window % f"kernel_size: 3 pad: {pad}")
+        + layer("Pooling", "c", "p", "pooling_param { kernel_size: 2 stride: 2 }")
+        + layer("Deconvolution", "p", "d", window % f"kernel_size: {kernel} stride: 2")
+        + layer("Crop", "d x", "y", crop)
+    )
+    return result(folder, text, c=[np.ones((1, 6, 3, 3))], d=[np.ones((1, 1, kernel, kernel))])
+
+
+def test_a_crop_that_forks_would_align_needs_its_offset(tmp_path):
+    with pytest.raises(ConvertorError, match=r"crop_param \{ offset: \[3, 3\] \}"):
+        side_output(tmp_path, pad=3, kernel=4)
+    corner, aligned = (side_output(tmp_path, 3, 4, f"crop_param {{ offset: {each} }}") for each in ("0", "[3, 3]"))
+    assert_agrees(corner[..., 3:, 3:], aligned[..., :-3, :-3])
+
+
+@pytest.mark.parametrize(("pad", "kernel"), [(1, 2), (3, 3)], ids=["aligned", "between cells"])
+def test_a_crop_with_one_reading_needs_no_offset(pad, kernel, tmp_path):
+    assert_agrees(side_output(tmp_path, pad, kernel), side_output(tmp_path, pad, kernel, "crop_param { offset: 0 }"))
+
+
+def test_an_earlier_crop_counts_towards_the_offset(tmp_path):
+    text = (
+        START
+        + layer("Pooling", "x", "p", "pooling_param { pool: AVE kernel_size: 3 }")
+        + layer("CropCenter", "p", "c", "crop_center_param { crop_size: [0, 0, 0, 1] }")
+        + layer("Deconvolution", "x", "d", "convolution_param { num_output: 1 kernel_size: 3 bias_term: false }")
+        + layer("Crop", "x c", "y")
+    )
+    with pytest.raises(ConvertorError, match=r"offset: \[1, 2\]"):
+        result(tmp_path, text, d=[np.ones((6, 1, 3, 3))])
+
+
+def test_a_crop_in_a_network_without_upsampling_starts_at_the_corner(tmp_path):
+    text = START + layer("Pooling", "x", "p", "pooling_param { kernel_size: 3 }") + layer("Crop", "x p", "y")
+    assert_agrees(result(tmp_path, text), X[..., :3, :5])
