@@ -137,7 +137,11 @@ def save_model(function: Function, filename: Any, format: Any = None, external_d
         elif any(each.has_batch_axis() for each in function.arguments):
             options["dims"] = {"batch": 1}
     Path(filename).parent.mkdir(parents=True, exist_ok=True)
-    convertor.save(model_to_save(function), filename, force=True, **options)
+    try:
+        convertor.save(model_to_save(function), filename, **options)
+    except convertor.ConvertorError as error:
+        error.hint = error.hint and error.hint.replace("add --force", "delete what is in the way")  # No flags here.
+        raise
 
 
 def restore_weights(function: Function, filename: Any) -> None:

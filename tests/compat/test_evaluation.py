@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from convertor import Session
+from convertor import ConvertorError, Session
 from convertor.compat import evaluation
 from support import FIXTURES, recorded_models, recorded_runs
 
@@ -80,6 +80,18 @@ def test_a_model_may_overwrite_its_own_file(C, tmp_path):
     model.restore(path)
     model.save(path)
     np.testing.assert_array_equal(C.load_model(path).eval([STEPS]), expected)
+
+
+@pytest.mark.parametrize("name", ["net.onnx", "net.onnx.data"])
+def test_saving_replaces_no_other_kind_of_file(C, tmp_path, name):
+    (notes := tmp_path / name).write_text("my notes")
+    model = C.load_model(FIXTURES / "cntk/digits_cnn.model")
+    with pytest.raises(ConvertorError, match="delete what is in the way"):
+        model.save(tmp_path / "net.onnx", C.ModelFormat.ONNX, True)
+    assert notes.read_text() == "my notes"
+    notes.unlink()
+    for _ in range(2):
+        model.save(tmp_path / "net.onnx", C.ModelFormat.ONNX, True)
 
 
 def test_a_drawing_is_one_file(C, tmp_path):
