@@ -59,10 +59,13 @@ def convert_file(
         target_format = own.name
     format, options = _writer_for(target, target_format, own.name if own else "", options, report)
     weights = _weights_for_reader(own, options, mapper)
+    if own and own.weights_format:  # Each file is half of the model, so neither is converted in place.
+        inputs.protect((source, weights))
     model = read_model(source, source_format, report, mapper, weights)
     options = replace(options, weights=None) if weights else options
     report.source_name = source.name
     options = _with_config(options, model, format, report)
+    inputs.protect(options.data_files)
     with about(source):
         if options.verify and own and own.source_runner:
             from convertor.conversion.reader_check import check_reader
@@ -99,6 +102,7 @@ def save(
     writable, settings = _writer_for(path, format, model.format, Options.of(options), report)
     inputs = InputFiles(path, (settings.weights,), settings.data_files)
     settings = _with_config(settings, model, writable, report)
+    inputs.protect(settings.data_files)
     prepared, reference = prepare(model.copy(), writable, settings, report, inputs.map)
     OutputFile(path, writable, settings, report, inputs).write(prepared, reference)
     return report

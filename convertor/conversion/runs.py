@@ -96,16 +96,14 @@ def run(
         raise ConvertorError("--rtol and --atol apply only with --expect")
     if top is not None and (top < 1 or on_prediction is None):
         raise ConvertorError("top takes a number from 1 up, and applies only with on_prediction")
+    if target is not None and Path(target).suffix.lower() != ".npz":
+        raise ConvertorError(f"cannot write {target}: run writes only .npz files", "the order is MODEL DATA OUT.npz")
+    options = DataOptions(streams, labels, label_names, mean, crop, reader)
+    data = required_data(model, data, config, set, options, report, outputs=outputs, source_format=source_format)
     if target is not None:
-        if Path(target).suffix.lower() != ".npz":
-            raise ConvertorError(
-                f"cannot write {target}: run writes only .npz files", "the order is MODEL DATA OUT.npz"
-            )
         read = [each for each in paths_in(model, data, labels, label_names, mean, expect) if os.path.exists(each)]
         with about(f"cannot write {target}"):
             InputFiles(Path(target), others=read).require_replaceable(Path(target))
-    options = DataOptions(streams, labels, label_names, mean, crop, reader)
-    data = required_data(model, data, config, set, options, report, outputs=outputs, source_format=source_format)
     dataset = DataSet(data, options, report)
     expected = None if expect is None else Expected(expect, dataset.label_names, rtol, atol)
     source, subject = opened(model, source_format, report), "the model" if isinstance(model, Model) else model

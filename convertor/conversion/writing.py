@@ -109,7 +109,7 @@ class OutputFile:
 
 
 def _is_model_format(format: Format | None) -> bool:
-    return bool(format and format.reader and not format.weights_only and not format.graph_only)
+    return bool(format and format.reader and not (format.weights_only or format.graph_only or format.weights_format))
 
 
 @releasing_files()

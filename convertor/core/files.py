@@ -107,6 +107,10 @@ class InputFiles:
         self._protected.add(identity)
         return data
 
+    def protect(self, paths: Iterable[StrPath | None]) -> None:
+        """Add inputs that are never replaced, such as those that only a config names."""
+        self._protected |= {_identity(path) for path in paths if path is not None}
+
     def is_rewritten(self, path: Path) -> bool:
         """Whether the file was read as a part of the model that is converted onto itself."""
         return _identity(path) in self._rewritten

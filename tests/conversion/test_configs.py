@@ -152,3 +152,15 @@ def register_config_formats(register):
     two_label_streams(tmp_path)
     config = written(tmp_path, '{"test": "a.ctf"}', "a.json")
     assert convertor.run(echo(2), config=config).accuracy.errors == 1
+
+
+def test_the_data_that_a_config_names_is_never_replaced(cli, tmp_path):
+    data = tmp_path / "project/test.ctf"
+    assert "which the conversion reads" in cli(TAGGER, data, "-t", "onnx", "--verify", "--force", *CONFIG).err
+    options = {"config": CONFIG[1], "force": True}
+    with pytest.raises(convertor.ConvertorError, match="which the conversion reads"):
+        convertor.save(convertor.load(TAGGER), data, format="onnx", verify=True, **options)
+    (link := tmp_path / "out.npz").hardlink_to(data)
+    with pytest.raises(convertor.ConvertorError, match="which the conversion reads"):
+        convertor.run(TAGGER, target=link, **options)
+    assert data.read_bytes() == (DATA / "test.ctf").read_bytes()

@@ -12,7 +12,7 @@ import pytest
 
 import convertor
 from convertor.core import files
-from support import CNTK, assert_gives_recorded_answers, recorded_runs
+from support import CNTK, FIXTURES, assert_gives_recorded_answers, recorded_runs
 
 MODEL = CNTK / "digits_cnn.dnn"
 IMAGES = recorded_runs(MODEL)[0].inputs
@@ -159,3 +159,18 @@ def test_windows_reports_a_closed_pipe_as_an_invalid_argument(cli, monkeypatch):
 
     monkeypatch.setattr(sys.stdout, "write", write)
     assert cli("formats") == (1, "", "")
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        (MODEL, "digits.prototxt"),
+        ("digits.prototxt", "digits.prototxt", "--weights", "digits.caffemodel", "--force"),
+        ("digits.prototxt", "digits.caffemodel", "--weights", "digits.caffemodel", "--force"),
+    ],
+)
+def test_half_of_a_caffe_model_is_not_replaced(cli, tmp_path, words):
+    shutil.copytree(FIXTURES / "caffe", tmp_path, dirs_exist_ok=True)
+    before = contents(tmp_path)
+    status, _, errors = cli(*words, "-t", "onnx")
+    assert (status, "choose another name" in errors, contents(tmp_path)) == (1, True, before)
