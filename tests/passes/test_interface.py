@@ -56,7 +56,7 @@ def test_the_default_is_the_prediction_and_says_what_went(tmp_path):
     report = convertor.convert(CNTK / "with_loss.model", tmp_path / "out.onnx")
     assert [port.name for port in report.outputs] == ["scores"]
     assert "'loss'" in report.notes[0]
-    assert "'labels'" in report.notes[1]
+    assert "the input 'labels'" in report.notes[0]
 
 
 def test_unsupported_nodes_matter_only_when_needed_and_come_together(tmp_path):
