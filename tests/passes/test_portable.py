@@ -180,3 +180,8 @@ def test_every_export_truncates_indices_for_opencv(tmp_path):
 def test_float64_gets_a_note(options, count, tmp_path):
     notes = convertor.convert(CNTK / "float64.model", tmp_path / "m.onnx", **options).notes
     assert notes.count("OpenCV and OpenVINO compute a float64 model in float32") == count
+
+
+def test_old_opsets_count_steps_without_kernels_that_their_runtimes_lack(tmp_path):
+    convertor.convert(CNTK / "seq_gather_scatter.model", tmp_path / "m.onnx", opset=12)
+    assert {"Ceil", "Floor", "Relu"}.isdisjoint(all_operators(tmp_path / "m.onnx"))

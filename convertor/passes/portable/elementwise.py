@@ -81,6 +81,8 @@ def truncate_first(b: Editor, node: Node) -> Result:
         return None
     if dtype_of(node.attributes["to"]) is DType.BOOL:
         return b.Less(b.cast(b.Equal(x, 0), DType.FLOAT32), 0.5)
+    if b.dtype(x) is DType.FLOAT64 and b.opset < 13:  # The runtimes of these opsets have no float64 Floor or Relu.
+        return None
     node.inputs = [b.Floor(b.Sub(b.Relu(x), b.Floor(b.Relu(b.Neg(x)))))]
     return None
 
